@@ -1,0 +1,31 @@
+"""The flags that every command and build system shares."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+from typing import Any
+
+from onnx2c.options import Options
+
+
+def add_compile_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("compilation").add_argument
+    add("--name", help="prefix of files and symbols (default: the model's file name)")
+    add("--cpu", help="GCC's spelling, such as cortex-m4 or cortex-m33+nodsp (default: generic)")
+    add("--ram", metavar="SIZE", help="budget for arena, state and stack together, such as 64K")
+    add("--flash", metavar="SIZE", help="budget for weights and code")
+    add("--optimize", metavar="speed|ram|flash", help="what to favour within the budgets (default: speed)")
+    add("--dim", action="append", metavar="NAME=N|MIN..MAX", help="pin a dynamic dimension, or bound it")
+    add("--default-max", metavar="N", help="bound for each dimension that has no other")
+    add("--max-string", metavar="N", help="bytes for each string element, with its NUL (default: 32)")
+    add("--state", action="append", metavar="INPUT=OUTPUT", help="carry an output into an input from run to run")
+    add("--fast-ram", metavar="SIZE", help="size of a second, faster memory for the hottest buffers")
+    add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
+    add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
+
+
+def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The flags that were given, as keywords for `Options.parse` and `compile_model`."""
+    given = {option.name: getattr(arguments, option.name, None) for option in dataclasses.fields(Options)}
+    return {key: value for key, value in given.items() if value is not None}

@@ -1,0 +1,28 @@
+"""The errors that users see. Each message names the cause and the remedy."""
+
+
+class CompileError(Exception):
+    """The model or an option is refused."""
+
+
+class UsageError(CompileError):
+    """An option is malformed."""
+
+
+class BudgetError(CompileError):
+    """No plan fits the RAM or the flash that was given."""
+
+    def __init__(self, message: str, memory: str, needed: int) -> None:
+        super().__init__(message)
+        self.memory = memory  # "ram" or "flash"
+        self.needed = needed  # the smallest budget that works
+
+
+def printable(text: str) -> str:
+    """Text from a model, made harmless for one line of a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(name: str, limit: int = 120) -> str:
+    """A name from a model, as messages show it."""
+    return f"'{printable(name[:limit])}{'...' * (len(name) > limit)}'"

@@ -1,0 +1,109 @@
+"""The options of a compilation, parsed from what people type."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnx2c.errors import UsageError, quoted
+from onnx2c.target.cpu import Cpu, parse_cpu
+
+GOALS = ("speed", "ram", "flash")
+LARGEST_SIZE = 2**30  # so that sizes, and sums of two, are 32-bit in C
+
+
+@dataclass(frozen=True)
+class Options:
+    name: str | None = None
+    cpu: Cpu = field(default_factory=lambda: parse_cpu("generic"))
+    ram: int | None = None
+    flash: int | None = None
+    optimize: str = "speed"
+    dim: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    default_max: int | None = None
+    max_string: int = 32
+    state: Mapping[str, str] = field(default_factory=dict)
+    fast_ram: int | None = None
+    external: tuple[str, ...] = ()
+    step: int | None = None
+
+    @classmethod
+    def parse(cls, **given: Any) -> Options:
+        """Each value is text as on the command line, or its natural Python form. None means the default."""
+        if unknown := sorted(given.keys() - _PARSERS.keys()):
+            raise UsageError(f"unknown option {quoted(unknown[0])}. The options are: {', '.join(_PARSERS)}.")
+        parsed = {}
+        for key, value in given.items():
+            try:
+                if value is not None:
+                    parsed[key] = _PARSERS[key](value)
+            except UsageError as error:
+                raise UsageError(f"--{key.replace('_', '-')}: {error}") from None
+        return cls(**parsed)
+
+
+def parse_size(value: str | int) -> int:
+    """Bytes, from `65536`, `64K`, `64 KiB`, `1.5M` or `0x10000`."""
+    found = re.fullmatch(r"(?:(0x[0-9a-f]+)|([0-9]+(?:\.[0-9]+)?))\s*(?:([kmg])i?)?b?", str(value).strip().lower())
+    if not found or (found[2] and "." in found[2] and not found[3]):
+        raise UsageError(f"{quoted(str(value))} is not a size. Write it like 65536, 64K, 64KiB, 0x10000 or 1M.")
+    number = int(found[1], 16) if found[1] else float(found[2])
+    return int(number * 1024 ** " kmg".index(found[3] or " "))
+
+
+def split_list(value: str | Iterable[str]) -> list[str]:
+    """The items of a list split by commas, semicolons, spaces or lines. Double quotes keep an item's name whole."""
+    texts = [value] if isinstance(value, str) else list(value)
+    item = r'(?:"[^"]*"|\s*(?:=|\.\.)\s*|[^\s,;"])+'
+    return [found.replace('"', "") for text in texts for found in re.findall(item, str(text))]
+
+
+def _count(value: str | int, least: int = 1) -> int:
+    text = str(value).strip()
+    if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= LARGEST_SIZE:
+        raise UsageError(f"{quoted(text)} is not a whole number from {least} to {LARGEST_SIZE}.")
+    return int(text)
+
+
+def _goal(value: str) -> str:
+    if (goal := str(value).strip().lower()) not in GOALS:
+        raise UsageError(f"{quoted(str(value))} is not one of: {', '.join(GOALS)}.")
+    return goal
+
+
+def _bounds(value: str | int | tuple[int, int]) -> tuple[int, int]:
+    ends = [_count(end, 0) for end in (value if isinstance(value, tuple | list) else str(value).split("..", 1))]
+    if ends[0] > ends[-1]:
+        raise UsageError(f"the range {ends[0]}..{ends[-1]} is empty. Write the smaller bound first.")
+    return ends[0], ends[-1]
+
+
+def _pairs(value: Any, form: str, parse: Callable[[Any], Any]) -> dict[str, Any]:
+    if isinstance(value, Mapping):
+        return {name: parse(setting) for name, setting in value.items()}
+    pairs: dict[str, Any] = {}
+    for item in split_list(value):
+        name, _, text = (part.strip() for part in item.rpartition("="))
+        if not name or not text:
+            raise UsageError(f"{quoted(item)} is not of the form {form}. Put a name with spaces in double quotes.")
+        if pairs.setdefault(name, parse(text)) != parse(text):
+            raise UsageError(f"{quoted(name)} is given twice, with different values. Keep one.")
+    return pairs
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "name": str,
+    "cpu": parse_cpu,
+    "ram": parse_size,
+    "flash": parse_size,
+    "optimize": _goal,
+    "dim": lambda value: _pairs(value, "NAME=N or NAME=MIN..MAX", _bounds),
+    "default_max": _count,
+    "max_string": _count,
+    "state": lambda value: _pairs(value, "INPUT=OUTPUT", str),
+    "fast_ram": parse_size,
+    "external": lambda value: tuple(split_list(value)),
+    "step": _count,
+}

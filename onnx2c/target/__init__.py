@@ -1,0 +1,1 @@
+"""What a CPU can do, and what a board or linker script offers."""
