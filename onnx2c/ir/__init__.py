@@ -1,0 +1,1 @@
+"""Dimensions, scalar expressions, primitives and graphs, and their NumPy evaluator."""

@@ -1,0 +1,79 @@
+"""Buffers, and the shapes that they are seen in."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx2c.ir.dims import Dim, Shape, product, total, upper
+from onnx2c.ir.dtypes import STRING, Array, DType, bits, type_name
+
+
+@dataclass(eq=False, repr=False)
+class Buffer:
+    """The flat memory of one value. Exactly one primitive writes it, unless it is an input or a constant."""
+
+    dtype: DType
+    size: Dim
+    name: str = ""  # the ONNX value that it holds, if any
+    data: Array | None = None  # flat; constants only
+
+    def byte_size(self, string_bytes: int) -> int:
+        """At the bounds of its dimensions."""
+        element_bits = 8 * string_bytes if self.dtype == STRING else bits(self.dtype)
+        return -(-max(upper(self.size), 0) * element_bits // 8)
+
+    def __repr__(self) -> str:
+        return f"Buffer({self.name!r}, {type_name(self.dtype)}[{self.size}])"
+
+
+@dataclass(frozen=True)
+class View:
+    """A buffer seen as a dense, row-major tensor. Reshape and its kin only make another view."""
+
+    buffer: Buffer
+    shape: Shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.buffer.dtype
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return product(self.shape)
+
+    def describe(self) -> str:
+        return f"{type_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
+
+
+def new_view(dtype: DType, shape: Sequence[Dim], name: str = "") -> View:
+    return View(Buffer(dtype, product(shape), name), tuple(shape))
+
+
+def constant_view(array: Array, name: str = "") -> View:
+    return View(Buffer(array.dtype, array.size, name, array.reshape(-1)), array.shape)
+
+
+def strides(shape: Sequence[Dim]) -> list[Dim]:
+    return [product(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
+def flatten(position: Sequence[Dim], shape: Sequence[Dim]) -> Dim:
+    """The offset of a position."""
+    return total(at * stride for at, stride in zip(position, strides(shape), strict=True))
+
+
+def unflatten(offset: Dim, shape: Sequence[Dim]) -> list[Dim]:
+    """The position of an offset that lies within the shape."""
+    position: list[Dim] = [0] * len(shape)
+    axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+    for axis in reversed(axes[1:]):
+        outer = offset // shape[axis] if shape[axis] != 0 else 0
+        position[axis], offset = offset - outer * shape[axis], outer
+    if axes:
+        position[axes[0]] = offset
+    return position

@@ -1,0 +1,18 @@
+"""Which kernels can run a layer on a CPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from onnx2c.ir.layers import Layer
+from onnx2c.kernels import portable
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.target.cpu import Cpu
+
+# Each family yields every variant that it has for the layer: none, or several that trade speed, RAM and flash.
+FAMILIES: list[Callable[[Layer, Cpu], Iterable[Kernel]]] = []
+
+
+def kernels_for(layer: Layer, cpu: Cpu) -> list[Kernel]:
+    """The portable kernel comes first. It needs no scratch, and takes any `count`, so it can stand in for any other."""
+    return [portable.kernel(layer, cpu), *(kernel for family in FAMILIES for kernel in family(layer, cpu))]
