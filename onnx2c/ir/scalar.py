@@ -18,7 +18,7 @@ from onnx2c.ir.views import Buffer
 
 Operand: TypeAlias = "Expr | Dim | float | str"
 _Kind = TypeVar("_Kind", bound="Expr")
-_INTERNED: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_INTERNED: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
 
 class Status(enum.Enum):

@@ -1,0 +1,113 @@
+"""Trace a whole model into a program."""
+
+from __future__ import annotations
+
+import shlex
+
+import onnx
+
+from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.builder import Builder
+from onnx2c.frontend.dimensions import Dimensions
+from onnx2c.frontend.load import dtype_of, opsets_of
+from onnx2c.frontend.onnx_graph import declared_shape
+from onnx2c.frontend.support import check_operators, local_functions
+from onnx2c.frontend.tensor import Tensor, tensor_of
+from onnx2c.frontend.tracer import Scope, trace_graph
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.nodes import Graph
+from onnx2c.ir.program import DimGroup, Input, Program
+from onnx2c.ir.views import View, new_view
+from onnx2c.options import Options
+
+_MOST_TRACES = 5  # a trace is right whatever it has yet to learn; it only checks more at run time
+
+
+def trace_model(model: onnx.ModelProto, options: Options) -> Program:
+    """A dimension with no bound gets a made-up one: call `require_bounds` before generating code."""
+    check_operators(model)
+    dimensions = Dimensions(options)
+    stored = {t.name for t in model.graph.initializer} | {t.values.name for t in model.graph.sparse_initializer}
+    inputs = [value for value in model.graph.input if value.name not in stored]
+    if len({value.name for value in inputs}) < len(inputs):
+        raise CompileError("two inputs of the model have one name, so it is damaged. Export it again.")
+    axes = [_declare_axes(value, dimensions, options) for value in inputs]
+    for _ in range(_MOST_TRACES):
+        dimensions.start_trace()
+        try:
+            program = _trace_once(model, list(zip(inputs, axes, strict=True)), Builder(options, dimensions))
+        except CompileError as error:
+            # A made-up bound may be what went wrong, so the missing flags are named too.
+            if flags := _missing_bounds(dimensions.distinct_groups()):
+                raise CompileError(f"{error}\nAlso, {flags}") from error
+            raise
+        if not dimensions.has_learnt:
+            break
+    dimensions.check_flags()
+    return program
+
+
+def require_bounds(program: Program) -> None:
+    if flags := _missing_bounds(program.groups):
+        raise CompileError(flags)
+
+
+def _missing_bounds(groups: tuple[DimGroup, ...]) -> str:
+    names = [group.name for group in groups if not group.source]
+    spelled = [f'"{name}"' if any(c.isspace() or c in ",;" for c in name) else name for name in map(printable, names)]
+    flags = " ".join(f"--dim {shlex.quote(f'{name}=1..MAX')}" for name in spelled)
+    return flags and (
+        f"memory is planned ahead, and nothing bounds the size {', '.join(map(quoted, names))}. "
+        f"Add {flags} with the largest size you need, pin it with NAME=N, or add --default-max N."
+    )
+
+
+def _declare_axes(value: onnx.ValueInfoProto, dimensions: Dimensions, options: Options) -> list[int | str]:
+    if not value.type.HasField("tensor_type"):
+        raise CompileError(f"the input {quoted(value.name)} is not a tensor. Export the model with tensor inputs.")
+    shape = declared_shape(value)
+    if shape is None:
+        raise CompileError(f"the input {quoted(value.name)} has no shape. Export the model with its rank declared.")
+    axes = [f"{value.name}_{axis}" if declared is None else declared for axis, declared in enumerate(shape)]
+    for axis, name in enumerate(axes):
+        if isinstance(name, str):
+            dimensions.declare_input(
+                name,
+                is_written=shape[axis] is not None,
+                is_leading=axis == 0 and len(shape) > 1,
+                is_state=value.name in options.state,
+            )
+    return axes
+
+
+def _trace_once(
+    model: onnx.ModelProto, declared: list[tuple[onnx.ValueInfoProto, list[int | str]]], builder: Builder
+) -> Program:
+    inputs = []
+    fields: dict[str, Symbol] = {}
+    for value, axes in declared:
+        shape = [builder.dimensions.of_input(axis) if isinstance(axis, str) else axis for axis in axes]
+        view = new_view(dtype_of(value.type.tensor_type.elem_type), shape, value.name)
+        builder.check_size(view)
+        pairs = list(zip(axes, shape, strict=True))
+        fields |= {str(axis): dim for axis, dim in pairs if isinstance(dim, Symbol)}
+        inputs.append(Input(value.name, view, tuple(dim if isinstance(dim, int) else axis for axis, dim in pairs)))
+    with builder.active():
+        scope = Scope(local_functions(model), opsets_of(model))
+        values = trace_graph(model.graph, {port.name: tensor_of(port.view) for port in inputs}, scope)
+    results, output_axes = [], []
+    for value, result in zip(model.graph.output, values, strict=True):
+        if not isinstance(result, Tensor):
+            raise CompileError(f"the output {quoted(value.name)} is not a tensor. Export it with tensor outputs.")
+        results.append(View(result.buffer, result.shape))
+        if (claimed := declared_shape(value)) is not None and len(claimed) == result.rank:
+            output_axes += [(dim, axis) for dim, axis in zip(result.shape, claimed, strict=True) if axis is not None]
+    builder.dimensions.learn_from_outputs(output_axes)
+    return Program(
+        Graph(tuple(builder.nodes), tuple(results)),
+        tuple(inputs),
+        tuple(value.name for value in model.graph.output),
+        fields,
+        builder.dimensions.distinct_groups(),
+        builder.options.max_string,
+    )

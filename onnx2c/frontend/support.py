@@ -1,0 +1,73 @@
+"""Find, before tracing, every node that has no definition."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import onnx
+
+import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
+from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.load import domain_name, opsets_of
+from onnx2c.frontend.onnx_graph import needed_nodes, node_name, subgraphs
+from onnx2c.frontend.registry import REFUSED, find_operator
+
+FunctionKey = tuple[str, str, str]
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return domain_name(node.domain), node.op_type, node.overload
+
+
+def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
+
+
+def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
+    domain = domain_name(node.domain)
+    try:
+        return onnx.defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def check_operators(model: onnx.ModelProto) -> None:
+    functions = local_functions(model)
+
+    def missing(
+        nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], opsets: Mapping[str, int]
+    ) -> Iterator[tuple[str, onnx.NodeProto]]:
+        for node in needed_nodes(nodes, outputs)[0]:
+            if function_key(node) in functions:
+                if function := unvisited.pop(function_key(node), None):
+                    yield from missing(function.node, function.output, {**opsets, **opsets_of(function)})
+            elif reason := _why_not(node, opsets):
+                yield reason, node
+            for graph in subgraphs(node):
+                yield from missing(graph.node, [value.name for value in graph.output], opsets)
+
+    unvisited = dict(functions)
+    found: dict[str, list[str]] = {}
+    for reason, node in missing(model.graph.node, [value.name for value in model.graph.output], opsets_of(model)):
+        operator = printable(".".join(filter(None, [domain_name(node.domain), node.op_type])))
+        found.setdefault(f"{operator} ({reason})", []).append(quoted(node_name(node)))
+    if found:
+        lines = "".join(f"\n  {what}: {', '.join(names)}" for what, names in found.items())
+        raise CompileError(
+            f"the model has operators that onnx2c cannot compile:{lines}\n"
+            "Export it without them, or cut it before them and do that part in the firmware."
+        )
+
+
+def _why_not(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str | None:
+    domain = domain_name(node.domain)
+    if (domain, node.op_type) in REFUSED:
+        return REFUSED[domain, node.op_type]
+    if domain not in opsets:
+        return "the model imports no opset for its domain"
+    if find_operator(domain, node.op_type, opsets[domain]):
+        return None
+    schema = schema_of(node, opsets)
+    if schema is None:
+        return "not a known operator"
+    return None if schema.has_function or schema.has_context_dependent_function else "not implemented"  # type: ignore[attr-defined]

@@ -1,0 +1,211 @@
+"""Walk ONNX nodes and call their definitions: ours, the model's own functions, or ONNX's function bodies."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import onnx
+
+from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.builder import Output, current
+from onnx2c.frontend.load import array_of, domain_name, opsets_of
+from onnx2c.frontend.onnx_graph import declared_shape, describe, needed_nodes, node_name
+from onnx2c.frontend.registry import Operator, find_operator
+from onnx2c.frontend.support import FunctionKey, function_key, schema_of
+from onnx2c.frontend.tensor import Tensor, tensor_of
+from onnx2c.ir.nodes import Origin
+from onnx2c.ir.views import constant_view
+
+MOST_NESTING = 32  # of subgraphs and functions
+
+Value: TypeAlias = "Tensor | list[Tensor] | None"  # a tensor, a sequence, or an optional that is empty
+
+
+class NodeError(CompileError):
+    """An error that names its node already."""
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body can see."""
+
+    functions: Mapping[FunctionKey, onnx.FunctionProto]
+    opsets: Mapping[str, int]
+    values: ChainMap[str, Value] = field(default_factory=ChainMap)
+    outputs: Mapping[str, Output] = field(default_factory=dict)  # what is known of values before they are traced
+    attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function's caller
+    origin: Origin | None = None  # set inside ONNX's function bodies, whose nodes users have never seen
+    depth: int = 0
+
+    def nested(self, **changes: Any) -> Scope:
+        if self.depth >= MOST_NESTING:
+            raise CompileError(f"functions or subgraphs recurse, or nest more than {MOST_NESTING} deep. Flatten them.")
+        return dataclasses.replace(self, depth=self.depth + 1, **changes)
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute. Calling it traces it in place."""
+
+    graph: onnx.GraphProto
+    scope: Scope
+
+    def __call__(self, *inputs: Value) -> list[Value]:
+        names = [value.name for value in self.graph.input]
+        if len(inputs) != len(names):
+            raise CompileError(f"its subgraph takes {len(names)} inputs, but gets {len(inputs)}. Export it again.")
+        return trace_graph(self.graph, dict(zip(names, inputs, strict=True)), self.scope)
+
+
+def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scope) -> list[Value]:
+    values: dict[str, Value] = {}
+    stored: list[tuple[str, onnx.TensorProto | onnx.SparseTensorProto]] = [(t.name, t) for t in graph.initializer]
+    for name, tensor in stored + [(sparse.values.name, sparse) for sparse in graph.sparse_initializer]:
+        values[name] = tensor_of(constant_view(array_of(tensor), name))
+    outputs = {v.name: Output(v.name, declared=declared_shape(v)) for v in (*graph.value_info, *graph.output)}
+    scope = outer.nested(values=outer.values.new_child({**values, **inputs}), outputs=outputs)
+    return _trace_nodes(graph.node, [value.name for value in graph.output], scope)
+
+
+def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope: Scope) -> list[Value]:
+    ordered, needed = needed_nodes(nodes, results)
+    builder = current()
+    outer = builder.origin, builder.outputs, builder.opset
+    try:
+        for node in ordered:
+            ports = [scope.outputs.get(name, Output(name)) for name in node.output]
+            builder.origin = scope.origin or Origin(node.op_type, node_name(node))
+            builder.opset = scope.opsets.get(domain_name(node.domain), 1)
+            builder.outputs = tuple(
+                Output(port.name, bool(name) and name in needed, port.declared)
+                for name, port in zip(node.output, ports, strict=True)
+            )
+            _trace_node(node, scope)
+    finally:
+        builder.origin, builder.outputs, builder.opset = outer
+    return [_look_up(name, scope) for name in results]
+
+
+def _look_up(name: str, scope: Scope) -> Value:
+    if name and name not in scope.values:
+        raise CompileError(f"nothing in the model gives {quoted(name)} a value, so it is damaged. Export it again.")
+    return scope.values[name] if name else None
+
+
+def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
+    ports = current().outputs
+    try:
+        values = _results_of(node, [_look_up(name, scope) for name in node.input], scope)
+        if any(port.is_needed for port in ports[len(values) :]):
+            raise CompileError(f"only its first {len(values)} outputs are supported. Export it for inference.")
+    except CompileError as error:
+        if isinstance(error, NodeError) or scope.origin:
+            raise
+        raise NodeError(f"{describe(node)}: {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Operators are written for valid nodes, so this is how an invalid one shows.
+        cause = printable(f"{type(error).__name__}: {error}")[:200]
+        problem = f"its inputs or attributes are not valid ({cause}). Check the model with onnx.checker."
+        raise (CompileError(problem) if scope.origin else NodeError(f"{describe(node)}: {problem}")) from error
+    for name, port, value in zip(node.output, ports, values, strict=False):
+        if isinstance(value, Tensor) and not value.buffer.name and not scope.origin:
+            value.buffer.name = port.name
+        scope.values[name] = value
+
+
+def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequence[Value]:
+    attributes = {
+        attribute.name: scope.attributes[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for attribute in node.attribute
+        if not attribute.ref_attr_name or attribute.ref_attr_name in scope.attributes
+    }
+    if function := scope.functions.get(function_key(node)):
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        return _call(function, inputs, scope.nested(attributes=defaults | attributes))
+    if operator := find_operator(domain_name(node.domain), node.op_type, current().opset):
+        return _apply(operator, inputs, {name: _decoded(value, scope) for name, value in attributes.items()})
+    schema = schema_of(node, scope.opsets)
+    if schema is None:
+        raise CompileError(f"it needs the operator {printable(node.op_type)}, which is not known.")
+    _refuse_unknown(attributes.keys() - schema.attributes.keys())
+    defaults = {name: about.default_value for name, about in schema.attributes.items() if about.default_value.type}
+    body = _function_body(schema, node, attributes, inputs)
+    return _call(body, inputs, scope.nested(attributes=defaults | attributes, origin=current().origin))
+
+
+def _refuse_unknown(attributes: set[str]) -> None:
+    if attributes:
+        names = ", ".join(map(quoted, sorted(attributes)))
+        raise CompileError(f"the attribute {names} is not implemented. Export the model without it.")
+
+
+def _apply(operator: Operator, inputs: list[Value], attributes: dict[str, Any]) -> Sequence[Value]:
+    parameters = operator.signature.parameters.values()
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        _refuse_unknown(attributes.keys() - {p.name for p in parameters if p.kind is p.KEYWORD_ONLY})
+    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
+    count = sum(p.kind < p.VAR_POSITIONAL for p in parameters)
+    while not is_variadic and len(inputs) > count and inputs[-1] is None:
+        inputs.pop()
+    results = operator.function(*inputs, **attributes)
+    return results if isinstance(results, tuple) else (results,)
+
+
+def _call(function: onnx.FunctionProto, inputs: list[Value], scope: Scope) -> Sequence[Value]:
+    ports = current().outputs
+    arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+    outputs = dict(zip(function.output, ports, strict=False))
+    opsets = {**scope.opsets, **opsets_of(function)}
+    scope = dataclasses.replace(scope, values=ChainMap(arguments), outputs=outputs, opsets=opsets)
+    return _trace_nodes(function.node, [name if port.is_needed else "" for name, port in outputs.items()], scope)
+
+
+def _function_body(
+    schema: Any, node: onnx.NodeProto, attributes: Mapping[str, onnx.AttributeProto], inputs: Sequence[Value]
+) -> onnx.FunctionProto:
+    def nearest(versions: Sequence[int]) -> int:
+        return max((version for version in versions if version <= current().opset), default=min(versions))
+
+    if schema.has_context_dependent_function:
+        call = onnx.NodeProto(op_type=node.op_type, domain=node.domain, output=node.output)
+        call.input.extend("" if value is None else name for name, value in zip(node.input, inputs, strict=True))
+        for name, attribute in attributes.items():
+            call.attribute.append(attribute)
+            call.attribute[-1].name = name
+        body = schema.get_context_dependent_function_with_opset_version(
+            nearest(schema.context_dependent_function_opset_versions),
+            call.SerializeToString(),
+            [_type_of(value).SerializeToString() for value in inputs],
+        )
+    else:
+        body = schema.has_function and schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
+    if not body:
+        raise CompileError(f"{schema.name} is not implemented for these inputs and attributes. Export it another way.")
+    function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
+    return function
+
+
+def _type_of(value: Value) -> onnx.TypeProto:
+    if isinstance(value, list):
+        return onnx.helper.make_sequence_type_proto(_type_of(value[0] if value else None))
+    if value is None:
+        return onnx.TypeProto()
+    shape = [extent if isinstance(extent, int) else None for extent in value.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _decoded(attribute: onnx.AttributeProto, scope: Scope) -> Any:
+    def plain(value: Any) -> Any:
+        if isinstance(value, list):
+            return [plain(item) for item in value]
+        if isinstance(value, onnx.TensorProto | onnx.SparseTensorProto):
+            return array_of(value)
+        if isinstance(value, onnx.GraphProto):
+            return Subgraph(value, scope)
+        return value.decode() if isinstance(value, bytes) else value
+
+    return plain(onnx.helper.get_attribute_value(attribute))

@@ -1,0 +1,37 @@
+"""A whole model: its graph, its named inputs and outputs, and its dimensions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.nodes import Graph
+from onnx2c.ir.views import View
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    view: View
+    axes: tuple[int | str, ...]  # a number, or the name of a variable dimension
+
+
+@dataclass(frozen=True)
+class DimGroup:
+    """Dynamic dimensions that are equal in every run."""
+
+    name: str  # elected from `members`
+    members: tuple[str, ...]
+    dim: Dim  # a symbol, or the number that it is pinned to
+    source: str  # where the bound came from, such as "--dim"; empty if it has none, and the one in `dim` is made up
+
+
+@dataclass(frozen=True)
+class Program:
+    graph: Graph
+    inputs: tuple[Input, ...]
+    output_names: tuple[str, ...]  # of `graph.results`
+    fields: Mapping[str, Symbol]  # each variable name in the inputs; names in one group share a symbol
+    groups: tuple[DimGroup, ...]
+    string_bytes: int
