@@ -1,0 +1,1 @@
+"""What CMake, PlatformIO and Zephyr share. Nothing here is public, and nothing imports onnx until a model changes."""

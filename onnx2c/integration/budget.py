@@ -1,0 +1,159 @@
+"""Sharing a firmware's memories among its models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from onnx2c.errors import BudgetError, CompileError, UsageError
+from onnx2c.integration.cache import Cache, Compiled
+from onnx2c.integration.request import KINDS, Model, parse_reserve
+
+DEFAULT_RESERVE = "25%"
+TITLES = {"ram": "RAM", "flash": "flash"}
+
+
+@dataclass(frozen=True)
+class Memory:
+    """One contiguous memory of the target."""
+
+    source: str  # completes "131,072 bytes in ..."
+    size: int
+    holds_firmware: bool = True  # so it needs a reserve
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A model's need for RAM or for flash."""
+
+    model: str
+    kind: str
+    memory: Memory
+    explicit: bool  # the user gave this model a budget of its own
+    union: str | None  # the arena that it shares
+
+
+@dataclass(frozen=True)
+class Use:
+    own: int
+    shareable: int = 0  # needed only during a run
+
+    @classmethod
+    def of(cls, compiled: Compiled, kind: str) -> Use:
+        figures = compiled.manifest
+        if kind == "flash":
+            return cls(figures["flash_bytes"])
+        return cls(figures["state_bytes"], figures["ram_bytes"] - figures["state_bytes"])
+
+
+class Budget:
+    """The models of one firmware, each with the memory that holds its arena ("ram") and its weights ("flash")."""
+
+    def __init__(self, homes: Sequence[tuple[Model, Mapping[str, Memory]]], spell: Callable[[str], str]) -> None:
+        self.spell = spell
+        self.models = {model.name: model for model, _ in homes}
+        self.claims = [
+            Claim(model.name, kind, memory, kind in model.options, model.settings.get("share_arena"))
+            for model, memories in homes
+            for kind, memory in memories.items()
+        ]
+        self.reserves = {claim.memory: self._reserve(claim.memory) for claim in self.claims}
+        self.uses: dict[Claim, Use] = {}
+
+    def fit(self, cache: Cache) -> dict[str, Compiled]:
+        """Plan each model as if it were alone. Where that is too much, the first take what the later can spare."""
+        plans = {name: self._compile(cache, name) for name in self.models}
+        self.uses = {claim: Use.of(plans[claim.model], claim.kind) for claim in self.claims}
+        squeezed = [claim for claim in self.claims if not claim.explicit and self.shortfall(claim.memory) > 0]
+        self.uses |= {claim: Use.of(self._compile(cache, claim.model, claim.kind), claim.kind) for claim in squeezed}
+        for claim in squeezed:
+            if self.shortfall(claim.memory) > 0:
+                raise self._refusal(claim)
+        for name in dict.fromkeys(claim.model for claim in squeezed):
+            plans[name] = self._compile(cache, name, share=True)
+            self.uses |= {claim: Use.of(plans[name], claim.kind) for claim in self.claims if claim.model == name}
+        return plans
+
+    def available(self, memory: Memory) -> int:
+        return max(memory.size - self.reserves[memory], 0)
+
+    def shortfall(self, memory: Memory) -> int:
+        return _total(self.uses, memory) - self.available(memory)
+
+    def describe(self, kind: str, memory: Memory) -> str:
+        return (
+            f"{TITLES[kind]} budget {self.available(memory):,} bytes: {memory.size:,} in {memory.source}, "
+            f"less a reserve of {self.reserves[memory]:,} ({self.spell(kind + '_reserve')})"
+        )
+
+    def _reserve(self, memory: Memory) -> int:
+        """A reserve belongs to a memory, so any model in it may set it."""
+        asked = [(claim, f"{claim.kind}_reserve") for claim in self.claims if claim.memory == memory]
+        given = {
+            parse_reserve(text, memory.size): f"{self.spell(key)} {text} on {claim.model}"
+            for claim, key in asked
+            if (text := self.models[claim.model].settings.get(key))
+        }
+        if len(given) > 1:
+            raise UsageError(f"{' and '.join(given.values())} both apply to {memory.source}. Keep one.")
+        return next(iter(given), parse_reserve(DEFAULT_RESERVE, memory.size) if memory.holds_firmware else 0)
+
+    def _compile(self, cache: Cache, name: str, least: str | None = None, share: bool = False) -> Compiled:
+        """Compile within the whole of each memory or, with `share`, within what the other claims leave."""
+        model = self.models[name]
+        claims = {claim.kind: claim for claim in self.claims if claim.model == name and not claim.explicit}
+        others = dict(self.uses) if share else {}
+        budgets = {}
+        for kind in filter(claims.__contains__, KINDS):
+            budgets[kind] = self._room(claims[kind], others)
+            if share:  # weights and arena may lie in one memory, and must not both be offered the same bytes
+                others[claims[kind]] = Use(budgets[kind])
+        try:
+            return cache.compile(model.path, model.options | budgets, least)
+        except BudgetError as error:
+            origin = f"\n{self._advice(claims[error.memory])}" if error.memory in claims else ""
+            raise BudgetError(f"{name}: {error}{origin}", error.memory, error.needed) from None
+        except CompileError as error:
+            raise CompileError(f"{name}: {error}") from None
+
+    def _room(self, claim: Claim, uses: Mapping[Claim, Use]) -> int:
+        others = {
+            other: Use(use.own) if claim.kind == "ram" and claim.union and other.union == claim.union else use
+            for other, use in uses.items()
+            if other != claim
+        }
+        return max(self.available(claim.memory) - _total(others, claim.memory), 0)
+
+    def _advice(self, claim: Claim) -> str:
+        return (
+            f"{self.describe(claim.kind, claim.memory)}. Lower the reserve, "
+            f"or give the model a budget of its own with {self.spell(claim.kind)}."
+        )
+
+    def _refusal(self, claim: Claim) -> BudgetError:
+        memory, needed = claim.memory, _total(self.uses, claim.memory)
+        here = {other: use for other, use in self.uses.items() if other.memory == memory}
+        lines = [
+            f"{_listed(other.model for other in here)}: at least {needed:,} bytes are needed in all, "
+            f"which is {self.shortfall(memory):,} bytes over the budget.",
+            *(
+                f"  {other.model}: {use.own + use.shareable:,} bytes of {TITLES[other.kind]}"
+                for other, use in here.items()
+            ),
+            self._advice(claim),
+        ]
+        if len({other.union or other for other in here if other.kind == "ram"}) > 1:
+            lines.append(f"Models that never run at the same time can share an arena: see {self.spell('share_arena')}.")
+        return BudgetError("\n".join(lines), claim.kind, needed)
+
+
+def _total(uses: Mapping[Claim, Use], memory: Memory) -> int:
+    here = {claim: use for claim, use in uses.items() if claim.memory == memory}
+    arenas: dict[Claim | str, int] = {}
+    for claim, use in here.items():
+        arenas[claim.union or claim] = max(arenas.get(claim.union or claim, 0), use.shareable)
+    return sum(use.own for use in here.values()) + sum(arenas.values())
+
+
+def _listed(names: Iterable[str]) -> str:
+    return " and ".join(dict.fromkeys(names))

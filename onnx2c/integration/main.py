@@ -1,0 +1,34 @@
+"""The build systems' private command: `cmake REQUEST RESULT`, `platformio REQUEST RESULT` or `verify ...`."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from onnx2c.errors import CompileError
+from onnx2c.integration import cmake, environment, platformio
+
+
+def main() -> int:
+    command, *arguments = sys.argv[1:]
+    try:
+        try:
+            return _run(command, arguments)
+        except environment.MissingPackages as missing:
+            python = environment.private_python(missing.requirements)
+            return subprocess.call([python, "-E", Path(__file__).with_name("__main__.py"), command, *arguments])
+    except (CompileError, OSError) as error:
+        print(f"onnx2c: {error}", file=sys.stderr)
+        return 1
+
+
+def _run(command: str, arguments: list[str]) -> int:
+    if command == "verify":
+        environment.require(environment.VERIFIER)
+        return subprocess.call([sys.executable, "-m", "onnx2c", "verify", *arguments], cwd=environment.PACKAGE.parent)
+    request, result = map(Path, arguments)
+    answer = {"cmake": cmake.answer, "platformio": platformio.answer}[command]
+    result.write_text(answer(json.loads(request.read_text("utf-8"), strict=False), result.parent), "utf-8")
+    return 0

@@ -1,0 +1,111 @@
+"""A model as the user asked for it. The keywords follow from the compiler's options, so every build has them all."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from onnx2c.errors import UsageError, quoted
+from onnx2c.options import Options, parse_size
+
+KINDS = ("ram", "flash")
+
+# Each setting with an empty value of its type: a collection takes several values, a bool takes none.
+_COMPILER = {field.name: getattr(Options(), field.name) for field in dataclasses.fields(Options)}
+_BUILD: dict[str, Any] = {
+    "ram_reserve": None,
+    "flash_reserve": None,
+    "arena_section": None,
+    "weights_section": None,
+    "share_arena": None,
+    "compile_options": (),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """How one build system writes settings."""
+
+    spell: Callable[[str], str]
+    own: Mapping[str, Any]  # settings that only it has
+    aliases: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    options: dict[str, Any]  # keywords of `Options.parse`, with the name always among them
+    settings: dict[str, Any]  # the rest
+
+    @property
+    def name(self) -> str:
+        return str(self.options["name"])
+
+    def section(self, kind: str) -> str | None:
+        return self.settings.get("arena_section" if kind == "ram" else "weights_section")
+
+
+def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The compiler's options and the build's settings, from keywords that are each followed by their values."""
+    known = {**_COMPILER, **_BUILD, **dialect.own}
+    keywords = {dialect.spell(key): key for key in known} | dict(dialect.aliases)
+    choices = f"The keywords are: {', '.join(sorted(keywords))}."
+    groups: list[tuple[str, list[str]]] = []
+    for word in words:
+        # Regions are often called RAM and FLASH, which are keywords too.
+        is_region = groups and keywords[groups[-1][0]].endswith("_region") and not groups[-1][1]
+        if word in keywords and not is_region:
+            groups.append((word, []))
+        elif groups and (keywords[groups[-1][0]] == "compile_options" or not word.startswith("--")):
+            groups[-1][1].append(word)
+        else:
+            raise UsageError(f"{quoted(word)} is not a keyword. {choices}")
+
+    given: dict[str, Any] = {}
+    for keyword, values in groups:
+        key = keywords[keyword]
+        if isinstance(known[key], Mapping | tuple):
+            given[key] = " ".join([given.get(key, ""), *values]).strip()
+            continue
+        wanted = 0 if isinstance(known[key], bool) else 1
+        if len(values) < wanted:
+            raise UsageError(f"{keyword} needs a value.")
+        if len(values) > wanted:
+            raise UsageError(
+                f"{keyword} takes {'one' if wanted else 'no'} value, and {quoted(values[wanted])} is not a keyword. "
+                f"Put a value with spaces in double quotes. {choices}"
+            )
+        value = values[0].strip('"') if wanted else True
+        if given.setdefault(key, value) != value:
+            raise UsageError(f"{keyword} is given twice, with different values. Keep one.")
+        if key.endswith("_section") and not re.fullmatch(r"[\w.$-]+", values[0].strip('"'), re.ASCII):
+            raise UsageError(f"{keyword}: {quoted(values[0])} is not a section name. Write it like .dtcm_bss.")
+
+    options = {key: value for key, value in given.items() if key in _COMPILER}
+    Options.parse(**options)
+    return options, {key: value for key, value in given.items() if key not in _COMPILER}
+
+
+def parse_reserve(text: str, size: int) -> int:
+    """Bytes, from a size or from a share of the memory such as `25%`."""
+    if share := re.fullmatch(r"([0-9]{1,2}(?:\.[0-9]+)?)\s*%", text.strip()):
+        return int(size * float(share[1]) / 100)
+    try:
+        return parse_size(text)
+    except UsageError:
+        raise UsageError(
+            f"{quoted(text)} is not a reserve. Write a size such as 16K, or a share such as 25%."
+        ) from None
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
+
+
+def command_line(options: Mapping[str, Any]) -> list[str]:
+    """The flags of `onnx2c compile` that give these options."""
+    return [flag(key) if value is True else f"{flag(key)}={value}" for key, value in options.items()]

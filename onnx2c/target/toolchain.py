@@ -1,0 +1,90 @@
+"""What a C compiler builds for, asked of the compiler itself."""
+
+from __future__ import annotations
+
+import functools
+import os
+import re
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx2c.target.cpu import CORES, MODIFIERS, Feature
+
+# Flags that change the code. Include paths and macros do not, and may name files that are yet to be generated.
+_CODE_FLAG = re.compile(r"-m(?!llvm)|-O|-f|-std=|--target=|--config=|@")
+
+
+class ProbeError(Exception):
+    """The toolchain could not tell us."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """A compiler that takes GCC's flags."""
+
+    command: tuple[str, ...]
+    flags: tuple[str, ...]
+
+    @classmethod
+    def of(cls, command: Iterable[str], flags: Iterable[str]) -> Toolchain:
+        words = iter(flags)
+        joined = (f"-{word}={next(words, '')}" if word == "-target" else word for word in words)
+        return cls(tuple(command), tuple(filter(_CODE_FLAG.match, joined)))
+
+    def run(self, *arguments: str | Path, directory: Path | None = None) -> subprocess.CompletedProcess[str]:
+        command = [*self.command, *self.flags, *arguments]
+        english = {**os.environ, "LANGUAGE": "C"}  # we read its messages
+        try:
+            done = subprocess.run(
+                command, input="", cwd=directory, env=english, capture_output=True, text=True, errors="replace"
+            )
+        except OSError as error:
+            raise ProbeError(f"{self.command[0]}: {error.strerror}") from None
+        if done.returncode:
+            raise ProbeError(done.stderr.strip().partition("\n")[0])
+        return done
+
+
+@functools.cache
+def predefined_macros(toolchain: Toolchain) -> dict[str, str]:
+    return dict(re.findall(r"^#define (\w+) (.*)$", toolchain.run("-dM", "-E", "-x", "c", "-").stdout, re.MULTILINE))
+
+
+def detect_cpu(toolchain: Toolchain) -> str:
+    """The `--cpu` that has exactly the features which these flags enable."""
+    macros = predefined_macros(toolchain)
+    if macros.get("__ARM_ARCH_PROFILE") not in ("77", "'M'") or "__ARM_BIG_ENDIAN" in macros:
+        return "generic"
+    features = _features(macros)
+    # Macros cannot tell an M4 from an M7, so -mcpu may choose among the cores that have all of the features.
+    named = [flag.removeprefix("-mcpu=").partition("+")[0] for flag in toolchain.flags if flag.startswith("-mcpu=")]
+    armv8 = ["cortex-m23", "cortex-m33"] if macros["__ARM_ARCH"] == "8" else ["cortex-m0plus", "cortex-m3", "cortex-m4"]
+    for core in [*named[-1:], *armv8, "cortex-m55"]:
+        surplus = CORES.get(core, Feature.NONE) & ~features
+        if core in CORES and features in CORES[core] and Feature.THUMB2 not in surplus:
+            break
+    for modifier in ("nodsp", "nomve", "nofp", "nomve.fp"):
+        if MODIFIERS[modifier] & surplus and not MODIFIERS[modifier] & features:
+            core += f"+{modifier}"
+            surplus &= ~MODIFIERS[modifier]
+    return core
+
+
+def lacks_cpu_flags(toolchain: Toolchain) -> bool:
+    """Whether a bare-metal Arm compiler is left at its default, an ARM7 that nobody means."""
+    macros = predefined_macros(toolchain)
+    return "__ARM_ARCH_4T__" in macros and not any(flag.startswith(("-mcpu=", "-march=")) for flag in toolchain.flags)
+
+
+def _features(macros: Mapping[str, str]) -> Feature:
+    helium = int(macros.get("__ARM_FEATURE_MVE", "0"))
+    enabled = {
+        Feature.THUMB2: macros.get("__ARM_ARCH_ISA_THUMB") == "2",
+        Feature.DSP: "__ARM_FEATURE_DSP" in macros,
+        Feature.FPU: "__ARM_FP" in macros and "__SOFTFP__" not in macros,
+        Feature.MVE: bool(helium & 1),
+        Feature.MVE_FLOAT: bool(helium & 2),
+    }
+    return functools.reduce(Feature.__or__, filter(enabled.__getitem__, enabled), Feature.THUMB)

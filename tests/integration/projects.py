@@ -1,0 +1,98 @@
+"""Small firmware projects, built and run as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+ROOT = Path(__file__).resolve().parents[2]
+EXAMPLES = ROOT / "examples"
+DIGITS = EXAMPLES / "digits/digits.onnx"
+QEMU = [
+    "qemu-system-arm",
+    "-M",
+    "mps2-an386",
+    "-display",
+    "none",
+    "-serial",
+    "none",
+    "-monitor",
+    "none",
+    "-semihosting",
+]
+
+
+def run(*command, fails=False, env=None, cwd=None):
+    """The output of a command, on one line, since CMake wraps its messages."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, **(env or {})}
+    done = subprocess.run(
+        command, env=environment, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, timeout=600
+    )
+    assert (done.returncode != 0) == fails, done.stdout
+    assert "Traceback" not in done.stdout, done.stdout
+    return " ".join(done.stdout.split())
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
+def save_scaling_model(path, factor, count=4, external=False):
+    """y = tanh(x) * factor, over `count` floats."""
+    model = onnx.parser.parse_model(
+        f'<ir_version: 8, opset_import: ["": 17]> g (float[{count}] x) => (float[{count}] y) '
+        "{ t = Tanh (x) y = Mul (t, factor) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(count, factor, np.float32), "factor"))
+    path.with_suffix(".data").unlink(missing_ok=True)
+    onnx.save(model, path, save_as_external_data=external, location=path.with_suffix(".data").name, size_threshold=0)
+
+
+def save_deep_model(path):
+    """Convolutions whose inner tensors are large, so that a tighter budget has a different plan to choose."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[1, 1, 24, 24] x) => (float[1, 8, 1, 1] y) {'
+        "a = Conv <pads = [1, 1, 1, 1]> (x, w1) b = Relu (a) c = Conv <pads = [1, 1, 1, 1]> (b, w2) d = Relu (c)"
+        "y = GlobalAveragePool (d) }"
+    )
+    random = np.random.default_rng(0)
+    for name, shape in {"w1": (8, 1, 3, 3), "w2": (8, 8, 3, 3)}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(random.normal(size=shape).astype("f"), name))
+    onnx.save(model, path)
+
+
+def manifest(build, name):
+    (path,) = build.glob(f"**/onnx2c-models/generated/**/{name}.json")
+    return json.loads(path.read_text())
+
+
+class CMakeProject:
+    def __init__(self, source, build=None):
+        self.source, self.build_dir = source, build or source / "build dir"
+
+    @classmethod
+    def create(cls, source, lines, files, board=True):
+        toolchain = f'set(CMAKE_TOOLCHAIN_FILE "{EXAMPLES}/board/toolchain.cmake")\n' * board
+        head = f"cmake_minimum_required(VERSION 3.20)\n{toolchain}project(demo C)\nenable_testing()\n"
+        write_files(source, {"CMakeLists.txt": head + lines, **files})
+        return cls(source)
+
+    def configure(self, *options, generator="Ninja", **expect):
+        package = [f"-Donnx2c_DIR={ROOT}/cmake", f"-DONNX2C_PYTHON={sys.executable}"]
+        return run("cmake", "-S", self.source, "-B", self.build_dir, "-G", generator, *package, *options, **expect)
+
+    def build(self, **expect):
+        return run("cmake", "--build", self.build_dir, "--verbose", **expect)
+
+    def test(self):
+        return run("ctest", "--test-dir", self.build_dir, "--verbose", "--no-tests=error")
+
+    def manifest(self, name):
+        return manifest(self.build_dir, name)

@@ -1,0 +1,82 @@
+import argparse
+import re
+from pathlib import Path
+
+import pytest
+
+from onnx2c.cli.arguments import add_compile_options, compile_options
+from onnx2c.errors import UsageError
+from onnx2c.integration import cmake
+from onnx2c.integration.platformio import parse_line
+from onnx2c.integration.request import command_line, parse_settings
+from onnx2c.options import Options
+
+
+@pytest.fixture
+def parser():
+    parser = argparse.ArgumentParser(add_help=False)
+    add_compile_options(parser)
+    return parser
+
+
+def test_both_builds_offer_every_flag_of_compile(parser):
+    with pytest.raises(UsageError) as in_cmake:
+        parse_settings(["?"], cmake.DIALECT)
+    with pytest.raises(UsageError) as in_platformio:
+        parse_line("m.onnx --?", Path())
+    flags = set(re.findall(r"--[a-z-]+", parser.format_usage()))
+    assert "--ram" in flags
+    assert flags <= set(re.findall(r"--[a-z-]+", str(in_platformio.value)))
+    assert {flag[2:].upper().replace("-", "_") for flag in flags} <= set(re.findall(r"\w+", str(in_cmake.value)))
+
+
+def test_keywords_mean_what_the_flags_mean(parser):
+    words = [
+        "DIMS",
+        "a=1..4",
+        "b=2",
+        "RAM",
+        "64K",
+        "DIM",
+        "c=3",
+        "STATE",
+        "h=h2",
+        "TEST",
+        "COMPILE_OPTIONS",
+        "--coverage",
+    ]
+    options, settings = parse_settings(words, cmake.DIALECT)
+    expected = Options.parse(dim="a=1..4 b=2 c=3", ram=65536, state="h=h2")
+    assert Options.parse(**options) == expected
+    assert Options.parse(**compile_options(parser.parse_args(command_line(options)))) == expected
+    assert settings == {"test": True, "compile_options": "--coverage"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        'my models/2-kws.onnx --ram 64K --dim "a b"=1..4 --dim n=2',
+        "\"my models/2-kws.onnx\"   --ram=64k --dim='a b'=1..4,n=2",
+        'my models/2-kws.onnx --dim "a b" = 1..4 n=2 --ram "64 KiB"',
+    ],
+)
+def test_platformio_lines_as_people_type_them(line):
+    model = parse_line(line, Path("/project"))
+    assert model.path == Path("/project/my models/2-kws.onnx")
+    assert Options.parse(**model.options) == Options.parse(name="n2_kws", ram=65536, dim={"a b": (1, 4), "n": 2})
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("--ram 1K", "starts with the model's file"),
+        ("m.onnx --ram", "--ram needs a value"),
+        ("m.onnx --ram lots", "'lots' is not a size"),
+        ("m.onnx --ram 1K --ram 2K", "given twice"),
+        ("m.onnx --dim n=1 --rma 1K", "'--rma' is not a keyword"),
+        ("m.onnx --arena-section a*/b", "not a section name"),
+    ],
+)
+def test_bad_lines(line, message):
+    with pytest.raises(UsageError, match=re.escape(message)):
+        parse_line(line, Path())

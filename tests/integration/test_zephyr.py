@@ -1,0 +1,140 @@
+"""The board logic by itself, and the real Zephyr when ZEPHYR_BASE names one."""
+
+import os
+import re
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+from integration.projects import EXAMPLES, ROOT, run, save_scaling_model, write_files
+
+from onnx2c.errors import UsageError
+from onnx2c.integration.firmware import Report
+from onnx2c.integration.request import Model
+from onnx2c.integration.zephyr import Board
+
+needs_zephyr = pytest.mark.skipif("ZEPHYR_BASE" not in os.environ, reason="needs a Zephyr tree: set ZEPHYR_BASE")
+
+
+def homes(settings, **config):
+    config = {
+        "SRAM_SIZE": "128",
+        "FLASH_SIZE": "512",
+        "FLASH_LOAD_SIZE": "0",
+        "FLASH_LOAD_OFFSET": "0",
+        "XIP": "y",
+    } | config
+    description = {
+        "config": {f"CONFIG_{symbol}": value for symbol, value in config.items()},
+        "sram": {"name": "zephyr,sram", "address": "0x24000000", "size": "0x20000"},
+        "regions": [
+            {"name": "DTCM", "address": "0x20000000", "size": "0x8000"},
+            {"name": "SRAM0", "address": "0x24000000", "size": "0x20000"},
+        ],
+    }
+    return Board(description).homes(Model(Path("m.onnx"), {"name": "m"}, settings), Report(str.upper))
+
+
+@pytest.mark.parametrize(
+    ("config", "ram", "flash"),
+    [
+        ({}, 128, 512),
+        ({"SRAM_SIZE": ""}, 128, 512),
+        ({"SRAM_SIZE": "64"}, 64, 512),
+        ({"FLASH_LOAD_OFFSET": "0x8000"}, 128, 480),
+        ({"FLASH_LOAD_OFFSET": "0x8000", "FLASH_LOAD_SIZE": "0x10000"}, 128, 64),
+    ],
+)
+def test_sizes(config, ram, flash):
+    assert [home.memory.size for home in homes({}, **config).values()] == [ram * 1024, flash * 1024]
+
+
+def test_without_xip_the_weights_take_ram():
+    found = homes({}, XIP="")
+    assert found["flash"].memory == found["ram"].memory
+
+
+def test_a_region_gives_the_section_and_the_size():
+    home = homes({"ram_region": "dtcm"})["ram"]
+    assert (home.section, home.memory.size, home.memory.holds_firmware) == ("DTCM", 0x8000, False)
+
+
+def test_a_region_over_the_main_ram_is_not_used_as_a_section():
+    assert homes({"ram_region": "SRAM0"}) == homes({})
+
+
+def test_an_unknown_region_lists_the_others():
+    with pytest.raises(UsageError, match=r"'CCM'. It has: DTCM \(32,768 bytes\), SRAM0"):
+        homes({"ram_region": "CCM"})
+
+
+def configure(source, build, board, *options, **expect):
+    return run("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DBOARD={board}", *options, **expect)
+
+
+def console_until(ending, machine, build):
+    """Zephyr never exits, so read until the last line that we expect."""
+    run("cmake", "--build", build)
+    command = ["qemu-system-arm", "-M", machine, "-display", "none", "-monitor", "none", "-serial", "stdio"]
+    command += ["-kernel", build / "zephyr/zephyr.elf"]
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as qemu:
+        deadline = threading.Timer(30, qemu.kill)
+        deadline.start()
+        line = next((line for line in qemu.stdout if ending in line), "no answer")
+        deadline.cancel()
+        qemu.kill()
+    return line
+
+
+@needs_zephyr
+def test_sample_runs_on_qemu(tmp_path):
+    said = configure(EXAMPLES / "zephyr", tmp_path, "mps2/an385")
+    assert "CPU cortex-m3, from the compiler's flags" in said
+    assert "4,194,304 in the devicetree's zephyr,sram" in said
+    assert "CONFIG_FPU=n" not in said
+    assert "10 of 10 correct" in console_until("correct", "mps2-an385", tmp_path)
+
+
+@needs_zephyr
+def test_library_in_a_region_with_warnings(tmp_path):
+    lines = f"""
+    cmake_minimum_required(VERSION 3.20)
+    list(APPEND EXTRA_ZEPHYR_MODULES "{ROOT}")
+    find_package(Zephyr REQUIRED HINTS $ENV{{ZEPHYR_BASE}})
+    project(demo)
+    target_sources(app PRIVATE main.c)
+    onnx2c_add_model(scale MODEL scale.onnx RAM_REGION FAST)
+    """
+    overlay = """/ { fast@21000000 {
+        compatible = "zephyr,memory-region", "mmio-sram"; reg = <0x21000000 0x2000>; zephyr,memory-region = "FAST";
+    }; };"""
+    main = """
+    #include <stdio.h>
+    #include "scale.h"
+    static scale_arena_t arena SCALE_PLACE_ARENA;
+    int main(void) {
+        scale_init(&arena);
+        for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 100.0f;
+        scale_run(&arena);
+        printf("result %d at %p\\n", (int)(scale_output_y(&arena)[0] + 0.5f), (void *)&arena);
+        return 0;
+    }
+    """
+    write_files(tmp_path, {"CMakeLists.txt": lines, "app.overlay": overlay, "main.c": main, "prj.conf": ""})
+    save_scaling_model(tmp_path / "scale.onnx", 6)
+    build = tmp_path / "build"
+    assert "needs CONFIG_ONNX2C=y" in configure(tmp_path, build, "mps2/an386", fails=True)
+
+    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_MAIN_STACK_SIZE=256\n")
+    said = configure(tmp_path, build, "mps2/an386")
+    assert "slower with CONFIG_FPU=n. Set CONFIG_FPU=y" in said
+    assert re.search(r"CONFIG_MAIN_STACK_SIZE is 256. Set it to \d+ or more", said)
+
+    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_FPU=y\n")
+    said = configure(tmp_path, build, "mps2/an386")
+    assert "CPU cortex-m4, from" in said
+    assert "RAM budget 8,192 bytes: 8,192 in the devicetree's region FAST" in said
+    assert "CONFIG_FPU=n" not in said
+    assert "CONFIG_MAIN_STACK_SIZE" not in said
+    assert "result 6 at 0x21000000" in console_until("result", "mps2-an386", build)
