@@ -31,7 +31,8 @@ endfunction()
 # The board in JSON, for onnx2c/integration/zephyr.py.
 function(_onnx2c_zephyr_describe out)
   set(config "")
-  foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET XIP FPU CPU_HAS_FPU ARCH_POSIX MAIN_STACK_SIZE)
+  foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET XIP
+      FPU CPU_HAS_FPU ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE)
     _onnx2c_json_string(config CONFIG_${symbol} "${CONFIG_${symbol}}")
   endforeach()
 

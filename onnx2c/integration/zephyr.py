@@ -42,6 +42,11 @@ class Board:
             if figures["uses_float"] and not self._set("FPU") and not self._set("ARCH_POSIX"):
                 remedy = "Set CONFIG_FPU=y" if self._set("CPU_HAS_FPU") else "This CPU has no FPU: quantise the model"
                 report.warn(f"{name} computes in float, which is many times slower with CONFIG_FPU=n. {remedy}.")
+            if figures["uses_float"] and self._set("MINIMAL_LIBC"):
+                report.warn(
+                    f"{name} may call functions of <math.h> that the minimal C library lacks. "
+                    "If it does not build, set CONFIG_REQUIRES_FULL_LIBC=y."
+                )
             needed = figures["stack_bytes"] + CALLER_STACK_BYTES
             if 0 < self._number("MAIN_STACK_SIZE") < needed:
                 report.warn(

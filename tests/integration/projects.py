@@ -44,11 +44,11 @@ def write_files(folder, files):
         (folder / name).write_text(text)
 
 
-def save_scaling_model(path, factor, count=4, external=False):
-    """y = tanh(x) * factor, over `count` floats."""
+def save_scaling_model(path, factor, count=4, external=False, function="Tanh"):
+    """y = function(x) * factor, over `count` floats."""
     model = onnx.parser.parse_model(
         f'<ir_version: 8, opset_import: ["": 17]> g (float[{count}] x) => (float[{count}] y) '
-        "{ t = Tanh (x) y = Mul (t, factor) }"
+        f"{{ t = {function} (x) y = Mul (t, factor) }}"
     )
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.full(count, factor, np.float32), "factor"))
     path.with_suffix(".data").unlink(missing_ok=True)

@@ -115,18 +115,18 @@ def test_library_in_a_region_with_warnings(tmp_path):
     static scale_arena_t arena SCALE_PLACE_ARENA;
     int main(void) {
         scale_init(&arena);
-        for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 100.0f;
+        for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 1.0f;
         scale_run(&arena);
         printf("result %d at %p\\n", (int)(scale_output_y(&arena)[0] + 0.5f), (void *)&arena);
         return 0;
     }
     """
     write_files(tmp_path, {"CMakeLists.txt": lines, "app.overlay": overlay, "main.c": main, "prj.conf": ""})
-    save_scaling_model(tmp_path / "scale.onnx", 6)
+    save_scaling_model(tmp_path / "scale.onnx", 6, function="Identity")  # the minimal C library has no tanhf
     build = tmp_path / "build"
     assert "needs CONFIG_ONNX2C=y" in configure(tmp_path, build, "mps2/an386", fails=True)
 
-    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_MAIN_STACK_SIZE=256\n")
+    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_FPU=n\nCONFIG_MAIN_STACK_SIZE=256\n")
     said = configure(tmp_path, build, "mps2/an386")
     assert "slower with CONFIG_FPU=n. Set CONFIG_FPU=y" in said
     assert re.search(r"CONFIG_MAIN_STACK_SIZE is 256. Set it to \d+ or more", said)
