@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -57,7 +58,7 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
 
     built = [one for jobs in firmwares.values() for one in firmware.build(jobs, cache, report)]
     (board.warn if board else firmware.warn_of_soft_float)(built, report)
-    firmware.publish(built)
+    watched += firmware.publish(built)  # so that a deleted file comes back
     cache.drop_unused()
     watched += (Path(file) for one in built for file in one.compiled.inputs)
     return "".join(
@@ -101,15 +102,12 @@ def _attach(one: Built, link_math: bool) -> str:
 
 def _test(one: Built) -> str:
     flags = [*(one.job.toolchain.flags if one.job.toolchain else ()), *one.flags]
-    arguments = [one.job.model.path, *command_line(one.compiled.options), f"--cflags={' '.join(flags)}"]
+    arguments = [one.job.model.path, *command_line(one.compiled.options), f"--cflags={shlex.join(flags)}"]
     target, name = one.job.directory.name, one.job.model.name
     return _command("_onnx2c_add_test", ".".join(dict.fromkeys(["onnx2c", target, name])), *arguments)
 
 
-def _text(value: str | Path) -> str:
-    return value.as_posix() if isinstance(value, Path) else value
-
-
 def _command(name: str, *arguments: str | Path) -> str:
-    quoted = ('"' + re.sub(r'[\\"$@]', r"\\\g<0>", _text(argument)) + '"' for argument in arguments)
+    texts = (argument.as_posix() if isinstance(argument, Path) else argument for argument in arguments)
+    quoted = ('"' + re.sub(r'[\\"$@]', r"\\\g<0>", text) + '"' for text in texts)
     return f"{name}({' '.join(quoted)})\n"

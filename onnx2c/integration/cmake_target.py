@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnx2c.errors import UsageError, quoted
 from onnx2c.integration.genex import UNKNOWN, evaluate
 from onnx2c.target.linker import LinkerSetup
 from onnx2c.target.toolchain import Toolchain
@@ -106,5 +108,7 @@ class CMakeTarget:
 
 
 def _split(text: str) -> list[str]:
-    # Backslashes are Windows paths, except before a space.
-    return shlex.split(text.replace("\\", "\\\\").replace("\\\\ ", "\\ "))
+    try:
+        return shlex.split(text.replace("\\", "\\\\") if os.name == "nt" else text)
+    except ValueError as error:
+        raise UsageError(f"cannot read the flags {quoted(text)}: {error}.") from None

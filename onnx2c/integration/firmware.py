@@ -78,7 +78,7 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     return [Built(job, plans[job.model.name], _extra_flags(job)) for job in jobs]
 
 
-def publish(built: Sequence[Built]) -> None:
+def publish(built: Sequence[Built]) -> list[Path]:
     """Bring each output folder up to date. Files that are already right keep their time, and are not rebuilt."""
     wanted = {}
     for one in built:
@@ -94,9 +94,10 @@ def publish(built: Sequence[Built]) -> None:
             draft = path.with_name(path.name + ".new")
             draft.write_bytes(contents)
             draft.replace(path)
+    return list(wanted)
 
 
-def leaves_fpu_unused(one: Built) -> bool:
+def _leaves_fpu_unused(one: Built) -> bool:
     """Whether a float model is built for software floating point, on a core that may have an FPU."""
     cpu = parse_cpu(one.compiled.options["cpu"])
     core = CORES[cpu.name.partition("+")[0]]
@@ -105,7 +106,7 @@ def leaves_fpu_unused(one: Built) -> bool:
 
 def warn_of_soft_float(built: Sequence[Built], report: Report) -> None:
     for one in built:
-        if "cpu" not in one.job.model.options and leaves_fpu_unused(one):
+        if "cpu" not in one.job.model.options and _leaves_fpu_unused(one):
             report.warn(
                 f"{one.job.model.name} computes in float, and these flags use no FPU, which is many times slower. "
                 f"Build with -mfloat-abi=hard if the chip has one; if not, quantise the model, "

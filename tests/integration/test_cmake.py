@@ -174,6 +174,10 @@ def test_host_library_is_compiled_again_only_when_its_inputs_change(tmp_path):
     assert "no work to do" in project.build()
     assert compilations() == first
 
+    (project.build_dir / "onnx2c-models/generated/scale/scale.c").unlink()
+    project.build()
+    assert compilations() == first
+
     graph, written = model.read_bytes(), model.stat()
     save_scaling_model(model, 5, external=True)
     assert model.read_bytes() == graph

@@ -63,7 +63,7 @@ def test_the_linker_evaluates_the_script(tmp_path):
     (tmp_path / "a.ld").write_text(
         "INCLUDE memory.ld\nSECTIONS { .text : { *(.text .rodata) } > ROM  "
         ".bss : { *(.bss) } > A_VERY_LONG_NAME_FOR_RAM"
-        ' .ccm : { *(.ccm) } > CCMRAM }\nASSERT(DEFINED(main), "the firmware is not here")'
+        ' .ccm : { *(.ccm) } > CCMRAM  /DISCARD/ : { libc.a (*) } }\nASSERT(DEFINED(main), "the firmware is not here")'
     )
     setup = LinkerSetup.of(["-Ta.ld", "-Lparts", "-Wl,--defsym=BOOT=0x4000"], tmp_path)
     layout = read_layout(arm("-mcpu=cortex-m3"), setup, (".bss", ".ccm", ".typo"), (".rodata",))
