@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2c.ir.dims import Dim, product, upper
+from onnx2c.ir.dims import Dim, at_most, product, upper
 from onnx2c.ir.dtypes import INT8, Array
 from onnx2c.ir.nodes import Producer
 from onnx2c.ir.views import View
@@ -74,6 +74,12 @@ class Layer(Producer):
         return upper(self.result.shape[-1])
 
 
+def _pads_columns(layer: Conv | Pool) -> bool:
+    """Whether a window may reach past either end of a row."""
+    reach = (layer.result.shape[2] - 1) * layer.columns.stride + layer.columns.span
+    return layer.columns.before != 0 or not at_most(reach, layer.source.shape[2])
+
+
 @dataclass(frozen=True, eq=False)
 class Conv(Layer):
     """`bias + sum(source * weights)` over a window, with `padding` as the value outside the source.
@@ -91,6 +97,8 @@ class Conv(Layer):
     padding: int = 0
     scales: Array | None = None  # float32 [out channels]
     requantization: Requantization | None = None  # a multiplier for each out channel
+
+    pads_columns = property(_pads_columns)
 
     @property
     def groups(self) -> int:
@@ -125,6 +133,8 @@ class Pool(Layer):
     counts_padding: bool = False
     zero_point: int = 0
     requantization: Requantization | None = None
+
+    pads_columns = property(_pads_columns)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""From a plan to NAME.h, NAME.c and NAME.json."""

@@ -1,0 +1,41 @@
+"""Dims as C expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Atom, Binary, Dim, Polynomial
+
+
+def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str], *, bare: bool = False) -> str:
+    """In 32 bits wherever the bounds allow. A sum or product has parentheses unless it is asked for `bare`."""
+    is_wide = _is_wide(dim)
+
+    def spell_atom(atom: Atom) -> str:
+        if not isinstance(atom, Binary):
+            return "(int64_t)" * is_wide + leaf(atom)
+        suffix = "i64" if _is_wide(atom.left) or _is_wide(atom.right) else "i32"
+        if atom.operator == "//" and dims.lower(atom.left) >= 0 and dims.lower(atom.right) > 0:
+            text = f"({c_formula(atom.left, leaf, helper)} / {c_formula(atom.right, leaf, helper)})"
+        else:
+            sides = [c_formula(side, leaf, helper, bare=True) for side in (atom.left, atom.right)]
+            name, sides = ("floor_divide", sides) if atom.operator == "//" else (atom.operator, sorted(sides))
+            text = f"{helper(f'{name}_{suffix}')}({', '.join(sides)})"
+        return "(int64_t)" * is_wide + text
+
+    text = dims.spell(dim, spell_atom, " * ")
+    return f"({text})" if not bare and (isinstance(dim, Polynomial) or text.startswith("-")) else text
+
+
+def _is_wide(dim: Dim) -> bool:
+    """Whether any partial sum may not fit in 32 bits."""
+    low = high = 0
+    for monomial, coefficient in dims.terms(dim).items():
+        reach = abs(coefficient)
+        for atom in monomial:
+            reach *= max(map(abs, atom.bounds))
+        is_signed = any(atom.bounds[0] < 0 for atom in monomial)
+        low += reach * (is_signed or coefficient < 0)
+        high += reach * (is_signed or coefficient > 0)
+    return max(low, high) >= 2**31

@@ -1,0 +1,77 @@
+"""Small C functions that generated code calls. Each is a macro in one of the templates here.
+
+A helper's name is its macro's, then the suffix of a type if it takes one: `exp_f32`, `div_i64`, `high32`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import ml_dtypes
+import numpy as np
+import onnx
+
+from onnx2c.codegen.literals import literal
+from onnx2c.ir.c_types import type_suffix, value_type
+from onnx2c.ir.dtypes import FLOAT, DType, bits, is_float, is_integer, is_narrow_float, limits
+from onnx2c.kernels.templates import float_literal
+
+
+def helper_source(name: str, helper: Callable[[str], str], string_bytes: int) -> str:
+    """The definition, with `$name` for its own name. `helper` gives the names of those that it calls."""
+    macro, dtype = name, None
+    for suffix, candidate in _types().items():
+        if name.endswith(f"_{suffix}") and name.removesuffix(f"_{suffix}") in _macros():
+            macro, dtype = name.removesuffix(f"_{suffix}"), candidate
+    facts = {"string_bytes": string_bytes} | (_facts(dtype) if dtype is not None else {})
+    return str(_macros()[macro](facts, helper)).strip()
+
+
+@cache
+def _types() -> dict[str, DType]:
+    dtypes = map(onnx.helper.tensor_dtype_to_np_dtype, onnx.helper.get_all_tensor_dtypes())
+    return {type_suffix(dtype): dtype for dtype in dtypes}
+
+
+@cache
+def _macros() -> dict[str, Any]:
+    folder = Path(__file__).parent
+    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["float"] = float_literal
+    modules = [environment.from_string(path.read_text("utf-8")).module for path in sorted(folder.glob("*.j2"))]
+    return {name: macro for module in modules for name, macro in vars(module).items() if callable(macro)}
+
+
+def _facts(dtype: DType) -> dict[str, Any]:
+    facts: dict[str, Any] = {"T": value_type(dtype), "suffix": type_suffix(dtype), "is_float": is_float(dtype)}
+    facts["bits"] = bits(dtype)
+    if is_integer(dtype):
+        low, high = limits(dtype)
+        facts |= {"U": "uint64_t" if dtype.itemsize == 8 else "uint32_t", "low": low, "high": high}
+        facts |= {"MIN": literal(np.asarray(low, dtype)), "MAX": literal(np.asarray(high, dtype))}
+    return facts | (_float_format(dtype) if is_narrow_float(dtype) else {})
+
+
+def _float_format(dtype: DType) -> dict[str, Any]:
+    """The formats differ in what stands for NaN, infinity and -0. Asking ml_dtypes keeps C and NumPy in step."""
+
+    def code(value: float) -> int:
+        with np.errstate(all="ignore"):
+            return int(np.asarray(value, FLOAT).astype(dtype).view(f"u{dtype.itemsize}"))
+
+    info = ml_dtypes.finfo(dtype)
+    sign_bit = np.asarray(1 << (bits(dtype) - 1), f"u{dtype.itemsize}").view(dtype)
+    return {
+        "mantissa": info.nmant,
+        "bias": code(1.0) >> info.nmant,
+        "tiny": float(info.smallest_subnormal),
+        "largest": code(float(info.max)),
+        "has_infinity": bool(np.isinf(np.asarray(np.inf, FLOAT).astype(dtype))),
+        "sign_alone_is_nan": bool(np.isnan(sign_bit)),
+        "nan": (code(np.nan), code(-np.nan)),
+        "overflow": (code(np.inf), code(-np.inf)),
+    }

@@ -1,0 +1,67 @@
+"""Numbers, arrays and comments as C text."""
+
+from __future__ import annotations
+
+import math
+import re
+
+import numpy as np
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, STRING, UINT8, Array, bits, is_narrow_float, limits
+from onnx2c.kernels.templates import float_literal
+
+_LINE = 116
+
+
+def comment(text: str) -> str:
+    """Anything that could end the comment, join lines or form a trigraph is replaced."""
+    plain = re.sub(r"[^ -~]|\\|\?(?=\?)|\*(?=/)|(?<=/)\*", "_", text)
+    return f"/* {plain} */"
+
+
+def literal(value: Array) -> str:
+    """A scalar of any type but string."""
+    dtype = value.dtype
+    if dtype == BOOL:
+        return "true" if value else "false"
+    if is_narrow_float(dtype):
+        return f"{int(value.view(f'u{dtype.itemsize}')):#x}"
+    if dtype == FLOAT:
+        return float_literal(float(value))
+    if dtype == DOUBLE:
+        return repr(float(value)) if math.isfinite(value) else f"(double){float_literal(float(value))}"
+    number, (low, _) = int(value), limits(dtype)
+    if dtype.itemsize >= 4 and number == low < 0:
+        return f"INT{bits(dtype)}_MIN"
+    if dtype.itemsize == 8:
+        return f"{'U' * (low == 0)}INT64_C({number})"
+    return f"{number}u" if dtype.itemsize == 4 and low == 0 else str(number)
+
+
+def stored_form(array: Array, string_bytes: int) -> Array:
+    """The flat array as it lies in memory: packed bits and strings become bytes."""
+    flat = array.reshape(-1)
+    if array.dtype == STRING:
+        encoded = [str(text).encode() for text in flat]
+        if longest := next((text for text in encoded if len(text) >= string_bytes or b"\0" in text), None):
+            needed = max(map(len, encoded)) + 1
+            remedy = "It holds a NUL: remove that." if b"\0" in longest else f"Use --max-string {needed}."
+            raise CompileError(f"the model's string {quoted(longest.decode())} does not fit a C string. {remedy}")
+        return np.frombuffer(b"".join(text.ljust(string_bytes, b"\0") for text in encoded), UINT8)
+    if bits(array.dtype) < 8:
+        stream = np.unpackbits(np.ascontiguousarray(flat).view(UINT8)[:, None], axis=1, bitorder="little")
+        return np.packbits(stream[:, : bits(array.dtype)], bitorder="little")
+    return np.ascontiguousarray(flat).view(f"u{array.dtype.itemsize}") if is_narrow_float(array.dtype) else flat
+
+
+def initializer(array: Array) -> str:
+    """The elements of a flat array in stored form, a compact line at a time."""
+    if array.dtype == FLOAT and np.all(np.isfinite(array)):
+        texts = [f"{value!s}f" for value in array]
+    elif array.dtype.itemsize < 4 and array.dtype != BOOL:
+        texts = list(map(str, array.tolist()))
+    else:
+        texts = [literal(np.asarray(value)) for value in array]
+    each = max(_LINE // (max(map(len, texts)) + 1), 1)
+    return ",\n".join("    " + ",".join(texts[at : at + each]) for at in range(0, len(texts), each))

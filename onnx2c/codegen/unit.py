@@ -1,0 +1,195 @@
+"""The C file as it is collected: helpers, functions and constants, each stored once."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import textwrap
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from onnx2c.codegen.formulas import c_formula
+from onnx2c.codegen.helpers import helper_source
+from onnx2c.codegen.literals import initializer, stored_form
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dims import Atom, Dim, Symbol
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers import Layer
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.names import word
+
+_PRELUDE = """\
+#if defined(__GNUC__)
+#define ONNX2C_ALIGNED(bytes) __attribute__((aligned(bytes)))
+#define ONNX2C_NOINLINE __attribute__((noinline))
+#else
+#define ONNX2C_ALIGNED(bytes)
+#define ONNX2C_NOINLINE
+#endif
+
+#ifdef {macro}_WEIGHTS_SECTION
+#define {macro}_WEIGHTS __attribute__((section({macro}_WEIGHTS_SECTION)))
+#else
+#define {macro}_WEIGHTS
+#endif"""
+
+
+@dataclass
+class _Definition:
+    name: str
+    text: str
+    conditions: list[str] = field(default_factory=list)  # it is compiled if any holds; "" always does
+    declaration: str = ""
+    size: int = 0
+    is_on_target: bool = False  # whether the CPU that was asked for uses it
+
+
+class Unit:
+    """Implements `onnx2c.kernels.kernel.Unit`."""
+
+    def __init__(self, prefix: str, string_bytes: int = 32) -> None:
+        self.prefix, self.string_bytes = prefix, string_bytes
+        self.symbols_used: dict[Symbol, None] = {}  # since it was last cleared, in order
+        self._symbol_names: dict[Symbol, str] = {}
+        self._includes: dict[Hashable, _Definition] = {}
+        self._code: dict[Hashable, _Definition] = {}
+        self._constants: dict[Hashable, _Definition] = {}
+        self._switches: dict[str, str] = {}
+        self._counts: dict[str, int] = {}
+        self._condition, self._is_on_target = "", True
+        for header in ("math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"):
+            self.include(header)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(constant.size for constant in self._constants.values() if constant.is_on_target)
+
+    def constant(self, hint: str, array: Array, align: int = 4) -> str:
+        stored = stored_form(array, self.string_bytes)
+        stored = stored if stored.size else np.zeros(1, stored.dtype)
+        key = stored.dtype, align, hashlib.sha256(stored.tobytes()).digest()
+        if key not in self._constants:
+            name = self._fresh(hint)
+            head = f"static const {value_type(stored.dtype)} {name}[{stored.size}]"
+            head += f" ONNX2C_ALIGNED({max(align, stored.itemsize)}) {self.prefix.upper()}_WEIGHTS"
+            text = f"{head} = {{\n{initializer(stored)}\n}};"
+            self._constants[key] = _Definition(name, text, declaration=f"{head};", size=stored.nbytes)
+        return self._use(self._constants[key])
+
+    def function(self, hint: str, text: str) -> str:
+        if text not in self._code:
+            name = self._fresh(hint)
+            self._code[text] = _Definition(name, text.strip().replace("$name", name))
+        return self._use(self._code[text])
+
+    def assembly(self, hint: str, parameters: str, lines: Sequence[str]) -> str:
+        # Global, since with link-time optimisation a caller may land in another object than top-level assembly.
+        opening = ['.pushsection .text.$name,\\"ax\\",%progbits', ".syntax unified", ".thumb", ".balign 4"]
+        opening += [".global $name", ".hidden $name", ".thumb_func", ".type $name, %function", "$name:"]
+        body = [line if line.endswith(":") else f"    {line}" for line in lines]
+        quoted = "\n".join(f'    "{line}\\n"' for line in [*opening, *body, ".size $name, . - $name", ".popsection"])
+        return self.function(f"{self.prefix}_asm_{hint}", f"void $name({parameters});\n__asm__(\n{quoted});")
+
+    def helper(self, name: str) -> str:
+        # Rendered under each condition, so that the helpers that it calls are kept under that one too.
+        if name not in self._code or self._condition not in self._code[name].conditions:
+            text = helper_source(name, self.helper, self.string_bytes)
+            self._code.setdefault(name, _Definition(f"onnx2c_{name}", text.replace("$name", f"onnx2c_{name}")))
+        return self._use(self._code[name])
+
+    def include(self, header: str) -> None:
+        self._use(self._includes.setdefault(header, _Definition(header, f"#include <{header}>")))
+
+    def size(self, dim: Dim) -> str:
+        def leaf(atom: Atom) -> str:
+            assert isinstance(atom, Symbol)
+            return self.symbol(atom)
+
+        return c_formula(dim, leaf, self.helper)
+
+    def symbol(self, symbol: Symbol) -> str:
+        """The name of the parameter, and of the arena's field, that holds a symbol."""
+        self.symbols_used[symbol] = None
+        if symbol not in self._symbol_names:
+            self._symbol_names[symbol] = f"n{len(self._symbol_names)}_{word(symbol.name)[-24:].lstrip('_')}"
+        return self._symbol_names[symbol]
+
+    @property
+    def symbol_names(self) -> list[str]:
+        return list(self._symbol_names.values())
+
+    def kernel(self, hint: str, layer: Layer, chosen: Kernel, portable: Kernel) -> tuple[str, list[Symbol]]:
+        """Define a layer's kernel. Returns its name, and the symbols that it takes after the usual parameters."""
+        outer, self.symbols_used = self.symbols_used, {}
+        if chosen.requires:
+            switch = self._switches.setdefault(
+                chosen.requires, f"{self.prefix.upper()}_TUNED_{len(self._switches) + 1}"
+            )
+            with self._under(switch, is_on_target=True):
+                tuned = _indented(chosen.write(self))
+            with self._under(f"!{switch}", is_on_target=False):
+                body = f"#if {switch}\n{tuned}\n#else\n{_indented(portable.write(self))}\n#endif"
+        else:
+            body = _indented(chosen.write(self))
+        symbols, self.symbols_used = list(self.symbols_used), outer
+        names = [self._symbol_names[symbol] for symbol in symbols]
+        source, result = value_type(layer.source.dtype), value_type(layer.result.dtype)
+        parameters = f"const {source} *const *rows, {result} *out, int32_t count, void *scratch"
+        parameters += "".join(f", int32_t {name}" for name in names)
+        unused = " ".join(f"(void){name};" for name in ["rows", "count", "scratch", *names])
+        return self.function(
+            hint, f"static ONNX2C_NOINLINE void $name({parameters})\n{{\n    {unused}\n{body}\n}}"
+        ), symbols
+
+    def text(self, entry_points: str = "") -> str:
+        """The file, less its own header. Weights come last, so that the code can be read."""
+        switches = [
+            f"#if !defined(ONNX2C_PORTABLE) && ({condition})\n#define {name} 1\n#else\n#define {name} 0\n#endif"
+            for condition, name in self._switches.items()
+        ]
+        if any("__asm__" in definition.text for definition in self._code.values()):
+            switches.append('#if defined(__GNUC__)\n#pragma GCC diagnostic ignored "-Woverlength-strings"\n#endif')
+        constants = list(self._constants.values())
+        sections = [
+            *switches,
+            _joined([(d.conditions, d.text) for d in self._includes.values()], "\n"),
+            _PRELUDE.format(macro=self.prefix.upper()),
+            _joined(sorted((d.conditions, d.declaration) for d in constants), "\n"),
+            _joined([(d.conditions, d.text) for d in self._code.values()], "\n\n"),
+            entry_points,
+            _joined(sorted((d.conditions, d.text) for d in constants), "\n\n"),
+        ]
+        return "\n\n".join(filter(None, sections)) + "\n"
+
+    @contextlib.contextmanager
+    def _under(self, condition: str, *, is_on_target: bool) -> Iterator[None]:
+        self._condition, self._is_on_target = condition, is_on_target
+        yield
+        self._condition, self._is_on_target = "", True
+
+    def _use(self, definition: _Definition) -> str:
+        if self._condition not in definition.conditions:
+            definition.conditions.append(self._condition)
+        definition.is_on_target |= self._is_on_target
+        return definition.name
+
+    def _fresh(self, hint: str) -> str:
+        self._counts[hint] = self._counts.get(hint, 0) + 1
+        return f"{hint}_{self._counts[hint]}"
+
+
+def _indented(text: str) -> str:
+    return textwrap.indent(text.strip("\n"), "    ", lambda line: bool(line.strip()) and not line.startswith("#"))
+
+
+def _joined(items: Sequence[tuple[list[str], str]], gap: str) -> str:
+    """The texts in order, with one `#if` around each run that has the same conditions."""
+    runs: list[tuple[str, list[str]]] = []
+    for conditions, text in items:
+        guard = "" if "" in conditions else " || ".join(sorted(conditions))
+        if not runs or runs[-1][0] != guard:
+            runs.append((guard, []))
+        runs[-1][1].append(text)
+    return gap.join(f"#if {guard}\n{gap.join(texts)}\n#endif" if guard else gap.join(texts) for guard, texts in runs)

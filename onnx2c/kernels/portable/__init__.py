@@ -1,0 +1,85 @@
+"""Plain C for every layer. These need no scratch and take any shape, so they stand in wherever no tuned kernel does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import INT8, INT16, INT32
+from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax
+from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.templates import render
+from onnx2c.target.cpu import Cpu, Feature
+
+_SOFT_FLOAT_CYCLES = 60  # for one operation
+_SOFT_FLOAT_STACK = 64
+
+
+def kernel(layer: Layer, cpu: Cpu) -> Kernel:
+    name, cycles_each, code_bytes = _estimates(layer)
+    if cpu.has(Feature.THUMB) and not (layer.is_integer or cpu.has(Feature.FPU)):
+        cycles_each *= _SOFT_FLOAT_CYCLES / 3
+    elif cpu.has(Feature.THUMB) and not cpu.has(Feature.THUMB2):
+        cycles_each *= 1.6
+    row = layer.source if isinstance(layer, ChannelSum) else layer.result
+    row_cycles = cycles_each * upper(row.shape[2] * row.shape[3])
+    return Kernel(
+        name=f"portable {name}",
+        write=lambda unit: render(f"portable/{name}.c.j2", **_values(layer, unit)),
+        cycles=lambda count: 30 + count * row_cycles,
+        code_bytes=code_bytes,
+        weight_bytes=_weight_bytes(layer),
+        stack_bytes=(128 if isinstance(layer, Conv | Pool | Softmax) else 64)
+        + _SOFT_FLOAT_STACK * (not layer.is_integer),
+        in_place=isinstance(layer, Add | Softmax),
+    )
+
+
+def _estimates(layer: Layer) -> tuple[str, float, int]:
+    """The template's name, the cycles for each element of a row, and the bytes of code."""
+    if isinstance(layer, Conv):
+        return "conv", 25 + layer.rows.taps * layer.columns.taps * (12 + 8 * layer.weights.shape[3]), 260
+    if isinstance(layer, Pool):
+        return "pool", 20 + 14 * layer.rows.taps * layer.columns.taps, 220
+    if isinstance(layer, Softmax):
+        return "softmax", 40 if layer.is_integer else 90, 1000 if layer.is_integer else 400
+    return ("add", 16, 100) if isinstance(layer, Add) else ("channel_sum", 9, 80)
+
+
+def _weight_bytes(layer: Layer) -> int:
+    if isinstance(layer, Conv):
+        return layer.weights.nbytes // (1 + (layer.weights.dtype == INT16)) + 4 * (1 + layer.is_integer) * len(
+            layer.bias
+        )
+    return layer.exponentials.nbytes if isinstance(layer, Softmax) and layer.exponentials is not None else 0
+
+
+def _values(layer: Layer, unit: Unit) -> dict[str, Any]:
+    values = {
+        "layer": layer,
+        "unit": unit,
+        "T": value_type(layer.source.dtype),
+        "S": "int32_t" if layer.is_integer else "float",  # of sums
+        "width": lambda: unit.size(layer.source.shape[2]),
+        "out_width": lambda: unit.size(layer.result.shape[2]),
+    }
+    return values | (_conv_constants(layer, unit.constant) if isinstance(layer, Conv) else {})
+
+
+def _conv_constants(layer: Conv, store: Callable[[str, Any], str]) -> dict[str, Any]:
+    weights, offsets = layer.weights, None
+    if weights.dtype == INT16:  # they had a zero point, and go back to a byte each
+        offsets = weights.min(axis=(1, 2, 3)).astype(INT32) + 128
+        weights = (weights - offsets[:, None, None, None]).astype(INT8)
+    padding = np.full(weights.shape[3], layer.padding, layer.source.dtype)
+    return {
+        "W": value_type(weights.dtype),
+        "weights": store("weights", weights),
+        "offsets": None if offsets is None else store("weight_offsets", offsets),
+        "bias": store("bias", layer.bias),
+        "padding": store("padding", padding) if layer.pads_columns else None,
+    }
