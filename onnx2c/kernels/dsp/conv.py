@@ -1,0 +1,154 @@
+"""Convolutions of one group, dense layers among them: for each tile, gather a patch and multiply it by the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from math import gcd
+
+import numpy as np
+
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers import Conv, Requantization
+from onnx2c.kernels.dsp import frame, multiply
+from onnx2c.kernels.dsp.assembly import Function
+from onnx2c.kernels.dsp.multiply import Product
+from onnx2c.kernels.dsp.patch import Geometry, gather
+from onnx2c.kernels.dsp.requantize import Scaling
+from onnx2c.kernels.dsp.wrapper import Weights, those_that_fit, wrap
+from onnx2c.kernels.kernel import Kernel
+
+TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
+FAST_CODE_BYTES = 940  # a routine stays within the flash cache
+SMALL_CODE_BYTES = 320
+MAX_JOINED_BYTES = 32
+MAX_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
+
+
+@dataclass(frozen=True)
+class Plan:
+    """All that the code depends on."""
+
+    geometry: Geometry
+    product: Product
+    pixels: int
+    band: int
+
+
+def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
+    return those_that_fit(partial(_kernel, layer, requantization), _plans(layer, Scaling.of(requantization)))
+
+
+def _plans(layer: Conv, scaling: Scaling) -> Iterator[Plan]:
+    height, width = upper(layer.result.shape[1]), upper(layer.result.shape[2])
+    for geometry in _geometries(layer):
+        taps = len(geometry.tap_starts)
+        is_dense = geometry.row_taps == taps == width == 1 and geometry.tap_starts == (0,)
+        can_be_direct = is_dense and geometry.strip_bytes % 4 == 0 and geometry.strip_bytes <= geometry.row_bytes
+        for pixels, channels in TILES:
+            band = pixels // gcd(pixels, width)
+            bands = [1] if pixels <= width or channels == 2 else []
+            if 1 < band <= height and taps == 1 and width <= MAX_BANDED_WIDTH:
+                bands.append(band)
+            if channels > max(layer.out_channels, 2):
+                continue
+            is_mixed = multiply.can_mix(layer.weights, layer.bias, scaling, channels)
+            for is_direct in (False, True) if can_be_direct and pixels == 1 else (False,):
+                for budget in FAST_CODE_BYTES, SMALL_CODE_BYTES:
+                    product = Product(
+                        geometry.steps, taps, layer.out_channels, channels, scaling, is_mixed, is_direct, budget
+                    )
+                    yield from (Plan(geometry, product, pixels, band) for band in bands)
+
+
+def _tap_order(layer: Conv) -> list[int]:
+    """Taps that read the same columns follow each other, so that those stay in registers."""
+    columns = layer.columns
+    return sorted(range(columns.taps), key=lambda tap: tap * columns.dilation % columns.stride)
+
+
+def _geometries(layer: Conv) -> Iterator[Geometry]:
+    channels, columns = layer.channels, layer.columns
+
+    def geometry(strip_bytes: int, taps: list[int]) -> Geometry:
+        return Geometry(
+            row_bytes=upper(layer.source.shape[2]) * channels,
+            row_taps=layer.rows.taps,
+            strip_bytes=strip_bytes,
+            tap_starts=tuple((tap * columns.dilation - upper(columns.before)) * channels for tap in taps),
+            pixel_bytes=columns.stride * channels,
+            out_width=upper(layer.result.shape[2]),
+            padding=layer.padding,
+        )
+
+    yield geometry(channels, _tap_order(layer))
+    # Joining a pixel's columns into one strip fills the words that an odd number of channels leaves half empty.
+    if channels % 2 and columns.taps > 1 and columns.dilation == 1 and columns.taps * channels <= MAX_JOINED_BYTES:
+        yield geometry(columns.taps * channels, [0])
+
+
+def _in_patch_order(layer: Conv, geometry: Geometry) -> Array:
+    """The weights as [out channel, step, column tap, 2]."""
+    if geometry.strip_bytes == layer.channels:
+        strips = layer.weights[:, :, _tap_order(layer)]
+    else:
+        strips = layer.weights.reshape(layer.out_channels, geometry.row_taps, 1, -1)
+    with_zero = np.pad(strips, [(0, 0)] * 3 + [(0, 1)])
+    paired = with_zero[..., [[*pair, geometry.strip_bytes][:2] for pair in geometry.pairs]]
+    return np.swapaxes(paired, 2, 3).reshape(layer.out_channels, geometry.steps, -1, 2)
+
+
+def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:
+    geometry, product = plan.geometry, plan.product
+    functions = {rows: _function(geometry, product, plan.pixels, rows) for rows in sorted({1, plan.band})}
+    strips = max(len(tile.strips) for tile, _ in geometry.runs(plan.band, plan.pixels))
+    is_pointwise = layer.weights.shape[1:3] == (1, 1) and geometry.tap_starts == (0,) and layer.columns.stride == 1
+
+    def pack() -> Array:
+        return multiply.pack(product, _in_patch_order(layer, geometry), layer.bias, requantization.multipliers)
+
+    return wrap(
+        f"conv {plan.pixels}x{product.block_channels}"
+        + " direct" * product.is_direct
+        + " small" * (product.code_budget == SMALL_CODE_BYTES),
+        layer,
+        functions,
+        code_key=plan,
+        taps=geometry.row_taps,
+        weights=Weights(product.weight_bytes, pack),
+        scratch_bytes=0 if product.is_direct else 4 * strips * geometry.steps,
+        in_place=is_pointwise and layer.source.shape == layer.result.shape and not product.is_direct,
+    )
+
+
+@lru_cache(maxsize=512)
+def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> Function:
+    code = Function(frame.SIZE)
+    for register, slot in ("r0", frame.ROWS), ("r1", frame.OUT), ("r2", frame.WEIGHTS):
+        code.store(register, slot)
+    if product.is_direct:
+        code.emit("ldr r3, [r0, #0]")
+    code.store("r3", frame.PATCH)
+    code.move("r0", product.scaling.rounding)
+    code.store("r0", frame.ROUNDING)
+    if product.is_mixed:
+        code.emit("lsl r0, r0, #8")
+        code.store("r0", frame.ROUNDING_256)
+
+    labels: dict[tuple[tuple[int, ...], ...], str] = {}
+    for tile, offsets in geometry.runs(band, pixels):
+        label = labels.setdefault(tile.reads, f".L${{name}}_multiply{len(labels)}")
+        code.move("r0", offsets[0])
+        code.store("r0", frame.COLUMN)
+        with code.loop(len(offsets), "r0", frame.TILES_LEFT):
+            if not product.is_direct:
+                gather(code, geometry, tile)
+            code.call(label, multiply.routine(product, tile.reads))
+            if len(offsets) > 1:
+                code.add_to_slot(frame.COLUMN, offsets[1] - offsets[0], "r0")
+    code.leave()
+    for reads, label in labels.items():
+        code.place(label, multiply.routine(product, reads))
+    return code

@@ -1,0 +1,16 @@
+"""The stack slots of a convolution, which its main function and its routines share."""
+
+(
+    ROWS,
+    OUT,  # where the next block of channels goes
+    WEIGHTS,
+    PATCH,
+    WEIGHTS_LIMIT,
+    PATCH_LIMIT,
+    ROUNDING,
+    ROUNDING_256,
+    COLUMN,  # the offset in the input rows of the current tile
+    TILES_LEFT,
+    RETURN,
+    SIZE,
+) = range(0, 48, 4)

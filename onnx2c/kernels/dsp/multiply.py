@@ -1,0 +1,214 @@
+"""Multiply a patch by all the weights, one block of output channels at a time.
+
+A block's weights are a stream of words: its biases, then for each step and column tap one word for every two channels,
+then its multipliers. Such a word holds two weights of channel A in its even bytes, and two of channel B in the odd.
+
+If they are *mixed*, each halfword is instead the number `256 * b + a`. SMLAD on the word as it is then sums
+`256 * B + A`, and on its even bytes `A`, so one SXTB16 serves both channels and a subtraction parts them at the end.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from onnx2c.ir.dtypes import Array
+from onnx2c.kernels.dsp import frame
+from onnx2c.kernels.dsp.assembly import Code, registers_except
+from onnx2c.kernels.dsp.block import Block, Operand, Value, scheduled
+from onnx2c.kernels.dsp.requantize import Scaling
+
+PATCH, WEIGHTS = "r0", "r1"
+FREE = registers_except(PATCH, WEIGHTS)
+BYTES_PER_OUTPUT = 24  # of the code that starts and finishes a sum
+MAX_MIXED_SHIFT = 15  # so that 256 times the rounding constant fits
+
+Sums = list[list[Operand]]  # [pixel][channel]
+
+
+@dataclass(frozen=True)
+class Product:
+    """What the routines for all tiles of a layer have in common."""
+
+    steps: int
+    column_taps: int
+    out_channels: int
+    block_channels: int
+    scaling: Scaling
+    is_mixed: bool
+    is_direct: bool  # the patch is the input row itself, and is widened anew for each block
+    code_budget: int  # bytes, for one routine
+
+    @property
+    def step_bytes(self) -> int:
+        return 2 * self.column_taps * self.block_channels
+
+    @property
+    def block_bytes(self) -> int:
+        return 8 * self.block_channels + self.steps * self.step_bytes
+
+    @property
+    def weight_bytes(self) -> int:
+        return -(-self.out_channels // self.block_channels) * self.block_bytes
+
+
+def block_channels(channels: int, size: int) -> Array:
+    """[block, size]: the channels of each block. The last overlaps the one before it, if it would not be full."""
+    starts = np.minimum(np.arange(0, channels, size), max(channels - size, 0))
+    return np.minimum(starts[:, None] + np.arange(size), channels - 1)
+
+
+def can_mix(weights: Array, bias: Array, scaling: Scaling, size: int) -> bool:
+    """Whether every halfword fits in 16 bits, and 256 times every sum of a channel B in 32."""
+    channels = block_channels(len(weights), size)
+    a, b = (weights[channels[:, odd::2].ravel()].reshape(channels.size // 2, -1).astype(np.int64) for odd in (0, 1))
+    bound = 128 * np.abs(b).sum(axis=1) + np.abs(bias[channels[:, 1::2].ravel()].astype(np.int64))
+    fits = int(bound.max()) << scaling.left < 2**23 and (256 * b + a).min() >= -(2**15)
+    return bool(fits and scaling.shift <= MAX_MIXED_SHIFT)
+
+
+def pack(product: Product, weights: Array, bias: Array, multipliers: Array) -> Array:
+    """`weights` is [out channel, step, column tap, 2]."""
+    channels = block_channels(product.out_channels, product.block_channels)
+    a, b = (weights[channels[:, odd::2]].astype(np.int64) for odd in (0, 1))
+    biases = bias[channels].astype(np.int64)
+    if product.is_mixed:
+        biases[:, 1::2] = 256 * biases[:, 1::2] + biases[:, 0::2]
+    halves = (256 * b + (a if product.is_mixed else a % 256)) % 2**16
+    words = np.moveaxis(halves[..., 0] + (halves[..., 1] << 16), 1, -1).reshape(len(channels), -1)
+    return np.concatenate([biases, words, multipliers[channels]], axis=1).astype(np.uint32)
+
+
+@lru_cache(maxsize=512)
+def routine(product: Product, reads: tuple[tuple[int, ...], ...]) -> Code:
+    """Computes all channels of a tile's pixels, and leaves frame.OUT at the pixel after them."""
+    return _Routine(product, reads).write()
+
+
+class _Routine:
+    def __init__(self, product: Product, reads: tuple[tuple[int, ...], ...]) -> None:
+        self.product, self.reads = product, reads
+        self.pixels = len(reads[0])
+        self.strips = 1 + max(map(max, reads))
+        self.patch_step_bytes = 2 if product.is_direct else 4 * self.strips
+        self.outputs = self.pixels * product.block_channels
+        self.code = Code()
+
+    def write(self) -> Code:
+        product, code = self.product, self.code
+        unroll, passes = self._unrolling()
+        looped = unroll * passes
+        blocks, odd_channels = divmod(max(product.out_channels, product.block_channels), product.block_channels)
+
+        def step_back() -> None:
+            code.add_to_slot(frame.OUT, odd_channels - product.block_channels, "r2")
+
+        code.store("lr", frame.RETURN)
+        code.load(WEIGHTS, frame.WEIGHTS)
+        code.load(PATCH, frame.PATCH)
+        code.add("r2", (blocks - 1) * product.block_bytes + looped * product.step_bytes, WEIGHTS)
+        code.store("r2", frame.WEIGHTS_LIMIT)
+        if passes:
+            code.add("r2", (looped - unroll) * self.patch_step_bytes, PATCH)
+            code.store("r2", frame.PATCH_LIMIT)
+        with code.while_lower(blocks, step_back if odd_channels else None):
+            sums = self._loop(unroll, passes) if passes else None
+            with scheduled(code, FREE[: -self.outputs] if passes else FREE) as block:
+                if sums is None:
+                    biases = [block.load(WEIGHTS, 4 * channel) for channel in range(product.block_channels)]
+                    sums = [list(biases) for _ in range(self.pixels)]
+                self._steps(block, sums, product.steps - looped)
+                self._finish(block, sums, product.steps - looped)
+                block.compare(WEIGHTS, block.slot(frame.WEIGHTS_LIMIT))
+            code.add(WEIGHTS, product.block_bytes - looped * product.step_bytes)
+            code.add(PATCH, -looped * self.patch_step_bytes)
+            code.read_flash(product.block_bytes)
+        written = max(product.out_channels, product.block_channels)
+        code.add_to_slot(frame.OUT, self.pixels * product.out_channels - written, "r2")
+        code.load("pc", frame.RETURN)
+        return code
+
+    def _unrolling(self) -> tuple[int, int]:
+        """Steps in the loop and passes through it, or no loop at all. The steps left over follow it."""
+        product = self.product
+        words = product.column_taps * product.block_channels // 2
+        step_size = 4 * product.column_taps * self.outputs + words * (6.5 if product.is_mixed else 10.5)
+        step_size += 5 if product.is_direct else 3 * self.strips
+        room = int((product.code_budget - BYTES_PER_OUTPUT * self.outputs) / step_size)
+        grain = 2 if product.is_direct else 1
+        if product.steps <= max(room, grain):
+            return 0, 0
+        unrolls = [n for n in range(grain, room + 1, grain) if n + product.steps % n <= room] or [grain]
+        unroll = min(unrolls, key=lambda n: (product.steps // n, product.steps % n))
+        return unroll, product.steps // unroll
+
+    def _loop(self, unroll: int, passes: int) -> Sums:
+        """The sums outlive a pass, so they get fixed registers."""
+        code, width = self.code, self.product.block_channels
+        held = FREE[-self.outputs :]
+        sums: Sums = [list(held[start : start + width]) for start in range(0, self.outputs, width)]
+        code.emit(*(f"ldr {total}, [{WEIGHTS}, #{4 * (index % width)}]" for index, total in enumerate(held)))
+        with code.while_lower(passes):
+            with scheduled(code, FREE[: -self.outputs]) as block:
+                self._steps(block, sums, unroll)
+                block.compare(PATCH, block.slot(frame.PATCH_LIMIT))
+            code.add(PATCH, unroll * self.patch_step_bytes)
+            code.add(WEIGHTS, unroll * self.product.step_bytes)
+        return sums
+
+    def _steps(self, block: Block, sums: Sums, count: int) -> None:
+        offset = 4 * self.product.block_channels
+        for strips in self._patch_steps(block, count):
+            for tap in self.reads:
+                for channel in range(0, self.product.block_channels, 2):
+                    self._multiply(block, sums, channel, block.load(WEIGHTS, offset), [strips[at] for at in tap])
+                    offset += 4
+
+    def _patch_steps(self, block: Block, count: int) -> Iterator[list[Value]]:
+        if self.product.is_direct:
+            for offset in range(0, 2 * count, 4):
+                word = block.load(PATCH, offset)
+                yield from ([block.widen(word, odd)] for odd in (0, 1))
+        else:
+            for step in range(count):
+                yield [block.load(PATCH, 4 * (step * self.strips + strip)) for strip in range(self.strips)]
+
+    def _multiply(self, block: Block, sums: Sums, channel: int, word: Value, inputs: list[Value]) -> None:
+        def add(pixel: int, odd: int, weights: Value) -> None:
+            total = sums[pixel][channel + odd]
+            sums[pixel][channel + odd] = block.accumulate("smlad", inputs[pixel], weights, total=total)
+
+        def weights(odd: int) -> Value:
+            return word if odd and self.product.is_mixed else block.widen(word, odd)
+
+        if self.pixels < len(FREE) - self.outputs:  # the inputs of all pixels fit beside a word of weights
+            for odd in 1, 0:
+                widened = weights(odd)
+                for pixel in range(self.pixels):
+                    add(pixel, odd, widened)
+        else:
+            both = weights(0), weights(1)
+            for pixel in range(self.pixels):
+                for odd in 0, 1:
+                    add(pixel, odd, both[odd])
+
+    def _finish(self, block: Block, sums: Sums, steps: int) -> None:
+        product = self.product
+        multipliers = 4 * product.block_channels + steps * product.step_bytes
+        scalings = [(product.scaling, block.slot(frame.ROUNDING))] * 2
+        if product.is_mixed:
+            scalings[1] = product.scaling.times_256(), block.slot(frame.ROUNDING_256)
+            for totals in sums:
+                for channel in range(0, product.block_channels, 2):
+                    totals[channel + 1] = block.accumulate("rsb", totals[channel], total=totals[channel + 1])
+        out = block.slot(frame.OUT)
+        for odd, (scaling, rounding) in enumerate(scalings):
+            for channel in range(odd, min(product.block_channels, product.out_channels), 2):
+                multiplier = block.load(WEIGHTS, multipliers + 4 * channel)
+                for pixel, totals in enumerate(sums):
+                    result = scaling.apply(block, totals[channel], multiplier, rounding)
+                    block.store(result, out, pixel * product.out_channels + channel, "strb")
+        block.store(block.compute("add", out, f"#{product.block_channels}"), "sp", frame.OUT)

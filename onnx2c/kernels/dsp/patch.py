@@ -1,0 +1,138 @@
+"""Cut the output into tiles of a few pixels, and gather what a tile reads into a patch of int16.
+
+A *strip* is a run of neighbouring bytes in an input row: the channels of one column or, where channels are few, all
+that one pixel reads from the row. The patch is a list of *steps*. For each row tap, and each pair of positions along
+a strip, a step holds one word from every strip of the tile. Pixels that read the same column share its strip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from onnx2c.kernels.dsp import frame
+from onnx2c.kernels.dsp.assembly import Code, registers_except
+from onnx2c.kernels.dsp.block import Block, Operand, scheduled
+
+WORDS_PER_PASS = 8  # of the loop along the strips
+
+
+@dataclass(frozen=True)
+class Strip:
+    row: int  # within the band
+    start: int  # from the tile's first byte
+    inside: range  # the positions that are not padding
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Tiles that differ only in their place along the row are equal."""
+
+    strips: tuple[Strip, ...]
+    reads: tuple[tuple[int, ...], ...]  # [column tap][pixel]: which strip
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """How a convolution reads its rows. Distances are in bytes."""
+
+    row_bytes: int
+    row_taps: int
+    strip_bytes: int
+    tap_starts: tuple[int, ...]  # of the first pixel's strips, in the order of their use
+    pixel_bytes: int
+    out_width: int
+    padding: int
+
+    @property
+    def pairs(self) -> list[range]:
+        """The positions in each word. SXTB16 takes every other byte, and a last odd one stands alone."""
+        pairs = []
+        for start in range(0, self.strip_bytes, 4):
+            quad = range(start, min(start + 4, self.strip_bytes))
+            pairs += [quad] if len(quad) <= 2 else [quad[0::2], quad[1::2]]
+        return pairs
+
+    @property
+    def steps(self) -> int:
+        return self.row_taps * ((self.strip_bytes + 1) // 2)
+
+    def runs(self, band: int, pixels: int) -> Iterator[tuple[Tile, list[int]]]:
+        """Each run of equal tiles in a band, with the evenly spaced offsets at which they start."""
+        whole, rest = divmod(band * self.out_width, pixels)
+        sizes = [pixels] * whole + [rest] * bool(rest)
+        if rest == 1 and whole and pixels > 2:  # a lone pixel is slow
+            sizes[-2:] = [pixels - 1, 2]
+        tiles, first = [], 0
+        for size in sizes:
+            tiles.append(self._tile(range(first, first + size)))
+            first += size
+        for tile, run in groupby(tiles, key=lambda placed: placed[0]):
+            yield tile, [offset for _, offset in run]
+
+    def _tile(self, pixels: range) -> tuple[Tile, int]:
+        places = [divmod(pixel, self.out_width) for pixel in pixels]
+        taps = [[(row, start + column * self.pixel_bytes) for row, column in places] for start in self.tap_starts]
+        distinct = list(dict.fromkeys(place for tap in taps for place in tap))
+        offset = max(0, min(start for _, start in distinct))
+        strips = tuple(
+            Strip(row, start - offset, range(max(0, -start), min(self.strip_bytes, self.row_bytes - start)))
+            for row, start in distinct
+        )
+        return Tile(strips, tuple(tuple(map(distinct.index, tap)) for tap in taps)), offset
+
+
+def gather(code: Code, geometry: Geometry, tile: Tile) -> None:
+    """Fill the patch for the tile at frame.COLUMN."""
+    patch, rows, column, padding, taps_left, passes_left = "r0", "r8", "r9", "r10", "r11", "r12"
+    band_rows = sorted({strip.row for strip in tile.strips})
+    sources = dict(zip(band_rows, ("r1", "r2", "r3", "lr"), strict=False))
+    spare = registers_except(patch, rows, column, padding, taps_left, passes_left, *sources.values())
+    step_bytes = 4 * len(tile.strips)
+
+    def widen(pairs: list[range]) -> None:
+        with scheduled(code, spare) as block:
+            for index, strip in enumerate(tile.strips):
+                for step, word in enumerate(_words(block, sources[strip.row], strip, pairs, padding)):
+                    block.store(word, patch, step * step_bytes + 4 * index)
+
+    def widen_quads(count: int) -> None:
+        widen(geometry.pairs[: 2 * count])
+        code.add(patch, 2 * count * step_bytes)
+        for source in sources.values():
+            code.add(source, 4 * count)
+
+    # Only strips that lie wholly inside or wholly outside the row look the same in every pass of a loop.
+    is_uniform = all(len(strip.inside) in (0, geometry.strip_bytes) for strip in tile.strips)
+    unroll = max(1, WORDS_PER_PASS // len(tile.strips))
+    passes = geometry.strip_bytes // (4 * unroll) if is_uniform else 0
+    looped = 4 * unroll * passes if passes > 1 else 0
+    rest = [range(pair.start - looped, pair.stop - looped, pair.step) for pair in geometry.pairs[looped // 2 :]]
+
+    for register, slot in (patch, frame.PATCH), (rows, frame.ROWS), (column, frame.COLUMN):
+        code.load(register, slot)
+    if any(len(strip.inside) < geometry.strip_bytes for strip in tile.strips):
+        code.move(padding, geometry.padding % 2**16 * 0x10001)
+    with code.loop(geometry.row_taps, taps_left):
+        code.emit(*(f"ldr {source}, [{rows}, #{4 * row * geometry.row_taps}]" for row, source in sources.items()))
+        code.emit(*(f"add {source}, {source}, {column}" for source in sources.values()))
+        code.unrolled(looped // 4, unroll, passes_left, widen_quads)
+        widen(rest)
+        if geometry.row_taps > 1:
+            code.add(patch, len(rest) * step_bytes)
+            code.add(rows, 4)
+
+
+def _words(block: Block, source: str, strip: Strip, pairs: list[range], padding: str) -> Iterator[Operand]:
+    """A strip's word for each pair. The upper half beside a lone position is arbitrary: its weight is zero."""
+    quads: dict[int, Operand] = {}
+    end = max((pair[-1] for pair in pairs), default=0)
+    for pair in pairs:
+        odd = pair.start % 4
+        first = pair.start - odd
+        if first + 3 <= end and first in strip.inside and first + 3 in strip.inside:
+            yield block.widen(quads.setdefault(first, block.load(source, strip.start + first)), odd)
+        else:
+            halves = [block.load(source, strip.start + at, "ldrsb") if at in strip.inside else padding for at in pair]
+            yield halves[0] if halves[0] is halves[-1] else block.pack(*halves)
