@@ -13,7 +13,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.dimensions import Dimensions
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import STRING, Array
+from onnx2c.ir.dtypes import INT32, INT64, STRING, Array
 from onnx2c.ir.evaluate import Evaluator, RunError, repeats
 from onnx2c.ir.nodes import Map, Node, Origin, Producer, Update
 from onnx2c.ir.rewrite import Rewriter, substitute
@@ -95,6 +95,8 @@ class Builder:
                 flat = np.stack(values) if values else np.empty(0, node.result.dtype)
                 return View(constant_view(flat).buffer, node.result.shape)
             self._elements[node.result.buffer] = elements
+        elif isinstance(node, Map) and (elements := self._as_partly_known(node)):
+            self._elements[node.result.buffer] = elements
         elif all(map(self.is_constant, reads(node))) and not symbols_in(node) and _work(node) <= _MOST_FOLDING_WORK:
             source_bytes = sum(self._unfolded[b][1] if b.data is None else self._bytes(b) for b in reads(node))
             self._unfolded[node.result.buffer] = node, source_bytes
@@ -161,10 +163,27 @@ class Builder:
         is_symbolic = any(b in self._elements for b in node.body.buffers) or bool(symbols_in(node.body))
         if not is_symbolic or any(b.data is None and b not in self._elements for b in node.body.buffers):
             return None
+        elements = self._one_by_one(node)
+        return elements if all(map(_is_plain, elements)) else None
+
+    def _as_partly_known(self, node: Map) -> list[Expr]:
+        """The elements of a shape that is put together from data and from known sizes, which stay known."""
+        result = node.result
+        is_small = isinstance(result.size, int) and result.size <= _SMALL_COUNT
+        if not is_small or result.dtype not in (INT32, INT64) or all(map(self.is_constant, node.body.buffers)):
+            return []
+        elements = self._one_by_one(node)
+        if not any(map(_is_plain, elements)):
+            return []
+        return [e if _is_plain(e) else algebra.load(result.buffer, k) for k, e in enumerate(elements)]
+
+    def _one_by_one(self, node: Map) -> list[Expr]:
         rewriter = Rewriter(buffers=self._elements, read=self.load)
-        elements = [rewriter.expr(_unrolled(node.at_offset(offset))) for offset in range(count)]
-        is_plain = all(not e.buffers and not any(isinstance(part, Reduce) for part in walk(e)) for e in elements)
-        return elements if is_plain and all(element.depth < 40 for element in elements) else None
+        return [rewriter.expr(_unrolled(node.at_offset(offset))) for offset in range(dims.upper(node.result.size))]
+
+
+def _is_plain(element: Expr) -> bool:
+    return not element.buffers and element.depth < 40 and not any(isinstance(part, Reduce) for part in walk(element))
 
 
 def _unrolled(expr: Expr) -> Expr:

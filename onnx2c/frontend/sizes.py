@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.builder import current
+from onnx2c.frontend.builder import Output, current
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
 from onnx2c.ir.dims import Dim, Index, Shape, Symbol
@@ -41,6 +41,11 @@ def same(left: Dim, right: Dim, what: str = "two sizes") -> Dim:
                 current().dimensions.learn_equal(left, right)
     # Prefer a constant, then what the caller gives: they say more.
     return min(left, right, key=lambda dim: (not isinstance(dim, int), not _is_callers(dim)))
+
+
+def same_shape(left: Sequence[Dim], right: Sequence[Dim], what: str) -> Shape:
+    require(len(left) == len(right), f"{what} must be equal, but are {list(left)} and {list(right)}")
+    return tuple(same(a, b, what) for a, b in zip(left, right, strict=True))
 
 
 def broadcast_shapes(*shapes: Sequence[Dim]) -> Shape:
@@ -78,6 +83,15 @@ def operand(value: Expr) -> Dim:
     return symbol
 
 
+def measured(value: Expr, low: int, high: Dim) -> Dim:
+    """An integer that is certain to lie in `low..high`, as a dim that can be an extent but has no name to users."""
+    if (known := algebra.as_dim(value)) is not None:
+        return known
+    symbol = Symbol("count", low, max(low, dims.upper(high)))
+    current().append(Measure(symbol, algebra.cast(value, INT64), origin=current().origin))
+    return symbol
+
+
 def is_from_data(dim: Dim) -> bool:
     """Whether it depends on an `operand`, and so must go through `size` before it can be an extent."""
     return not current().operands.isdisjoint(dims.variables(dim))
@@ -103,11 +117,16 @@ def new_size(
     axis: int, *, output: int = 0, most: Dim | None = None, otherwise: Dim | None = None, least: int = 0
 ) -> Symbol:
     """The symbol for such an extent, for a caller that gives it its value."""
-    port = current().outputs[min(output, len(current().outputs) - 1)]
-    declared = port.declared[axis] if port.declared and axis < len(port.declared) else None
     own, loose = (None if bound is None else max(dims.upper(bound), 0) for bound in (most, otherwise))
-    fixed = declared if isinstance(declared, int) else None
-    return current().dimensions.of_data(f"{port.name}_{axis}", least, own, fixed, loose)
+    name = f"{_port(output).name}_{axis}"
+    return current().dimensions.of_data(name, least, own, declared_extent(axis, output), loose)
+
+
+def declared_extent(axis: int, output: int = 0) -> int | None:
+    """The number that the file claims for an axis of one of the node's outputs."""
+    shape = _port(output).declared
+    extent = shape[axis] if shape and axis < len(shape) else None
+    return extent if isinstance(extent, int) else None
 
 
 def static(dim: Dim, what: str) -> int:
@@ -125,6 +144,10 @@ def normal_axes(axes: Sequence[int], rank: int) -> list[int]:
     normal = [normal_axis(axis, rank) for axis in axes]
     require(len(set(normal)) == len(normal), f"its axes {list(axes)} name one axis twice")
     return normal
+
+
+def _port(output: int) -> Output:
+    return current().outputs[min(output, len(current().outputs) - 1)]
 
 
 def _is_input(variable: dims.Variable) -> bool:

@@ -6,7 +6,7 @@ import dataclasses
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any
 
 import onnx
 
@@ -17,12 +17,11 @@ from onnx2c.frontend.onnx_graph import declared_shape, describe, needed_nodes, n
 from onnx2c.frontend.registry import Operator, find_operator
 from onnx2c.frontend.support import FunctionKey, function_key, schema_of
 from onnx2c.frontend.tensor import Tensor, tensor_of
+from onnx2c.frontend.values import Value
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.views import constant_view
 
 MOST_NESTING = 32  # of subgraphs and functions
-
-Value: TypeAlias = "Tensor | list[Tensor] | None"  # a tensor, a sequence, or an optional that is empty
 
 
 class NodeError(CompileError):
