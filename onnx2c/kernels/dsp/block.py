@@ -25,6 +25,7 @@ class Value:
     offset: int | str | None = None  # loads and stores; their base is the last operand
     has_result: bool = True
     into: str | None = None  # a fixed register for the result
+    after: Value | None = None  # the store that a load reads back
 
     @property
     def is_load(self) -> bool:
@@ -79,6 +80,11 @@ class Block:
 
     def store(self, value: Operand, base: Operand, offset: int, mnemonic: str = "str") -> None:
         self._append(Value(mnemonic, (value, base), offset=offset, has_result=False))
+
+    def park(self, value: Value, slot: int) -> Value:
+        """Free a value's register until its next use."""
+        store = self._append(Value("str", (value, "sp"), offset=slot, has_result=False))
+        return Value("ldr", ("sp",), offset=slot, after=store)
 
     def compare(self, left: Operand, right: Operand) -> None:
         self._append(Value("cmp", (left, right), has_result=False))
@@ -137,17 +143,21 @@ def _group_loads(order: list[Value], registers: int) -> list[Value]:
             later = order[there]
             if peak == registers:
                 break
-            if later.is_load and later not in grouped and _base_is_ready(later, grouped):
+            if later.is_load and later not in grouped and _can_join(later, group, grouped):
                 group.append(later)
                 pressure[here:there] = [count + 1 for count in pressure[here:there]]
                 peak += 1
             peak = max(peak, pressure[there])
-        grouped.update(dict.fromkeys(group))
+        # Addresses come first: a load waits a cycle for an address that the one just before it fetched.
+        bases = {load.operands[-1] for load in group}
+        grouped.update(dict.fromkeys(sorted(group, key=lambda load: load not in bases)))
     return list(grouped)
 
 
-def _base_is_ready(load: Value, done: dict[Value, None]) -> bool:
-    return isinstance(load.operands[0], str) or load.operands[0] in done
+def _can_join(load: Value, group: list[Value], done: dict[Value, None]) -> bool:
+    base = load.operands[0]
+    has_base = isinstance(base, str) or base in done or (base in group and len(group) > 1)
+    return has_base and (load.after is None or load.after in done)
 
 
 @contextmanager

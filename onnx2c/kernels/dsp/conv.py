@@ -21,8 +21,8 @@ from onnx2c.kernels.dsp.wrapper import Weights, those_that_fit, wrap
 from onnx2c.kernels.kernel import Kernel
 
 TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
-FAST_CODE_BYTES = 940  # a routine stays within the flash cache
-SMALL_CODE_BYTES = 320
+FAST_CODE_BYTES = 1040  # all of a routine but its two ends stays within the flash cache
+SMALL_CODE_BYTES = 400
 MAX_JOINED_BYTES = 32
 MAX_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
 
@@ -139,7 +139,7 @@ def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> F
 
     labels: dict[tuple[tuple[int, ...], ...], str] = {}
     for tile, offsets in geometry.runs(band, pixels):
-        label = labels.setdefault(tile.reads, f".L${{name}}_multiply{len(labels)}")
+        label = labels.setdefault(tile.reads, f".L$name_multiply{len(labels)}")
         code.move("r0", offsets[0])
         code.store("r0", frame.COLUMN)
         with code.loop(len(offsets), "r0", frame.TILES_LEFT):

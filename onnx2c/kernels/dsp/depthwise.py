@@ -7,8 +7,9 @@ lane and each *edge*. An edge is the set of column taps that lie inside the row;
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache, partial, reduce
+from itertools import groupby
 
 import numpy as np
 
@@ -24,7 +25,10 @@ from onnx2c.kernels.dsp.sweep import Pass, Sweep
 from onnx2c.kernels.dsp.wrapper import Weights, those_that_fit, wrap
 from onnx2c.kernels.kernel import Kernel
 
-MAX_PIXELS = 8
+MAX_HELD_SUMS = 6
+MAX_PIXELS = 16
+MAX_BAND = 6
+HELD_WHEN_PARKING = 3  # in a wider tile, the other sums wait on the stack from one pair of rows to the next
 HALVES = "bt"  # as SMLAxy names them
 
 
@@ -38,6 +42,10 @@ class Plan:
         return list(dict.fromkeys(tuple(self.sweep.inside(pixel)) for pixel in range(self.sweep.out_width)))
 
     @property
+    def parks(self) -> bool:
+        return self.sweep.pixels > MAX_HELD_SUMS
+
+    @property
     def filter_words(self) -> int:
         return (self.sweep.row_taps * len(self.sweep.tap_columns) * self.sweep.lanes + 1) // 2
 
@@ -47,16 +55,25 @@ class Plan:
 
 
 def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
-    widest = min(MAX_PIXELS, upper(layer.result.shape[2]))
-    tiles = [(1, 4), *((pixels, 1) for pixels in range(1, widest + 1))]
+    height, width = upper(layer.result.shape[1]), upper(layer.result.shape[2])
+    even_splits = {-(-width // tiles) for tiles in range(1, width + 1)}
+    tiles = [(1, 1, 4), *((1, pixels, 1) for pixels in sorted(even_splits) if pixels <= MAX_PIXELS)]
+    if width == layer.columns.taps == 1 and layer.columns.before == 0:
+        tiles += [(band, 1, 1) for band in range(2, min(height, MAX_BAND) + 1)]
     return those_that_fit(partial(_kernel, layer, requantization), tiles)
 
 
-def _kernel(layer: Conv, requantization: Requantization, tile: tuple[int, int]) -> Kernel:
-    pixels, lanes = tile
+def _kernel(layer: Conv, requantization: Requantization, tile: tuple[int, int, int]) -> Kernel:
+    band, pixels, lanes = tile
     plan = Plan(Sweep.of(layer, pixels, lanes), Scaling.of(requantization))
-    weights = Weights(-(-layer.channels // lanes) * plan.pass_bytes, partial(_pack, layer, requantization, plan))
-    return wrap(f"depthwise {pixels}x{lanes}", layer, {1: _function(plan)}, code_key=plan, weights=weights)
+    return wrap(
+        f"depthwise {band * pixels}x{lanes}",
+        layer,
+        {rows: _function(replace(plan, sweep=replace(plan.sweep, band=rows))) for rows in sorted({1, band})},
+        code_key=(plan, band),
+        taps=layer.rows.taps,
+        weights=Weights(-(-layer.channels // lanes) * plan.pass_bytes, partial(_pack, layer, requantization, plan)),
+    )
 
 
 def _pack(layer: Conv, requantization: Requantization, plan: Plan) -> Array:
@@ -76,56 +93,95 @@ def _pack(layer: Conv, requantization: Requantization, plan: Plan) -> Array:
 
 @lru_cache(maxsize=256)
 def _function(plan: Plan) -> Function:
-    return sweep.function(plan.sweep, partial(_body, plan), [plan.scaling.rounding], plan.pass_bytes)
+    def body(tile: Pass) -> None:
+        sums = _Sums(plan, tile)
+        (_four_channels if plan.sweep.lanes == 4 else _down_rows if plan.sweep.band > 1 else _along_row)(tile, sums)
+        sums.finish_rest()
+
+    return sweep.function(plan.sweep, body, [plan.scaling.rounding], plan.pass_bytes, plan.sweep.pixels * plan.parks)
 
 
-def _body(plan: Plan, tile: Pass) -> None:
-    lanes = plan.sweep.lanes
-    biases = {
-        edge: [tile.weight(plan.filter_words + lanes * place + lane) for lane in range(lanes)]
-        for place, edge in enumerate(plan.edges, 1)
-    }
-    sums = [list(biases[tuple(tap for tap, _ in taps)]) for taps in tile.reads]
-    (_one_channel if lanes == 1 else _four_channels)(tile, sums)
-    rounding = tile.constant(plan.scaling.rounding)
-    for lane in range(lanes):
-        multiplier = tile.weight(plan.filter_words + lane)
-        results = [plan.scaling.apply(tile.block, totals[lane], multiplier, rounding) for totals in sums]
-        for pixel, result in enumerate(results):
-            tile.output(result, pixel, lane)
+class _Sums:
+    """The unfinished sums of a pass, by pixel and lane."""
+
+    def __init__(self, plan: Plan, tile: Pass) -> None:
+        self._tile, self._scaling, self.parks = tile, plan.scaling, plan.parks
+        lanes = plan.sweep.lanes
+        self._rounding = tile.constant(plan.scaling.rounding)
+        self._multipliers, *biases = (
+            [tile.weight(plan.filter_words + lanes * place + lane) for lane in range(lanes)]
+            for place in range(1 + len(plan.edges))
+        )
+        self._totals = {
+            (pixel, lane): bias
+            for pixel, taps in enumerate(tile.reads * plan.sweep.band)
+            for lane, bias in enumerate(biases[plan.edges.index(tuple(tap for tap, _ in taps))])
+        }
+
+    def add(self, mnemonic: str, inputs: Value, weights: Value, pixel: int, lane: int = 0) -> None:
+        self._totals[pixel, lane] = self._tile.block.compute(mnemonic, inputs, weights, self._totals[pixel, lane])
+
+    def park(self, pixel: int) -> None:
+        self._totals[pixel, 0] = self._tile.block.park(self._totals[pixel, 0], self._tile.frame.spares[pixel])
+
+    def finish(self, pixel: int, lane: int = 0) -> None:
+        total = self._totals.pop((pixel, lane))
+        result = self._scaling.apply(self._tile.block, total, self._multipliers[lane], self._rounding)
+        self._tile.output(result, pixel, lane)
+
+    def finish_rest(self) -> None:
+        for pixel, lane in list(self._totals):
+            self.finish(pixel, lane)
 
 
-def _one_channel(tile: Pass, sums: list[list[Value]]) -> None:
-    """Two rows at a time. Each column is loaded once, and goes to every pixel that reads it."""
-    block, row_taps, column_taps = tile.block, tile.sweep.row_taps, len(tile.sweep.tap_columns)
-    readers: dict[int, list[tuple[int, int]]] = {}
-    for pixel, taps in enumerate(tile.reads):
-        for tap, offset in taps:
-            readers.setdefault(offset, []).append((pixel, tap))
-    for row in range(0, row_taps if readers else 0, 2):
-        is_pair = row + 1 < row_taps
-        weights = [tile.weight(row // 2 * column_taps + word) for word in range(column_taps)]
-        tile.point_at(row, row + is_pair)
-        for offset in sorted(readers):
-            column = tile.input(row, offset)
-            if is_pair:
-                column = block.pack(column, tile.input(row + 1, offset))
-            for pixel, tap in readers[offset]:
-                mnemonic, word = ("smlad", tap) if is_pair else (f"smlab{HALVES[tap % 2]}", tap // 2)
-                sums[pixel][0] = block.compute(mnemonic, column, weights[word], sums[pixel][0])
+def _along_row(tile: Pass, sums: _Sums) -> None:
+    """One channel, two row taps at a time. Each column is loaded once, and goes to every pixel that reads it.
+
+    The direction alternates, so that a pair of rows starts with the sums that the pair before left in registers.
+    """
+    input_rows, column_taps = list(tile.sweep.input_rows), len(tile.sweep.tap_columns)
+    terms = sorted((offset, pixel, tap) for pixel, taps in enumerate(tile.reads) for tap, offset in taps)
+    for first in range(0, len(input_rows) if terms else 0, 2):
+        rows = input_rows[first : first + 2]
+        weights = [tile.weight(first // 2 * column_taps + word) for word in range(column_taps)]
+        last_offsets = {pixel: offset for offset, pixel, _ in terms}
+        held = sorted(last_offsets, reverse=first % 4 == 2)[-HELD_WHEN_PARKING:]
+        tile.point_at(*rows)
+        for offset, readers in groupby(terms, key=lambda term: term[0]):
+            column = reduce(tile.block.pack, [tile.input(row, offset) for row in rows])
+            for _, pixel, tap in readers:
+                mnemonic, word = ("smlad", tap) if len(rows) == 2 else (f"smlab{HALVES[tap % 2]}", tap // 2)
+                sums.add(mnemonic, column, weights[word], pixel)
+                if sums.parks and offset == last_offsets[pixel]:
+                    if rows[-1] == input_rows[-1]:
+                        sums.finish(pixel)
+                    elif pixel not in held:
+                        sums.park(pixel)
+        terms.reverse()
 
 
-def _four_channels(tile: Pass, sums: list[list[Value]]) -> None:
-    """One pixel, a word at a time. This suits rows of one column, where no input is read twice."""
-    block, totals = tile.block, sums[0]
-    for row in range(tile.sweep.row_taps):
+def _down_rows(tile: Pass, sums: _Sums) -> None:
+    """One channel of a band of one column. Each row is loaded once, and goes to every pixel that reads it."""
+    taps, input_row = range(tile.sweep.row_taps), tile.sweep.input_row
+    weights = [tile.weight(word) for word in range(len(taps[::2]))]
+    terms = sorted(
+        ([input_row(pixel, tap) for tap in taps[2 * word : 2 * word + 2]], pixel, word)
+        for pixel in range(tile.sweep.band)
+        for word in range(len(weights))
+    )
+    for rows, readers in groupby(terms, key=lambda term: term[0]):
+        inputs = reduce(tile.block.pack, [tile.input(row, 0) for row in rows])
+        for _, pixel, word in readers:
+            sums.add("smlad" if len(rows) == 2 else "smlabb", inputs, weights[word], pixel)
+
+
+def _four_channels(tile: Pass, sums: _Sums) -> None:
+    """One pixel, a word at a time. This suits a single row of one column, where no input is read twice."""
+    for row_tap, row in enumerate(tile.sweep.input_rows):
         for tap, offset in tile.reads[0]:
-            first = 2 * (row * len(tile.sweep.tap_columns) + tap)
+            first = 2 * (row_tap * len(tile.sweep.tap_columns) + tap)
             weights = tile.weight(first), tile.weight(first + 1)
             for odd in 0, 1:
-                inputs = block.widen(tile.input(row, offset), odd)
+                inputs = tile.block.widen(tile.input(row, offset), odd)
                 for half in 0, 1:
-                    lane = 2 * half + odd
-                    totals[lane] = block.compute(
-                        f"smla{HALVES[half]}{HALVES[odd]}", inputs, weights[half], totals[lane]
-                    )
+                    sums.add(f"smla{HALVES[half]}{HALVES[odd]}", inputs, weights[half], 0, lane=2 * half + odd)

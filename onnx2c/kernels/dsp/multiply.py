@@ -23,7 +23,7 @@ from onnx2c.kernels.dsp.requantize import Scaling
 
 PATCH, WEIGHTS = "r0", "r1"
 FREE = registers_except(PATCH, WEIGHTS)
-BYTES_PER_OUTPUT = 24  # of the code that starts and finishes a sum
+BYTES_PER_OUTPUT = 24  # at least, of the code that starts and finishes a sum
 MAX_MIXED_SHIFT = 15  # so that 256 times the rounding constant fits
 
 Sums = list[list[Operand]]  # [pixel][channel]
@@ -85,7 +85,25 @@ def pack(product: Product, weights: Array, bias: Array, multipliers: Array) -> A
 @lru_cache(maxsize=512)
 def routine(product: Product, reads: tuple[tuple[int, ...], ...]) -> Code:
     """Computes all channels of a tile's pixels, and leaves frame.OUT at the pixel after them."""
-    return _Routine(product, reads).write()
+    for unroll in _unrollings(product, len(reads[0]) * product.block_channels):
+        code = _Routine(product, reads).write(unroll)
+        if code.size <= product.code_budget:
+            break
+    return code
+
+
+def _unrollings(product: Product, outputs: int) -> list[int]:
+    """The steps in a pass that might fit the budget, the fastest first. Each takes less code than the one before."""
+    grain = 2 if product.is_direct else 1
+    least_step_size = product.column_taps * (4 * outputs + 3 * product.block_channels) + 2
+    room = (product.code_budget - BYTES_PER_OUTPUT * outputs) // least_step_size
+    chosen = []
+    for unroll in sorted(range(grain, min(room, product.steps) + 1, grain), key=lambda n: (product.steps // n, -n)):
+        written = unroll + product.steps % unroll
+        if written <= room:
+            chosen.append(unroll)
+            room = written - 1
+    return chosen or [grain]
 
 
 class _Routine:
@@ -97,9 +115,9 @@ class _Routine:
         self.outputs = self.pixels * product.block_channels
         self.code = Code()
 
-    def write(self) -> Code:
+    def write(self, unroll: int) -> Code:
         product, code = self.product, self.code
-        unroll, passes = self._unrolling()
+        passes = product.steps // unroll if product.steps >= 2 * unroll else 0  # the steps left over follow the loop
         looped = unroll * passes
         blocks, odd_channels = divmod(max(product.out_channels, product.block_channels), product.block_channels)
 
@@ -130,20 +148,6 @@ class _Routine:
         code.add_to_slot(frame.OUT, self.pixels * product.out_channels - written, "r2")
         code.load("pc", frame.RETURN)
         return code
-
-    def _unrolling(self) -> tuple[int, int]:
-        """Steps in the loop and passes through it, or no loop at all. The steps left over follow it."""
-        product = self.product
-        words = product.column_taps * product.block_channels // 2
-        step_size = 4 * product.column_taps * self.outputs + words * (6.5 if product.is_mixed else 10.5)
-        step_size += 5 if product.is_direct else 3 * self.strips
-        room = int((product.code_budget - BYTES_PER_OUTPUT * self.outputs) / step_size)
-        grain = 2 if product.is_direct else 1
-        if product.steps <= max(room, grain):
-            return 0, 0
-        unrolls = [n for n in range(grain, room + 1, grain) if n + product.steps % n <= room] or [grain]
-        unroll = min(unrolls, key=lambda n: (product.steps // n, product.steps % n))
-        return unroll, product.steps // unroll
 
     def _loop(self, unroll: int, passes: int) -> Sums:
         """The sums outlive a pass, so they get fixed registers."""

@@ -33,7 +33,7 @@ def _has_padding_rows(layer: Pool) -> bool:
 
 
 def _window(tile: Pass, pixel: int) -> Iterator[Value]:
-    return (tile.input(row, offset) for row in range(tile.sweep.row_taps) for _, offset in tile.reads[pixel])
+    return (tile.input(row, offset) for row in tile.sweep.input_rows for _, offset in tile.reads[pixel])
 
 
 def _maximum(layer: Pool, pixels: int) -> Kernel:

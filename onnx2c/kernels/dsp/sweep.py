@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count, groupby, product
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.layers import Conv, Pool
+from onnx2c.ir.layers import Conv, Pool, Window
 from onnx2c.kernels.dsp.assembly import Function, Unfit, registers_except
 from onnx2c.kernels.dsp.block import Block, Value, scheduled
 
 AT, WEIGHTS = "r0", "r1"  # AT is the offset, in every input row, of the current channel in the tile's first column
 OUT_SLOT, WEIGHTS_SLOT, LIMIT_SLOT, TILES_SLOT, FIRST_FREE_SLOT = range(0, 20, 4)
 MAX_TAPS = 128  # a window is unrolled
+MAX_FRAME_BYTES = 256
 
 Reads = tuple[tuple[tuple[int, int], ...], ...]  # for each pixel: (tap, offset from AT) of its columns inside the row
 
@@ -23,11 +25,12 @@ class Sweep:
     width: int
     out_width: int
     channels: int
-    row_taps: int
+    rows: Window
     tap_columns: tuple[int, ...]  # what the first pixel reads
     stride: int
     pixels: int  # in a tile
     lanes: int  # channels in one pass
+    band: int = 1
 
     @classmethod
     def of(cls, layer: Conv | Pool, pixels: int, lanes: int) -> Sweep:
@@ -36,7 +39,20 @@ class Sweep:
             raise Unfit
         tap_columns = tuple(tap * columns.dilation - upper(columns.before) for tap in range(columns.taps))
         widths = upper(layer.source.shape[2]), upper(layer.result.shape[2])
-        return cls(*widths, layer.channels, layer.rows.taps, tap_columns, columns.stride, pixels, lanes)
+        return cls(*widths, layer.channels, replace(layer.rows, before=0), tap_columns, columns.stride, pixels, lanes)
+
+    @property
+    def row_taps(self) -> int:
+        return self.rows.taps
+
+    def input_row(self, row: int, tap: int) -> int:
+        return row * self.rows.stride + tap * self.rows.dilation
+
+    @cached_property
+    def input_rows(self) -> dict[int, int]:
+        """For each input row that the band reads, one of its places in `rows`."""
+        places = product(range(self.band), range(self.row_taps))
+        return {self.input_row(row, tap): index for index, (row, tap) in enumerate(places)}
 
     def inside(self, pixel: int) -> dict[int, int]:
         """The column of each tap that is not padding."""
@@ -55,25 +71,37 @@ class Sweep:
             yield reads, [place for _, place in run]
 
 
+class Frame:
+    """The stack slots that follow the fixed ones."""
+
+    def __init__(self, sweep: Sweep, constants: list[int], spares: int) -> None:
+        slots = count(FIRST_FREE_SLOT, 4)
+        self.rows = {row: next(slots) for row in sweep.input_rows}
+        self.constants = {value: next(slots) for value in dict.fromkeys(constants)}
+        self.spares = [next(slots) for _ in range(spares)]
+        self.size = next(slots)
+        if self.size > MAX_FRAME_BYTES:
+            raise Unfit
+
+
 class Pass:
     """One pass of the innermost loop: `lanes` channels of a tile."""
 
-    def __init__(self, block: Block, sweep: Sweep, reads: Reads, constants: list[int]) -> None:
-        self.block, self.sweep, self.reads = block, sweep, reads
-        self._constants = constants
+    def __init__(self, block: Block, sweep: Sweep, reads: Reads, frame: Frame) -> None:
+        self.block, self.sweep, self.reads, self.frame = block, sweep, reads, frame
         self._loaded: dict[tuple[int, int], Value] = {}
         self._rows: dict[int, Value] = {}
         self._out: Value | None = None
         self._is_one_column = not any(offset for taps in reads for _, offset in taps)
 
     def constant(self, value: int) -> Value:
-        return self.block.slot(FIRST_FREE_SLOT + 4 * (self.sweep.row_taps + self._constants.index(value)))
+        return self.block.slot(self.frame.constants[value])
 
     def point_at(self, *rows: int) -> None:
         """Do the address arithmetic for these rows now, so that it does not come between their loads."""
         for row in rows:
             if row not in self._rows:
-                start = self.block.slot(FIRST_FREE_SLOT + 4 * row)
+                start = self.block.slot(self.frame.rows[row])
                 self._rows[row] = start if self._is_one_column else self.block.compute("add", start, AT)
 
     def input(self, row: int, offset: int) -> Value:
@@ -91,17 +119,20 @@ class Pass:
         self.block.store(value, self._out, pixel * self.sweep.channels + lane, mnemonic)
 
 
-def function(sweep: Sweep, body: Callable[[Pass], None], constants: list[int], weight_bytes: int = 0) -> Function:
+def function(
+    sweep: Sweep, body: Callable[[Pass], None], constants: list[int], weight_bytes: int = 0, spares: int = 0
+) -> Function:
     """`weight_bytes` are what one pass reads. If the channels do not divide, the last pass overlaps the one before."""
-    code = Function(FIRST_FREE_SLOT + 4 * (sweep.row_taps + len(constants)))
-    code.store("r2", WEIGHTS_SLOT)
-    code.store("r1", OUT_SLOT)
-    for row in range(sweep.row_taps):
-        code.emit(f"ldr r2, [r0, #{4 * row}]")
-        code.store("r2", FIRST_FREE_SLOT + 4 * row)
-    for index, value in enumerate(constants, sweep.row_taps):
+    frame = Frame(sweep, constants, spares)
+    code = Function(frame.size)
+    with scheduled(code, registers_except("r0", "r1", "r2")) as block:
+        block.store("r1", "sp", OUT_SLOT)
+        block.store("r2", "sp", WEIGHTS_SLOT)
+        for row, index in sweep.input_rows.items():
+            block.store(block.load("r0", 4 * index), "sp", frame.rows[row])
+    for value, slot in frame.constants.items():
         code.move("r2", value)
-        code.store("r2", FIRST_FREE_SLOT + 4 * index)
+        code.store("r2", slot)
 
     passes, odd_channels = divmod(sweep.channels, sweep.lanes)
     free = registers_except(AT, WEIGHTS) if weight_bytes else registers_except(AT)
@@ -118,7 +149,7 @@ def function(sweep: Sweep, body: Callable[[Pass], None], constants: list[int], w
                 code.load(WEIGHTS, WEIGHTS_SLOT)
             with code.while_lower(passes, (lambda: code.add(AT, odd_channels - sweep.lanes)) if odd_channels else None):
                 with scheduled(code, free) as block:
-                    body(Pass(block, sweep, reads, constants))
+                    body(Pass(block, sweep, reads, frame))
                     block.compare(AT, block.slot(LIMIT_SLOT))
                 code.add(AT, sweep.lanes)
                 code.add(WEIGHTS, weight_bytes)
