@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool
-from onnx2c.kernels.dsp import add, conv, depthwise, pool
+from onnx2c.kernels.dsp import add, conv, depthwise, pool, winograd
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.target.cpu import Cpu, Feature
 
@@ -30,7 +30,7 @@ def _variants(layer: Layer) -> Iterable[Kernel]:
         if layer.is_depthwise:
             return depthwise.kernels(layer, layer.requantization)
         if layer.groups == 1 and layer.weights.dtype == INT8:
-            return conv.kernels(layer, layer.requantization)
+            return (*conv.kernels(layer, layer.requantization), *winograd.kernels(layer, layer.requantization))
     if isinstance(layer, Pool):
         return pool.kernels(layer)
     if isinstance(layer, ChannelSum):
@@ -45,7 +45,7 @@ def _best(variants: list[Kernel], height: int) -> list[Kernel]:
         bands, rest = divmod(max(height, 1), kernel.band)
         cycles = bands * kernel.cycles(kernel.band) + (kernel.cycles(rest) if rest else 0)
         flash = kernel.code_bytes + kernel.weight_bytes
-        return cycles, flash, kernel.scratch_bytes, kernel.band, not kernel.in_place
+        return cycles, flash, kernel.scratch_bytes, kernel.band, not kernel.in_place, kernel.needs_flash_budget
 
     kept: dict[Kernel, tuple[float, ...]] = {}
     for kernel in sorted(variants, key=costs):

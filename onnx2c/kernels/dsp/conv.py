@@ -15,7 +15,7 @@ from onnx2c.ir.layers import Conv, Requantization
 from onnx2c.kernels.dsp import frame, multiply
 from onnx2c.kernels.dsp.assembly import Function
 from onnx2c.kernels.dsp.multiply import Product
-from onnx2c.kernels.dsp.patch import Geometry, gather
+from onnx2c.kernels.dsp.patch import Geometry, gather, in_pairs
 from onnx2c.kernels.dsp.requantize import Scaling
 from onnx2c.kernels.dsp.wrapper import Weights, those_that_fit, wrap
 from onnx2c.kernels.kernel import Kernel
@@ -95,9 +95,7 @@ def _in_patch_order(layer: Conv, geometry: Geometry) -> Array:
         strips = layer.weights[:, :, _tap_order(layer)]
     else:
         strips = layer.weights.reshape(layer.out_channels, geometry.row_taps, 1, -1)
-    with_zero = np.pad(strips, [(0, 0)] * 3 + [(0, 1)])
-    paired = with_zero[..., [[*pair, geometry.strip_bytes][:2] for pair in geometry.pairs]]
-    return np.swapaxes(paired, 2, 3).reshape(layer.out_channels, geometry.steps, -1, 2)
+    return np.swapaxes(in_pairs(strips), 2, 3).reshape(layer.out_channels, geometry.steps, -1, 2)
 
 
 def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:

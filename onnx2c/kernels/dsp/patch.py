@@ -7,14 +7,18 @@ a strip, a step holds one word from every strip of the tile. Pixels that read th
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import groupby
 
+import numpy as np
+
+from onnx2c.ir.dtypes import Array
 from onnx2c.kernels.dsp import frame
 from onnx2c.kernels.dsp.assembly import Code, registers_except
 from onnx2c.kernels.dsp.block import Block, Operand, scheduled
 
+PATCH, COUNTER = "r0", "r12"
 WORDS_PER_PASS = 8  # of the loop along the strips
 
 
@@ -46,15 +50,6 @@ class Geometry:
     padding: int
 
     @property
-    def pairs(self) -> list[range]:
-        """The positions in each word. SXTB16 takes every other byte, and a last odd one stands alone."""
-        pairs = []
-        for start in range(0, self.strip_bytes, 4):
-            quad = range(start, min(start + 4, self.strip_bytes))
-            pairs += [quad] if len(quad) <= 2 else [quad[0::2], quad[1::2]]
-        return pairs
-
-    @property
     def steps(self) -> int:
         return self.row_taps * ((self.strip_bytes + 1) // 2)
 
@@ -83,48 +78,70 @@ class Geometry:
         return Tile(strips, tuple(tuple(map(distinct.index, tap)) for tap in taps)), offset
 
 
+def _pairs(length: int) -> list[range]:
+    """The positions along a strip that each word holds. SXTB16 takes every other byte; a last odd one stands alone."""
+    pairs = []
+    for start in range(0, length, 4):
+        quad = range(start, min(start + 4, length))
+        pairs += [quad] if len(quad) <= 2 else [quad[0::2], quad[1::2]]
+    return pairs
+
+
+def in_pairs(weights: Array) -> Array:
+    """Split the last axis, which runs along a strip, into [word, 2] as the patch has it."""
+    length = weights.shape[-1]
+    with_zero = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, 1)])
+    return with_zero[..., [[*pair, length][:2] for pair in _pairs(length)]]
+
+
 def gather(code: Code, geometry: Geometry, tile: Tile) -> None:
     """Fill the patch for the tile at frame.COLUMN."""
-    patch, rows, column, padding, taps_left, passes_left = "r0", "r8", "r9", "r10", "r11", "r12"
+    rows, column, padding, taps_left = "r8", "r9", "r10", "r11"
     band_rows = sorted({strip.row for strip in tile.strips})
     sources = dict(zip(band_rows, ("r1", "r2", "r3", "lr"), strict=False))
-    spare = registers_except(patch, rows, column, padding, taps_left, passes_left, *sources.values())
+    spare = registers_except(PATCH, COUNTER, rows, column, padding, taps_left, *sources.values())
     step_bytes = 4 * len(tile.strips)
 
     def widen(pairs: list[range]) -> None:
         with scheduled(code, spare) as block:
             for index, strip in enumerate(tile.strips):
-                for step, word in enumerate(_words(block, sources[strip.row], strip, pairs, padding)):
-                    block.store(word, patch, step * step_bytes + 4 * index)
-
-    def widen_quads(count: int) -> None:
-        widen(geometry.pairs[: 2 * count])
-        code.add(patch, 2 * count * step_bytes)
-        for source in sources.values():
-            code.add(source, 4 * count)
+                for step, word in enumerate(strip_words(block, sources[strip.row], strip, pairs, padding)):
+                    block.store(word, PATCH, step * step_bytes + 4 * index)
 
     # Only strips that lie wholly inside or wholly outside the row look the same in every pass of a loop.
     is_uniform = all(len(strip.inside) in (0, geometry.strip_bytes) for strip in tile.strips)
-    unroll = max(1, WORDS_PER_PASS // len(tile.strips))
-    passes = geometry.strip_bytes // (4 * unroll) if is_uniform else 0
-    looped = 4 * unroll * passes if passes > 1 else 0
-    rest = [range(pair.start - looped, pair.stop - looped, pair.step) for pair in geometry.pairs[looped // 2 :]]
+    unroll = max(1, WORDS_PER_PASS // len(tile.strips)) if is_uniform else geometry.strip_bytes
 
-    for register, slot in (patch, frame.PATCH), (rows, frame.ROWS), (column, frame.COLUMN):
+    for register, slot in (PATCH, frame.PATCH), (rows, frame.ROWS), (column, frame.COLUMN):
         code.load(register, slot)
     if any(len(strip.inside) < geometry.strip_bytes for strip in tile.strips):
         code.move(padding, geometry.padding % 2**16 * 0x10001)
     with code.loop(geometry.row_taps, taps_left):
         code.emit(*(f"ldr {source}, [{rows}, #{4 * row * geometry.row_taps}]" for row, source in sources.items()))
         code.emit(*(f"add {source}, {source}, {column}" for source in sources.values()))
-        code.unrolled(looped // 4, unroll, passes_left, widen_quads)
-        widen(rest)
+        ahead = along_strips(code, geometry.strip_bytes, unroll, widen, step_bytes, sources.values())
         if geometry.row_taps > 1:
-            code.add(patch, len(rest) * step_bytes)
+            code.add(PATCH, ahead)
             code.add(rows, 4)
 
 
-def _words(block: Block, source: str, strip: Strip, pairs: list[range], padding: str) -> Iterator[Operand]:
+def along_strips(
+    code: Code, length: int, unroll: int, write: Callable[[list[range]], None], step_bytes: int, sources: Iterable[str]
+) -> int:
+    """Have `write` fill the steps for some pairs, `unroll` words of input at a time, and return how far PATCH is
+    then from the step after the last. Pairs count from where the `sources` point, and their steps from PATCH."""
+    passes, rest = divmod(length, 4 * unroll) if length >= 8 * unroll else (0, length)
+    if passes:
+        with code.loop(passes, COUNTER):
+            write(_pairs(4 * unroll))
+            code.add(PATCH, 2 * unroll * step_bytes)
+            for source in sources:
+                code.add(source, 4 * unroll)
+    write(_pairs(rest))
+    return len(_pairs(rest)) * step_bytes
+
+
+def strip_words(block: Block, source: str, strip: Strip, pairs: list[range], padding: str) -> Iterator[Operand]:
     """A strip's word for each pair. The upper half beside a lone position is arbitrary: its weight is zero."""
     quads: dict[int, Operand] = {}
     end = max((pair[-1] for pair in pairs), default=0)

@@ -52,21 +52,23 @@ def wrap(
     in_place: bool = False,
     fills_missing_rows: bool = False,
 ) -> Kernel:
-    """`functions` take PARAMETERS, and are keyed by the rows that they compute: 1, and perhaps a whole band.
+    """`functions` take PARAMETERS, and are keyed by the rows that they compute: 1, and perhaps a whole band. If there
+    is only one for a band of several rows, it takes `count` as well.
 
     With `fills_missing_rows`, another row of the window stands in for each that is NULL.
     """
     band = max(functions)
+    takes_count = 1 not in functions
     row_bytes = upper(layer.result.shape[2]) * layer.out_channels
     is_clamped = not isinstance(layer, ChannelSum) and (layer.low > -128 or layer.high < 127)
     clamp = clamp_function(row_bytes, int(max(layer.low, -128)), int(min(layer.high, 127))) if is_clamped else None
     parts = [*functions.values(), *filter(None, [clamp])]
 
     def write(unit: Unit) -> str:
-        hint = name.split()[0]
+        hint, parameters = name.split()[0], PARAMETERS + ", int32_t count" * takes_count
         return render(
             "dsp/wrapper.c.j2",
-            functions={rows: unit.assembly(hint, PARAMETERS, code.lines) for rows, code in functions.items()},
+            functions={rows: unit.assembly(hint, parameters, code.lines) for rows, code in functions.items()},
             clamp=clamp and unit.assembly("clamp", "int8_t *row", clamp.lines),
             weights=unit.constant("weights", weights.pack()) if weights else "0",
             band=band,
@@ -76,7 +78,7 @@ def wrap(
         )
 
     def cycles(count: int) -> float:
-        code, calls = (functions[band], 1) if count == band else (functions[1], count)
+        code, calls = (functions[band], 1) if count == band or takes_count else (functions[1], count)
         first_fetch = code.size * CODE_STALL_PER_BYTE
         return first_fetch + calls * (code.cycles + WRAPPER_CYCLES) + (count * clamp.cycles if clamp else 0)
 
