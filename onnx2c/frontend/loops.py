@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Container, Sequence
 
 from onnx2c.frontend.builder import current
-from onnx2c.frontend.sizes import same_shape
+from onnx2c.frontend.sizes import require, same_shape
 from onnx2c.frontend.tensor import Tensor, tensor_of
-from onnx2c.ir import algebra, dims
+from onnx2c.ir import dims
+from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.nodes import Graph, Loop
+from onnx2c.ir.nodes import CarriedSize, Graph, Loop
+from onnx2c.ir.uses import symbols_defined
 from onnx2c.ir.views import new_view
 
 
@@ -26,23 +28,33 @@ def repeat(
     with builder.subgraph() as nodes:
         results = step(counter, *carried)
         for before, after in zip(carried, results[: len(carried)], strict=True):
+            require(before.dtype == after.dtype, "the type of a state changes from trip to trip")
             same_shape(before.shape, after.shape, "the shapes of a state before and after a trip")
-    rows = results[len(carried) :]
-    stacked = [tensor_of(new_view(row.dtype, [trips, *row.shape])) for row in rows]
+        rows = results[len(carried) :]
+        stacked, sizes = stacks_for(rows, trips, counter)
     offsets = [(trips - 1 - counter if k in backwards else counter) * row.size for k, row in enumerate(rows)]
-    body = Graph(tuple(nodes), tuple(results))
-    proceed = algebra.apply("lt", counter, trips)
-    builder.append(
-        Loop(
-            counter,
-            proceed,
-            body,
-            tuple(initial),
-            tuple(carried),
-            (),
-            tuple(stacked),
-            tuple(offsets),
-            origin=builder.origin,
-        )
-    )
+    body, proceed = Graph(tuple(nodes), tuple(results)), apply("lt", counter, trips)
+    state = tuple(initial), tuple(carried), tuple(sizes)
+    builder.append(Loop(counter, proceed, body, *state, tuple(stacked), tuple(offsets), origin=builder.origin))
     return [*carried, *stacked]
+
+
+def stacks_for(
+    rows: Sequence[Tensor], trips: Dim, counter: Symbol, changing: Sequence[Symbol] = ()
+) -> tuple[list[Tensor], list[CarriedSize]]:
+    """The tensors that hold a row for each trip. Call it at the end of the body.
+
+    An extent that is known only inside the body is carried out of it, and checked to be the same on every trip.
+    """
+    inner = {counter, *changing, *(symbol for node in current().nodes for symbol in symbols_defined(node))}
+    sizes: list[CarriedSize] = []
+
+    def steady(extent: Dim) -> Dim:
+        if inner.isdisjoint(dims.variables(extent)):
+            return extent
+        symbol = Symbol("row", 0, dims.upper(extent))
+        require(apply("eq", counter, 0) | apply("eq", symbol, extent), "the shape of a scan output changes")
+        sizes.append(CarriedSize(symbol, 0, extent))
+        return symbol
+
+    return [tensor_of(new_view(row.dtype, [trips, *map(steady, row.shape)])) for row in rows], sizes

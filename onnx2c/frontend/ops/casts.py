@@ -6,13 +6,27 @@ import ml_dtypes
 import numpy as np
 
 from onnx2c.errors import CompileError
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require
 from onnx2c.frontend.tensor import Tensor, constant
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, bitcast, cast, select
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32, INT64, STRING, UINT8, DType, bits, is_float, is_integer, type_name
+from onnx2c.ir.dtypes import (
+    DOUBLE,
+    FLOAT,
+    INT32,
+    INT64,
+    STRING,
+    UINT8,
+    DType,
+    bits,
+    is_float,
+    is_integer,
+    limits,
+    type_name,
+)
 from onnx2c.ir.scalar import Expr
 
 _E8M0 = np.dtype(ml_dtypes.float8_e8m0fnu)
@@ -50,7 +64,14 @@ def _cast(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
         return x.map(lambda element: _power_of_two(cast(element, FLOAT), saturate, round_mode))
     if saturate and is_float(dtype) and bits(dtype) == 8:
         most, wide = float(ml_dtypes.finfo(dtype).max), DOUBLE if x.dtype == DOUBLE else FLOAT
-        return x.map(lambda element: cast(algebra.clip(cast(element, wide), -most, most), dtype))
+        keeps_infinity = "fnuz" in type_name(dtype) and current().opset < 24  # which then becomes NaN
+        return x.cast(wide).map(
+            lambda e: cast(select(abs(e).eq(np.inf) & keeps_infinity, e, algebra.clip(e, -most, most)), dtype)
+        )
+    if is_float(x.dtype) and is_integer(dtype) and bits(dtype) < 8:
+        # The specification leaves values out of range open. They give 0, as in ONNX's reference.
+        low, high = limits(dtype)
+        return x.cast(INT32).map(lambda e: cast(select((e >= low) & (e <= high), e, 0), dtype))
     return x.cast(dtype)
 
 

@@ -10,7 +10,7 @@ from onnx2c.frontend.registry import op
 from onnx2c.frontend.tensor import Tensor, build, constant, full, vector
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, STRING, Array, is_float, is_narrow_float
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, STRING, Array, DType, is_float, is_narrow_float
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.options import LARGEST_SIZE
 
@@ -29,7 +29,7 @@ def constant_of(
     value_string: str | None = None,
     value_strings: list[str] | None = None,
 ) -> Tensor:
-    forms = [
+    forms: list[tuple[DType | None, list[object]]] = [
         (None, [value, sparse_value]),
         (FLOAT, [value_float, value_floats]),
         (INT64, [value_int, value_ints]),

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from onnx2c.errors import quoted
 from onnx2c.frontend import sizes
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, replaced, update
+from onnx2c.frontend.tensor import Tensor, build, elementwise, full, replaced, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, checked_index, select, trusted_index
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import BOOL
+from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64, is_float
 from onnx2c.ir.scalar import Expr
 
 
@@ -78,6 +78,8 @@ def gather_nd(x: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
 
 
 def _scatter(x: Tensor, updates: Tensor, target: Callable[[Sequence[Dim]], Sequence[Dim]], reduction: str) -> Tensor:
+    if reduction == "mean":
+        return _scatter_mean(x, updates, target)
     sizes.require(reduction in ("none", "add", "mul", "min", "max"), f"its reduction {quoted(reduction)} is not known")
     sizes.require(updates.dtype == x.dtype, "its data and its updates have different types")
     operation = ("or" if reduction in ("add", "max") else "and") if x.dtype == BOOL else reduction
@@ -87,6 +89,17 @@ def _scatter(x: Tensor, updates: Tensor, target: Callable[[Sequence[Dim]], Seque
         return True, place, updates[at] if reduction == "none" else apply(operation, result[place], updates[at])
 
     return update(x, updates.shape, step)
+
+
+def _scatter_mean(x: Tensor, updates: Tensor, target: Callable[[Sequence[Dim]], Sequence[Dim]]) -> Tensor:
+    wide = x.dtype if x.dtype.itemsize == 8 else FLOAT if is_float(x.dtype) else INT64
+    totals = _scatter(x.cast(wide), updates.cast(wide), target, "add")
+    counts = _scatter(full(x.shape, 1, INT32), full(updates.shape, 1, INT32), target, "add")
+
+    def mean(total: Expr, count: Expr) -> Expr:
+        return total / count if is_float(wide) else total / count - algebra.cast(apply("rem", total, count) < 0, wide)
+
+    return elementwise(mean, totals, counts.cast(wide)).cast(x.dtype)
 
 
 @op("Scatter", "ScatterElements")

@@ -1,0 +1,171 @@
+"""Loop. Its body is traced again until the shapes that go into a trip cover those that come out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from onnx2c.errors import CompileError
+from onnx2c.frontend import sizes
+from onnx2c.frontend.builder import current
+from onnx2c.frontend.loops import stacks_for
+from onnx2c.frontend.ops.sequences import concat_sequence
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.tensor import Tensor, constant, full, tensor_of
+from onnx2c.frontend.values import Value, as_tensor
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.algebra import apply, lift
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import BOOL, INT64
+from onnx2c.ir.nodes import CarriedSize, Graph, Loop
+from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.views import new_view
+from onnx2c.options import LARGEST_SIZE
+
+if TYPE_CHECKING:
+    from onnx2c.frontend.tracer import Subgraph
+
+_MOST_UNROLLED = 1024
+
+
+@dataclass
+class _Findings:
+    """What earlier traces of the body have shown."""
+
+    may_stop: bool = False  # the body computes its condition
+    # For each axis of a carried value whose extent changes: the most that a trip adds, if that is known.
+    growth: dict[tuple[int, int], int | None] = field(default_factory=dict)
+
+
+@op("Loop")
+def loop(
+    limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Subgraph
+) -> tuple[Value, ...]:
+    """One that carries a sequence or an optional is unrolled, so its trips must be known at compile time."""
+    most = None if limit is None else limit.item()
+    starts = lift(True, BOOL) if condition is None else condition.item()
+    tensors = [value for value in initial if isinstance(value, Tensor)]
+    if len(tensors) < len(initial):
+        return _unrolled(most, starts, list(initial), body)
+    findings, dimensions = _Findings(), current().dimensions
+    known_sizes = dict(dimensions.groups)
+    while (results := _trace(most, starts, tensors, body, findings)) is None:
+        dimensions.groups = dict(known_sizes)
+    return results
+
+
+def _trace(
+    limit: Expr | None, starts: Expr, initial: list[Tensor], body: Subgraph, findings: _Findings
+) -> tuple[Value, ...] | None:
+    """Add the loop to the graph, or add to the findings and give None."""
+    builder, count = current(), len(initial)
+    scans = [k for k, port in enumerate(builder.outputs) if k >= count and port.is_needed]
+    most = _most_trips(limit)
+    is_counted = most is not None and _is_true(starts) and not findings.may_stop
+    counter = _counter(most, None if is_counted or not scans else scans[0])
+    changing = {
+        (k, axis): _carried_size(initial[k].shape[axis], k, axis, growth, counter)
+        for (k, axis), growth in findings.growth.items()
+    }
+    carried = [
+        tensor_of(new_view(x.dtype, [changing.get((k, axis), extent) for axis, extent in enumerate(x.shape)]))
+        for k, x in enumerate(initial)
+    ]
+    with builder.subgraph() as nodes:
+        # The counter ends one past the last trip, but the body never sees that value.
+        trip = full([], dims.minimum(counter, max(dims.upper(counter) - 1, 0)))
+        goes_on, *results = (as_tensor(x, "each output of its body") for x in body(trip, constant(True), *carried))
+        following, rows = results[:count], [results[k] for k in scans]
+        if _learn(findings, goes_on.item(), carried, following):
+            return None
+        trips = most if is_counted and most is not None else counter
+        stacked, carried_sizes = stacks_for(rows, trips, counter, list(changing.values()))
+    if limit is None and not findings.may_stop:
+        raise CompileError("it has no trip count and its condition is always true, so it never ends. Give it either.")
+    carried_sizes += [CarriedSize(s, initial[k].shape[a], following[k].shape[a]) for (k, a), s in changing.items()]
+    state = [*zip(initial, carried, following, strict=True)]
+    if findings.may_stop:
+        flag = tensor_of(new_view(BOOL, []))
+        state.append((full([], starts), flag, goes_on.reshape([])))
+        starts = flag.item()
+    before, during, after = (tuple(views[k] for views in state) for k in range(3))
+    proceed = starts if limit is None else starts & apply("lt", counter, limit)
+    graph, offsets = Graph(tuple(nodes), (*after, *rows)), tuple(counter * row.size for row in rows)
+    builder.append(
+        Loop(
+            counter,
+            proceed,
+            graph,
+            before,
+            during,
+            tuple(carried_sizes),
+            tuple(stacked),
+            offsets,
+            origin=builder.origin,
+        )
+    )
+    stacks = dict(zip(scans, stacked, strict=True))
+    return *carried, *(stacks.get(k) for k in range(count, len(builder.outputs)))
+
+
+def _is_true(condition: Expr) -> bool:
+    return isinstance(condition, Const) and bool(condition.value)
+
+
+def _most_trips(limit: Expr | None) -> Dim | None:
+    """Exporters write a while loop with a limit of INT64_MAX, which bounds nothing."""
+    known = None if limit is None else algebra.as_dim(limit)
+    if known is None or sizes.is_from_data(known) or dims.upper(known) >= LARGEST_SIZE:
+        return None
+    return dims.maximum(known, 0)
+
+
+def _counter(most: Dim | None, output: int | None) -> Symbol:
+    """The number of trips needs a bound only where it is the extent of an output."""
+    if output is not None:
+        return sizes.new_size(0, output=output, most=most)
+    counter = Symbol("trip", 0, LARGEST_SIZE if most is None else dims.upper(most))
+    if most is None:
+        current().operands.add(counter)
+    return counter
+
+
+def _carried_size(first: Dim, output: int, axis: int, growth: int | None, counter: Symbol) -> Symbol:
+    reach = None if growth is None else dims.upper(first) + growth * dims.upper(counter)
+    return sizes.new_size(axis, output=output, most=reach if reach is not None and reach < LARGEST_SIZE else None)
+
+
+def _learn(findings: _Findings, goes_on: Expr, carried: Sequence[Tensor], following: Sequence[Tensor]) -> bool:
+    """Whether the trace shows something that it did not allow for."""
+    before = findings.may_stop, dict(findings.growth)
+    findings.may_stop |= not _is_true(goes_on)
+    for k, (old, new) in enumerate(zip(carried, following, strict=True)):
+        change = f"a carried value changes from {old.describe()} to {new.describe()}"
+        sizes.require(old.dtype == new.dtype and old.rank == new.rank, change)
+        for axis, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
+            added = max(dims.upper(now - was), 0)
+            if (k, axis) not in findings.growth:
+                findings.growth |= {} if dims.equal(was, now) else {(k, axis): added}
+            elif added > (findings.growth[k, axis] or 0) and dims.upper(now) > dims.upper(was):
+                findings.growth[k, axis] = None
+    return before != (findings.may_stop, findings.growth)
+
+
+def _unrolled(limit: Expr | None, goes_on: Expr, state: list[Value], body: Subgraph) -> tuple[Value, ...]:
+    rows: list[list[Tensor]] = []
+    for trip in itertools.count():
+        proceed = goes_on if limit is None else goes_on & (limit > trip)
+        if not isinstance(proceed, Const) or trip > _MOST_UNROLLED:
+            raise CompileError(
+                f"it carries a sequence or an optional, so it needs a constant number of trips, {_MOST_UNROLLED} at "
+                "most. Pin the size that sets it with --dim, or collect the values in a scan output."
+            )
+        if not proceed.value:
+            break
+        condition, *results = body(constant(trip, INT64), constant(True), *state)
+        goes_on = as_tensor(condition, "its condition").item()
+        rows.append([as_tensor(row, "a scan output") for row in results[len(state) :]])
+        state = results[: len(state)]
+    return *state, *(concat_sequence(list(column), axis=0, new_axis=1) for column in zip(*rows, strict=True))
