@@ -13,6 +13,7 @@ from onnx2c.frontend.tensor import Tensor, build, elementwise
 from onnx2c.frontend.values import as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
+from onnx2c.ir.scalar import Expr
 
 if TYPE_CHECKING:
     from onnx2c.frontend.tracer import Subgraph
@@ -63,7 +64,7 @@ def scan_batches(
             )
             if lengths is None:
                 return results
-            past_the_end = [*carried, *(algebra.zero(x.dtype) for x in results[len(carried) :])]
+            past_the_end: list[Tensor | Expr] = [*carried, *(algebra.zero(x.dtype) for x in results[len(carried) :])]
             is_inside = algebra.apply("lt", trip, length)
             return [elementwise(algebra.select, is_inside, *pair) for pair in zip(results, past_the_end, strict=True)]
 

@@ -28,13 +28,20 @@ def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
     if not allowzero:
         wanted = [_zero_copied(extent, x.shape, axis) for axis, extent in enumerate(wanted)]
     sizes.require(sum((cast(extent.eq(-1), INT64) for extent in wanted), lift(0)) <= 1, "its shape has -1 twice")
-    others = math.prod((select(extent.eq(-1), 1, extent) for extent in wanted), start=lift(1))
-    known = algebra.as_dim(others)
-    rest = lift(x.size) / others if known is None else lift(x.size // known)
-    most = dims.upper(x.size) or None
+    rest, most = _inferred(x.shape, wanted), dims.upper(x.size) or None
     extents = [sizes.size(select(e.eq(-1), rest, e), axis, otherwise=most) for axis, e in enumerate(wanted)]
     sizes.same(x.size, dims.product(extents), "the numbers of elements before and after")
     return x.reshape(extents)
+
+
+def _inferred(shape: Sequence[Dim], wanted: Sequence[Expr]) -> Expr:
+    """What -1 stands for. Extents of 0 on both sides cancel, as in ONNX Runtime."""
+    others = math.prod((select(extent.eq(-1), 1, extent) for extent in wanted), start=lift(1))
+    known = algebra.as_dim(others)
+    if known is not None and known != 0:
+        return lift(dims.product(shape) // known)
+    before = math.prod((select(others.eq(0), dims.maximum(extent, 1), extent) for extent in shape), start=lift(1))
+    return before / math.prod((algebra.maximum(extent, 1) for extent in wanted), start=lift(1))
 
 
 def _zero_copied(extent: Expr, shape: Sequence[Dim], axis: int) -> Expr:
