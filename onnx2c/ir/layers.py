@@ -150,7 +150,7 @@ class Add(Layer):
     """Two int8 tensors of one shape: `(source * multipliers[0] + other * multipliers[1] + bias) >> shift`."""
 
     other: View
-    multipliers: tuple[int, int]  # int16
+    multipliers: tuple[int, int]  # of up to 24 bits; the sum is proved to fit in 32
     bias: int  # holds the zero points and the rounding
     shift: int  # 1..22
 

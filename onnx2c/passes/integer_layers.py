@@ -1,0 +1,124 @@
+"""Run a layer in integers where the model dequantises its input and quantises its result.
+
+Whatever cannot be proved to fit in 32 bits stays as it is, and is right in float.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT32, INT64, Array
+from onnx2c.ir.layers import ChannelSum, Conv, Layer, Pool, Softmax
+from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.scalar import Load
+from onnx2c.ir.uses import Uses
+from onnx2c.ir.views import View, new_view
+from onnx2c.passes.elementwise import element_of, follows
+from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
+
+_MOST_SUMMED = 2**22  # elements in a pool
+_MOST_CLASSES = 2**14  # beyond this, 32 bits cannot sum a Softmax finely enough
+
+
+def make_integer_layers(graph: Graph) -> Graph:
+    uses = Uses(graph)
+    absorbed: set[Node] = set()
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        if isinstance(node, Layer) and (replacement := _replacement(node, uses, absorbed)):
+            nodes += replacement
+        elif node not in absorbed:
+            nodes.append(node)
+    return Graph(tuple(nodes), graph.results)
+
+
+def _replacement(layer: Layer, uses: Uses, absorbed: set[Node]) -> list[Node]:
+    producer = uses.producer.get(layer.source.buffer)
+    source = per_tensor(producer.body, "dequantize") if isinstance(producer, Map) else None
+    if not isinstance(producer, Map) or source is None or source.operand.dtype != INT8:
+        return []
+    levels = dataclasses.replace(producer, result=new_view(INT8, producer.result.shape), body=source.operand)
+    layer = dataclasses.replace(layer, source=View(levels.result.buffer, layer.source.shape))
+    if isinstance(layer, ChannelSum) or (isinstance(layer, Pool) and not layer.is_mean):
+        if not (pair := _dequantized_afterwards(layer, source)):
+            return []
+        uses.producer[layer.result.buffer] = pair[1]
+        return [levels, *pair]
+    reader = uses.sole_reader(layer.result.buffer)
+    if not isinstance(reader, Map) or not follows(reader, layer.result) or reader.result.dtype != INT8:
+        return []
+    target = per_tensor(reader.body, "quantize")
+    if target is None or not isinstance(target.operand, Load):
+        return []
+    result = View(reader.result.buffer, layer.result.shape)
+    layer = dataclasses.replace(layer, result=result, low=target.level(layer.low), high=target.level(layer.high))
+    convert = {Conv: _conv, Pool: _mean, Softmax: _softmax}[type(layer)]
+    if not (converted := convert(layer, source, target)):  # type: ignore[operator]
+        return []
+    absorbed.add(reader)
+    return [levels, converted]
+
+
+def _dequantized_afterwards(layer: ChannelSum | Pool, source: Quantized) -> tuple[Layer, Map] | None:
+    """A maximum or a sum of levels is exact, so it needs no quantised result."""
+    count = dims.product(layer.source.shape[1:3]) if isinstance(layer, ChannelSum) else 1
+    if dims.upper(count) > _MOST_SUMMED:
+        return None
+    result = new_view(INT32 if isinstance(layer, ChannelSum) else INT8, layer.result.shape, layer.result.buffer.name)
+    integer = dataclasses.replace(layer, result=result, low=-128, high=127)
+    scale, zero_point = algebra.const(source.scale, FLOAT), algebra.lift(count * source.zero_point, result.dtype)
+    real = Map.of(result.shape, lambda *at: algebra.dequantize(element_of(result, at), scale, zero_point), layer.origin)
+    return integer, dataclasses.replace(real, result=layer.result)
+
+
+def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
+    if layer.scales is None or not np.all(np.isfinite(layer.scales) & (layer.scales >= 0)):
+        return None
+    weights = layer.weights.astype(INT64).reshape(len(layer.weights), -1)
+    ratios = source.scale * layer.scales.astype(DOUBLE) / target.scale
+    offsets = layer.bias.astype(DOUBLE) / target.scale
+    levels, is_constant = _constant_levels(layer, weights, ratios, offsets, source, target)
+    # A constant channel may have any ratio. The largest gives it a small bias, where models hold ones near 2**30.
+    if (spare := ratios[~is_constant].max(initial=2**-12)) <= 0.5:
+        weights[is_constant], ratios[is_constant] = 0, spare
+        offsets[is_constant] = levels[is_constant] - target.zero_point
+    with np.errstate(all="ignore"):
+        bias = np.rint(offsets / ratios) - source.zero_point * weights.sum(axis=1)
+    # Rounding the bias to a whole sum must not show in the result.
+    is_whole = np.abs(offsets - np.rint(offsets / np.maximum(ratios, 1e-300)) * ratios) <= 0.125
+    if not np.all((np.abs(bias) < 2**31) & is_whole):
+        return None
+    stored = weights.astype(layer.weights.dtype).reshape(layer.weights.shape)
+    layer = dataclasses.replace(layer, weights=stored, bias=bias.astype(INT32), padding=source.zero_point, scales=None)
+    rule = requantization(ratios, target.zero_point, layer.sum_bound())
+    return rule and dataclasses.replace(layer, requantization=rule)
+
+
+def _constant_levels(
+    layer: Conv, weights: Array, ratios: Array, offsets: Array, source: Quantized, target: Quantized
+) -> tuple[Array, Array]:
+    """For each channel its least result, and whether that is also its greatest."""
+    reach = np.stack([weights * (-128 - source.zero_point), weights * (127 - source.zero_point)])
+    sums = np.stack([reach.min(axis=0).sum(axis=1), reach.max(axis=0).sum(axis=1)])
+    least, greatest = np.clip(np.rint(sums * ratios + offsets) + target.zero_point, layer.low, layer.high)
+    return least, least == greatest
+
+
+def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
+    taps = layer.rows.taps * layer.columns.taps
+    if taps > _MOST_SUMMED:
+        return None
+    rule = requantization(source.scale / target.scale / np.arange(1, taps + 1), target.zero_point, 255 * taps)
+    return rule and dataclasses.replace(layer, zero_point=source.zero_point, requantization=rule)
+
+
+def _softmax(layer: Softmax, source: Quantized, target: Quantized) -> Softmax | None:
+    if layer.channels > _MOST_CLASSES or not 2**-14 <= target.scale <= 1:
+        return None
+    one = 2 ** min(31 - layer.channels.bit_length(), 22)
+    exponentials = np.trim_zeros(np.rint(one * np.exp(-source.scale * np.arange(256))).astype(np.uint32), "b")
+    steps = round(2**48 / target.scale)
+    return dataclasses.replace(layer, exponentials=exponentials, steps=steps, zero_point=target.zero_point)

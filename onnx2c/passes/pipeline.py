@@ -1,0 +1,55 @@
+"""The passes, in order."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+
+from onnx2c.ir.nodes import Graph
+from onnx2c.ir.program import Program
+from onnx2c.ir.uses import with_bodies
+from onnx2c.passes.channels import drop_idle_channels
+from onnx2c.passes.epilogues import fold_epilogues
+from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
+from onnx2c.passes.integer_layers import make_integer_layers
+from onnx2c.passes.integer_maps import make_integer_maps
+from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.prune import prune
+from onnx2c.passes.windows import fold_padding, stand_signals_upright
+
+Pass = Callable[[Graph], Graph]
+
+
+def _in_every_graph(rewrite: Pass) -> Pass:
+    def everywhere(graph: Graph) -> Graph:
+        return rewrite(Graph(tuple(with_bodies(node, everywhere) for node in graph.nodes), graph.results))
+
+    everywhere.__name__ = rewrite.__name__
+    return everywhere
+
+
+PASSES: tuple[Pass, ...] = (
+    prune,
+    settle_layout,
+    _in_every_graph(fold_epilogues),
+    _in_every_graph(make_integer_layers),
+    settle_layout,
+    _in_every_graph(fuse_up_to_quantization),
+    _in_every_graph(make_integer_maps),
+    settle_layout,
+    _in_every_graph(fold_epilogues),
+    _in_every_graph(fuse),
+    _in_every_graph(fold_padding),
+    settle_layout,
+    _in_every_graph(fuse),
+    _in_every_graph(stand_signals_upright),
+    _in_every_graph(drop_idle_channels),
+    prune,
+)
+
+
+def optimize(program: Program) -> Program:
+    graph = program.graph
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    return dataclasses.replace(program, graph=graph)

@@ -1,0 +1,80 @@
+"""Give layers the geometry that their kernels run best."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Index
+from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.layers import Conv, Layer, Pool, Window
+from onnx2c.ir.nodes import Graph, Map, Node, positions
+from onnx2c.ir.scalar import Const, Expr, Load, Select
+from onnx2c.ir.uses import Uses, symbols_in, transformed
+from onnx2c.ir.views import View, flatten
+
+_MOST_CASES = 1 << 22
+
+
+def stand_signals_upright(graph: Graph) -> Graph:
+    """One row of many columns is the same memory as many rows of one, and rows can stream and vary in number."""
+    return Graph(tuple(map(_upright, graph.nodes)), graph.results)
+
+
+def _upright(node: Node) -> Node:
+    if not isinstance(node, Layer) or node.source.shape[1] != 1 or node.source.shape[2] == 1:
+        return node
+    if isinstance(node, Conv | Pool):
+        if node.rows.taps != 1 or node.rows.before != 0 or node.result.shape[1] != 1:
+            return node
+        node = dataclasses.replace(node, rows=node.columns, columns=Window())
+    if isinstance(node, Conv):
+        node = dataclasses.replace(node, weights=np.ascontiguousarray(node.weights.transpose(0, 2, 1, 3)))
+    return transformed(node, lambda view: View(view.buffer, tuple(view.shape[axis] for axis in (0, 2, 1, 3))))
+
+
+def fold_padding(graph: Graph) -> Graph:
+    """A Pad before a Conv becomes the Conv's own padding. Exporters write one for every causal or uneven window."""
+    uses = Uses(graph)
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        pad = uses.producer.get(node.source.buffer) if isinstance(node, Conv) else None
+        nodes += _unpadded(node, pad) if isinstance(node, Conv) and isinstance(pad, Map) else [node]
+    return Graph(tuple(nodes), graph.results)
+
+
+def _unpadded(layer: Conv, pad: Map) -> list[Node]:
+    shape = layer.source.shape
+    position = positions(shape)
+    body = pad.at_offset(flatten(position, shape))
+    if not isinstance(body, Select) or not isinstance(body.otherwise, Const) or body.otherwise.value != layer.padding:
+        return [layer]
+    is_spatial = all(v in position[1:3] or not isinstance(v, Index) for v in body.condition.variables)
+    if not is_spatial or not isinstance(body.then, Load) or not (margins := _margins(body.condition, position[1:3])):
+        return [layer]
+    (top, bottom), (left, right) = margins
+    inner = shape[0], shape[1] - top - bottom, shape[2] - left - right, shape[3]
+    kept = Map(layer.source, position, body.then)
+    core = Map.of(inner, lambda n, y, x, c: kept.at([n, y + top, x + left, c]), pad.origin)
+    rows, columns = (dataclasses.replace(w, before=w.before + m) for w, m in ((layer.rows, top), (layer.columns, left)))
+    return [core, dataclasses.replace(layer, source=core.result, rows=rows, columns=columns)]
+
+
+def _margins(condition: Expr, position: dims.Shape) -> list[tuple[int, int]] | None:
+    """If the condition holds in just a box, at fixed distances from the edges at every size: those distances."""
+    symbols = list(symbols_in((condition, *position)))
+    area = dims.upper(dims.product(at.extent for at in position if isinstance(at, Index)))
+    if condition.buffers or len(symbols) > 1 or any(area * (s.bounds[1] + 1) > _MOST_CASES for s in symbols):
+        return None
+    found = []
+    for sizes in [{s: value} for s in symbols for value in range(s.bounds[0], s.bounds[1] + 1)] or [{}]:
+        mask = Evaluator(symbols=sizes).tabulate(position, condition)
+        if not mask.any():
+            return None
+        ends = [(int(at.min()), int(at.max()) + 1) for at in np.nonzero(mask)]
+        found.append([(first, extent - last) for (first, last), extent in zip(ends, mask.shape, strict=True)])
+        if found[-1] != found[0] or not mask[tuple(slice(*pair) for pair in ends)].all():
+            return None
+    return found[0]
