@@ -7,15 +7,18 @@ from collections.abc import Iterable
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool
-from onnx2c.kernels.dsp import add, conv, depthwise, pool, winograd
+from onnx2c.kernels.dsp import add, conv, depthwise, pool, shared, winograd
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.target.cpu import Cpu, Feature
 
 
 def kernels(layer: Layer, cpu: Cpu) -> list[Kernel]:
-    if not (cpu.has(Feature.DSP) and layer.is_integer and _has_constant_rows(layer)):
+    if not (cpu.has(Feature.DSP) and layer.is_integer):
         return []
-    return _best(list(_variants(layer)), upper(layer.result.shape[1]))
+    generated = _best(list(_variants(layer)), upper(layer.result.shape[1])) if _has_constant_rows(layer) else []
+    if isinstance(layer, Conv) and layer.requantization:
+        return [*generated, *shared.kernels(layer, layer.requantization)]
+    return generated
 
 
 def _has_constant_rows(layer: Layer) -> bool:
