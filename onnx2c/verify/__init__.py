@@ -1,0 +1,1 @@
+"""Run generated code on the host or on QEMU, and compare it with a reference."""

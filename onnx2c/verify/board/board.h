@@ -1,0 +1,15 @@
+/* What a program gets from a QEMU board. It defines main(), whose result becomes QEMU's exit status. */
+#ifndef ONNX2C_BOARD_H
+#define ONNX2C_BOARD_H
+
+#include <stddef.h>
+
+/* Whole files, in the folder that QEMU runs in. A failure ends the program. */
+size_t board_read(const char *name, void *data, size_t capacity);
+void board_write(const char *name, const void *data, size_t size);
+
+/* Call both from one function: the second gives the stack that was used below it since the first, up to `depth`. */
+void board_paint_stack(size_t depth);
+size_t board_stack_used(void);
+
+#endif

@@ -1,0 +1,143 @@
+"""Awkward layers for `rig.check`. What is not given is drawn from `rng`, a seeded `numpy.random.Generator`."""
+
+import numpy as np
+
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import FLOAT, INT8, INT32
+from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Window
+from onnx2c.ir.views import new_view
+
+CHANNELS = [1, 2, 3, 4, 7, 8, 10, 16, 22, 33]
+WIDTHS = [1, 1, 2, 3, 5, 8, 13]
+
+
+def conv(rng, *, dtype=INT8, channels=None, out_channels=None, groups=1, size=None, rows=None, columns=None):
+    """`size` is (height, width). A window that is given has the same padding at both ends."""
+    channels, out_channels = channels or groups * _pick(rng, CHANNELS), out_channels or groups * _pick(rng, CHANNELS)
+    source, result, rows, columns = _windowed(rng, dtype, channels, out_channels, size, rows, columns)
+    shape = (out_channels, rows.taps, columns.taps, channels // groups)
+    if dtype != INT8:
+        weights, bias = (rng.standard_normal(each).astype(FLOAT) for each in (shape, out_channels))
+        return Conv(result, source, *_clamp(rng, dtype), weights, bias, rows, columns)
+    weights = _weights(rng, shape)
+    spread = 74 * np.sqrt(np.square(weights.astype(float)).reshape(out_channels, -1).sum(axis=1)) + 1
+    bias = rng.normal(0, spread)
+    huge = rng.random(out_channels) < _pick(rng, [0, 0, 0.3])  # as dead channels have in real models
+    bias[huge] = rng.uniform(-1, 1, huge.sum()) * (2**31 - 1 - 2**14 * weights[0].size)
+    bound = (128 * np.abs(weights.astype(int)).reshape(out_channels, -1).sum(axis=1) + np.abs(bias)).max()
+    scale = _requantization(rng, 50 / np.maximum(spread, np.abs(bias)), bound)
+    padding = _pick(rng, [-128, 0, 127, int(rng.integers(-128, 128))])
+    return Conv(result, source, *_clamp(rng, dtype), weights, bias.astype(INT32), rows, columns, padding, None, scale)
+
+
+def pointwise(rng, **given):
+    return conv(rng, **{"rows": Window(), "columns": Window(), **given})
+
+
+def dense(rng, **given):
+    return pointwise(rng, size=(1, 1), **given)
+
+
+def depthwise(rng, *, channels=None, multiplier=1, **given):
+    channels = channels or _pick(rng, CHANNELS[1:])
+    return conv(rng, channels=channels, out_channels=channels * multiplier, groups=channels, **given)
+
+
+def pool(rng, *, dtype=INT8, is_mean=None, channels=None, size=None, rows=None, columns=None):
+    channels = channels or _pick(rng, CHANNELS)
+    source, result, rows, columns = _windowed(rng, dtype, channels, channels, size, rows, columns, dense_windows=True)
+    is_mean = _pick(rng, [False, True]) if is_mean is None else is_mean
+    common = result, source, *_clamp(rng, dtype), is_mean, rows, columns, is_mean and _pick(rng, [False, True])
+    if dtype != INT8 or not is_mean:
+        return Pool(*common)
+    divisors = np.arange(1, rows.taps * columns.taps + 1)
+    return Pool(*common, int(rng.integers(-128, 128)), _requantization(rng, 0.7 / divisors, 255 * divisors[-1]))
+
+
+def channel_sum(rng, *, dtype=INT8, channels=None, size=None):
+    shape = (1, *(size or _size(rng)), channels or _pick(rng, CHANNELS))
+    result = new_view(INT32 if dtype == INT8 else dtype, (1, 1, 1, shape[3]))
+    return ChannelSum(result, new_view(dtype, shape), -np.inf, np.inf)
+
+
+def add(rng, *, channels=None, size=None):
+    shape = (1, *(size or _size(rng)), channels or _pick(rng, CHANNELS))
+    result, source, other = (new_view(INT8, shape) for _ in range(3))
+    shift = _pick(rng, [1, 8, 14, 15, 16, 17, 22])
+    multipliers = tuple(int(min(rng.uniform(0.2, 1.5) * 2**shift + 1, 32767)) for _ in range(2))
+    bias = int(rng.uniform(-60, 60) * 2**shift)
+    return Add(result, source, *_clamp(rng, INT8), other, multipliers, bias, shift)
+
+
+def convolutions(rng, number, dtype=INT8):
+    """Every kind in turn."""
+    kinds = [
+        conv,
+        depthwise,
+        pointwise,
+        lambda rng, dtype: conv(rng, dtype=dtype, channels=_pick(rng, [1, 3])),
+        depthwise,
+        dense,
+        lambda rng, dtype: depthwise(rng, dtype=dtype, channels=3, multiplier=2),
+    ]
+    return [kinds[index % len(kinds)](rng, dtype=dtype) for index in range(number)]
+
+
+def _pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def _size(rng):
+    return _pick(rng, [1, 2, 3, 5, 7]), _pick(rng, WIDTHS)
+
+
+def _windowed(rng, dtype, channels, out_channels, size, rows, columns, dense_windows=False):
+    size = size or _size(rng)
+    (rows, height), (columns, width) = (
+        _axis(rng, extent, window, dense_windows) for extent, window in zip(size, (rows, columns), strict=True)
+    )
+    return new_view(dtype, (1, *size, channels)), new_view(dtype, (1, height, width, out_channels)), rows, columns
+
+
+def _axis(rng, extent, window, is_dense):
+    """A window, and the extent of its result. A dense one always has a tap inside the source."""
+    if window:
+        after = window.before
+    elif extent == 1 and rng.random() < 0.7:
+        window, after = Window(), 0
+    else:
+        taps, stride = _pick(rng, [1, 2, 3, 3, 3, 4, 5]), _pick(rng, [1, 1, 1, 2, 2, 3])
+        dilation = 1 if is_dense else _pick(rng, [1, 1, 1, 2, 3])
+        span = (taps - 1) * dilation + 1
+        before, after = (_pick(rng, [0, span // 2, span // 2, span - is_dense]) for _ in range(2))
+        window, after = Window(taps, stride, dilation, before), max(after, span - before - upper(extent))
+    return window, (extent + window.before + after - window.span) // window.stride + 1
+
+
+def _weights(rng, shape):
+    kinds = [
+        lambda: rng.integers(-127, 128, shape),
+        lambda: rng.integers(-127, 128, shape),
+        lambda: rng.integers(-20, 21, shape),
+        lambda: rng.choice([-127, 127], shape),
+        lambda: rng.integers(-128, 128, shape),
+        lambda: rng.choice([-128, -128, 127], shape),
+    ]
+    return _pick(rng, kinds)().astype(INT8)
+
+
+def _requantization(rng, scales, sum_bound):
+    """Multipliers of about `scales`, which keep most results off the clamp, at any shift that can express them."""
+    scales = scales * rng.uniform(0.5, 1, len(scales))
+    spare_bits = 31 - int(sum_bound + 1).bit_length()
+    widest = int(np.floor(-2 - np.log2(scales.max())))
+    left = min(max(_pick(rng, [0, 0, 0, 2, 12]), 1 - widest), max(spare_bits, 0))
+    shift = int(np.clip(widest + left - _pick(rng, [0, 0, 3]), 1, 22))
+    multipliers = np.minimum(scales * 2.0 ** (32 + shift - left), 2**30 - 1).astype(INT32)
+    return Requantization(multipliers, shift, left, _pick(rng, [-128, 0, 127, *map(int, rng.integers(-60, 60, 3))]))
+
+
+def _clamp(rng, dtype):
+    if dtype != INT8:
+        return _pick(rng, [(-np.inf, np.inf), (0.0, np.inf), (0.0, 6.0)])
+    return _pick(rng, [(-128, 127), (-128, 127), (-128, 127), (-17, 127), (-128, 90), (-100, -3), (5, 101)])
