@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from onnx2c.kernels.kernel import Unit
+
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
 MAX_OFFSET = 4095
 SAVED_BYTES = 36  # r4 to r11, and lr
@@ -45,10 +47,11 @@ def _size(line: str) -> int:
 class Code:
     """A run of instructions. Its loops have constant trip counts, so `cycles` is the time of one pass through it."""
 
-    def __init__(self) -> None:
-        self.lines: list[str] = []
+    def __init__(self, hint: str = "routine") -> None:
+        self.hint = hint
         self.size = 0
         self.cycles = 0.0
+        self._lines: list[str | Code] = []  # code stands for a call to it
         self._called_size = 0
         self._depth = 0
         self._after_load = False
@@ -56,13 +59,13 @@ class Code:
     def emit(self, *lines: str) -> None:
         for line in lines:
             is_load = line.startswith("ldr")
-            self.lines.append(line)
+            self._lines.append(line)
             self.size += _size(line)
             self.cycles += 2 if is_load and not self._after_load else 1
             self._after_load = is_load
 
     def label(self, name: str | int) -> None:
-        self.lines.append(f"{name}:")
+        self._lines.append(f"{name}:")
         self._after_load = False
 
     def load(self, register: str, slot: int) -> None:
@@ -99,16 +102,22 @@ class Code:
         """Count the time that `size` bytes of weights take to arrive."""
         self.cycles += size * DATA_STALL_PER_BYTE
 
-    def call(self, label: str, routine: Code) -> None:
-        self.emit(f"bl {label}")
-        self.cycles += routine.cycles + 2 * BRANCH_REFILL
+    def call(self, routine: Code) -> None:
+        """A routine shares its caller's stack slots, and may use every register."""
+        self._lines.append(routine)
+        self._after_load = False
+        self.size += 4
+        self.cycles += 1 + routine.cycles + 2 * BRANCH_REFILL
         self._called_size += routine.size
 
-    def place(self, label: str, routine: Code) -> None:
-        """Append a routine whose time is counted where it is called."""
-        self.label(label)
-        self.lines += routine.lines
-        self.size += routine.size
+    @property
+    def routines(self) -> set[Code]:
+        return {line for line in self._lines if isinstance(line, Code)}
+
+    def define(self, unit: Unit, hint: str, parameters: str) -> str:
+        """Write it and its routines into the C file, and return its name."""
+        lines = [x if isinstance(x, str) else f"bl {x.define(unit, x.hint, 'void')}" for x in self._lines]
+        return unit.assembly(hint, parameters, lines)
 
     @contextmanager
     def _repeated(self, times: int) -> Iterator[int]:

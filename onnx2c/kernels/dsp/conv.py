@@ -135,18 +135,14 @@ def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> F
         code.emit("lsl r0, r0, #8")
         code.store("r0", frame.ROUNDING_256)
 
-    labels: dict[tuple[tuple[int, ...], ...], str] = {}
     for tile, offsets in geometry.runs(band, pixels):
-        label = labels.setdefault(tile.reads, f".L$name_multiply{len(labels)}")
         code.move("r0", offsets[0])
         code.store("r0", frame.COLUMN)
         with code.loop(len(offsets), "r0", frame.TILES_LEFT):
             if not product.is_direct:
                 gather(code, geometry, tile)
-            code.call(label, multiply.routine(product, tile.reads))
+            code.call(multiply.routine(product, tile.reads))
             if len(offsets) > 1:
                 code.add_to_slot(frame.COLUMN, offsets[1] - offsets[0], "r0")
     code.leave()
-    for reads, label in labels.items():
-        code.place(label, multiply.routine(product, reads))
     return code

@@ -113,7 +113,7 @@ class _Routine:
         self.strips = 1 + max(map(max, reads))
         self.patch_step_bytes = 2 if product.is_direct else 4 * self.strips
         self.outputs = self.pixels * product.block_channels
-        self.code = Code()
+        self.code = Code("multiply")
 
     def write(self, unroll: int) -> Code:
         product, code = self.product, self.code

@@ -63,13 +63,14 @@ def wrap(
     is_clamped = not isinstance(layer, ChannelSum) and (layer.low > -128 or layer.high < 127)
     clamp = clamp_function(row_bytes, int(max(layer.low, -128)), int(min(layer.high, 127))) if is_clamped else None
     parts = [*functions.values(), *filter(None, [clamp])]
+    routines = {routine for part in parts for routine in part.routines}
 
     def write(unit: Unit) -> str:
         hint, parameters = name.split()[0], PARAMETERS + ", int32_t count" * takes_count
         return render(
             "dsp/wrapper.c.j2",
-            functions={rows: unit.assembly(hint, parameters, code.lines) for rows, code in functions.items()},
-            clamp=clamp and unit.assembly("clamp", "int8_t *row", clamp.lines),
+            functions={rows: code.define(unit, hint, parameters) for rows, code in functions.items()},
+            clamp=clamp and clamp.define(unit, "clamp", "int8_t *row"),
             weights=unit.constant("weights", weights.pack()) if weights else "0",
             band=band,
             taps=taps,
@@ -79,14 +80,14 @@ def wrap(
 
     def cycles(count: int) -> float:
         code, calls = (functions[band], 1) if count == band or takes_count else (functions[1], count)
-        first_fetch = code.size * CODE_STALL_PER_BYTE
+        first_fetch = (code.size + sum(routine.size for routine in code.routines)) * CODE_STALL_PER_BYTE
         return first_fetch + calls * (code.cycles + WRAPPER_CYCLES) + (count * clamp.cycles if clamp else 0)
 
     return Kernel(
         f"dsp {name}",
         write,
         cycles,
-        code_bytes=sum(part.size + WRAPPER_CODE_BYTES for part in parts),
+        code_bytes=sum(part.size + WRAPPER_CODE_BYTES for part in parts) + sum(routine.size for routine in routines),
         weight_bytes=weights.size if weights else 0,
         band=band,
         scratch_bytes=scratch_bytes,

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import groupby, product
 
 import numpy as np
@@ -17,7 +17,7 @@ import numpy as np
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.layers import Conv, Requantization
-from onnx2c.kernels.dsp.assembly import Code, Function
+from onnx2c.kernels.dsp.assembly import Function
 from onnx2c.kernels.dsp.multiply import block_channels
 from onnx2c.kernels.dsp.patch import PATCH, in_pairs
 from onnx2c.kernels.dsp.requantize import Scaling
@@ -84,7 +84,7 @@ def _function(plan: Plan) -> Function:
         code.store(register, slot)
 
     multiply = multiply_tile(plan)
-    transforms: dict[tuple[bool, ...], tuple[str, Code]] = {}
+    transform = cache(partial(transform_input, plan))
     tile_width, done = 2 * plan.squares, 0
     for squares, firsts in _runs(plan):
         code.add_to_slot(frame.OUT, (firsts[0] - done) * plan.out_channels, "r0")
@@ -92,16 +92,12 @@ def _function(plan: Plan) -> Function:
         code.store("r0", frame.COLUMN)
         with code.loop(len(firsts), "r0", frame.TILES):
             for square, inside in enumerate(squares):
-                if inside not in transforms:
-                    transforms[inside] = f".L$name_transform{len(transforms)}", transform_input(plan, inside)
                 code.load(PATCH, frame.PATCH)
                 code.add(PATCH, 4 * square)
-                code.call(*transforms[inside])
-            code.call(".L$name_multiply", multiply)
+                code.call(transform(inside))
+            code.call(multiply)
         done = firsts[-1] + tile_width
     code.leave()
-    for label, routine in (*transforms.values(), (".L$name_multiply", multiply)):
-        code.place(label, routine)
     return code
 
 

@@ -15,7 +15,7 @@ from onnx2c.kernels.dsp.winograd.transforms import transform_output
 
 def multiply_tile(plan: Plan) -> Code:
     """Compute all channels of a tile from its patch, and leave frame.OUT at the pixel after it."""
-    code = Code()
+    code = Code("products")
     blocks, odd_channels = divmod(plan.out_channels, plan.block_channels)
 
     def step_back() -> None:

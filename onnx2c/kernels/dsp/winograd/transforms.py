@@ -20,7 +20,7 @@ def transform_input(plan: Plan, inside: tuple[bool, ...]) -> Code:
     spare = registers_except(PATCH, *sources, padding, COUNTER, "lr")
     strips = [Strip(0, column * plan.channels, range(plan.channels * inside[column])) for column in range(4)]
     step_bytes = 4 * plan.squares
-    code = Code()
+    code = Code("transform")
 
     def transform(row_operation: str, pairs: list[range]) -> None:
         with scheduled(code, spare) as block:
