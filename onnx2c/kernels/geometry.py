@@ -1,0 +1,89 @@
+"""The shape of an int8 convolution along a row, for kernels that fix it in their code."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from onnx2c.ir.dtypes import INT8, Array
+from onnx2c.ir.layers import Conv, Layer, Requantization
+
+
+@dataclass(frozen=True)
+class Span:
+    """Neighbouring tiles of output pixels that meet the padding alike, so that one loop serves them."""
+
+    tiles: int
+    pixels: int  # in each tile
+    inside: range  # the columns that are not padding, counted from the first one that a tile reads
+
+
+@dataclass(frozen=True, eq=False)
+class FixedConv:
+    """A plain or depthwise convolution with int8 weights, whose widths are constants."""
+
+    layer: Conv
+    requantization: Requantization
+    width: int
+    out_width: int
+    before: int
+
+    @classmethod
+    def of(cls, layer: Layer) -> FixedConv | None:
+        if not isinstance(layer, Conv) or layer.requantization is None or layer.weights.dtype != INT8:
+            return None
+        width, out_width, before = layer.source.shape[2], layer.result.shape[2], layer.columns.before
+        if not (isinstance(width, int) and isinstance(out_width, int) and isinstance(before, int)):
+            return None
+        if not (width and out_width and layer.weights.size and (layer.groups == 1 or layer.is_depthwise)):
+            return None
+        return cls(layer, layer.requantization, width, out_width, before)
+
+    @property
+    def depth(self) -> int:
+        """The products in one sum."""
+        return int(self.layer.weights[0].size)
+
+    @property
+    def clamp(self) -> tuple[int, int]:
+        return int(max(self.layer.low, -128)), int(min(self.layer.high, 127))
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether any window reaches beyond the ends of a row."""
+        return self.before > 0 or self.columns_read(self.out_width) > self.width
+
+    def filters(self) -> Array:
+        """[out channels, depth], with the depth ordered by column tap, then row tap, then channel."""
+        return self.layer.weights.transpose(0, 2, 1, 3).reshape(-1, self.depth)
+
+    def columns_read(self, pixels: int) -> int:
+        """From the first to the last column under neighbouring output pixels."""
+        return (pixels - 1) * self.layer.columns.stride + self.layer.columns.span
+
+    def spans(self, tile: int) -> list[Span]:
+        """Cut an output row into tiles of `tile` pixels, of which the last may be narrower."""
+
+        def tile_at(x: int) -> tuple[int, range]:
+            pixels, first = min(tile, self.out_width - x), x * self.layer.columns.stride - self.before
+            return pixels, range(max(-first, 0), min(self.width - first, self.columns_read(pixels)))
+
+        tiles = map(tile_at, range(0, self.out_width, tile))
+        return [Span(len(list(alike)), pixels, inside) for (pixels, inside), alike in groupby(tiles)]
+
+
+def groups_of(size: int, total: int) -> list[tuple[int, int]]:
+    """Cut `total` into whole groups and a remainder: (size, how many) for each that there is."""
+    return [(each, number) for each, number in ((size, total // size), (total % size, 1)) if each and number]
+
+
+def padded(array: Array, multiple: int) -> Array:
+    """With zeros after the last axis, up to a multiple."""
+    return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])
+
+
+def words(values: Array) -> Array:
+    """32-bit integers as bytes, to stand among weights."""
+    return np.ascontiguousarray(values, "<i4").view(INT8)
