@@ -1,0 +1,101 @@
+"""The Helium and the scalar int8 kernels, on QEMU."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from kernels import random_layers, rig
+
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.layers import Requantization, Window
+from onnx2c.ir.views import new_view
+from onnx2c.kernels import helium, scalar
+from onnx2c.target.cpu import parse_cpu
+
+FAMILIES = {"cortex-m0plus": "scalar", "cortex-m3": "scalar", "cortex-m55": "helium"}
+each_cpu = pytest.mark.parametrize("cpu", FAMILIES)
+SAME = Window(3, before=1)
+
+
+def with_width(layer, width):
+    def resized(view):
+        return new_view(view.dtype, (*view.shape[:2], width, view.shape[3]))
+
+    return replace(layer, source=resized(layer.source), result=resized(layer.result))
+
+
+def other_layers(rng, number):
+    kinds = (random_layers.add, random_layers.pool, random_layers.channel_sum)
+    return [kind(rng) for kind in kinds for _ in range(number)]
+
+
+@each_cpu
+def test_awkward_layers(cpu):
+    rng = np.random.default_rng(1)
+    names = rig.check(cpu, random_layers.convolutions(rng, 42) + other_layers(rng, 6), only=FAMILIES[cpu])
+    kinds = {"conv,", "depthwise"} if FAMILIES[cpu] == "scalar" else {"conv,", "depthwise,", "add", "pool", "channel"}
+    assert {name.split()[1] for name in names} == kinds
+
+
+@each_cpu
+def test_layers_too_large_for_immediates_and_short_branches(cpu):
+    rng = np.random.default_rng(2)
+    layers = [
+        *(random_layers.pointwise(rng, channels=depth, out_channels=5, size=(2, 3)) for depth in (160, 177, 289, 700)),
+        random_layers.pointwise(rng, channels=4201, out_channels=3, size=(1, 2)),
+        random_layers.pointwise(rng, channels=5, out_channels=4203, size=(1, 3)),
+        random_layers.conv(rng, channels=150, out_channels=131, size=(2, 3), rows=SAME, columns=SAME),
+        random_layers.conv(rng, channels=144, out_channels=4, size=(9, 1), rows=Window(5, 2, 2, 3), columns=Window()),
+        random_layers.depthwise(rng, channels=1100, size=(2, 7), rows=SAME, columns=Window(3, 2, 1, 1)),
+        random_layers.depthwise(rng, channels=130, size=(3, 17), rows=Window(7, before=3), columns=Window(7, before=3)),
+        random_layers.depthwise(rng, channels=41, size=(35, 1), rows=Window(32), columns=Window()),
+        random_layers.channel_sum(rng, channels=131),
+        random_layers.pool(rng, channels=131),
+    ]
+    assert len(rig.check(cpu, layers, only=FAMILIES[cpu])) > len(layers)
+
+
+@each_cpu
+def test_requantisation_of_extreme_sums_and_multipliers(cpu):
+    rng = np.random.default_rng(3)
+    sums = [-(2**31) + 2**15, -(2**30), -65537, 65535, 2**30 + 32768, 2**31 - 2**15]
+    multipliers = [0, 1, 0x7FFF, 0x8000, 0x8001, 0x3FFF7FFF, 0x3FFF8000, 2**30 - 1]
+    bias, multipliers = (grid.ravel().astype(np.int32) for grid in np.meshgrid(sums, multipliers))
+    layer = random_layers.pointwise(rng, channels=1, out_channels=len(bias), size=(3, 4))
+    layers = [
+        replace(layer, low=-128, high=127, bias=bias, requantization=Requantization(multipliers, shift, 0, zero_point))
+        for shift, zero_point in ((1, 127), (9, -128), (22, -1))
+    ]
+    assert len(rig.check(cpu, layers, only=FAMILIES[cpu])) >= len(layers)
+
+
+@each_cpu
+@pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O0"), ("gcc", "-Os"), ("clang", "-O2")])
+def test_other_compilers_and_levels(cpu, compiler, level):
+    if compiler == "clang" and not shutil.which("clang"):
+        pytest.skip("Clang is not installed")
+    rng = np.random.default_rng(4)
+    layers = random_layers.convolutions(rng, 12) + other_layers(rng, 2)
+    assert rig.check(cpu, layers, only=FAMILIES[cpu], compiler=compiler, level=level)
+
+
+def test_helium_add_and_pool_take_a_width_that_is_a_formula():
+    rng, width = np.random.default_rng(5), Symbol("width", 1, 9)
+    layers = [random_layers.add(rng), random_layers.pool(rng, rows=SAME, columns=SAME)]
+    names = rig.check("cortex-m55", [with_width(layer, width) for layer in layers], only="helium")
+    assert set(names) == {"helium add", "helium pool"}
+
+
+@each_cpu
+def test_convolutions_that_are_left_to_other_kernels(cpu):
+    rng, family = np.random.default_rng(6), helium if FAMILIES[cpu] == "helium" else scalar
+    layer = random_layers.pointwise(rng)
+    declined = [
+        replace(layer, weights=layer.weights.astype(np.int16)),
+        with_width(layer, Symbol("width", 1, 9)),
+        random_layers.conv(rng, groups=2, channels=4, out_channels=6),
+        random_layers.conv(rng, dtype=np.dtype(np.float32)),
+    ]
+    assert list(family.kernels(layer, parse_cpu(cpu)))
+    assert not [kernel for other in declined for kernel in family.kernels(other, parse_cpu(cpu))]
