@@ -60,6 +60,9 @@ static void make_call(Kernel *kernel, const Call *call)
 
 int main(void)
 {
+#ifndef __ARM_FEATURE_UNALIGNED
+    *(volatile uint32_t *)0xE000ED14 |= 1u << 3; /* CCR.UNALIGN_TRP */
+#endif
     for (uint32_t index = 0; index < kernel_count; index++) {
         char name[] = "0000.in\0";
         for (uint32_t digit = 4, rest = index; digit--; rest /= 10) name[digit] += rest % 10;

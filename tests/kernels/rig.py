@@ -18,7 +18,7 @@ from onnx2c.ir.dims import value_of
 from onnx2c.ir.evaluate_layers import evaluate_layer
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Window
 from onnx2c.kernels.choices import kernels_for
-from onnx2c.target.cpu import parse_cpu
+from onnx2c.target.cpu import Feature, parse_cpu
 from onnx2c.verify import qemu
 
 GUARD_BYTES = 32
@@ -26,10 +26,11 @@ HEADER_WORDS = 5
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 
-def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1e-5):
+def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1e-5, flags=()):
     """Returns the names of the kernels that ran: those that start with `only`.
 
     `compiler` is "gcc" or "clang". Floats may differ by `tolerance` times the greatest finite result.
+    With `-mno-unaligned-access` among GCC's `flags`, such an access faults.
     """
     cpu, unit, rng = parse_cpu(cpu_name), Unit("rig"), np.random.default_rng(0)
     cases, entries = [], []
@@ -51,7 +52,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
         for index, case in enumerate(cases):
             (folder / f"{index:04}.in").write_bytes(case.image)
         compiled = _compile_with_clang(cpu, source, level) if compiler == "clang" else source
-        qemu.build(cpu, [Path(__file__).with_name("rig.c"), compiled], folder / "rig.elf", [level, *WARNINGS])
+        qemu.build(cpu, [Path(__file__).with_name("rig.c"), compiled], folder / "rig.elf", [level, *WARNINGS, *flags])
         try:
             qemu.run(cpu, folder / "rig.elf", timeout_seconds=60)
         except qemu.FirmwareError as error:
@@ -162,5 +163,7 @@ def _entry_points(entries, conditions):
 def _compile_with_clang(cpu, source, level):
     libc = Path(subprocess.check_output([qemu.GCC, "-print-file-name=libc.a"], text=True).strip())
     command = ["clang", "--target=arm-none-eabi", *qemu.cpu_flags(cpu), "-isystem", libc.parent.parent / "include"]
+    if cpu.has(Feature.THUMB2):
+        command.append("-munaligned-access")  # as GCC has by default
     subprocess.run([*command, level, *WARNINGS, "-c", source, "-o", source.with_suffix(".o")], check=True)
     return source.with_suffix(".o")
