@@ -15,7 +15,7 @@ import numpy as np
 
 from onnx2c.ir.dtypes import Array
 from onnx2c.kernels.dsp import frame
-from onnx2c.kernels.dsp.assembly import Code, registers_except
+from onnx2c.kernels.dsp.assembly import Code, address, registers_except
 from onnx2c.kernels.dsp.block import Block, Operand, scheduled
 
 PATCH, COUNTER = "r0", "r12"
@@ -117,7 +117,8 @@ def gather(code: Code, geometry: Geometry, tile: Tile) -> None:
     if any(len(strip.inside) < geometry.strip_bytes for strip in tile.strips):
         code.move(padding, geometry.padding % 2**16 * 0x10001)
     with code.loop(geometry.row_taps, taps_left):
-        code.emit(*(f"ldr {source}, [{rows}, #{4 * row * geometry.row_taps}]" for row, source in sources.items()))
+        for row, source in sources.items():
+            code.emit(f"ldr {source}, {address(rows, 4 * row * geometry.row_taps)}")
         code.emit(*(f"add {source}, {source}, {column}" for source in sources.values()))
         ahead = along_strips(code, geometry.strip_bytes, unroll, widen, step_bytes, sources.values())
         if geometry.row_taps > 1:

@@ -14,10 +14,6 @@ from onnx2c.kernels.dsp.requantize import clamp_function
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 
-REQUIRES = (
-    "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && defined(__ARM_FEATURE_UNALIGNED)"
-    " && !defined(__ARM_BIG_ENDIAN)"
-)
 PARAMETERS = "const int8_t *const *rows, void *out, const void *weights, void *scratch"
 WRAPPER_STACK_BYTES = 48
 WRAPPER_CODE_BYTES = 32
@@ -30,6 +26,12 @@ Plan = TypeVar("Plan")
 class Weights:
     size: int  # in bytes
     pack: Callable[[], Array]
+
+
+def requirements(*, is_aligned: bool) -> str:
+    """Layers of whole words ask for less, since Clang allows unaligned access on bare metal only when told to."""
+    always = "defined(__GNUC__) && defined(__thumb2__) && defined(__ARM_FEATURE_DSP) && !defined(__ARM_BIG_ENDIAN)"
+    return always if is_aligned else f"{always} && defined(__ARM_FEATURE_UNALIGNED)"
 
 
 def those_that_fit(build: Callable[[Plan], Kernel], plans: Iterable[Plan]) -> Iterator[Kernel]:
@@ -93,6 +95,6 @@ def wrap(
         scratch_bytes=scratch_bytes,
         stack_bytes=max(part.stack_bytes for part in parts) + WRAPPER_STACK_BYTES + 4 * taps * fills_missing_rows,
         in_place=in_place,
-        requires=REQUIRES,
+        requires=requirements(is_aligned=layer.channels % 4 == 0 and not (clamp and row_bytes % 4)),
         code_key=code_key,
     )

@@ -13,7 +13,7 @@ from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import Conv, Requantization
 from onnx2c.kernels.dsp.assembly import DATA_STALL_PER_BYTE
-from onnx2c.kernels.dsp.wrapper import REQUIRES
+from onnx2c.kernels.dsp.wrapper import requirements
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 
@@ -66,8 +66,8 @@ def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
         code_bytes=code_bytes,
         weight_bytes=layer.weights.size + 8 * layer.out_channels + LAYER_BYTES,
         scratch_bytes=scratch_bytes,
-        stack_bytes=192,
-        requires=REQUIRES,
+        stack_bytes=232,
+        requires=requirements(is_aligned=kind == "depthwise" or filter_size % 4 == 0),
         code_key=("dsp shared", kind),
     )
 

@@ -1,0 +1,170 @@
+"""Every variant of the DSP kernels, on QEMU's Cortex-M4, against NumPy."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from kernels import random_layers, rig
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.layers import Requantization, Window
+from onnx2c.ir.views import new_view
+from onnx2c.kernels import dsp
+from onnx2c.kernels.dsp.assembly import Code, Unfit
+from onnx2c.kernels.dsp.block import Block
+from onnx2c.target.cpu import parse_cpu
+
+CPU = "cortex-m4"
+SAME_3 = Window(3, before=1)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(4)
+
+
+def check(layers, only="dsp", cpu=CPU, **how):
+    return set(rig.check(cpu, layers, only=only, **how))
+
+
+def kinds(names):
+    return {name.split()[1] for name in names}
+
+
+def square(window):
+    return {"rows": window, "columns": window}
+
+
+def one_of_each(rng):
+    return [
+        random_layers.conv(rng, channels=9, out_channels=9, size=(3, 7), **square(SAME_3)),
+        random_layers.depthwise(rng, channels=5, size=(2, 9), **square(SAME_3)),
+        random_layers.pool(rng, is_mean=False, channels=6, size=(4, 5), **square(SAME_3)),
+        random_layers.pool(rng, is_mean=True, channels=6, size=(4, 5), **square(Window(2, 2))),
+        random_layers.channel_sum(rng, channels=7),
+        random_layers.add(rng),
+    ]
+
+
+def test_awkward_convolutions(rng):
+    assert kinds(check(random_layers.convolutions(rng, 42))) >= {"conv", "depthwise", "shared"}
+
+
+def test_deep_layers_loop_over_their_patch(rng):
+    layers = [
+        random_layers.pointwise(rng, channels=71, out_channels=13, size=(5, 5)),
+        random_layers.pointwise(rng, channels=64, out_channels=64, size=(7, 1)),
+        random_layers.dense(rng, channels=332, out_channels=19),
+        random_layers.conv(rng, channels=38, out_channels=10, size=(3, 11), **square(Window(3, 2, 1, 1))),
+        random_layers.conv(
+            rng, channels=1, out_channels=6, size=(12, 10), rows=Window(10, 2), columns=Window(4, 2, 1, 1)
+        ),
+    ]
+    names = check(layers, only="dsp conv")
+    assert {"dsp conv 3x2", "dsp conv 2x4"} <= names
+    assert any("direct" in name for name in names)
+
+
+def test_depthwise_on_wide_rows_and_on_signals(rng):
+    windows = [SAME_3, Window(3, 2), Window(5, before=2), Window(2, 1, 3, 3)]
+    layers = [random_layers.depthwise(rng, channels=5, size=(5, 47), **square(window)) for window in windows]
+    for rows in Window(15), Window(4, 2, 1, 3), Window(3, 1, 4, 4):
+        layers.append(random_layers.depthwise(rng, channels=10, size=(21, 1), rows=rows, columns=Window()))
+    assert {"dsp depthwise 16x1", "dsp depthwise 1x4"} <= check(layers, only="dsp depthwise")
+
+
+def test_winograd(rng):
+    shapes = [(8, 8, (2, 8), 1), (11, 9, (5, 21), 1), (35, 10, (5, 10), 0), (64, 8, (1, 7), 3)]
+    layers = [
+        random_layers.conv(rng, channels=channels, out_channels=out, size=size, **square(Window(3, before=before)))
+        for channels, out, size, before in shapes
+    ]
+    layers = [replace(layer, bias=np.clip(layer.bias, -(2**28), 2**28)) for layer in layers]
+    assert len(check(layers, only="dsp winograd")) == 3
+    variants = dsp.kernels(layers[0], parse_cpu(CPU))
+    assert all(kernel.needs_flash_budget == ("winograd" in kernel.name) for kernel in variants)
+
+
+@pytest.mark.parametrize("weight", [-128, -127, 127])
+def test_sums_on_either_side_of_what_mixed_weights_can_hold(rng, weight):
+    """Rows of all -128 take the sum to within a step of 2**23 in one layer, and past it in the other."""
+    layers = []
+    for excess in -1, 1:
+        layer = random_layers.pointwise(rng, channels=8, out_channels=2, size=(24, 2))
+        bias = -np.sign(weight) * (2**23 + excess - 8 * 128 * abs(weight))
+        layer = replace(layer, weights=np.full_like(layer.weights, weight), bias=np.full(2, bias, np.int32))
+        layers.append(replace(layer, low=-128, high=127, requantization=Requantization(np.full(2, 2**29), 14, 0, 0)))
+    check(layers, only="dsp conv")
+
+
+def test_pools_and_sums(rng):
+    layers = [random_layers.pool(rng, is_mean=False, channels=channels) for channels in (4, 7, 10, 16, 33)]
+    layers += [random_layers.pool(rng, is_mean=True, channels=channels, rows=Window(1)) for channels in (4, 7, 10)]
+    layers += [random_layers.pool(rng, is_mean=True, channels=9, size=(7, 9), rows=Window(3, 2), columns=SAME_3)]
+    layers += [random_layers.channel_sum(rng, channels=4 + width % 7, size=(9, width)) for width in (1, 5, 17, 256)]
+    layers += [random_layers.add(rng) for _ in range(8)]
+    assert kinds(check(layers)) == {"maximum", "mean", "sum", "add"}
+
+
+def test_groups_and_variable_widths_use_the_shared_kernels(rng):
+    def with_variable_width(layer):
+        width = Symbol("width", 3, 9)
+        source, result = (new_view(v.dtype, (1, 3, width, v.shape[3])) for v in (layer.source, layer.result))
+        return replace(layer, source=source, result=result)
+
+    layers = [
+        random_layers.conv(rng, groups=3, channels=15, out_channels=9),
+        with_variable_width(random_layers.conv(rng, size=(3, 9), **square(SAME_3))),
+        with_variable_width(random_layers.depthwise(rng, channels=6, size=(3, 9), **square(SAME_3))),
+    ]
+    assert check(layers, level="-Os") == {"dsp shared conv", "dsp shared depthwise"}
+
+
+@pytest.mark.parametrize(
+    ("cpu", "compiler", "level"), [("cortex-m4", "gcc", "-O0"), ("cortex-m7", "gcc", "-Os"), (CPU, "clang", "-O2")]
+)
+def test_other_builds(rng, cpu, compiler, level):
+    if compiler == "clang" and not shutil.which("clang"):
+        pytest.skip("Clang is not installed")
+    names = check(one_of_each(rng), cpu=cpu, compiler=compiler, level=level)
+    assert kinds(names) >= {"conv", "depthwise", "shared", "maximum", "mean", "sum", "add"}
+
+
+def test_layers_of_whole_words_need_no_unaligned_access(rng):
+    layers = [random_layers.conv(rng, channels=12, out_channels=8) for _ in range(4)]
+    layers += [random_layers.conv(rng, channels=8, out_channels=12, size=(3, 9), **square(SAME_3))]
+    layers += [make(rng, channels=12) for make in (random_layers.depthwise, random_layers.pool, random_layers.add)]
+    check([*layers, random_layers.channel_sum(rng, channels=8)], flags=["-mno-unaligned-access"])
+    odd = dsp.kernels(random_layers.pointwise(rng, channels=7), parse_cpu(CPU))
+    assert all("__ARM_FEATURE_UNALIGNED" in kernel.requires for kernel in odd)
+
+
+def test_what_is_declined(rng):
+    layer = random_layers.conv(rng)
+    assert dsp.kernels(layer, parse_cpu(CPU))
+    assert not dsp.kernels(layer, parse_cpu("cortex-m33+nodsp"))
+    assert not dsp.kernels(replace(layer, weights=layer.weights.astype(np.int16)), parse_cpu(CPU))
+    assert not dsp.kernels(random_layers.conv(rng, dtype=np.dtype("float32")), parse_cpu(CPU))
+
+
+def test_loads_are_grouped_as_far_as_registers_allow():
+    block = Block()
+    total = block.load("r0", 0)
+    for offset in 4, 8, 12:
+        total = block.compute("add", total, block.load("r0", offset))
+
+    def mnemonics(*registers):
+        return " ".join(line.split()[0] for line in block.lines(registers))
+
+    assert mnemonics("r1", "r2") == "ldr ldr add ldr add ldr add"
+    assert mnemonics("r1", "r2", "r3", "r4") == "ldr ldr ldr ldr add add add"
+    with pytest.raises(Unfit):
+        mnemonics("r1")
+
+
+def test_a_loop_counts_its_body_each_time():
+    code = Code()
+    with code.loop(10, "r1"):
+        code.emit("ldr r2, [r0, #0]", "ldr r3, [r0, #4]")
+    assert code.cycles == 1 + 10 * (3 + 2) + 9 * 2
