@@ -55,7 +55,9 @@ def board_for(cpu: Cpu) -> Board:
 
 
 def cpu_flags(cpu: Cpu) -> list[str]:
-    return ["-mthumb", f"-mcpu={cpu.name}", f"-mfloat-abi={'hard' if cpu.has(Feature.FPU) else 'soft'}"]
+    # "soft" would turn Helium off too.
+    abi = "hard" if cpu.has(Feature.FPU) else "softfp" if cpu.has(Feature.MVE) else "soft"
+    return ["-mthumb", f"-mcpu={cpu.name}", f"-mfloat-abi={abi}"]
 
 
 def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str] = ("-O2",)) -> None:
