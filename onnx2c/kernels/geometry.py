@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
@@ -34,12 +34,15 @@ class FixedConv:
     def of(cls, layer: Layer) -> FixedConv | None:
         if not isinstance(layer, Conv) or layer.requantization is None or layer.weights.dtype != INT8:
             return None
+        requantization = layer.requantization
         width, out_width, before = layer.source.shape[2], layer.result.shape[2], layer.columns.before
         if not (isinstance(width, int) and isinstance(out_width, int) and isinstance(before, int)):
             return None
         if not (width and out_width and layer.weights.size and (layer.groups == 1 or layer.is_depthwise)):
             return None
-        return cls(layer, layer.requantization, width, out_width, before)
+        if layer.columns.taps == 1:  # so that a dilation of 1 means that the taps are neighbours
+            layer = replace(layer, columns=replace(layer.columns, dilation=1))
+        return cls(layer, requantization, width, out_width, before)
 
     @property
     def depth(self) -> int:

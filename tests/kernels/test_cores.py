@@ -39,6 +39,12 @@ def test_awkward_layers(cpu):
 
 
 @each_cpu
+def test_the_dilation_of_a_single_tap_means_nothing(cpu):
+    layer = random_layers.conv(np.random.default_rng(1), size=(3, 5), rows=SAME, columns=Window(dilation=2))
+    assert rig.check(cpu, [layer], only=FAMILIES[cpu])
+
+
+@each_cpu
 def test_layers_too_large_for_immediates_and_short_branches(cpu):
     rng = np.random.default_rng(2)
     layers = [

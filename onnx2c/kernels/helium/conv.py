@@ -32,7 +32,7 @@ def kernels(conv: FixedConv) -> Iterator[Kernel]:
 
 def _reads_in_place(conv: FixedConv) -> bool:
     layer = conv.layer
-    return layer.rows.taps == 1 and layer.columns.span == layer.columns.taps and not conv.is_padded
+    return layer.rows.taps == 1 and layer.columns.dilation == 1 and not conv.is_padded
 
 
 def _kernel(conv: FixedConv, run: int, band: int) -> Kernel:
@@ -40,7 +40,7 @@ def _kernel(conv: FixedConv, run: int, band: int) -> Kernel:
     layer, columns = conv.layer, conv.layer.columns
     column_bytes = layer.rows.taps * layer.channels
     copies = not _reads_in_place(conv)
-    overlaps = not copies or (columns.span == columns.taps and columns.stride <= columns.taps)
+    overlaps = not copies or (columns.dilation == 1 and columns.stride <= columns.taps)
     pixel_step = columns.stride * column_bytes if overlaps else conv.depth
     strip_bytes = (run - 1) * pixel_step + conv.depth
 

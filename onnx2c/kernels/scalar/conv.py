@@ -35,7 +35,7 @@ def _kernel(conv: FixedConv, core: type[Core], pixels: int, band: int) -> Kernel
     layer = conv.layer
     taps = layer.rows.taps * layer.columns.taps
     # One patch is read where it lies, if it lies in one piece.
-    gathers = pixels > 1 or layer.rows.taps > 1 or layer.columns.span > layer.columns.taps or conv.is_padded
+    gathers = pixels > 1 or layer.rows.taps > 1 or layer.columns.dilation > 1 or conv.is_padded
     if pixels == 1:
         code, pack, scratch_bytes = single.routine(conv, core), single.pack, conv.depth * gathers
     else:
