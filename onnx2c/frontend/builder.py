@@ -17,7 +17,7 @@ from onnx2c.ir.dtypes import INT32, INT64, STRING, Array
 from onnx2c.ir.evaluate import Evaluator, RunError, repeats
 from onnx2c.ir.nodes import Map, Node, Origin, Producer, Update
 from onnx2c.ir.rewrite import Rewriter, substitute
-from onnx2c.ir.scalar import Const, Expr, Reduce, operands_of, walk
+from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of, walk
 from onnx2c.ir.uses import reads, symbols_in
 from onnx2c.ir.views import Buffer, View, constant_view
 from onnx2c.options import Options
@@ -49,6 +49,7 @@ class Builder:
         self.outputs: tuple[Output, ...] = ()
         self.is_conditional = False  # whether what is being traced might not run
         self.operands: set[Symbol] = set()  # symbols that hold a value from a tensor, with no useful bound
+        self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
         self._count = self._folded_bytes = 0
         self._elements: dict[Buffer, list[Expr]] = {}  # small tensors that are formulas of the dimensions
         self._unfolded: dict[Buffer, tuple[Producer, int]] = {}  # constant but too large; with their sources' bytes
@@ -64,12 +65,12 @@ class Builder:
     @contextlib.contextmanager
     def subgraph(self) -> Iterator[list[Node]]:
         """Collect the nodes of a branch or a loop's body."""
-        outer = self.nodes, self.is_conditional
-        self.nodes, self.is_conditional = [], True
+        outer = self.nodes, self.is_conditional, self.data_sizes
+        self.nodes, self.is_conditional, self.data_sizes = [], True, dict(self.data_sizes)
         try:
             yield self.nodes
         finally:
-            self.nodes, self.is_conditional = outer
+            self.nodes, self.is_conditional, self.data_sizes = outer
 
     def append(self, node: Node) -> None:
         self._count += 1
@@ -167,15 +168,13 @@ class Builder:
         return elements if all(map(_is_plain, elements)) else None
 
     def _as_partly_known(self, node: Map) -> list[Expr]:
-        """The elements of a shape that is put together from data and from known sizes, which stay known."""
+        """The elements of a shape that holds data. Known sizes stay known, and copies stay equal to their source."""
         result = node.result
         is_small = isinstance(result.size, int) and result.size <= _SMALL_COUNT
         if not is_small or result.dtype not in (INT32, INT64) or all(map(self.is_constant, node.body.buffers)):
             return []
         elements = self._one_by_one(node)
-        if not any(map(_is_plain, elements)):
-            return []
-        return [e if _is_plain(e) else algebra.load(result.buffer, k) for k, e in enumerate(elements)]
+        return [e if _is_plain(e) or _is_copy(e) else algebra.load(result.buffer, k) for k, e in enumerate(elements)]
 
     def _one_by_one(self, node: Map) -> list[Expr]:
         rewriter = Rewriter(buffers=self._elements, read=self.load)
@@ -184,6 +183,13 @@ class Builder:
 
 def _is_plain(element: Expr) -> bool:
     return not element.buffers and element.depth < 40 and not any(isinstance(part, Reduce) for part in walk(element))
+
+
+def _is_copy(element: Expr) -> bool:
+    source = next(iter(operands_of(element, "cast")), element)
+    return (
+        isinstance(source, Load) and isinstance(source.offset, int) and dims.upper(source.buffer.size) <= _SMALL_COUNT
+    )
 
 
 def _unrolled(expr: Expr) -> Expr:

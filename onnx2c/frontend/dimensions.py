@@ -31,6 +31,7 @@ class Dimensions:
         self._inputs: dict[str, _Name] = {}
         self._equal: dict[str, list[str]] = {}  # an input's name, to all those of its group
         self._output_names: dict[str, list[str]] = {}  # a dimension's name, to the dim_params of outputs that have it
+        self._aliases: dict[str, list[str]] = {}  # a data size's name, to those of later tensors with that extent
         self._ambiguous: set[str] = set()  # those dim_params that stand for several sizes
         self._declared: dict[str, int] = {}
         self.groups: dict[str, DimGroup] = {}  # of the present trace, by each input's or data size's own name
@@ -55,7 +56,8 @@ class Dimensions:
         """A size that depends on data. `own` is the operator's bound; `otherwise` is a loose one, as a last resort."""
         while name in self.groups:  # the same tensor name in two subgraphs, or in two calls of a function
             name += "'"
-        members = [name, *self._output_names.get(name, [])]
+        named = [name, *self._output_names.get(name, [])]
+        members = [*named, *self._aliases.get(name, [])]
         given = [self._options.dim[member][1] for member in members if member in self._options.dim]
         sources = [
             (min([*given, *([] if own is None else [own])]) if given else None, "--dim"),
@@ -66,7 +68,7 @@ class Dimensions:
             (_MADE_UP_BOUND, ""),
         ]
         high, source = next((bound, source) for bound, source in sources if bound is not None)
-        symbol = Symbol(self._elected(members), min(least, high), high)
+        symbol = Symbol(self._elected(named), min(least, high), high)
         self.groups[name] = DimGroup(symbol.name, tuple(members), symbol, source)
         return symbol
 
@@ -76,6 +78,15 @@ class Dimensions:
         merged = [name for name in self._inputs if name in names]
         self.has_learnt |= merged != self._equal[merged[0]]
         self._equal |= dict.fromkeys(merged, merged)
+
+    def learn_alias(self, symbol: Symbol, alias: str, declared: int | None) -> None:
+        """Another tensor takes an extent from the same data."""
+        for name in self._names_of(symbol)[:1]:
+            if alias not in (name, *self._aliases.setdefault(name, [])):
+                self._aliases[name].append(alias)
+                self.has_learnt = True
+            if declared is not None:
+                self._declared.setdefault(name, declared)
 
     def learn_from_outputs(self, axes: Sequence[tuple[Dim, int | str]]) -> None:
         """Each output axis as it was inferred, with what the file declares for it."""

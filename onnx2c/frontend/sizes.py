@@ -72,6 +72,8 @@ def operand(value: Expr) -> Dim:
     value = algebra.cast(value, INT64)
     if (known := algebra.as_dim(value)) is not None:
         return known
+    if value in current().data_sizes:
+        return current().data_sizes[value]
     value = algebra.clip(value, -LARGEST_SIZE, LARGEST_SIZE)
     exact = _exact_range(value)
     symbol = Symbol("operand", *(exact or algebra.value_range(value)))
@@ -102,14 +104,22 @@ def size(
 ) -> Dim:
     """The extent of an axis of one of the node's outputs. If it depends on data, it is a new symbol with a bound.
 
-    `most` is the operator's own bound. `otherwise` is a looser one, used only if the file declares no extent.
+    One value gives one symbol, however many operators take it for an extent.
+    `most` is the operator's own bound, which it must check. `otherwise` is a looser one, used only if the file
+    declares no extent.
     """
     dim = operand(value) if isinstance(value, Expr) else value
+    source = algebra.cast(value, INT64) if isinstance(value, Expr) else None
+    if isinstance(dim, Symbol) and source in current().data_sizes:
+        current().dimensions.learn_alias(dim, f"{_port(output).name}_{axis}", declared_extent(axis, output))
+        return dim if most is None else dims.minimum(dim, dims.upper(most))
     if not is_from_data(dim):
         require(apply("le", 0, dim), f"axis {axis} of its output would have the negative size {dim}")
         return dim
     symbol = new_size(axis, output=output, most=most, otherwise=otherwise, least=max(dims.lower(dim), 0))
     current().append(Measure(symbol, lift(dim), origin=current().origin))
+    if source is not None:
+        current().data_sizes[source] = symbol
     return symbol
 
 

@@ -106,7 +106,9 @@ class Evaluator:
                 self.symbols[indices[0]] = at
                 self._update(node, indices[1:])
         elif (point := _Grid(self, self.symbols)).value(node.condition):
-            self.memory[node.result.buffer][int(point.value(node.offset))] = point.value(node.value)[()]
+            offset = int(point.value(node.offset))
+            assert 0 <= offset < self.size(node.result.size), f"a store lies outside {node.result.buffer}"
+            self.memory[node.result.buffer][offset] = point.value(node.value)[()]
 
     def _loop(self, node: Loop) -> None:
         self._store_all(node.carried, [self.array(view) for view in node.initial])
@@ -160,6 +162,9 @@ class _Grid:
             return np.asarray(self._dim(expr.dim)).astype(expr.dtype)
         if isinstance(expr, Load):
             data, offset = self._evaluator.flat(expr.buffer), self._dim(expr.offset)
+            if np.min(offset) < 0 or np.max(offset) >= data.size:
+                is_outside = (offset < 0) | (offset >= data.size)
+                assert not np.any(self._active & is_outside), f"a load lies outside {expr.buffer}"
             return (
                 np.asarray(data.take(offset, mode="clip"), expr.dtype) if data.size else algebra.zero(expr.dtype).value
             )

@@ -57,7 +57,7 @@ def _divide(a: Array, b: Array) -> Any:
 
 def _power(a: Array, b: Array) -> Any:
     if is_float(a.dtype):
-        return np.power(a, b)
+        return np.power(a, b + np.zeros_like(a))  # NumPy takes a lone 0.5 for sqrt, which differs at -inf
     reciprocal = np.where(np.abs(a) == 1, np.where(b % 2 == 0, 1, a), 0)
     return np.where(b < 0, reciprocal, np.power(a, np.maximum(b, 0)))
 

@@ -15,16 +15,15 @@ from onnx2c.ir.scalar import Expr
 
 @op("Expand")
 def expand(x: Tensor, shape: Tensor) -> Tensor:
-    wanted = shape.dims()
+    wanted = shape.items()
     rank = max(x.rank, len(wanted))
     x = x.reshape([*[1] * (rank - x.rank), *x.shape])
     extents: list[Dim] = [1] * (rank - len(wanted))
     for axis, extent in enumerate(wanted, len(extents)):
         own = x.shape[axis]
-        if sizes.is_from_data(extent) and dims.lower(own) > 1:
-            sizes.require(apply("eq", extent, 1) | apply("eq", extent, own), f"it cannot broadcast axis {axis}")
-            extent = own
-        extents.append(sizes.size(extent, axis))
+        if dims.lower(own) > 1:
+            sizes.require(extent.eq(1) | extent.eq(own), f"axis {axis} has the size {own}, and cannot take another")
+        extents.append(own if dims.lower(own) > 1 else sizes.size(extent, axis))
     result = sizes.broadcast_shapes(x.shape, extents)
     return x if result == x.shape else build(result, lambda *at: x.broadcast_at(at))
 

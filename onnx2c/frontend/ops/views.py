@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from onnx2c.frontend import sizes
 from onnx2c.frontend.axes import checked_axes, chosen_extent, count_before, is_among, without_axes
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.tensor import Tensor, constant, pick
 from onnx2c.frontend.values import Value
@@ -24,7 +25,7 @@ def identity(x: Value) -> Value:
 
 @op("Reshape")
 def reshape(x: Tensor, shape: Tensor, *, allowzero: int = 0) -> Tensor:
-    wanted = [cast(extent, INT64) for extent in shape.items()]
+    wanted = [lift(current().data_sizes.get(extent, extent)) for extent in shape.cast(INT64).items()]
     if not allowzero:
         wanted = [_zero_copied(extent, x.shape, axis) for axis, extent in enumerate(wanted)]
     sizes.require(sum((cast(extent.eq(-1), INT64) for extent in wanted), lift(0)) <= 1, "its shape has -1 twice")
