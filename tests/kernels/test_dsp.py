@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from kernels import random_layers, rig
+
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.layers import Requantization, Window
 from onnx2c.ir.views import new_view
@@ -64,6 +64,12 @@ def test_deep_layers_loop_over_their_patch(rng):
     names = check(layers, only="dsp conv")
     assert {"dsp conv 3x2", "dsp conv 2x4"} <= names
     assert any("direct" in name for name in names)
+
+
+def test_signals_are_tiled_across_rows(rng):
+    windows = [SAME_3, Window(5, 2, 1, 2), Window(3, 1, 2, 4), Window(9)]
+    layers = [random_layers.conv(rng, channels=22, size=(22, 1), rows=rows, columns=Window()) for rows in windows]
+    assert "dsp conv 3x2" in check(layers, only="dsp conv")
 
 
 def test_depthwise_on_wide_rows_and_on_signals(rng):

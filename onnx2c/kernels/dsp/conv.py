@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import gcd
 
@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import Array
-from onnx2c.ir.layers import Conv, Requantization
+from onnx2c.ir.layers import Conv, Requantization, Window
 from onnx2c.kernels.dsp import frame, multiply
 from onnx2c.kernels.dsp.assembly import Function
 from onnx2c.kernels.dsp.multiply import Product
@@ -24,6 +24,7 @@ TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
 FAST_CODE_BYTES = 1040  # all of a routine but its two ends stays within the flash cache
 SMALL_CODE_BYTES = 400
 MAX_JOINED_BYTES = 32
+MAX_SIGNAL_TAPS = 16  # they are unrolled
 MAX_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
 
 
@@ -44,13 +45,13 @@ def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
 def _plans(layer: Conv, scaling: Scaling) -> Iterator[Plan]:
     height, width = upper(layer.result.shape[1]), upper(layer.result.shape[2])
     for geometry in _geometries(layer):
-        taps = len(geometry.tap_starts)
-        is_dense = geometry.row_taps == taps == width == 1 and geometry.tap_starts == (0,)
+        taps = len(geometry.taps)
+        is_dense = geometry.row_taps == width == 1 and geometry.taps == ((0, 0),)
         can_be_direct = is_dense and geometry.strip_bytes % 4 == 0 and geometry.strip_bytes <= geometry.row_bytes
         for pixels, channels in TILES:
             band = pixels // gcd(pixels, width)
             bands = [1] if pixels <= width or channels == 2 else []
-            if 1 < band <= height and taps == 1 and width <= MAX_BANDED_WIDTH:
+            if 1 < band <= height and (taps == 1 or width == 1) and width <= MAX_BANDED_WIDTH:
                 bands.append(band)
             if channels > max(layer.out_channels, 2):
                 continue
@@ -63,38 +64,37 @@ def _plans(layer: Conv, scaling: Scaling) -> Iterator[Plan]:
                     yield from (Plan(geometry, product, pixels, band) for band in bands)
 
 
-def _tap_order(layer: Conv) -> list[int]:
-    """Taps that read the same columns follow each other, so that those stay in registers."""
-    columns = layer.columns
-    return sorted(range(columns.taps), key=lambda tap: tap * columns.dilation % columns.stride)
+def _tap_order(window: Window) -> list[int]:
+    """Taps that read the same inputs follow each other, so that those stay in registers."""
+    return sorted(range(window.taps), key=lambda tap: tap * window.dilation % window.stride)
 
 
 def _geometries(layer: Conv) -> Iterator[Geometry]:
     channels, columns = layer.channels, layer.columns
-
-    def geometry(strip_bytes: int, taps: list[int]) -> Geometry:
-        return Geometry(
-            row_bytes=upper(layer.source.shape[2]) * channels,
-            row_taps=layer.rows.taps,
-            strip_bytes=strip_bytes,
-            tap_starts=tuple((tap * columns.dilation - upper(columns.before)) * channels for tap in taps),
-            pixel_bytes=columns.stride * channels,
-            out_width=upper(layer.result.shape[2]),
-            padding=layer.padding,
-        )
-
-    yield geometry(channels, _tap_order(layer))
+    starts = [(tap * columns.dilation - upper(columns.before)) * channels for tap in _tap_order(columns)]
+    plain = Geometry(
+        row_bytes=upper(layer.source.shape[2]) * channels,
+        rows=replace(layer.rows, before=0),
+        row_taps=layer.rows.taps,
+        strip_bytes=channels,
+        taps=tuple((0, start) for start in starts),
+        pixel_bytes=columns.stride * channels,
+        out_width=upper(layer.result.shape[2]),
+        padding=layer.padding,
+    )
+    yield plain
     # Joining a pixel's columns into one strip fills the words that an odd number of channels leaves half empty.
     if channels % 2 and columns.taps > 1 and columns.dilation == 1 and columns.taps * channels <= MAX_JOINED_BYTES:
-        yield geometry(columns.taps * channels, [0])
+        yield replace(plain, strip_bytes=columns.taps * channels, taps=plain.taps[:1])
+    if plain.out_width == columns.taps == 1 and 1 < layer.rows.taps <= MAX_SIGNAL_TAPS:
+        yield replace(plain, row_taps=1, taps=tuple((tap, starts[0]) for tap in _tap_order(layer.rows)))
 
 
 def _in_patch_order(layer: Conv, geometry: Geometry) -> Array:
-    """The weights as [out channel, step, column tap, 2]."""
-    if geometry.strip_bytes == layer.channels:
-        strips = layer.weights[:, :, _tap_order(layer)]
-    else:
-        strips = layer.weights.reshape(layer.out_channels, geometry.row_taps, 1, -1)
+    """The weights as [out channel, step, tap, 2]."""
+    strips = layer.weights.reshape(layer.out_channels, geometry.row_taps, -1, geometry.strip_bytes)
+    if len(geometry.taps) > 1:
+        strips = strips[:, :, _tap_order(layer.columns if layer.columns.taps > 1 else layer.rows)]
     return np.swapaxes(in_pairs(strips), 2, 3).reshape(layer.out_channels, geometry.steps, -1, 2)
 
 
@@ -102,7 +102,7 @@ def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:
     geometry, product = plan.geometry, plan.product
     functions = {rows: _function(geometry, product, plan.pixels, rows) for rows in sorted({1, plan.band})}
     strips = max(len(tile.strips) for tile, _ in geometry.runs(plan.band, plan.pixels))
-    is_pointwise = layer.weights.shape[1:3] == (1, 1) and geometry.tap_starts == (0,) and layer.columns.stride == 1
+    is_pointwise = layer.weights.shape[1:3] == (1, 1) and geometry.taps == ((0, 0),) and layer.columns.stride == 1
 
     def pack() -> Array:
         return multiply.pack(product, _in_patch_order(layer, geometry), layer.bias, requantization.multipliers)
@@ -114,7 +114,7 @@ def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:
         layer,
         functions,
         code_key=plan,
-        taps=geometry.row_taps,
+        taps=layer.rows.taps,
         weights=Weights(product.weight_bytes, pack),
         scratch_bytes=0 if product.is_direct else 4 * strips * geometry.steps,
         in_place=is_pointwise and layer.source.shape == layer.result.shape and not product.is_direct,

@@ -3,6 +3,8 @@
 A *strip* is a run of neighbouring bytes in an input row: the channels of one column or, where channels are few, all
 that one pixel reads from the row. The patch is a list of *steps*. For each row tap, and each pair of positions along
 a strip, a step holds one word from every strip of the tile. Pixels that read the same column share its strip.
+
+A signal, which has one column, is turned on its side: its row taps take the place of column taps, and share strips too.
 """
 
 from __future__ import annotations
@@ -14,17 +16,19 @@ from itertools import groupby
 import numpy as np
 
 from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers import Window
 from onnx2c.kernels.dsp import frame
 from onnx2c.kernels.dsp.assembly import Code, address, registers_except
 from onnx2c.kernels.dsp.block import Block, Operand, scheduled
 
 PATCH, COUNTER = "r0", "r12"
+SOURCES = "r1", "r2", "r3", "lr"
 WORDS_PER_PASS = 8  # of the loop along the strips
 
 
 @dataclass(frozen=True)
 class Strip:
-    row: int  # within the band
+    row: int  # its place in `rows`, for the first row tap
     start: int  # from the tile's first byte
     inside: range  # the positions that are not padding
 
@@ -42,9 +46,10 @@ class Geometry:
     """How a convolution reads its rows. Distances are in bytes."""
 
     row_bytes: int
-    row_taps: int
+    rows: Window
+    row_taps: int  # that the gather loops over: all, or 1 for a signal
     strip_bytes: int
-    tap_starts: tuple[int, ...]  # of the first pixel's strips, in the order of their use
+    taps: tuple[tuple[int, int], ...]  # the row tap and start of the first pixel's strips, in the order of their use
     pixel_bytes: int
     out_width: int
     padding: int
@@ -68,7 +73,12 @@ class Geometry:
 
     def _tile(self, pixels: range) -> tuple[Tile, int]:
         places = [divmod(pixel, self.out_width) for pixel in pixels]
-        taps = [[(row, start + column * self.pixel_bytes) for row, column in places] for start in self.tap_starts]
+        pointers: dict[int, int] = {}  # for each input row, one of its places in `rows`
+
+        def pointer(row: int, tap: int) -> int:
+            return pointers.setdefault(row * self.rows.stride + tap * self.rows.dilation, row * self.rows.taps + tap)
+
+        taps = [[(pointer(y, tap), start + x * self.pixel_bytes) for y, x in places] for tap, start in self.taps]
         distinct = list(dict.fromkeys(place for tap in taps for place in tap))
         offset = max(0, min(start for _, start in distinct))
         strips = tuple(
@@ -96,29 +106,33 @@ def in_pairs(weights: Array) -> Array:
 
 def gather(code: Code, geometry: Geometry, tile: Tile) -> None:
     """Fill the patch for the tile at frame.COLUMN."""
+    rows = sorted({strip.row for strip in tile.strips})
+    for first in range(0, len(rows), len(SOURCES)):
+        _gather_rows(code, geometry, tile, dict(zip(rows[first:], SOURCES, strict=False)))
+
+
+def _gather_rows(code: Code, geometry: Geometry, tile: Tile, sources: dict[int, str]) -> None:
     rows, column, padding, taps_left = "r8", "r9", "r10", "r11"
-    band_rows = sorted({strip.row for strip in tile.strips})
-    sources = dict(zip(band_rows, ("r1", "r2", "r3", "lr"), strict=False))
+    strips = {index: strip for index, strip in enumerate(tile.strips) if strip.row in sources}
     spare = registers_except(PATCH, COUNTER, rows, column, padding, taps_left, *sources.values())
     step_bytes = 4 * len(tile.strips)
 
     def widen(pairs: list[range]) -> None:
         with scheduled(code, spare) as block:
-            for index, strip in enumerate(tile.strips):
+            for index, strip in strips.items():
                 for step, word in enumerate(strip_words(block, sources[strip.row], strip, pairs, padding)):
                     block.store(word, PATCH, step * step_bytes + 4 * index)
 
     # Only strips that lie wholly inside or wholly outside the row look the same in every pass of a loop.
-    is_uniform = all(len(strip.inside) in (0, geometry.strip_bytes) for strip in tile.strips)
-    unroll = max(1, WORDS_PER_PASS // len(tile.strips)) if is_uniform else geometry.strip_bytes
+    is_uniform = all(len(strip.inside) in (0, geometry.strip_bytes) for strip in strips.values())
+    unroll = max(1, WORDS_PER_PASS // len(strips)) if is_uniform else geometry.strip_bytes
 
     for register, slot in (PATCH, frame.PATCH), (rows, frame.ROWS), (column, frame.COLUMN):
         code.load(register, slot)
-    if any(len(strip.inside) < geometry.strip_bytes for strip in tile.strips):
+    if any(len(strip.inside) < geometry.strip_bytes for strip in strips.values()):
         code.move(padding, geometry.padding % 2**16 * 0x10001)
     with code.loop(geometry.row_taps, taps_left):
-        for row, source in sources.items():
-            code.emit(f"ldr {source}, {address(rows, 4 * row * geometry.row_taps)}")
+        code.emit(*(f"ldr {source}, {address(rows, 4 * row)}" for row, source in sources.items()))
         code.emit(*(f"add {source}, {source}, {column}" for source in sources.values()))
         ahead = along_strips(code, geometry.strip_bytes, unroll, widen, step_bytes, sources.values())
         if geometry.row_taps > 1:
