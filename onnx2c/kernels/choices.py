@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from onnx2c.ir.layers import Layer
-from onnx2c.kernels import dsp, helium, portable, scalar
+from onnx2c.kernels import dsp, floats, helium, portable, scalar
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.target.cpu import Cpu
 
 # Each family yields every variant that it has for the layer: none, or several that trade speed, RAM and flash.
-FAMILIES: list[Callable[[Layer, Cpu], Iterable[Kernel]]] = [dsp.kernels, helium.kernels, scalar.kernels]
+FAMILIES: list[Callable[[Layer, Cpu], Iterable[Kernel]]] = [dsp.kernels, helium.kernels, scalar.kernels, floats.kernels]
 
 
 def kernels_for(layer: Layer, cpu: Cpu) -> list[Kernel]:

@@ -1,4 +1,4 @@
-"""The shape of an int8 convolution along a row, for kernels that fix it in their code."""
+"""The shape of a convolution along a row, for kernels that fix it in their code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from itertools import groupby
 import numpy as np
 
 from onnx2c.ir.dtypes import INT8, Array
-from onnx2c.ir.layers import Conv, Layer, Requantization
+from onnx2c.ir.layers import Conv, Layer, Requantization, Window
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,18 @@ class FixedConv:
         return (pixels - 1) * self.layer.columns.stride + self.layer.columns.span
 
     def spans(self, tile: int) -> list[Span]:
-        """Cut an output row into tiles of `tile` pixels, of which the last may be narrower."""
+        return spans(self.layer.columns, self.before, self.width, self.out_width, tile)
 
-        def tile_at(x: int) -> tuple[int, range]:
-            pixels, first = min(tile, self.out_width - x), x * self.layer.columns.stride - self.before
-            return pixels, range(max(-first, 0), min(self.width - first, self.columns_read(pixels)))
 
-        tiles = map(tile_at, range(0, self.out_width, tile))
-        return [Span(len(list(alike)), pixels, inside) for (pixels, inside), alike in groupby(tiles)]
+def spans(window: Window, before: int, width: int, out_width: int, tile: int) -> list[Span]:
+    """Cut an output row into tiles of `tile` pixels, of which the last may be narrower."""
+
+    def tile_at(x: int) -> tuple[int, range]:
+        pixels, first = min(tile, out_width - x), x * window.stride - before
+        return pixels, range(max(-first, 0), min(width - first, (pixels - 1) * window.stride + window.span))
+
+    tiles = map(tile_at, range(0, out_width, tile))
+    return [Span(len(list(alike)), pixels, inside) for (pixels, inside), alike in groupby(tiles)]
 
 
 def groups_of(size: int, total: int) -> list[tuple[int, int]]:

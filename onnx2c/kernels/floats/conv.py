@@ -1,0 +1,158 @@
+"""Float convolutions and dense layers: cut the output into tiles, and point each tile at its inputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from onnx2c.ir.dims import lower, upper
+from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.layers import Conv
+from onnx2c.kernels.floats.tile import Engine, Epilogue, Tile, constant_bytes
+from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.templates import render
+
+_MOST_PIXELS = 5
+_MOST_RUNS = 250  # every pixel's row of the table is within reach of an immediate offset
+_SHALLOW = 16  # with fewer channels, a run for each tap costs more than copying the edges of a row
+_POINTER_BYTES = 8  # at most, on a host
+_CALL_CYCLES = 90
+
+
+def kernels(layer: Conv, engine: Engine) -> Iterator[Kernel]:
+    if (layer.scales is None) != (layer.weights.dtype == FLOAT) or layer.rows.taps > _MOST_RUNS:
+        return
+    for is_rolled in (False, True):
+        if layer.source.shape[2] == layer.result.shape[2] == layer.columns.taps == 1 and not layer.pads_columns:
+            yield from _columns(layer, engine, is_rolled)
+            continue
+        if layer.rows.taps * layer.columns.taps <= _MOST_RUNS:
+            yield _row(layer, engine, 1, is_rolled)
+        is_seamless = layer.groups == layer.columns.dilation == 1 < layer.columns.taps
+        if is_seamless and (layer.channels < _SHALLOW or not layer.pads_columns):
+            yield _row(layer, engine, layer.columns.taps, is_rolled)
+
+
+@dataclass(frozen=True)
+class _Tiling:
+    """Whole tiles, and then narrower ones for what is left."""
+
+    engine: Engine
+    main: Tile
+    rest: Tile | None
+
+    @property
+    def tiles(self) -> list[Tile]:
+        return [self.main, self.rest] if self.rest else [self.main]
+
+    @property
+    def shapes(self) -> list[int]:
+        """How many sums each of its inner loops has."""
+        return [tile.pixels * block for tile in self.tiles for block, _ in tile.blocks]
+
+    def rolled(self) -> _Tiling:
+        return _Tiling(
+            self.engine, replace(self.main, is_rolled=True), self.rest and replace(self.rest, is_rolled=True)
+        )
+
+    def cycles(self, pixels: int) -> float:
+        whole, left = divmod(pixels, self.main.pixels)
+        rest = _CALL_CYCLES + left // self.rest.pixels * self.engine.cycles(self.rest) if left and self.rest else 0
+        return _CALL_CYCLES + whole * self.engine.cycles(self.main) + rest
+
+    @property
+    def name(self) -> str:
+        return f"{self.engine.name} conv {self.main.pixels}x{self.main.blocks[0][0]}" + " rolled" * self.main.is_rolled
+
+    def sizes(self) -> tuple[int, int]:
+        """The bytes of code and of stack."""
+        functions = [self.engine.function(tile) for tile in self.tiles]
+        return sum(f.code_bytes for f in functions), max(f.stack_bytes for f in functions)
+
+    def write(self, unit: Unit, template: str, layer: Conv, **values: object) -> str:
+        return render(
+            f"floats/{template}.c.j2",
+            layer=layer,
+            unit=unit,
+            tiles=self.tiles,
+            functions=[self.engine.function(tile).define(unit) for tile in self.tiles],
+            weights=self.engine.store_weights(unit, layer, self.main.block),
+            **values,
+        )
+
+
+def _tilings(layer: Conv, engine: Engine, pixels: int, left: int, taps: int, step: int) -> list[_Tiling]:
+    """With `left` pixels in the narrower tile, and `taps` column taps in a run."""
+    filters, rows, columns, depth = layer.weights.shape
+    runs, filters = rows * columns // taps, filters // layer.groups
+    tiles = [
+        Tile(pixels, block, runs, taps * depth, layer.groups, filters, step, Epilogue.of(layer))
+        for block in engine.blocks(pixels)
+    ]
+    # A single pixel is a small part of the work, and not worth unrolling.
+    return [_Tiling(engine, tile, replace(tile, pixels=left, is_rolled=left == 1) if left else None) for tile in tiles]
+
+
+def _best(tilings: list[_Tiling], pixels: int, is_rolled: bool) -> _Tiling:
+    """Each shape of tile and block is more code, so it must gain a little; in a rolled kernel, a lot."""
+    if is_rolled:
+        tilings = [tiling.rolled() for tiling in tilings]
+        return min(tilings, key=lambda tiling: tiling.cycles(pixels) * sum(40 + sums for sums in tiling.shapes))
+    return min(tilings, key=lambda tiling: tiling.cycles(pixels) * (100 + len(tiling.shapes)))
+
+
+def _columns(layer: Conv, engine: Engine, is_rolled: bool) -> Iterator[Kernel]:
+    """With one column the tiles go down the band, and the caller's row pointers are already their table."""
+    height = layer.result.shape[1]
+    yield _column(layer, _best(_tilings(layer, engine, 1, 0, 1, 0), 1, is_rolled), 1)
+    sizes = range(2, min(upper(height), _MOST_PIXELS) + 1)
+    if tilings := [tiling for pixels in sizes for tiling in _tilings(layer, engine, pixels, 1, 1, 0)]:
+        tiling = _best(tilings, (lower(height) + upper(height)) // 2, is_rolled)
+        yield _column(layer, tiling, tiling.main.pixels)
+
+
+def _column(layer: Conv, tiling: _Tiling, band: int) -> Kernel:
+    code_bytes, stack_bytes = tiling.sizes()
+    return Kernel(
+        name=tiling.name,
+        write=lambda unit: tiling.write(unit, "column", layer),
+        cycles=tiling.cycles,
+        code_bytes=code_bytes + 32 * len(tiling.tiles),
+        weight_bytes=constant_bytes(layer),
+        band=band,
+        stack_bytes=stack_bytes + 48,
+        requires=tiling.engine.requires,
+    )
+
+
+def _row(layer: Conv, engine: Engine, taps: int, is_rolled: bool) -> Kernel:
+    width, columns = layer.result.shape[2], layer.columns
+    tilings = []
+    for pixels in range(1, min(upper(width), _MOST_PIXELS) + 1):
+        left = width % pixels if isinstance(width, int) else int(pixels > 1)
+        tilings += _tilings(layer, engine, pixels, left, taps, columns.stride * layer.channels)
+    tiling = _best(tilings, (lower(width) + upper(width) + 1) // 2, is_rolled)
+    pointers = tiling.main.pixels * tiling.main.runs
+    table_bytes = pointers * (4 if engine.requires else _POINTER_BYTES)
+    # A run of several taps can straddle the end of a row, so there the tile reads a padded copy.
+    strip = ((tiling.main.pixels - 1) * columns.stride + taps) * layer.channels * (taps > 1 and layer.pads_columns)
+    edges = min(2, upper(width) // tiling.main.pixels) * layer.pads_columns
+    setup = (1 + edges) * 10 * pointers + edges * (_CALL_CYCLES + 9 * layer.rows.taps * strip)
+    code_bytes, stack_bytes = tiling.sizes()
+
+    def write(unit: Unit) -> str:
+        zeros = unit.constant("zeros", np.zeros(layer.channels, FLOAT)) if layer.pads_columns and not strip else None
+        return tiling.write(unit, "row", layer, taps=taps, strip=strip, zeros=zeros)
+
+    return Kernel(
+        name=tiling.name,
+        write=write,
+        cycles=lambda count: count * (setup + tiling.cycles(upper(width))),
+        code_bytes=code_bytes + (260 if layer.pads_columns else 140),
+        weight_bytes=constant_bytes(layer),
+        scratch_bytes=table_bytes + 4 * layer.rows.taps * strip,
+        stack_bytes=stack_bytes + 136,
+        requires=engine.requires,
+    )

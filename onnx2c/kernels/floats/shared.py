@@ -1,0 +1,57 @@
+"""One rolled function for every float convolution of a model, which reads each layer's shape from a table."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import INT32
+from onnx2c.ir.layers import Conv
+from onnx2c.kernels.floats.tile import constant_bytes
+from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.templates import float_literal, render
+
+_CALL_BYTES = 96  # what each layer adds: its table, and the call
+
+
+def skips_padding_safely(layer: Conv) -> bool:
+    """Zero times an infinite weight is a NaN, which a kernel that leaves out the padding would miss."""
+    return not layer.pads_columns or bool(np.isfinite(layer.weights).all())
+
+
+def kernel(layer: Conv) -> Kernel:
+    filters, rows, columns, depth = layer.weights.shape
+    weight_type, is_scaled = value_type(layer.weights.dtype), layer.scales is not None
+    shape = {
+        "channels": layer.channels,
+        "out_channels": filters,
+        "filters": filters // layer.groups,
+        "depth": depth,
+        "row_taps": rows,
+        "column_taps": columns,
+        "stride": layer.columns.stride,
+        "dilation": layer.columns.dilation,
+    }
+
+    def write(unit: Unit) -> str:
+        text = render("floats/shared.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape))
+        arrays = {"shape": np.array(list(shape.values()), INT32), "weights": layer.weights, "bias": layer.bias}
+        arrays |= {} if layer.scales is None else {"scales": layer.scales}
+        arguments = [
+            *(unit.constant(hint, array) for hint, array in arrays.items()),
+            *map(unit.size, (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
+            *map(float_literal, (layer.low, layer.high)),
+        ]
+        return f"{unit.function('convolve', text)}(rows, out, {', '.join(arguments)});"
+
+    pair_cycles = 70 + rows * (12 + columns * (22 + depth * (15 + 4 * is_scaled)))
+    return Kernel(
+        name="shared conv",
+        write=write,
+        cycles=lambda count: 80 + count * upper(layer.result.shape[2]) * (filters + 1) // 2 * pair_cycles,
+        code_bytes=560,
+        weight_bytes=constant_bytes(layer) + _CALL_BYTES,
+        stack_bytes=240,
+        code_key=("shared float conv", weight_type, is_scaled),
+    )

@@ -1,0 +1,102 @@
+"""Every float kernel, on QEMU against NumPy."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import random_layers as make
+import rig
+
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16
+from onnx2c.ir.layers import Window
+from onnx2c.kernels import floats, portable
+from onnx2c.target.cpu import parse_cpu
+
+SAME = Window(3, before=1)
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-promotion", "-Wvla", "-Werror"]
+
+
+@pytest.fixture
+def check(monkeypatch):
+    """Runs the float kernels alone, under stricter warnings. Those for `generic` run on an M4."""
+
+    def run(cpu, layers, **options):
+        def kernels_for(layer, board):
+            return [
+                replace(portable.kernel(layer, board), name=""),
+                *map(marked, floats.kernels(layer, parse_cpu(cpu))),
+            ]
+
+        monkeypatch.setattr(rig, "kernels_for", kernels_for)
+        monkeypatch.setattr(rig, "WARNINGS", STRICT)
+        return rig.check("cortex-m4" if cpu == "generic" else cpu, layers, only="float", **options)
+
+    return run
+
+
+def marked(kernel):
+    assert kernel.stack_bytes <= 500
+    return replace(kernel, name=f"float {kernel.name}")
+
+
+def with_integer_weights(rng, layer, dtype):
+    weights = rng.integers(-128, 128, layer.weights.shape) + 100 * (dtype == INT16)
+    return replace(layer, weights=weights.astype(dtype), scales=rng.uniform(0.002, 0.01, len(weights)).astype(FLOAT))
+
+
+def awkward_layers(seed):
+    rng = np.random.default_rng(seed)
+    width = Symbol("width", 3, 13)
+    return [
+        *make.convolutions(rng, 7, FLOAT),
+        *(with_integer_weights(rng, layer, rng.choice([INT8, INT16])) for layer in make.convolutions(rng, 3, FLOAT)),
+        make.conv(rng, dtype=FLOAT, size=(11, 1), rows=SAME, columns=Window()),
+        make.conv(rng, dtype=FLOAT, groups=2),
+        make.conv(rng, dtype=FLOAT, channels=3, size=(2, width), rows=SAME, columns=SAME),
+        make.depthwise(rng, dtype=FLOAT, size=(2, width), rows=SAME, columns=Window(3, 2, before=1)),
+        make.pool(rng, dtype=FLOAT, is_mean=True),
+        make.pool(rng, dtype=FLOAT, is_mean=False),
+        make.channel_sum(rng, dtype=FLOAT),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("cpu", "compiler", "level", "seed"),
+    [
+        ("cortex-m4", "gcc", "-O2", 1),
+        ("cortex-m4", "clang", "-O0", 2),
+        ("cortex-m7", "gcc", "-Os", 3),
+        ("cortex-m55", "gcc", "-O2", 4),
+        ("cortex-m55", "clang", "-Os", 5),
+        ("generic", "gcc", "-O2", 6),
+    ],
+)
+def test_awkward_layers(check, cpu, compiler, level, seed):
+    check(cpu, awkward_layers(seed), compiler=compiler, level=level)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_strides_too_long_for_an_immediate(check, cpu):
+    rng = np.random.default_rng(0)
+    layers = [
+        make.pointwise(rng, dtype=FLOAT, channels=3, out_channels=1100, size=(1, 9)),
+        make.pointwise(rng, dtype=FLOAT, channels=1100, out_channels=5, size=(1, 9)),
+        make.depthwise(rng, dtype=FLOAT, channels=1100, size=(1, 5), rows=Window(), columns=SAME),
+        make.depthwise(rng, dtype=FLOAT, channels=70, size=(2, 40), rows=SAME, columns=SAME),
+    ]
+    check(cpu, layers)
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55", "generic"])
+def test_nan_and_infinity_pass_through_clamps_and_pools(check, monkeypatch, cpu):
+    def spiked(rng, view):
+        x = rng.standard_normal(view.shape).astype(FLOAT)
+        x.flat[rng.choice(x.size, 8, replace=False)] = [np.nan, -np.nan, np.inf, -np.inf] * 2
+        return x
+
+    monkeypatch.setattr(rig, "_random_tensor", spiked)
+    rng = np.random.default_rng(0)
+    shape = {"dtype": FLOAT, "channels": 5, "size": (8, 9), "rows": SAME, "columns": SAME}
+    layers = [make.conv(rng, **shape), make.depthwise(rng, **shape), make.pool(rng, is_mean=False, **shape)]
+    check(cpu, [replace(layer, low=0.0, high=6.0) for layer in layers])
