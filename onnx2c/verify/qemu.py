@@ -80,10 +80,10 @@ def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str
         raise FirmwareError(f"{GCC} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
 
 
-def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300) -> None:
-    """The program's files are those in the folder of `firmware`. Its `main` must return 0."""
+def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequence[str] = ()) -> None:
+    """The program's files are those in the folder of `firmware`. Its `main` must return 0. `options` go to QEMU."""
     command = [_tool(QEMU), "-M", board_for(cpu).machine, "-display", "none", "-serial", "none", "-monitor", "none"]
-    command += ["-nic", "none", "-semihosting", "-kernel", firmware.name]
+    command += ["-nic", "none", "-semihosting", *options, "-kernel", firmware.name]
     try:
         ran = subprocess.run(command, cwd=firmware.parent, timeout=timeout_seconds, capture_output=True, text=True)
     except subprocess.TimeoutExpired:
