@@ -16,6 +16,13 @@ def test_gather():
     check_node("GatherND", X, ints(0, -1, 2).reshape(3, 1), batch_dims=1)
 
 
+@pytest.mark.parametrize("indices", [ints(0, 2, 1, 3).reshape(2, 2), ints(-1, -2, -3)])
+def test_evenly_spaced_indices_need_no_table(indices):
+    check_node("Gather", X, indices, axis=1)
+    (node,) = trace(node_model("Gather", [X, indices], given=1, axis=1)).graph.nodes
+    assert len(node.body.buffers) == 1
+
+
 @pytest.mark.parametrize("reduction", ["add", "mul", "min", "max"])
 def test_scatter_combines_repeated_indices(reduction):
     check_node("ScatterElements", X, ints(1, 1, -1, 0).reshape(2, 2), floats(2, 2), axis=1, reduction=reduction)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from onnx2c.errors import quoted
 from onnx2c.frontend import sizes
 from onnx2c.frontend.registry import op
@@ -11,24 +13,35 @@ from onnx2c.frontend.tensor import Tensor, build, elementwise, full, replaced, u
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, checked_index, select, trusted_index
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64, is_float
+from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64, Array, is_float
 from onnx2c.ir.scalar import Expr
 
 
-def _index_reader(indices: Tensor, extent: Dim) -> Callable[[Sequence[Dim]], Dim]:
-    """Constant indices are checked once, and not at each element."""
-    known = indices.constant
-    if known is None or not known.size:
-        return lambda at: checked_index(indices[at], extent)
+def _index_reader(indices: Tensor, extent: Dim, *column: int) -> Callable[[Sequence[Dim]], Dim]:
+    """Reads `indices[*at, *column]`. Constant ones are checked once, and need no table if they are evenly spaced."""
+    data = indices.constant
+    if data is None or not data.size:
+        return lambda at: checked_index(indices[(*at, *column)], extent)
+    known = (data[..., column[0]] if column else data).astype(INT64)
     low, high = int(known.min()), int(known.max())
     is_inside = apply("lt", max(high, -low - 1), extent)
     sizes.require(is_inside, f"the index {high if high >= -low else low} is outside an axis of size {extent}")
+    if (low >= 0 or high < 0) and (steps := _even_steps(known)) is not None:
+        first = int(known.flat[0]) + (extent if high < 0 else 0)
+        return lambda at: first + dims.total(k * step for k, step in zip(at, steps, strict=True))
 
     def read(at: Sequence[Dim]) -> Dim:
-        index = indices[at]
+        index = indices[(*at, *column)]
         return trusted_index(select(index < 0, index + extent, index) if low < 0 else index, 0, dims.upper(extent) - 1)
 
     return read
+
+
+def _even_steps(values: Array) -> list[int] | None:
+    """What each axis adds from one element to the next, if that is always the same."""
+    differences = [np.diff(values, axis=axis) for axis in range(values.ndim)]
+    steps = [int(difference.flat[0]) if difference.size else 0 for difference in differences]
+    return steps if all(np.all(d == step) for d, step in zip(differences, steps, strict=True)) else None
 
 
 @op("Gather")
@@ -64,9 +77,10 @@ def _slice_reader(
     sizes.require(0 <= batch_dims <= outer and batch_dims + depth <= x.rank, "its indices do not fit its data's rank")
     sizes.same_shape(x.shape[:batch_dims], indices.shape[:batch_dims], "the batch sizes of its data and its indices")
 
+    readers = [_index_reader(indices, x.shape[batch_dims + k], k) for k in range(depth)]
+
     def source(at: Sequence[Dim]) -> list[Dim]:
-        named = [checked_index(indices[(*at[:outer], k)], x.shape[batch_dims + k]) for k in range(depth)]
-        return [*at[:batch_dims], *named, *at[outer:]]
+        return [*at[:batch_dims], *(index(at[:outer]) for index in readers), *at[outer:]]
 
     return [*indices.shape[:-1], *x.shape[batch_dims + depth :]], source
 
