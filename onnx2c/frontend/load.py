@@ -65,11 +65,12 @@ def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
 def _read(path: Path) -> Source:
     shown = printable(str(path))
     try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
+        contents = path.read_bytes()
+        model = onnx.load_model_from_string(contents)
     except OSError as error:
         raise CompileError(f"cannot read {shown}: {error.strerror}. Check the path.") from None
     except DecodeError:
-        raise CompileError(f"{shown} is damaged, or is not an ONNX model. Export or copy it again.") from None
+        raise CompileError(f"{shown} {_what_instead(contents)}") from None
     outside = [t for t in external_data_helper._get_all_tensors(model) if external_data_helper.uses_external_data(t)]
     files = {entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"}
     try:
@@ -81,6 +82,14 @@ def _read(path: Path) -> Source:
             "Keep those files in the model's folder."
         ) from None
     return Source(model, tuple(sorted(files)))
+
+
+def _what_instead(contents: bytes) -> str:
+    if contents.startswith(b"version https://git-lfs"):
+        return "is a Git LFS pointer. Fetch the model with `git lfs pull`."
+    if contents[4:8] == b"TFL3":
+        return "is a TensorFlow Lite model. Convert it to ONNX first, with tf2onnx."
+    return "is damaged, or is not an ONNX model. Export or copy it again."
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
