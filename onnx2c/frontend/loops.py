@@ -11,17 +11,23 @@ from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.nodes import CarriedSize, Graph, Loop
+from onnx2c.ir.scalar import Expr
 from onnx2c.ir.uses import symbols_defined
 from onnx2c.ir.views import new_view
 
 
 def repeat(
-    trips: Dim, initial: Sequence[Tensor], step: Callable[..., Sequence[Tensor]], backwards: Container[int] = ()
+    trips: Dim,
+    initial: Sequence[Tensor],
+    step: Callable[..., Sequence[Tensor]],
+    backwards: Container[int] = (),
+    until: Callable[..., Expr] | None = None,
 ) -> list[Tensor]:
     """Call `step(trip, *state)` at run time for each trip from 0; it is traced once.
 
     It returns the next state, whose shapes do not change, and then any values to stack along a new first axis. Those
     whose number among the stacked is in `backwards` are stored last trip first. Gives the final state, then the stacks.
+    A loop that stacks nothing may end early, once `until(*state)` holds.
     """
     builder, counter = current(), Symbol("trip", 0, max(dims.upper(trips), 0))
     carried = [tensor_of(new_view(value.dtype, value.shape)) for value in initial]
@@ -34,6 +40,8 @@ def repeat(
         stacked, sizes = stacks_for(rows, trips, counter)
     offsets = [(trips - 1 - counter if k in backwards else counter) * row.size for k, row in enumerate(rows)]
     body, proceed = Graph(tuple(nodes), tuple(results)), apply("lt", counter, trips)
+    if until:
+        proceed &= ~until(*carried)
     state = tuple(initial), tuple(carried), tuple(sizes)
     builder.append(Loop(counter, proceed, body, *state, tuple(stacked), tuple(offsets), origin=builder.origin))
     return [*carried, *stacked]

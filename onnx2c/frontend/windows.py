@@ -36,6 +36,24 @@ class Geometry:
         return self.windows[0], (*self.windows, Window())[1]
 
 
+def check_window(
+    rank: int,
+    kernel_shape: Sequence[int],
+    strides: Sequence[int] | None,
+    dilations: Sequence[int] | None,
+    pads: Sequence[int] | None,
+) -> tuple[Sequence[int], Sequence[int], Sequence[int]]:
+    """The strides, dilations and pads, with their defaults."""
+    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
+    require(
+        len(kernel_shape) == len(strides) == len(dilations) == rank == len(pads) / 2 > 0,
+        "its window has the wrong rank",
+    )
+    require(min(*kernel_shape, *strides, *dilations) > 0 <= min(pads), "its window is empty, or has negative pads")
+    require(max(*kernel_shape, *strides, *dilations, *pads) <= 1 << 16, "its window has a size above 65,536")
+    return strides, dilations, pads
+
+
 def slide(
     extents: Sequence[Dim],
     kernel_shape: Sequence[int],
@@ -46,13 +64,7 @@ def slide(
     ceil_mode: int = 0,
 ) -> Geometry:
     rank = len(extents)
-    strides, dilations, pads = strides or [1] * rank, dilations or [1] * rank, pads or [0] * 2 * rank
-    require(
-        len(kernel_shape) == len(strides) == len(dilations) == rank == len(pads) / 2 > 0,
-        "its window has the wrong rank",
-    )
-    require(min(*kernel_shape, *strides, *dilations) > 0 <= min(pads), "its window is empty, or has negative pads")
-    require(max(*kernel_shape, *strides, *dilations, *pads) <= 1 << 16, "its window has a size above 65,536")
+    strides, dilations, pads = check_window(rank, kernel_shape, strides, dilations, pads)
     require(auto_pad in ("", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "its auto_pad is not one of ONNX's")
     windows, afters, outputs = [], [], []
     for axis, extent in enumerate(extents):

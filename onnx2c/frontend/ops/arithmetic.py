@@ -7,12 +7,13 @@ import math
 import operator
 from collections.abc import Callable
 
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require
 from onnx2c.frontend.tensor import Tensor, elementwise
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, is_float, is_narrow_float
+from onnx2c.ir.dtypes import DOUBLE, INT64, is_float
 from onnx2c.ir.scalar import Const, Expr
 
 op("Add")(operator.add)
@@ -21,13 +22,9 @@ op("Mul")(operator.mul)
 op("Div")(operator.truediv)
 
 
-def widened(x: Expr) -> Expr:
-    return cast(x, FLOAT) if is_narrow_float(x.dtype) else x
-
-
 def real_map(x: Tensor, function: Callable[[Expr], Expr]) -> Tensor:
     """Apply a function of real numbers in float or double, and round once to the tensor's type."""
-    return x.map(lambda e: cast(function(widened(e) if is_float(x.dtype) else cast(e, DOUBLE)), x.dtype))
+    return x.map(lambda e: cast(function(widen(e) if is_float(x.dtype) else cast(e, DOUBLE)), x.dtype))
 
 
 def _exact(operation: str) -> Callable[[Tensor], Tensor]:
@@ -61,7 +58,7 @@ def sign(x: Tensor) -> Tensor:
 @op("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
-        wide = widened(x).dtype if is_float(x.dtype) else DOUBLE if is_float(y.dtype) else INT64
+        wide = widen(x).dtype if is_float(x.dtype) else DOUBLE if is_float(y.dtype) else INT64
         x, y = cast(x, wide), cast(y, wide)
         known = float(y.value) if isinstance(y, Const) else None
         if known in (2, 3):
@@ -93,7 +90,7 @@ def total(*inputs: Tensor) -> Tensor:
 
 @op("Mean")
 def mean(*inputs: Tensor) -> Tensor:
-    return (total(*(x.map(widened) for x in inputs)) / len(inputs)).cast(inputs[0].dtype)
+    return (total(*(x.map(widen) for x in inputs)) / len(inputs)).cast(inputs[0].dtype)
 
 
 @op("Min")

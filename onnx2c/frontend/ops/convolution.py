@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, static
 from onnx2c.frontend.tensor import Tensor, build, produce
-from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, padded, slide, to_channels_last
+from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, inside, slide, to_channels_last
 from onnx2c.ir import algebra
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits, is_narrow_float
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Conv, Window
 from onnx2c.ir.nodes import positions
@@ -35,9 +36,14 @@ def conv(
     pads: Sequence[int] | None = None,
     strides: Sequence[int] | None = None,
 ) -> Tensor:
+    geometry = slide(x.shape[2:], kernel_taps(w, kernel_shape), strides, dilations, pads, auto_pad)
+    return add_bias(convolve(x, w, geometry, group), bias)
+
+
+def kernel_taps(w: Tensor, kernel_shape: Sequence[int] | None) -> list[int]:
     taps = [static(extent, "the size of its kernel") for extent in w.shape[2:]]
     require(not kernel_shape or list(kernel_shape) == taps, "its kernel_shape is not the shape of its weights")
-    return add_bias(convolve(x, w, slide(x.shape[2:], taps, strides, dilations, pads, auto_pad), group), bias)
+    return taps
 
 
 def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -47,21 +53,34 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 
 def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int) -> Tensor:
-    filters, depth = (static(extent, "the number of its channels") for extent in w.shape[:2])
-    require(group > 0 and filters % group == 0, f"its {filters} filters cannot form {group} groups")
-    x = x.reshape([x.shape[0], same(x.shape[1], depth * group, "the channels of its input and weights"), *x.shape[2:]])
+    x = grouped_input(x, w, group)
     if x.dtype == FLOAT and has_layer_form(x) and (stored := stored_weights(w)):
         weights = stored[0].reshape([*stored[0].shape, 1][:4]).transpose(0, 2, 3, 1)
         layer = conv_layer(to_channels_last(x), weights, stored[1], [*geometry.extents, 1][:2], *geometry.planar())
         return from_channels_last(layer, x.rank)
-    wide = FLOAT if is_narrow_float(x.dtype) else x.dtype
+    return window_sums(x, w, geometry, group, lambda at, tap: widen(x[at]) * widen(w[tap])).cast(x.dtype)
+
+
+def grouped_input(x: Tensor, w: Tensor, group: int) -> Tensor:
+    """The input with its channels checked against the weights."""
+    filters, depth = (static(extent, "the number of its channels") for extent in w.shape[:2])
+    require(group > 0 and filters % group == 0, f"its {filters} filters cannot form {group} groups")
+    return x.reshape([x.shape[0], same(x.shape[1], depth * group, "its input's and weights' channels"), *x.shape[2:]])
+
+
+def window_sums(
+    x: Tensor, w: Tensor, geometry: Geometry, group: int, product: Callable[[list[Dim], list[Dim]], Expr]
+) -> Tensor:
+    """A convolution with no kernel: sums of `product(position in x, position in w)`."""
+    filters, depth = w.shape[:2]
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
-        def product(c: Dim, *tap: Dim) -> Expr:
-            read = padded(x, [n, m // (filters // group) * depth + c, *geometry.reach(at, tap)], 0)
-            return algebra.cast(read, wide) * algebra.cast(w[(m, c, *tap)], wide)
+        def over_channels(*tap: Dim) -> Expr:
+            reach, first = geometry.reach(at, tap), m // (filters // group) * depth
+            total = algebra.sum_over([depth], lambda c: product([n, first + c, *reach], [m, c, *tap]))
+            return algebra.select(inside(reach, x.shape[2:]), total, 0)
 
-        return algebra.cast(algebra.sum_over([depth, *geometry.taps], product), x.dtype)
+        return algebra.sum_over(geometry.taps, over_channels)
 
     return build([x.shape[0], filters, *geometry.extents], element)
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from onnx2c.frontend import sizes
 from onnx2c.frontend.axes import checked_axes
-from onnx2c.frontend.ops.arithmetic import widened
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.tensor import Tensor, build, pick, replaced, update
 from onnx2c.ir import algebra
@@ -30,7 +30,7 @@ def accumulate(operation: str, x: Tensor, axis: Expr, *, exclusive: bool = False
 
     def term(*at: Dim) -> Expr:
         nothing = algebra.identity(operation, x.dtype)
-        return widened(algebra.select(has_previous(at), previous(x, at), nothing) if exclusive else x[at])
+        return widen(algebra.select(has_previous(at), previous(x, at), nothing) if exclusive else x[at])
 
     return update(build(x.shape, term), x.shape, step).cast(x.dtype)
 

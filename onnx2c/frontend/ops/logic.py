@@ -6,7 +6,7 @@ import math
 import operator
 from collections.abc import Callable
 
-from onnx2c.frontend.ops.arithmetic import widened
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require
 from onnx2c.frontend.tensor import Tensor, elementwise
@@ -52,6 +52,6 @@ def is_nan(x: Tensor) -> Tensor:
 @op("IsInf")
 def is_inf(x: Tensor, *, detect_negative: int = 1, detect_positive: int = 1) -> Tensor:
     def element(e: Expr) -> Expr:
-        return (widened(e).eq(-math.inf) & bool(detect_negative)) | (widened(e).eq(math.inf) & bool(detect_positive))
+        return (widen(e).eq(-math.inf) & bool(detect_negative)) | (widen(e).eq(math.inf) & bool(detect_positive))
 
     return x.map(element)

@@ -2,36 +2,45 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from onnx2c.frontend.ops.convolution import conv_layer, stored_weights
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
 from onnx2c.frontend.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float, is_narrow_float
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float
 from onnx2c.ir.layers import Window
 from onnx2c.ir.scalar import Expr
 
 
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    left, right, shape = as_matrices(a, b)
+    y = _dense(left, right, left.shape[-1]) or row_sums(left, right, lambda i, j: widen(left[i]) * widen(right[j]))
+    return y.cast(a.dtype).reshape(shape)
+
+
+def as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor, list[Dim]]:
+    """Both operands with a rank of 2 or more and one inner size, and the shape of their product."""
     require(a.rank > 0 and b.rank > 0, "its operands are scalars")
-    left = a.reshape([1, *a.shape]) if a.rank == 1 else a
-    right = b.reshape([*b.shape, 1]) if b.rank == 1 else b
-    depth = same(left.shape[-1], right.shape[-2], "the inner sizes of its matrices")
-    batch = broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    shape = [*batch, *a.shape[-2:-1], *b.shape[1:][-1:]]
-    wide = FLOAT if is_narrow_float(a.dtype) else a.dtype
+    left = [1, *a.shape] if a.rank == 1 else a.shape
+    right = [*b.shape, 1] if b.rank == 1 else b.shape
+    depth = same(left[-1], right[-2], "the inner sizes of its matrices")
+    shape = [*broadcast_shapes(left[:-2], right[:-2]), *a.shape[-2:-1], *b.shape[1:][-1:]]
+    return a.reshape([*left[:-1], depth]), b.reshape([*right[:-2], depth, right[-1]]), shape
+
+
+def row_sums(a: Tensor, b: Tensor, product: Callable[[list[Dim], list[Dim]], Expr]) -> Tensor:
+    """A matrix product with no kernel: sums of `product(position in a, position in b)`."""
 
     def element(*at: Dim) -> Expr:
-        def product(k: Dim) -> Expr:
-            x = left[(*broadcast_position(at[:-2], left.shape[:-2]), at[-2], k)]
-            y = right[(*broadcast_position(at[:-2], right.shape[:-2]), k, at[-1])]
-            return algebra.cast(x, wide) * algebra.cast(y, wide)
+        left, right = (broadcast_position(at[:-2], x.shape[:-2]) for x in (a, b))
+        return algebra.sum_over([a.shape[-1]], lambda k: product([*left, at[-2], k], [*right, k, at[-1]]))
 
-        return algebra.cast(algebra.sum_over([depth], product), a.dtype)
-
-    return (_dense(left, right, depth) or build([*batch, left.shape[-2], right.shape[-1]], element)).reshape(shape)
+    return build([*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]], element)
 
 
 def _dense(x: Tensor, w: Tensor, depth: Dim) -> Tensor | None:

@@ -6,10 +6,13 @@ import math
 from collections.abc import Sequence
 
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, produce, reduce_axes
+from onnx2c.frontend.sizes import require, same, size
+from onnx2c.frontend.tensor import Tensor, build, full, produce, reduce_axes, update
 from onnx2c.frontend.windows import (
     Geometry,
+    check_window,
     from_channels_last,
     has_layer_form,
     inside,
@@ -117,6 +120,70 @@ def global_average_pool(x: Tensor) -> Tensor:
 @op("GlobalMaxPool")
 def global_max_pool(x: Tensor) -> Tensor:
     return reduce_axes("max", x, range(2, x.rank))
+
+
+@op("LpPool")
+def lp_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: Sequence[int] | None = None,
+    p: int = 2,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    geometry = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+
+    def element(n: Dim, c: Dim, *at: Dim) -> Expr:
+        def term(*tap: Dim) -> Expr:
+            return padded(x, [n, c, *geometry.reach(at, tap)], 0, lambda e: _power(e, p))
+
+        return cast(_root(sum_over(geometry.taps, term), p), x.dtype)
+
+    return build([*x.shape[:2], *geometry.extents], element)
+
+
+@op("GlobalLpPool")
+def global_lp_pool(x: Tensor, *, p: int = 2) -> Tensor:
+    return lp_norm(x, range(2, x.rank), p).cast(x.dtype)
+
+
+def lp_norm(x: Tensor, axes: Sequence[int], p: int) -> Tensor:
+    return reduce_axes("add", x, axes, lambda e: _power(e, p)).map(lambda total: _root(total, p))
+
+
+def _power(x: Expr, p: int) -> Expr:
+    require(p > 0, f"its p is {p}, but must be positive")
+    return widen(x) * widen(x) if p == 2 else algebra.apply("pow", abs(widen(x)), p)
+
+
+def _root(x: Expr, p: int) -> Expr:
+    return algebra.apply("sqrt", x) if p == 2 else algebra.apply("pow", x, 1 / p)
+
+
+@op("MaxUnpool")
+def max_unpool(
+    x: Tensor,
+    indices: Tensor,
+    output_shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    rank = x.rank - 2
+    strides, _, pads = check_window(rank, kernel_shape, strides, None, pads)
+    spatial = [(n - 1) * strides[a] + kernel_shape[a] - pads[a] - pads[rank + a] for a, n in enumerate(x.shape[2:])]
+    wanted = output_shape.dims() if output_shape else [*x.shape[:2], *spatial]
+    y = full([size(extent, axis) for axis, extent in enumerate(wanted)], 0, x.dtype)
+
+    def place(_: Tensor, k: Dim) -> tuple[bool, list[Dim], Expr]:
+        return True, [algebra.checked_index(indices.flat(k), y.size, negative=False)], x.flat(k)
+
+    count = same(x.size, indices.size, "the numbers of its values and indices")
+    return update(y.reshape([y.size]), [count], place).reshape(y.shape)
 
 
 def _fits_layer(x: Tensor, geometry: Geometry) -> bool:

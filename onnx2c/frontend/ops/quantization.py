@@ -4,17 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import ml_dtypes
+
 from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axis, require, same
-from onnx2c.frontend.tensor import Tensor, build, constant, replaced
+from onnx2c.frontend.tensor import Tensor, build, constant, reduce_axes, replaced
 from onnx2c.ir import algebra, dims
+from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, UINT8, is_integer
 from onnx2c.ir.scalar import Expr
 
+MICROSOFT = "com.microsoft"
+
 
 @op("QuantizeLinear")
+@op("QuantizeLinear", domain=MICROSOFT)
 def quantize_linear(
     x: Tensor,
     scale: Tensor,
@@ -23,29 +29,58 @@ def quantize_linear(
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
+    precision: int = 0,
     saturate: int = 1,
 ) -> Tensor:
+    """The division is in float unless `precision` says otherwise."""
     zero = zero or constant(0, dtype_of(output_dtype) if output_dtype else UINT8)
-    require(is_integer(zero.dtype), "it quantises to a float type")
-    x, scale = x.cast(FLOAT), scale.cast(FLOAT)
+    require(not output_dtype or dtype_of(output_dtype) == zero.dtype, "its zero point is not of its output_dtype")
+    division = dtype_of(precision) if precision else FLOAT
+    x, scale = x.cast(division), scale.cast(division)
 
     def element(*at: Dim) -> Expr:
-        return algebra.quantize(x[at], *(_parameter(p, x, at, axis, block_size) for p in (scale, zero)))
+        value, (step, offset) = x[at], (_parameter(p, x, at, axis, block_size) for p in (scale, zero))
+        if division != FLOAT:
+            value, step = cast(value / step, FLOAT), algebra.const(1, FLOAT)
+        if is_integer(zero.dtype):
+            return algebra.quantize(value, step, offset)
+        value, largest = value / step + cast(offset, FLOAT), float(ml_dtypes.finfo(zero.dtype).max)
+        return cast(algebra.clip(value, -largest, largest) if saturate else value, zero.dtype)
 
     return build(x.shape, element)
 
 
 @op("DequantizeLinear")
+@op("DequantizeLinear", domain=MICROSOFT)
 def dequantize_linear(
     x: Tensor, scale: Tensor, zero: Tensor | None = None, *, axis: int = 1, block_size: int = 0, output_dtype: int = 0
 ) -> Tensor:
-    require(is_integer(x.dtype), "it dequantises a float type")
     parameters = scale.cast(FLOAT), zero or constant(0, x.dtype)
 
     def element(*at: Dim) -> Expr:
-        return algebra.dequantize(x[at], *(_parameter(p, x, at, axis, block_size) for p in parameters))
+        return dequantized(x[at], *(_parameter(p, x, at, axis, block_size) for p in parameters))
 
     return build(x.shape, element).cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+
+
+def dequantized(x: Expr, scale: Expr, zero: Expr) -> Expr:
+    if is_integer(x.dtype):
+        return algebra.dequantize(x, scale, zero)
+    return (cast(x, FLOAT) - cast(zero, FLOAT)) * scale
+
+
+@op("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    scale, zero = dynamic_parameters(x)
+    return quantize_linear(x, scale, zero), scale, zero
+
+
+def dynamic_parameters(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The scale and the uint8 zero point that cover the tensor's values, and zero."""
+    low = reduce_axes("min", x, range(x.rank)).reshape([]).map(lambda e: algebra.minimum(e, 0))
+    high = reduce_axes("max", x, range(x.rank)).reshape([]).map(lambda e: algebra.maximum(e, 0))
+    scale = (high - low).map(lambda span: algebra.select(span.eq(0), 1, span / 255))
+    return scale, quantize_linear(0 - low, scale)
 
 
 def _parameter(values: Tensor, x: Tensor, at: Sequence[Dim], axis: int, block_size: int) -> Expr:

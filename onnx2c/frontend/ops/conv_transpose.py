@@ -1,0 +1,160 @@
+"""ConvTranspose and Col2Im, which spread each input over a window of the output."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from onnx2c.frontend.choices import one_of
+from onnx2c.frontend.ops.convolution import add_bias, conv_layer, kernel_taps, stored_weights
+from onnx2c.frontend.precision import widen
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.sizes import require, same, size, static
+from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.windows import check_window, from_channels_last, has_layer_form, inside, to_channels_last
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import FLOAT, Array
+from onnx2c.ir.layers import Window
+from onnx2c.ir.scalar import Expr
+from onnx2c.ir.views import flatten
+
+
+@op("ConvTranspose")
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    bias: Tensor | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: Sequence[int] | None = None,
+    group: int = 1,
+    kernel_shape: Sequence[int] | None = None,
+    output_padding: Sequence[int] | None = None,
+    output_shape: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    rank, taps = x.rank - 2, kernel_taps(w, kernel_shape)
+    strides, dilations, pads = check_window(rank, taps, strides, dilations, pads)
+    one_of(auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad")
+    windows, extents = [], []
+    for axis, (extent, extra) in enumerate(zip(x.shape[2:], output_padding or [0] * rank, strict=True)):
+        whole = (extent - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1 + extra
+        before: Dim = 0 if auto_pad == "VALID" else pads[axis]
+        count = whole if auto_pad == "VALID" else whole - before - pads[rank + axis]
+        if output_shape or auto_pad.startswith("SAME"):
+            count = output_shape[axis - rank] if output_shape else dims.minimum(extent * strides[axis], whole)
+            padding = dims.maximum(whole - count, 0)
+            before = padding // 2 if auto_pad == "SAME_UPPER" else padding - padding // 2
+        windows.append(Window(taps[axis], strides[axis], dilations[axis], before))
+        extents.append(size(count, 2 + axis))
+    channels, filters = (static(extent, "the number of its channels") for extent in w.shape[:2])
+    require(group > 0 and channels % group == 0, f"its {channels} channels cannot form {group} groups")
+    x = x.reshape([x.shape[0], same(x.shape[1], channels, "its input's and weights' channels"), *x.shape[2:]])
+    depth = channels // group
+    by_filter = w.reshape([group, depth, filters, math.prod(taps)]).transpose([0, 2, 1, 3])
+    w = by_filter.reshape([group * filters, depth, *taps])
+    is_fixed = all(isinstance(window.before, int) for window in windows)
+    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and (stored := stored_weights(w)):
+        return _by_phases(x, *stored, bias, windows, extents)
+
+    def element(n: Dim, m: Dim, *at: Dim) -> Expr:
+        def over_channels(source: list[Dim], tap: Sequence[Dim]) -> Expr:
+            first = m // filters * depth
+            return algebra.sum_over([depth], lambda c: widen(x[(n, first + c, *source)]) * widen(w[(m, c, *tap)]))
+
+        return _sum_of_sources(windows, at, x.shape[2:], over_channels)
+
+    return add_bias(build([x.shape[0], group * filters, *extents], element).cast(x.dtype), bias)
+
+
+def _sum_of_sources(
+    windows: Sequence[Window], at: Sequence[Dim], extents: Sequence[Dim], term: Callable[..., Expr]
+) -> Expr:
+    """Add `term(source, tap)` for each source within `extents` that has a tap on the position `at`."""
+
+    def if_reached(*taps: Dim) -> Expr:
+        starts = [o + window.before - tap * window.dilation for window, o, tap in zip(windows, at, taps, strict=True)]
+        source = [start // window.stride for start, window in zip(starts, windows, strict=True)]
+        is_reached = inside(source, extents)
+        for start, window in zip(starts, windows, strict=True):
+            is_reached &= algebra.apply("eq", start % window.stride, 0)
+        return algebra.select(is_reached, term(source, taps), 0)
+
+    return algebra.sum_over([window.taps for window in windows], if_reached)
+
+
+def _by_phases(
+    x: Tensor, w: Array, scales: Array | None, bias: Tensor | None, windows: list[Window], extents: list[Dim]
+) -> Tensor:
+    """One convolution with a filter for each phase of the stride, whose results are then interleaved."""
+    windows, extents, w = [*windows, Window()][:2], [*extents, 1][:2], w.reshape([*w.shape, 1][:4])
+    (rows, row_count, top), (columns, column_count, left) = map(_phase_window, windows, extents)
+    down, across = (window.stride for window in windows)
+    weights = np.zeros([len(w), down, across, rows.taps, columns.taps, w.shape[1]], w.dtype)
+    for i, j in itertools.product(range(w.shape[2]), range(w.shape[3])):
+        row, row_phase = divmod(i * windows[0].dilation // rows.dilation, down)
+        column, column_phase = divmod(j * windows[1].dilation // columns.dilation, across)
+        weights[:, row_phase, column_phase, -1 - row, -1 - column] = w[:, :, i, j]
+    phases = down * across
+    scales = None if scales is None else scales.repeat(phases)
+    weights = weights.reshape(-1, *weights.shape[3:])
+    y = conv_layer(to_channels_last(x), weights, scales, [row_count, column_count], rows, columns)
+    if bias:
+        same(bias.size, len(w), "its biases and its output channels")
+        y += build([len(weights)], lambda k: bias.flat(k // phases))
+
+    def interleaved(n: Dim, i: Dim, j: Dim, m: Dim) -> Expr:
+        i, j = i + top, j + left
+        return y[n, i // down, j // across, m * phases + i % down * across + j % across]
+
+    shape = (x.shape[0], *extents, len(w))
+    return from_channels_last(y if y.shape == shape and top == left == 0 else build(shape, interleaved), x.rank)
+
+
+def _phase_window(window: Window, extent: Dim) -> tuple[Window, Dim, int]:
+    """That convolution's window and extent along one axis, and how many interleaved results come before the output."""
+    span, before = -(-window.span // window.stride), dims.upper(window.before)
+    first = min(before // window.stride, span - 1)
+    skipped = before - first * window.stride
+    taps, dilation = (window.taps, window.dilation) if window.stride == 1 else (span, 1)
+    return Window(taps, 1, dilation, span - 1 - first), dims.ceil_divide(extent + skipped, window.stride), skipped
+
+
+@op("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    *,
+    dilations: Sequence[int] | None = None,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    image = [size(extent, 2 + axis) for axis, extent in enumerate(image_shape.dims())]
+    rank = len(image)
+    strides, dilations, pads = check_window(rank, [1] * rank, strides, dilations, pads)
+    block = [dims.clamp(extent, 0, x.shape[1]) for extent in block_shape.dims()]
+    for extent, asked in zip(block, block_shape.items(), strict=True):
+        require(asked.eq(extent) & (asked > 0), "its block_shape does not fit its input")
+    counts = [
+        dims.maximum((n + pads[a] + pads[rank + a] - (k - 1) * dilations[a] - 1) // strides[a] + 1, 0)
+        for a, (n, k) in enumerate(zip(image, block, strict=True))
+    ]
+    channels = size(x.shape[1] // dims.product(block), 1, most=x.shape[1])
+    same(channels * dims.product(block), x.shape[1], "the elements of its blocks and its input's channels")
+    same(dims.product(counts), x.shape[2], "the number of its blocks and its input's columns")
+    windows = [Window(dims.upper(block[a]), strides[a], dilations[a], pads[a]) for a in range(rank)]
+
+    def element(n: Dim, c: Dim, *at: Dim) -> Expr:
+        def term(source: list[Dim], tap: Sequence[Dim]) -> Expr:
+            read = x[n, flatten([c, *tap], [channels, *block]), flatten(source, counts)]
+            return algebra.select(inside(tap, block), read, 0)
+
+        return _sum_of_sources(windows, at, counts, term)
+
+    return build([x.shape[0], channels, *image], element)

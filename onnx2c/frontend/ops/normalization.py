@@ -1,0 +1,131 @@
+"""The normalisations. Each keeps its statistics and nothing else, so it needs no copy of its input."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2c.frontend.builder import current
+from onnx2c.frontend.load import dtype_of
+from onnx2c.frontend.ops.pooling import lp_norm
+from onnx2c.frontend.precision import widen, widened
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.sizes import normal_axis, require, same
+from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.algebra import apply, cast
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.scalar import Expr
+
+
+@op("BatchNormalization")
+def batch_normalization(
+    x: Tensor,
+    scale: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+    training_mode: int = 0,
+) -> tuple[Tensor, ...]:
+    """Before opset 14, only the first output."""
+    wide = widened(x).reshape([*x.shape, 1] if x.rank == 1 else x.shape)
+    given = [parameter.cast(wide.dtype) for parameter in (scale, bias, mean, variance)]
+    scale, bias, mean, variance = (_per_channel(p, wide) if spatial else p for p in given)
+    running = []
+    if training_mode:
+        batch = _moments(wide, [0, *range(2, wide.rank)])
+        running = [old * momentum + new * (1 - momentum) for old, new in zip((mean, variance), batch, strict=True)]
+        mean, variance = batch
+    factor = scale * _inverse_root(variance, epsilon)
+    y = (wide * factor + (bias - mean * factor)).cast(x.dtype).reshape(x.shape)
+    return y, *(statistic.reshape([statistic.size]).cast(x.dtype) for statistic in running)
+
+
+@op("InstanceNormalization")
+def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
+    y = _standardized(widened(x), range(2, x.rank), epsilon)[0]
+    return (y * _per_channel(scale, y) + _per_channel(bias, y)).cast(x.dtype)
+
+
+@op("GroupNormalization")
+def group_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    require(num_groups > 0, "its num_groups is not positive")
+    same(x.shape[1] // num_groups * num_groups, x.shape[1], "its channels and those of its groups")
+    groups = _stashed(x, stash_type).reshape([x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
+    y = _standardized(groups, range(2, groups.rank), epsilon)[0]
+    if current().opset >= 21:  # before that, there is one scale for each group
+        y = y.reshape(x.shape)
+    return (y * _per_channel(scale, y) + _per_channel(bias, y)).cast(x.dtype).reshape(x.shape)
+
+
+@op("LayerNormalization")
+def layer_normalization(
+    x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> tuple[Tensor, ...]:
+    y, *statistics = _standardized(_stashed(x, stash_type), range(normal_axis(axis, x.rank), x.rank), epsilon)
+    y *= scale.cast(y.dtype)
+    y = y + bias.cast(y.dtype) if bias else y
+    return y.cast(x.dtype), *(statistic.cast(dtype_of(stash_type)) for statistic in statistics)
+
+
+@op("RMSNormalization")
+def rms_normalization(
+    x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Tensor:
+    wide, axis = _stashed(x, stash_type), normal_axis(axis, x.rank)
+    squares = reduce_axes("add", wide, range(axis, x.rank), lambda e: e * e) / dims.product(x.shape[axis:])
+    return (wide * _inverse_root(squares, epsilon) * scale.cast(wide.dtype)).cast(scale.dtype)
+
+
+@op("LpNormalization")
+def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
+    norms = lp_norm(x, [normal_axis(axis, x.rank)], p)
+    return elementwise(lambda e, norm: cast(algebra.select(norm.eq(0), 0, widen(e) / norm), x.dtype), x, norms)
+
+
+@op("LRN")
+def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    require(size > 0, "its size is not positive")
+
+    def element(n: Dim, c: Dim, *at: Dim) -> Expr:
+        def square(k: Dim) -> Expr:
+            channel = c + k - (size - 1) // 2
+            neighbour = widen(x[(n, channel, *at)])
+            return algebra.select(algebra.within(channel, x.shape[1]), neighbour * neighbour, 0)
+
+        energy = algebra.sum_over([size], square) * (alpha / size) + bias
+        return cast(widen(x[(n, c, *at)]) * apply("pow", energy, -beta), x.dtype)
+
+    return build(x.shape, element)
+
+
+def _stashed(x: Tensor, stash_type: int) -> Tensor:
+    """In the type that statistics are found in. That is never narrower than float, or than the input."""
+    return widened(x.cast(max(x.dtype, dtype_of(stash_type), key=lambda dtype: dtype.itemsize)))
+
+
+def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    channels = same(values.size, x.shape[1], "the number of its parameters and of its channels")
+    return values.cast(x.dtype).reshape([channels, *[1] * (x.rank - 2)])
+
+
+def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The mean and the variance. Two passes, because the mean of squares loses a small variance."""
+    count = dims.product(x.shape[axis] for axis in axes)
+    mean = reduce_axes("add", x, axes) / count
+    return mean, reduce_axes("add", x - mean, axes, lambda e: e * e) / count
+
+
+def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
+    mean, variance = _moments(x, axes)
+    inverse = _inverse_root(variance, epsilon)
+    return elementwise(lambda e, centre, factor: (e - centre) * factor, x, mean, inverse), mean, inverse
+
+
+def _inverse_root(variance: Tensor, epsilon: float) -> Tensor:
+    return variance.map(lambda e: 1 / apply("sqrt", e + epsilon))

@@ -1,0 +1,191 @@
+"""The QOperator forms. Each is dequantise, a float operator, quantise: the passes make integer layers of that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx2c.frontend.ops.convolution import conv
+from onnx2c.frontend.ops.matrix import gemm, matmul
+from onnx2c.frontend.ops.pooling import average_pool, global_average_pool
+from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, quantize_linear
+from onnx2c.frontend.ops.slicing import concat
+from onnx2c.frontend.ops.softmax import softmax
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.sizes import normal_axes, normal_axis, require
+from onnx2c.frontend.tensor import Tensor, constant, elementwise, reduce_axes
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dtypes import FLOAT, DType
+
+
+def _real(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 0) -> Tensor:
+    return dequantize_linear(x, scale.cast(FLOAT), zero, axis=axis)
+
+
+def _quantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> Tensor:
+    return quantize_linear(y, scale, zero or constant(0, dtype))
+
+
+def _channels_first(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
+    return function(x.move_axis(-1, 1)).move_axis(1, -1) if channels_last else function(x)
+
+
+def for_rows(parameter: Tensor) -> Tensor:
+    """A scale or zero point of a product's left operand, shaped to broadcast against it."""
+    return parameter.reshape([] if parameter.size == 1 else [*parameter.shape, 1][: max(parameter.rank, 2)])
+
+
+def for_columns(parameter: Tensor) -> Tensor:
+    return parameter.reshape([]) if parameter.size == 1 else parameter
+
+
+@op("QLinearConv")
+@op("QLinearConv", domain=MICROSOFT)
+def qlinear_conv(
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    w: Tensor,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    bias: Tensor | None = None,
+    *,
+    channels_last: int = 0,
+    **window: Any,
+) -> Tensor:
+    real_bias = bias and _real(bias, x_scale * w_scale)
+    weights = _real(w, w_scale, w_zero)
+    y = _channels_first(lambda x: conv(x, weights, real_bias, **window), _real(x, x_scale, x_zero), channels_last)
+    return quantize_linear(y, y_scale, y_zero)
+
+
+@op("QLinearMatMul")
+def qlinear_matmul(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+) -> Tensor:
+    left = elementwise(dequantized, a, for_rows(a_scale.cast(FLOAT)), for_rows(a_zero))
+    right = elementwise(dequantized, b, for_columns(b_scale.cast(FLOAT)), for_columns(b_zero))
+    return quantize_linear(matmul(left, right), y_scale, y_zero, axis=-2)
+
+
+@op("QGemm", domain=MICROSOFT)
+def qgemm(
+    a: Tensor,
+    a_scale: Tensor,
+    a_zero: Tensor,
+    b: Tensor,
+    b_scale: Tensor,
+    b_zero: Tensor,
+    c: Tensor | None = None,
+    y_scale: Tensor | None = None,
+    y_zero: Tensor | None = None,
+    *,
+    alpha: float = 1.0,
+    transA: int = 0,
+    transB: int = 0,
+) -> Tensor:
+    bias = c and elementwise(dequantized, c, a_scale * b_scale * alpha, constant(0, c.dtype))
+    weights = _real(b, b_scale * alpha, b_zero, axis=0 if transB else 1)
+    y = gemm(_real(a, a_scale, a_zero), weights, bias, transA=transA, transB=transB)
+    return _quantized(y, y_scale, y_zero, a.dtype) if y_scale else y
+
+
+def _binary(name: str, operation: str) -> None:
+    @op(name, domain=MICROSOFT)
+    def definition(
+        a: Tensor,
+        a_scale: Tensor,
+        a_zero: Tensor | None,
+        b: Tensor,
+        b_scale: Tensor,
+        b_zero: Tensor | None,
+        scale: Tensor,
+        zero: Tensor | None = None,
+    ) -> Tensor:
+        operands = _real(a, a_scale, a_zero), _real(b, b_scale, b_zero)
+        return _quantized(elementwise(lambda x, y: algebra.apply(operation, x, y), *operands), scale, zero, a.dtype)
+
+
+_binary("QLinearAdd", "add")
+_binary("QLinearMul", "mul")
+
+
+def _unary(name: str) -> Callable[[Callable[..., Tensor]], None]:
+    """Define an operator of one quantised input by what it does in float."""
+
+    def register(function: Callable[..., Tensor]) -> None:
+        @op(name, domain=MICROSOFT)
+        def definition(
+            x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None, **rest: Any
+        ) -> Tensor:
+            return _quantized(function(_real(x, x_scale, x_zero), **rest), scale, zero, x.dtype)
+
+    return register
+
+
+@_unary("QLinearSigmoid")
+def _sigmoid(x: Tensor) -> Tensor:
+    return x.map(lambda e: algebra.apply("sigmoid", e))
+
+
+@_unary("QLinearLeakyRelu")
+def _leaky_relu(x: Tensor, *, alpha: float = 0.01) -> Tensor:
+    return x.map(lambda e: algebra.select(e < 0, e * alpha, e))
+
+
+@_unary("QLinearSoftmax")
+def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
+    axis = normal_axis(axis, x.rank)
+    rows = x if opset >= 13 else x.reshape([*x.shape[:axis], dims.product(x.shape[axis:])])
+    return softmax(rows, axis=axis).reshape(x.shape)
+
+
+@_unary("QLinearAveragePool")
+def _average_pool(x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
+    return _channels_first(lambda x: average_pool(x, **window), x, channels_last)
+
+
+@_unary("QLinearGlobalAveragePool")
+def _global_average_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
+    return _channels_first(global_average_pool, x, channels_last)
+
+
+@_unary("QLinearReduceMean")
+def _reduce_mean(x: Tensor, *, axes: Sequence[int], keepdims: int) -> Tensor:
+    axes = normal_axes(axes, x.rank)
+    mean = reduce_axes("add", x, axes) / dims.product(x.shape[axis] for axis in axes)
+    return mean.reshape([extent for axis, extent in enumerate(mean.shape) if keepdims or axis not in axes])
+
+
+@op("QLinearConcat", domain=MICROSOFT)
+def qlinear_concat(scale: Tensor, zero: Tensor, *inputs: Tensor, axis: int) -> Tensor:
+    require(len(inputs) % 3 == 0, "its inputs must each have a scale and a zero point")
+    parts = [
+        quantize_linear(_real(inputs[k], inputs[k + 1], inputs[k + 2]), scale, zero) for k in range(0, len(inputs), 3)
+    ]
+    return concat(*parts, axis=axis)
+
+
+@op("QLinearWhere", domain=MICROSOFT)
+def qlinear_where(
+    condition: Tensor,
+    x: Tensor,
+    x_scale: Tensor,
+    x_zero: Tensor,
+    y: Tensor,
+    y_scale: Tensor,
+    y_zero: Tensor,
+    scale: Tensor,
+    zero: Tensor,
+) -> Tensor:
+    chosen = elementwise(algebra.select, condition, _real(x, x_scale, x_zero), _real(y, y_scale, y_zero))
+    return quantize_linear(chosen, scale, zero)

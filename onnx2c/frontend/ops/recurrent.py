@@ -1,0 +1,211 @@
+"""The cells of RNN, GRU and LSTM. The input is multiplied step by step, so RAM does not grow with the sequence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx2c.frontend.ops.convolution import add_bias
+from onnx2c.frontend.ops.integer_products import dynamic_quantize_matmul, matmul_integer_to_float
+from onnx2c.frontend.ops.matrix import matmul
+from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_parameters, quantize_linear
+from onnx2c.frontend.ops.slicing import part
+from onnx2c.frontend.precision import widen, widened
+from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.sizes import same, same_shape
+from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.scalar import Expr
+
+_Product = Callable[[Tensor], Tensor]
+
+
+def _hidden_size(settings: Recurrence, gates: int, w: Sequence[Dim], r: Sequence[Dim], bias: Tensor | None) -> Dim:
+    hidden, count = r[-1], settings.directions
+    same_shape(r, [count, gates * hidden, hidden], "the shapes of R and of its gates")
+    same_shape(w, [count, gates * hidden, w[-1]], "the shapes of W and of its gates")
+    if bias:
+        same_shape(bias.shape, [count, 2 * gates * hidden], "the shapes of B and of its gates")
+    return hidden
+
+
+def _times(weights: Tensor) -> _Product:
+    transposed = widened(weights).transpose([1, 0])
+    return lambda x: matmul(x, transposed)
+
+
+def _biases(bias: Tensor | None, direction: int) -> Sequence[Tensor | None]:
+    """Those of the input, and those of the state."""
+    if bias is None:
+        return None, None
+    halves = widened(bias).reshape([bias.shape[0] * 2, bias.shape[1] // 2])
+    return [of_direction(halves, 2 * direction + half) for half in (0, 1)]
+
+
+def _total_bias(bias: Tensor | None, direction: int) -> Tensor | None:
+    first, second = _biases(bias, direction)
+    return first + second if first and second else None
+
+
+@op("RNN")
+def rnn(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial: Tensor | None = None,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    settings = Recurrence(**attributes)
+
+    def cell_of(direction: int) -> Cell:
+        (f,), offset = settings.functions(direction, "Tanh"), _total_bias(bias, direction)
+        times_w, times_r = (_times(of_direction(weights, direction)) for weights in (w, r))
+        return lambda x, h: [(add_bias(times_w(x), offset) + times_r(h)).map(lambda e: f(settings.clipped(e)))]
+
+    return settings.run(x, _hidden_size(settings, 1, w.shape, r.shape, bias), lengths, [initial], cell_of)
+
+
+@op("GRU")
+def gru(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial: Tensor | None = None,
+    *,
+    linear_before_reset: int = 0,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    settings = Recurrence(**attributes)
+    hidden = _hidden_size(settings, 3, w.shape, r.shape, bias)
+
+    def cell_of(direction: int) -> Cell:
+        f, g = settings.functions(direction, "Sigmoid", "Tanh")
+        w_bias, r_bias = _biases(bias, direction)
+        times_w, recurrent = _times(of_direction(w, direction)), of_direction(r, direction)
+
+        def times_r(h: Tensor, first: Dim, count: Dim) -> Tensor:
+            return add_bias(_times(part(recurrent, 0, first, count))(h), r_bias and part(r_bias, 0, first, count))
+
+        def cell(x: Tensor, h: Tensor) -> list[Tensor]:
+            from_x = add_bias(times_w(x), w_bias)
+            from_h = times_r(h, 0, (3 if linear_before_reset else 2) * hidden)
+
+            def gate(number: int, b: Dim, k: Dim) -> Expr:
+                return f(settings.clipped(from_x[b, number * hidden + k] + from_h[b, number * hidden + k]))
+
+            if linear_before_reset:
+                memory = build(h.shape, lambda b, k: gate(1, b, k) * from_h[b, 2 * hidden + k])
+            else:
+                memory = times_r(build(h.shape, lambda b, k: gate(1, b, k) * h[b, k]), 2 * hidden, hidden)
+
+            def element(b: Dim, k: Dim) -> Expr:
+                candidate = g(settings.clipped(from_x[b, 2 * hidden + k] + memory[b, k]))
+                return (1 - gate(0, b, k)) * candidate + gate(0, b, k) * h[b, k]
+
+            return [build(h.shape, element)]
+
+        return cell
+
+    return settings.run(x, hidden, lengths, [initial], cell_of)
+
+
+@op("LSTM")
+def lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None = None,
+    lengths: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    peepholes: Tensor | None = None,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    settings = Recurrence(**attributes)
+
+    def cell_of(direction: int) -> Cell:
+        times_w, times_r = (_times(of_direction(weights, direction)) for weights in (w, r))
+        return _lstm_cell(settings, direction, times_w, times_r, bias, peepholes, input_forget)
+
+    hidden = _hidden_size(settings, 4, w.shape, r.shape, bias)
+    return settings.run(x, hidden, lengths, [initial_h, initial_c], cell_of)
+
+
+@op("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_quantize_lstm(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    bias: Tensor | None,
+    lengths: Tensor | None,
+    initial_h: Tensor | None,
+    initial_c: Tensor | None,
+    peepholes: Tensor | None,
+    w_scale: Tensor,
+    w_zero: Tensor,
+    r_scale: Tensor,
+    r_zero: Tensor,
+    *,
+    input_forget: int = 0,
+    **attributes: Any,
+) -> tuple[Tensor, ...]:
+    """The input has one scale, found over all its steps; the state has one for each step."""
+    settings = Recurrence(**attributes)
+    scale, zero = dynamic_parameters(x)
+
+    def cell_of(direction: int) -> Cell:
+        weights, w_step, w_offset, *recurrent = (
+            of_direction(tensor, direction) for tensor in (w, w_scale, w_zero, r, r_scale, r_zero)
+        )
+
+        def times_w(x: Tensor) -> Tensor:
+            return matmul_integer_to_float(quantize_linear(x, scale, zero), weights, scale, w_step, zero, w_offset)
+
+        def times_r(h: Tensor) -> Tensor:
+            return dynamic_quantize_matmul(h, *recurrent)
+
+        return _lstm_cell(settings, direction, times_w, times_r, bias, peepholes, input_forget)
+
+    w_shape, r_shape = ([weights.shape[axis] for axis in (0, 2, 1)] for weights in (w, r))
+    return settings.run(x, _hidden_size(settings, 4, w_shape, r_shape, bias), lengths, [initial_h, initial_c], cell_of)
+
+
+def _lstm_cell(
+    settings: Recurrence,
+    direction: int,
+    times_w: _Product,
+    times_r: _Product,
+    bias: Tensor | None,
+    peepholes: Tensor | None,
+    input_forget: int,
+) -> Cell:
+    f, g, squash = settings.functions(direction, "Sigmoid", "Tanh", "Tanh")
+    offset = _total_bias(bias, direction)
+
+    def cell(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
+        from_x, from_h, hidden = add_bias(times_w(x), offset), times_r(h), h.shape[1]
+        if peepholes:
+            same(peepholes.size, settings.directions * 3 * hidden, "the sizes of P and of its gates")
+
+        def gate(number: int, b: Dim, k: Dim, seen: Tensor | None = None) -> Expr:
+            """The gates are in the order input, output, forget, cell."""
+            total = from_x[b, number * hidden + k] + from_h[b, number * hidden + k]
+            if peepholes and seen:
+                total += widen(peepholes.flat((direction * 3 + number) * hidden + k)) * seen[b, k]
+            return settings.clipped(total)
+
+        def memory(b: Dim, k: Dim) -> Expr:
+            admitted = f(gate(0, b, k, c))
+            return (1 - admitted if input_forget else f(gate(2, b, k, c))) * c[b, k] + admitted * g(gate(3, b, k))
+
+        new = build(c.shape, memory)
+        return [build(h.shape, lambda b, k: f(gate(1, b, k, new)) * squash(new[b, k])), new]
+
+    return cell
