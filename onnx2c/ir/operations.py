@@ -78,6 +78,16 @@ def _quantize(x: Array, scale: Array, zero: Array) -> Any:
     return np.clip(steps, *limits(zero.dtype)).astype(INT64)
 
 
+def _on_bytes(function: Callable[..., bytes | int]) -> Callable[..., Any]:
+    """A string is its UTF-8 bytes, as it is in C."""
+
+    def one(*operands: Any) -> str | int:
+        result = function(*(x.encode(errors="surrogateescape") if isinstance(x, str) else int(x) for x in operands))
+        return result.decode(errors="surrogateescape") if isinstance(result, bytes) else result
+
+    return np.vectorize(one, otypes=[object])
+
+
 # Each takes arrays and gives values that are then stored as the expression's type.
 OPERATIONS: dict[str, Callable[..., Any]] = {
     "add": np.add,
@@ -108,6 +118,12 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "flip": lambda x: x.view(np.uint8) ^ 0x80,  # between uint8 and int8, keeping the order
     "quantize": _quantize,  # to the type of the zero point; ties to even, NaN to the least value
     "dequantize": lambda x, scale, zero: (x.astype(INT64) - zero.astype(INT64)).astype(FLOAT) * scale,
+    "length": _on_bytes(len),
+    "byte": _on_bytes(lambda text, at: text[at] if 0 <= at < len(text) else 0),
+    "substring": _on_bytes(lambda text, start, end: text[max(start, 0) : max(end, 0)]),
+    "join": _on_bytes(lambda first, second: first + second),  # its maker checks that the result fits
+    "lower": _on_bytes(bytes.lower),  # of ASCII letters only
+    "upper": _on_bytes(bytes.upper),
 }
 
 

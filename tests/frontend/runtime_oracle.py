@@ -1,14 +1,16 @@
-"""Check one node, traced and run in the NumPy evaluator, against ONNX Runtime with its optimisations off."""
+"""Check one node, before and after the passes, against ONNX Runtime with its optimisations off."""
 
 from dataclasses import dataclass
 
 import numpy as np
-import onnxruntime
+from differential import oracle
 from onnx import helper, numpy_helper
 
 from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import run_program
+from onnx2c.ir.layers import Conv
 from onnx2c.options import Options
+from onnx2c.passes.pipeline import optimize
 
 
 @dataclass
@@ -58,29 +60,28 @@ def evaluate(operator, *inputs, **settings):
     return run_program(traced(one_node(operator, inputs, **settings)), fed(inputs))
 
 
-def runtime_results(model, arrays):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return session.run(None, {port.name: array for port, array in zip(model.graph.input, arrays, strict=True)})
-
-
 def agree(model, arrays, expected, atol):
     program = traced(model)
-    for got, want in zip(run_program(program, arrays), expected, strict=True):
+    _compare(run_program(program, arrays), expected, atol, lsb=0)
+    _compare(run_program(optimize(program), arrays), expected, atol, lsb=count(program, Conv))
+    return program
+
+
+def _compare(results, expected, atol, lsb):
+    for got, want in zip(results, expected, strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype == object:
             assert got.tolist() == want.tolist()
         else:
-            np.testing.assert_allclose(got.astype(float), want.astype(float), rtol=1e-4, atol=atol)
-    return program
+            np.testing.assert_allclose(
+                got.astype(float), want.astype(float), rtol=1e-4, atol=atol + lsb * (want.itemsize == 1)
+            )
 
 
 def check(operator, *inputs, atol=2e-5, **settings):
     """Gives the program, for a test that also looks at its primitives."""
     model = one_node(operator, inputs, **settings)
-    return agree(model, fed(inputs), runtime_results(model, fed(inputs)), atol)
+    return agree(model, fed(inputs), oracle(model, fed(inputs)), atol)
 
 
 def count(program, kind):

@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.ops.convolution import add_bias, conv_layer, kernel_taps, stored_weights
-from onnx2c.frontend.precision import widen
+from onnx2c.frontend.ops.convolution import add_bias, conv_layer, factor, kernel_taps, stored_weights
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, size, static
 from onnx2c.frontend.tensor import Tensor, build
@@ -65,7 +64,7 @@ def conv_transpose(
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
         def over_channels(source: list[Dim], tap: Sequence[Dim]) -> Expr:
             first = m // filters * depth
-            return algebra.sum_over([depth], lambda c: widen(x[(n, first + c, *source)]) * widen(w[(m, c, *tap)]))
+            return algebra.sum_over([depth], lambda c: factor(x, (n, first + c, *source)) * factor(w, (m, c, *tap)))
 
         return _sum_of_sources(windows, at, x.shape[2:], over_channels)
 

@@ -19,7 +19,7 @@ from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Conv, Window
 from onnx2c.ir.nodes import positions
-from onnx2c.ir.scalar import Expr, operands_of
+from onnx2c.ir.scalar import Expr, Reduce, operands_of, walk
 from onnx2c.ir.views import new_view
 
 
@@ -58,7 +58,13 @@ def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int) -> Tensor:
         weights = stored[0].reshape([*stored[0].shape, 1][:4]).transpose(0, 2, 3, 1)
         layer = conv_layer(to_channels_last(x), weights, stored[1], [*geometry.extents, 1][:2], *geometry.planar())
         return from_channels_last(layer, x.rank)
-    return window_sums(x, w, geometry, group, lambda at, tap: widen(x[at]) * widen(w[tap])).cast(x.dtype)
+    return window_sums(x, w, geometry, group, lambda at, tap: factor(x, at) * factor(w, tap)).cast(x.dtype)
+
+
+def factor(x: Tensor, at: Sequence[Dim]) -> Expr:
+    """An operand of a product with no kernel. Narrow or quantised weights are decoded here, and never fill RAM."""
+    decoded = current().spelled_out(x[at])
+    return widen(x[at] if any(isinstance(part, Reduce) for part in walk(decoded)) else decoded)
 
 
 def grouped_input(x: Tensor, w: Tensor, group: int) -> Tensor:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from onnx2c.frontend.ops.convolution import conv_layer, stored_weights
-from onnx2c.frontend.precision import widen
+from onnx2c.frontend.ops.convolution import conv_layer, factor, stored_weights
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
 from onnx2c.frontend.tensor import Tensor, build
@@ -19,7 +18,7 @@ from onnx2c.ir.scalar import Expr
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     left, right, shape = as_matrices(a, b)
-    y = _dense(left, right, left.shape[-1]) or row_sums(left, right, lambda i, j: widen(left[i]) * widen(right[j]))
+    y = _dense(left, right, left.shape[-1]) or row_sums(left, right, lambda i, j: factor(left, i) * factor(right, j))
     return y.cast(a.dtype).reshape(shape)
 
 

@@ -45,7 +45,7 @@ class _Block:
         """Codes fill the low bits of a run of bytes first, then their next bits, and then the next run."""
         planes = 8 // bits
         byte = self.byte(at + j // (run * planes) * run + j % run)
-        return apply("shr", byte, j // run % planes * bits) & (2**bits - 1)
+        return apply("shr", byte, j // run % planes * bits) & ((1 << bits) - 1)
 
     def five_bits(self, at: int, j: Dim) -> Expr:
         return self.code(at + 4, 4, 16, j) + 16 * self.code(at, 1, 1, j)

@@ -1,0 +1,69 @@
+"""Write docs/operators.md from the registry: `python scripts/operator_docs.py`."""
+
+from __future__ import annotations
+
+import inspect
+import textwrap
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+
+import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
+from onnx2c.frontend.load import OLDEST_OPSET
+from onnx2c.frontend.registry import OPERATORS, REFUSED
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+
+_HEAD = """\
+# Operators
+
+<!-- Written by scripts/operator_docs.py. A limit is the docstring of the operator's definition. -->
+
+onnx2c takes opsets {oldest} to {newest} of `ai.onnx`, each with its own semantics. Older ones go through ONNX's
+converter. A model is judged by the operators that its outputs need, not by the domains that it imports. Model-local
+functions are inlined. An attribute that is not implemented is refused by name.
+
+- Inputs and outputs of a model are tensors. Sequences and optionals may stand inside it.
+- Floats of 16 bits or fewer are storage types: arithmetic on them is done in float.
+- Complex types are refused.
+- Where the specification is silent, results follow ONNX Runtime with its optimisations off.
+- An operator marked † is compiled from its function body in ONNX.
+"""
+
+
+def page() -> str:
+    schemas = {(schema.domain, schema.name): schema for schema in onnx.defs.get_all_schemas()}
+    names: dict[str, list[str]] = defaultdict(list)
+    limits: dict[str, list[str]] = defaultdict(list)
+    refused: dict[str, list[str]] = defaultdict(list)
+    for key in sorted({*schemas, *OPERATORS, *REFUSED}):
+        domain, name = key
+        if key in REFUSED or not (key in OPERATORS or _has_body(schemas[key])):
+            refused[REFUSED.get(key, "it is not implemented")].append(name)
+            continue
+        names[domain or "ai.onnx"].append(name + "†" * (key not in OPERATORS))
+        if limit := _limit(key):
+            limits[limit].append(name)
+    sections = [_HEAD.format(oldest=OLDEST_OPSET, newest=onnx.defs.onnx_opset_version())]
+    sections += [f"## {domain}\n\n{textwrap.fill(', '.join(listed), 120)}\n" for domain, listed in names.items()]
+    return "\n".join([*sections, _table("Limits", "limit", limits), _table("Refused", "reason", refused)])
+
+
+def _has_body(schema: onnx.defs.OpSchema) -> bool:
+    return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
+
+
+def _limit(key: tuple[str, str]) -> str:
+    functions = [version.function for version in OPERATORS.get(key, [])]
+    own = [f for f in functions if inspect.isfunction(f) and f.__module__.startswith("onnx2c.")]
+    return " ".join(dict.fromkeys(" ".join(f.__doc__.split()) for f in own if f.__doc__))
+
+
+def _table(title: str, column: str, operators: dict[str, list[str]]) -> str:
+    rows = "".join(f"| {', '.join(dict.fromkeys(names))} | {text} |\n" for text, names in operators.items())
+    return f"## {title}\n\n| operator | {column} |\n| --- | --- |\n{rows}"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8")
