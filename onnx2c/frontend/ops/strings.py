@@ -13,7 +13,7 @@ from onnx2c.frontend.choices import one_of
 from onnx2c.frontend.lookup import look_up
 from onnx2c.frontend.ops.selection import compact
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, size
+from onnx2c.frontend.sizes import require, same, size
 from onnx2c.frontend.tensor import Tensor, build, elementwise, full, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, reduce_over, select, typed
@@ -55,7 +55,8 @@ def string_normalizer(
     stopwords: Sequence[str] = (),
 ) -> Tensor:
     """Case is known for ASCII only. Where it matters, other text ends the run with `ONNX2C_BAD_VALUE`."""
-    require(x.rank == 1 or (x.rank == 2 and x.shape[0] == 1), "its input must be one row of strings")
+    require(x.rank in (1, 2), f"its input has rank {x.rank}, but must be one row of strings")
+    same(dims.product(x.shape[:-1]), 1, "the number of its rows and 1")
     require(not locale.startswith(("tr", "az")), "its locale has its own case rules")
     action = one_of(case_change_action, ("NONE", "LOWER", "UPPER"), "case_change_action")
     if stopwords:
