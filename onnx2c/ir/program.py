@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.nodes import Graph
@@ -27,6 +28,11 @@ class DimGroup:
     source: str  # where the bound came from, such as "--dim"; empty if it has none, and the one in `dim` is made up
 
 
+class Quantization(NamedTuple):
+    scale: float
+    zero_point: int
+
+
 @dataclass(frozen=True)
 class Program:
     graph: Graph
@@ -35,3 +41,6 @@ class Program:
     fields: Mapping[str, Symbol]  # each variable name in the inputs; names in one group share a symbol
     groups: tuple[DimGroup, ...]
     string_bytes: int
+    quantization: Mapping[tuple[str, str], Quantization] = field(
+        default_factory=dict
+    )  # by "input" or "output", and name

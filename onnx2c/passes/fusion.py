@@ -50,8 +50,9 @@ def _fused(producer: Map, consumer: Map) -> Map | None:
         _MOST_TENSORS, _tensors(consumer.body.buffers, consumer)
     ):
         return None
-    is_move = isinstance(consumer.body, Load)  # then the work is the producer's, and so is the name
-    return dataclasses.replace(consumer, body=body, origin=producer.origin if is_move else consumer.origin)
+    # A move, an activation or a quantisation only finishes the producer's work, so the name stays the producer's.
+    is_finish = sum(buffer.data is None for buffer in consumer.body.buffers) == 1
+    return dataclasses.replace(consumer, body=body, origin=producer.origin if is_finish else consumer.origin)
 
 
 def _tensors(buffers: frozenset[Buffer], consumer: Map) -> int:

@@ -14,6 +14,7 @@ from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
 from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.port_scales import port_scales
 from onnx2c.passes.prune import prune
 from onnx2c.passes.windows import fold_padding, stand_signals_upright
 
@@ -29,8 +30,6 @@ def _in_every_graph(rewrite: Pass) -> Pass:
 
 
 PASSES: tuple[Pass, ...] = (
-    prune,
-    settle_layout,
     _in_every_graph(fold_epilogues),
     _in_every_graph(make_integer_layers),
     settle_layout,
@@ -48,8 +47,10 @@ PASSES: tuple[Pass, ...] = (
 )
 
 
-def optimize(program: Program) -> Program:
-    graph = program.graph
+def optimize(program: Program, step: int | None = None) -> Program:
+    """`step` is the most multiply-adds that should run without a pause."""
+    graph = settle_layout(prune(program.graph))
+    scales = port_scales(dataclasses.replace(program, graph=graph))
     for rewrite in PASSES:
         graph = rewrite(graph)
-    return dataclasses.replace(program, graph=graph)
+    return dataclasses.replace(program, graph=graph, quantization=scales)

@@ -1,0 +1,28 @@
+"""Parse the command line, run a command, and turn refusals into messages."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from onnx2c import __version__
+from onnx2c.cli import compile as compile_command
+from onnx2c.errors import CompileError, UsageError
+
+# Each has `add_parser(commands)`, and imports what is slow only when it runs.
+COMMANDS = (compile_command,)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="onnx2c", description="Compile ONNX models to C for microcontrollers.")
+    parser.add_argument("--version", action="version", version=f"onnx2c {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for command in COMMANDS:
+        command.add_parser(commands)
+    arguments = parser.parse_args(argv)
+    try:
+        return int(arguments.run(arguments) or 0)
+    except CompileError as error:
+        print(f"onnx2c: error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else 1

@@ -1,0 +1,210 @@
+"""The body of one C function: loops, and scalar expressions placed as far out in them as they can go."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from onnx2c.codegen.formulas import c_formula
+from onnx2c.codegen.literals import literal
+from onnx2c.codegen.operations import bare, c_operation
+from onnx2c.codegen.unit import Unit
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.c_types import memory_type, type_suffix, value_type
+from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
+from onnx2c.ir.dtypes import STRING, DType, bits
+from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, walk
+from onnx2c.ir.views import Buffer
+
+_LONGEST_INLINE = 72
+
+
+@dataclass
+class _Block:
+    index: Index | None = None
+    is_barrier: bool = False  # it may not run at all, so nothing that loads or can fail leaves it
+    lines: list[str] = field(default_factory=list)
+    values: dict[Expr, str] = field(default_factory=dict)
+
+
+class Body:
+    def __init__(self, unit: Unit, result: Buffer | None = None, symbol_prefix: str = "") -> None:
+        self.unit, self._symbol_prefix = unit, symbol_prefix
+        self.pointers: dict[Buffer, str] = {result: "out"} if result else {}
+        self.can_fail = False
+        self._result = result
+        self._blocks = [_Block()]
+        self._indices: dict[Variable, str] = {}
+        self._readers: Counter[Expr] = Counter()
+        self._numbers, self._loop_numbers = itertools.count(), itertools.count()
+        self._result_depth = 0  # loads from the result stay within the loops that change it
+
+    @property
+    def lines(self) -> list[str]:
+        return self._blocks[-1].lines
+
+    def parameters(self, *, is_disjoint: bool = False) -> list[str]:
+        return [
+            f"{memory_type(buffer.dtype)} *{'restrict ' * is_disjoint}{name}"
+            if buffer is self._result
+            else f"const {memory_type(buffer.dtype)} *{name}"
+            for buffer, name in self.pointers.items()
+        ]
+
+    def pointer(self, buffer: Buffer) -> str:
+        """A constant's own name, or else that of a parameter."""
+        if buffer.data is not None:
+            return self.unit.constant("table", buffer.data, 8 if buffer.dtype.itemsize == 8 else 4)
+        return self.pointers.setdefault(buffer, f"in{len(self.pointers.keys() - {self._result})}")
+
+    def bind(self, names: Mapping[Variable, str]) -> None:
+        """Variables that the function has under names of its own."""
+        self._indices |= names
+
+    def prepare(self, *roots: Expr) -> None:
+        """Count the readers of each part: one that has several gets a name."""
+        self._readers.update(itertools.chain(roots, (child for expr in walk(*roots) for child in expr.children)))
+
+    @contextlib.contextmanager
+    def loops(self, indices: Sequence[Index], first: str = "0", end: str | None = None) -> Iterator[None]:
+        """`first` and `end` replace the range of the outermost loop."""
+        if not indices:
+            yield
+            return
+        index, limit = indices[0], end or self.dim(indices[0].extent)
+        name = self._indices[index] = f"i{next(self._loop_numbers)}"
+        with self._block(_Block(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
+            yield
+        self._close(f"for (int32_t {name} = {first}; {name} < {limit}; {name}++)", block)
+        del self._indices[index]
+
+    @contextlib.contextmanager
+    def when(self, condition: Expr) -> Iterator[None]:
+        self._result_depth = len(self._blocks) - 1
+        if isinstance(condition, Const) and condition.value:
+            yield
+            return
+        test = bare(self.value(condition))
+        with self._block(_Block(is_barrier=True)) as block:
+            yield
+        self._close(f"if ({test})", block)
+
+    def store(self, offset: Dim, expr: Expr) -> None:
+        value, at = bare(self.value(expr)), self.dim(offset)
+        if expr.dtype == STRING:
+            self.lines.append(f"{self.unit.helper('copy_text')}(out + {self._text_offset(offset)}, {value});")
+        elif bits(expr.dtype) < 8:
+            self.lines.append(f"{self.unit.helper(f'put_{type_suffix(expr.dtype)}')}(out, {at}, {value});")
+        else:
+            self.lines.append(f"out[{at}] = {value};")
+
+    def fail_if(self, test: str, status: str) -> None:
+        self.can_fail = True
+        self.lines.append(f"if ({test}) return ONNX2C_{status};")
+
+    def named(self, text: str, dtype: DType, *, is_constant: bool = True) -> str:
+        name, c_type = f"t{next(self._numbers)}", value_type(dtype)
+        declared = c_type if dtype == STRING else f"{'const ' * is_constant}{c_type} "
+        self.lines.append(f"{declared}{name}{f' = {bare(text)}' * bool(text)};")
+        return name
+
+    def dim(self, dim: Dim, *, is_bare: bool = True) -> str:
+        return c_formula(dim, self._leaf, self.unit.helper, bare=is_bare)
+
+    def value(self, expr: Expr) -> str:
+        if isinstance(expr, Const):
+            if expr.dtype == STRING:
+                return f"(const char *){self.unit.constant('text', expr.value, 1)}"
+            return f"({text})" if (text := literal(expr.value)).startswith("-") else text
+        if known := next((block.values[expr] for block in self._blocks if expr in block.values), None):
+            return known
+        depth = len(self._blocks) if isinstance(expr, Size) else self._home(expr) + 1
+        self._blocks, inner = self._blocks[:depth], self._blocks[depth:]
+        text = self._computed(expr)
+        is_worth_naming = inner or self._readers[expr] > 1 or len(text) > _LONGEST_INLINE
+        if is_worth_naming and not text.isidentifier():
+            text = self.named(text, expr.dtype)
+        if text.isidentifier():
+            self._blocks[-1].values[expr] = text
+        self._blocks += inner
+        return text
+
+    def _home(self, expr: Expr) -> int:
+        """The outermost block that the expression can be computed in."""
+        is_risky = bool(expr.buffers) or any(isinstance(part, Guard) for part in walk(expr))
+        for depth in reversed(range(len(self._blocks))):
+            block = self._blocks[depth]
+            is_branch = block.is_barrier and block.index is None
+            is_changed_here = self._result in expr.buffers and depth <= self._result_depth
+            if block.index in expr.variables or is_branch or (block.is_barrier and is_risky) or is_changed_here:
+                return depth
+        return 0
+
+    def _leaf(self, atom: Atom) -> str:
+        if isinstance(atom, Computed):
+            return self.value(atom.value)
+        assert isinstance(atom, Variable)
+        if atom in self._indices:
+            return self._indices[atom]
+        assert isinstance(atom, Symbol)
+        return self._symbol_prefix + self.unit.symbol(atom)
+
+    def _computed(self, expr: Expr) -> str:
+        if isinstance(expr, Size):
+            return self.dim(expr.dim, is_bare=False)
+        if isinstance(expr, Load):
+            return self._loaded(expr)
+        if isinstance(expr, Apply):
+            return c_operation(expr, [self.value(operand) for operand in expr.operands], self.unit)
+        if isinstance(expr, Select):
+            return self._selected(expr)
+        if isinstance(expr, Guard):
+            self.fail_if(f"!{self.value(expr.condition)}", expr.status.name)
+            return self.value(expr.value)
+        assert isinstance(expr, Reduce)
+        nothing = algebra.identity(expr.operation, expr.dtype)
+        total = self.named(self.value(nothing), expr.dtype, is_constant=False)
+        with self.loops(expr.indices):
+            so_far = Load(Buffer(expr.dtype, 1), 0)  # stands for a value of unknown range
+            step = Apply(expr.operation, (so_far, expr.body), expr.dtype)
+            combined = c_operation(step, [total, self.value(expr.body)], self.unit)
+            self.lines.append(f"{total} = {bare(combined)};")
+        return total
+
+    def _loaded(self, expr: Load) -> str:
+        buffer, pointer = expr.buffer, self.pointer(expr.buffer)
+        if buffer.dtype == STRING:
+            return f"((const char *){pointer} + {self._text_offset(expr.offset)})"
+        if bits(buffer.dtype) < 8:
+            return f"{self.unit.helper(f'get_{type_suffix(buffer.dtype)}')}({pointer}, {self.dim(expr.offset)})"
+        return f"{pointer}[{self.dim(expr.offset)}]"
+
+    def _text_offset(self, offset: Dim) -> str:
+        return self.dim(offset * self.unit.string_bytes, is_bare=False)
+
+    def _selected(self, expr: Select) -> str:
+        condition, sides = self.value(expr.condition), []
+        for side in expr.then, expr.otherwise:
+            with self._block(_Block(is_barrier=True)) as block:
+                sides.append((self.value(side), block))
+        if not any(block.lines for _, block in sides):
+            return f"({condition} ? {sides[0][0]} : {sides[1][0]})"
+        chosen = self.named("", expr.dtype, is_constant=False)
+        for opening, (text, block) in zip((f"if ({bare(condition)})", "else"), sides, strict=True):
+            block.lines.append(f"{chosen} = {bare(text)};")
+            self._close(opening, block)
+        return chosen
+
+    @contextlib.contextmanager
+    def _block(self, block: _Block) -> Iterator[_Block]:
+        self._blocks.append(block)
+        yield block
+        self._blocks.pop()
+
+    def _close(self, opening: str, block: _Block) -> None:
+        if opening == "else":
+            opening = f"{self.lines.pop()} else"
+        self.lines.extend([f"{opening} {{", *(f"    {line}" for line in block.lines), "}"])

@@ -1,0 +1,206 @@
+"""The public functions: `init`, `reset`, `run`, `step`, and the extents of the outputs."""
+
+from __future__ import annotations
+
+import math
+
+from onnx2c.codegen.body import Body
+from onnx2c.codegen.functions import Callee, node_function, write_test
+from onnx2c.codegen.interface import Interface, Port
+from onnx2c.codegen.literals import comment
+from onnx2c.codegen.streams import stream_function
+from onnx2c.codegen.unit import Unit
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import STRING, bits, is_float
+from onnx2c.ir.nodes import Check, Measure, Node, Producer
+from onnx2c.ir.uses import reads
+from onnx2c.ir.views import Buffer
+from onnx2c.memory import costs
+from onnx2c.memory.plan import Compute, Control, Copy, Flow, Step, Stream, buffer_written, buffers_read, nodes_of
+from onnx2c.options import Options
+
+_SIZES = "arena->sizes."
+_AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
+
+
+class EntryPoints:
+    def __init__(self, unit: Unit, interface: Interface, options: Options) -> None:
+        self._unit, self._interface, self._plan, self._options = unit, interface, interface.plan, options
+        self._resumable: list[int] = []
+        self._can_fail = False
+
+    def text(self) -> str:
+        prefix, parameters = self._interface.prefix, self._interface.parameters()
+        steps = self._steps()
+        declared = ", ".join(parameters.values())
+        opening = [" ".join(f"(void){name};" for name in parameters), *["onnx2c_status_t status;"] * self._can_fail]
+        whole = [*self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
+        functions = [_AT, self._init(), *self._reset()]
+        if self._plan.is_stepped:
+            stepping = [f"while ((status = {prefix}_step({', '.join(parameters)})) == ONNX2C_BUSY) {{}}"]
+            functions.append(
+                _function(f"onnx2c_status_t {prefix}_step({declared})", [*opening, *self._resume(), *whole])
+            )
+            opening, whole = ["onnx2c_status_t status;", "arena->progress.step = 0;"], [*stepping, "return status;"]
+        functions.append(_function(f"onnx2c_status_t {prefix}_run({declared})", [*opening, *whole]))
+        return "\n\n".join([*functions, *map(self._extents, self._interface.outputs), "#undef AT"])
+
+    def _size(self, dim: Dim, *, is_bare: bool = True) -> str:
+        return Body(self._unit, symbol_prefix=_SIZES).dim(dim, is_bare=is_bare)
+
+    def _field(self, symbol: Symbol) -> str:
+        return _SIZES + self._unit.symbol(symbol)
+
+    def _init(self) -> str:
+        lines = [f"arena->dims.{field.c_name} = {field.symbol.bounds[1]};" for field in self._interface.fields]
+        lines += ["memset(&arena->sizes, 0, sizeof arena->sizes);"] * bool(self._plan.symbols)
+        lines += ["arena->progress.step = 0;"] * self._plan.is_stepped
+        return _function(
+            f"void {self._interface.prefix}_init({self._interface.prefix}_arena_t *arena)", lines or ["(void)arena;"]
+        )
+
+    def _reset(self) -> list[str]:
+        boundary, prefix = self._plan.boundary, self._interface.prefix
+        lines = ["memset(state, 0, sizeof *state);"]
+        lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
+        for carry in boundary.carries:
+            port = self._plan.program.inputs[carry.input]
+            if (scale := self._plan.program.quantization.get(("input", port.name))) and not is_float(port.view.dtype):
+                block = self._plan.blocks[port.view.buffer]
+                fill = f"memset(AT(state, {block.offset}), {scale.zero_point}, {block.size});"
+                lines += [f"{fill} /* a real zero */"] * (bits(port.view.dtype) == 8)
+        return [_function(f"void {prefix}_reset({prefix}_state_t *state)", lines)] * bool(boundary.carries)
+
+    def _read_dims(self) -> list[str]:
+        """The dims are copied, so that the outputs' extents stay those of the last run."""
+        lines, known = [], set(self._plan.boundary.carried_sizes)
+        for k, symbol in enumerate(self._plan.boundary.carried_sizes):
+            low, high = symbol.bounds
+            lines.append(f"if (state->sizes[{k}] > {high}) return ONNX2C_OVER_BOUND;")
+            lines.append(f"if (state->sizes[{k}] < {low}) return ONNX2C_BAD_DIM;")
+            lines.append(f"{self._field(symbol)} = state->sizes[{k}];")
+        for field in filter(lambda field: field.is_read, self._interface.fields):
+            given, (low, high) = f"arena->dims.{field.c_name}", field.symbol.bounds
+            if field.symbol in known:
+                lines.append(f"if ({given} != {self._field(field.symbol)}) return ONNX2C_BAD_DIM;")
+            else:
+                lines.append(f"if ({given} < {low} || {given} > {high}) return ONNX2C_BAD_DIM;")
+                lines.append(f"{self._field(field.symbol)} = {given};")
+            known.add(field.symbol)
+        return lines
+
+    def _keep_sizes(self) -> list[str]:
+        sizes = self._plan.boundary.carried_sizes.values()
+        return [f"state->sizes[{k}] = {self._size(dim)};" for k, dim in enumerate(sizes)]
+
+    def _resume(self) -> list[str]:
+        cases = [f"case {number + 1}: goto resume_{number};" for number in self._resumable]
+        return [
+            *["int32_t spent = 0;"] * bool(cases),
+            "const int32_t step = arena->progress.step;",
+            "arena->progress.step = 0;",
+            *["switch (step) {", *cases, "default: break;", "}"],
+            "arena->progress.piece = 0;",
+        ]
+
+    def _extents(self, port: Port) -> str:
+        prefix = self._interface.prefix
+        cases = [
+            f"case {axis}: return (size_t){self._size(n, is_bare=False)};" for axis, n in enumerate(port.view.shape)
+        ]
+        lines = ["(void)arena;", "switch (axis) {", *cases, "default: return 0;", "}"]
+        return _function(f"size_t {prefix}_output_{port.c_name}_dim(const {prefix}_arena_t *arena, size_t axis)", lines)
+
+    def _steps(self) -> list[str]:
+        lines, depth = [], 0
+        for number, step in enumerate(self._plan.steps):
+            flow = step.flow if isinstance(step, Control) else None
+            depth -= flow in (Flow.ELSE, Flow.END_IF, Flow.END_LOOP)
+            lines += ["    " * depth + line if line else "" for line in self._step(number, step)]
+            depth += flow in (Flow.IF, Flow.ELSE, Flow.LOOP)
+        return lines
+
+    def _step(self, number: int, step: Step) -> list[str]:
+        if isinstance(step, Control):
+            flag = self._field(step.flag) if step.flag else ""
+            texts = {Flow.IF: f"if ({flag}) {{", Flow.ELSE: "} else {", Flow.WHILE: f"if (!{flag}) break;"}
+            return [(texts | {Flow.LOOP: "for (;;) {"}).get(step.flow, "}")]
+        if isinstance(step, Copy):
+            return self._copy(step)
+        if isinstance(step, Compute) and isinstance(node := step.node, Measure | Check) and not reads(node):
+            body = Body(self._unit, symbol_prefix=_SIZES)
+            write_test(body, node, self._field(node.symbol) if isinstance(node, Measure) else "")
+            return body.lines if len(body.lines) == 1 else ["{", *(f"    {line}" for line in body.lines), "}"]
+        if (result := buffer_written(step)) and dims.upper(result.size) <= 0:
+            return []
+        work = sum(map(costs.work_of, nodes_of(step)))
+        self._unit.symbols_used.clear()
+        if isinstance(step, Stream):
+            callee, more = (
+                stream_function(self._unit, step, self._options.cpu),
+                [self._interface.address(step.workspace)],
+            )
+        else:
+            is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
+            is_split = work > (self._options.step or math.inf) / 4
+            callee = node_function(self._unit, step.node, is_disjoint=is_disjoint, is_split=is_split)
+            more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
+        arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
+        return [
+            "",
+            *(comment(_describe(node)) for node in nodes_of(step)),
+            *self._calls(number, callee, arguments, work),
+        ]
+
+    def _calls(self, number: int, callee: Callee, arguments: list[str], work: int) -> list[str]:
+        def call(*pieces: str) -> str:
+            self._can_fail |= callee.can_fail
+            text = f"{callee.name}({', '.join([*arguments, *pieces])})"
+            return f"if ((status = {text}) != ONNX2C_OK) return status;" if callee.can_fail else f"{text};"
+
+        most, piece = self._options.step, "arena->progress.piece"
+        total = "" if callee.pieces is None else self._size(callee.pieces)
+        if most is None:
+            return [call(*["0", total] * bool(total))]
+        count = 1 if callee.pieces is None else max(dims.upper(callee.pieces), 1)
+        together = max(most * count // (4 * work), 1) if total else 1
+        cost = max(min(work * min(together, count) // count, most), 1)
+        self._resumable.append(number)
+        pause = [
+            f"if (spent > {most - cost}) {{ arena->progress.step = {number + 1}; return ONNX2C_BUSY; }}",
+            f"resume_{number}: spent += {cost};",
+        ]
+        if not total:
+            return [*pause, call()]
+        inner = [*pause, call(piece, f"{self._unit.helper('min_i32')}({piece} + {min(together, count)}, {total})")]
+        opening = f"for ({piece} = 0; {piece} < {total}; {piece} += {min(together, count)}) {{"
+        return [opening, *(f"    {line}" for line in inner), "}"]
+
+    def _intersect(self, first: Buffer, second: Buffer) -> bool:
+        a, b = self._plan.blocks[first], self._plan.blocks[second]
+        return a.region is b.region and a.offset < b.offset + b.size and b.offset < a.offset + a.size
+
+    def _copy(self, step: Copy) -> list[str]:
+        source, dtype = step.source, step.source.dtype
+        if dims.upper(source.size) <= 0:
+            return []
+        if source.buffer.data is None:
+            origin = self._interface.address(source.buffer)
+        else:
+            origin = self._unit.constant("table", source.buffer.data)
+        target = self._interface.address(step.target)
+        element_bits = 8 * self._unit.string_bytes if dtype == STRING else bits(dtype)
+        if step.offset != 0:
+            target = f"(uint8_t *){target} + {self._size(step.offset * element_bits // 8, is_bare=False)}"
+        size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
+        return [f"memcpy({target}, {origin}, (size_t){size});"] * (target != origin)
+
+
+def _describe(node: Node) -> str:
+    shapes = f": {node.result.describe()}" if isinstance(node, Producer) else ""
+    return f"{node.origin.operator} {node.origin.name[-70:]}{shapes}"
+
+
+def _function(head: str, lines: list[str]) -> str:
+    return "\n".join([head, "{", *(f"    {line}" if line else "" for line in lines), "}"])

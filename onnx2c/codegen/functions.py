@@ -1,0 +1,174 @@
+"""A C function for each step that is not a stream."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from onnx2c.codegen.body import Body
+from onnx2c.codegen.operations import bare
+from onnx2c.codegen.unit import Unit
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Binary, Dim, Index, Symbol
+from onnx2c.ir.dtypes import INT32, INT64, bits, is_float
+from onnx2c.ir.nodes import Check, Map, Measure, Node, Origin, Sort, Update
+from onnx2c.ir.rewrite import Rewriter
+from onnx2c.ir.scalar import Expr, Load, Size, walk
+from onnx2c.ir.views import Buffer
+from onnx2c.names import word
+
+PIECE_PARAMETERS = ["int32_t first", "int32_t end"]
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A function takes pointers to its buffers, then its symbols, then what else its kind needs."""
+
+    name: str
+    buffers: tuple[Buffer, ...]
+    symbols: tuple[Symbol, ...]
+    can_fail: bool = False
+    pieces: Dim | None = None  # if set, it takes a range of so many pieces of its work
+
+
+def function_hint(origin: Origin) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", word(origin.operator)).lower()
+
+
+def define(
+    unit: Unit, hint: str, body: Body, more: Sequence[str] = (), *, is_disjoint: bool = False, pieces: Dim | None = None
+) -> Callee:
+    """Define the function whose body was just written. It takes the symbols used since the last one."""
+    symbols = tuple(unit.symbols_used)
+    sizes = [f"int32_t {unit.symbol(symbol)}" for symbol in symbols]
+    unit.symbols_used.clear()
+    parameters = ", ".join([*body.parameters(is_disjoint=is_disjoint), *sizes, *more]) or "void"
+    lines = "".join(f"    {line}\n" for line in [*body.lines, *["return ONNX2C_OK;"] * body.can_fail])
+    returned = "onnx2c_status_t" if body.can_fail else "void"
+    name = unit.function(hint, f"static ONNX2C_NOINLINE {returned} $name({parameters})\n{{\n{lines}}}")
+    return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
+
+
+def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) -> Callee:
+    """`is_split` asks for a function that can do part of its outermost loop."""
+    hint = function_hint(node.origin)
+    if isinstance(node, Measure | Check):
+        body = Body(unit)
+        write_test(body, node, "*size")
+        return define(unit, hint, body, ["int32_t *size"] * isinstance(node, Measure))
+    assert isinstance(node, Map | Update | Sort)
+    body = Body(unit, node.result.buffer)
+    if isinstance(node, Sort):
+        _write_sort(body, node)
+        return define(unit, hint, body)
+    indices, offset, value = (
+        merged_loops(node.indices, node.offset, node.body) if isinstance(node, Map) else (node.indices, 0, node.value)
+    )
+    is_split = is_split and bool(indices)
+    if isinstance(node, Map) and bits(value.dtype) < 8:  # the bits after the last element are zero
+        last = body.dim((node.result.size * bits(value.dtype) - 1) // 8)
+        body.lines.append(f"if ({'first == 0 && ' * is_split}{last} >= 0) out[{last}] = 0;")
+    with body.loops(indices, *(("first", "end") if is_split else ())):
+        if isinstance(node, Map):
+            body.prepare(value)
+            body.store(offset, value)
+        else:
+            body.prepare(node.condition, node.offset, value)
+            with body.when(node.condition):
+                body.store(algebra.trusted_index(node.offset, 0, dims.upper(node.result.size)), value)
+    pieces = indices[0].extent if is_split else None
+    return define(unit, hint, body, PIECE_PARAMETERS * is_split, is_disjoint=is_disjoint, pieces=pieces)
+
+
+def write_test(body: Body, node: Measure | Check, target: str) -> None:
+    """A Check, or a Measure that stores into `target`."""
+    if isinstance(node, Check):
+        body.prepare(node.condition)
+        body.fail_if(f"!{body.value(node.condition)}", node.status.name)
+        return
+    (low, high), (least, most) = node.symbol.bounds, algebra.value_range(node.value)
+    body.prepare(node.value)
+    value = body.value(node.value)
+    if least < low or most > high:
+        value = body.named(value, INT32 if least >= -(2**31) and most < 2**31 else INT64)
+    if most > high:
+        body.fail_if(f"{value} > {high}", "OVER_BOUND")
+    if least < low:
+        body.fail_if(f"{value} < {low}", "BAD_VALUE")
+    body.lines.append(f"{target} = {f'(int32_t){value}' if node.value.dtype == INT64 else bare(value)};")
+
+
+def merged_loops(loops: Sequence[Index], offset: Dim, value: Expr) -> tuple[tuple[Index, ...], Dim, Expr]:
+    """Neighbouring axes that every load walks in step become one loop."""
+    indices = list(loops)
+    for outer, inner in reversed(list(itertools.pairwise(range(len(indices))))):
+        pair = indices[outer], indices[inner]
+        formulas = [p.offset if isinstance(p, Load) else p.dim for p in walk(value) if isinstance(p, Load | Size)]
+        extents = [index.extent for part in walk(value) for index in getattr(part, "indices", ())]
+        if all(_walks_in_step(formula, *pair) for formula in formulas + extents):
+            merged = Index(pair[0].extent * pair[1].extent)
+            rewriter = Rewriter({pair[0]: 0, pair[1]: merged})
+            offset, value = rewriter.dim(offset), rewriter.expr(value)
+            indices[outer : inner + 1] = [merged]
+    return tuple(indices), offset, value
+
+
+def _walks_in_step(formula: Dim, outer: Index, inner: Index) -> bool:
+    atoms = [atom for monomial in dims.terms(formula) for atom in monomial if isinstance(atom, Binary)]
+    slopes = [dims.coefficient_of(formula, index) for index in (outer, inner)]
+    is_linear = all({outer, inner}.isdisjoint(dims.variables(part)) for part in (*atoms, *slopes))
+    return is_linear and slopes[0] == slopes[1] * inner.extent
+
+
+def _write_sort(body: Body, node: Sort) -> None:
+    """A heap of the first k elements so far, with the one that comes last at its root. It needs no scratch."""
+    unit, source = body.unit, node.source
+    rows, count, kept = source.shape[0], source.shape[1], node.result.shape[1]
+
+    order = Body(unit)
+    start, first, second = (Symbol(name, 0, dims.upper(source.size)) for name in ("start", "a", "b"))
+    order.bind({start: "start", first: "a", second: "b"})
+    x, y = (algebra.load(source.buffer, start + at) for at in (first, second))
+    x, y = (y, x) if node.descending else (x, y)
+    is_less = (x < y) | (x.eq(x) & ~y.eq(y)) if is_float(x.dtype) else x < y
+    is_more = (y < x) | (y.eq(y) & ~x.eq(x)) if is_float(x.dtype) else y < x
+    precedes = is_less | (~is_more & algebra.apply("lt", first, second))
+    order.prepare(precedes)
+    order.lines.append(f"return {bare(order.value(precedes))};")
+    parameters = ", ".join([*order.parameters(), "int32_t start", "int32_t a", "int32_t b"])
+    lines = "".join(f"    {line}\n" for line in ["(void)start;", *order.lines])
+    compare = unit.function("precedes", f"static inline bool $name({parameters})\n{{\n{lines}}}")
+
+    body.pointers |= order.pointers
+    row = Index(rows)
+    with body.loops([row]):
+        before = f"{compare}({', '.join([*order.pointers.values(), body.dim(row * count)])}, "
+        k = body.dim(kept, is_bare=False)
+        text = _SORT.replace("BEFORE(", before).replace("COUNT", body.dim(count)).replace("KEPT", k)
+        body.lines.extend(text.replace("START", body.dim(row * kept)).splitlines())
+
+
+_SORT = """\
+int32_t *heap = out + START, size = 0;
+for (int32_t next = 0; KEPT > 0 && (next < COUNT || size > 1); next++) {
+    int32_t item = next, at = 0;
+    if (next < KEPT) { /* fill the heap */
+        for (at = size++; at > 0 && BEFORE(heap[(at - 1) / 2], item); at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
+        heap[at] = item;
+        continue;
+    }
+    if (next >= COUNT) { /* move its root behind it */
+        item = heap[--size];
+        heap[size] = heap[0];
+    } else if (!BEFORE(item, heap[0])) {
+        continue;
+    }
+    for (int32_t child = 1; child < size; at = child, child = 2 * at + 1) {
+        child += child + 1 < size && BEFORE(heap[child], heap[child + 1]);
+        if (!BEFORE(item, heap[child])) break;
+        heap[at] = heap[child];
+    }
+    heap[at] = item;
+}"""

@@ -1,0 +1,146 @@
+"""Streams as C: a function for a band of each stage, and one that calls them in the planned order."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+
+from onnx2c.codegen.body import Body
+from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint, merged_loops
+from onnx2c.codegen.unit import Unit
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.c_types import memory_type
+from onnx2c.ir.dims import Dim, Index, Symbol
+from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.nodes import Map, positions
+from onnx2c.ir.rewrite import Rewriter
+from onnx2c.ir.views import Buffer, View, flatten
+from onnx2c.kernels import portable
+from onnx2c.memory.plan import Stage, Stream
+from onnx2c.memory.rows import RowInput
+from onnx2c.target.cpu import Cpu
+
+
+def stream_function(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
+    last = stream.stages[-1]
+    if len(stream.stages) == 1:
+        return _single(unit, stream, cpu)
+    callees = [_band_function(unit, stream, stage, cpu) for stage in stream.stages]
+    body = Body(unit, last.rows.result.buffer)
+    most_rows = max(call.first_row for call in stream.calls)
+    stages = unit.constant("call_stages", np.array([call.stage for call in stream.calls], np.uint8), 1)
+    rows = unit.constant("call_rows", np.array([c.first_row for c in stream.calls], np.min_scalar_type(most_rows)), 1)
+    body.lines.extend(["for (int32_t call = first; call < end; call++) {", f"    switch ({stages}[call]) {{"])
+    for number, (stage, callee) in enumerate(zip(stream.stages, callees, strict=True)):
+        arguments = [
+            f"(void *)(work + {stream.rings[buffer].offset})" if buffer in stream.rings else body.pointer(buffer)
+            for buffer in callee.buffers
+        ]
+        arguments += [*map(unit.symbol, callee.symbols), f"work + {stage.scratch_offset}", f"(int32_t){rows}[call]"]
+        body.lines.append(f"    case {number}: {callee.name}({', '.join(arguments)}); break;")
+    body.lines.extend(["    default: break;", "    }", "}"])
+    return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=len(stream.calls))
+
+
+def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
+    (stage,) = stream.stages
+    batch, bands = stage.rows.result.shape[0], dims.maximum(dims.ceil_divide(stage.rows.height, stage.band), 1)
+    kernel = _kernel(unit, stage, cpu)
+    body, piece = Body(unit, stage.rows.result.buffer), Index(batch * bands)
+    item = piece // bands
+    band = bands - 1 - piece % bands if stream.is_backward else piece % bands
+    with body.loops([piece], "first", "end"):
+        body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
+        _write_layer_band(body, stream, stage, kernel, item)
+    hint = function_hint(stage.rows.node.origin)
+    return define(unit, hint, body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=piece.extent)
+
+
+def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
+    body, node = Body(unit, stage.rows.result.buffer), stage.rows.node
+    if isinstance(node, Map):
+        _write_map_band(body, stream, stage, node)
+    else:
+        _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), 0)
+    return define(unit, function_hint(node.origin), body, ["uint8_t *work", "int32_t top"])
+
+
+def _kernel(unit: Unit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
+    layer = stage.rows.node
+    assert isinstance(layer, Layer) and stage.kernel
+    return unit.kernel(f"{function_hint(layer.origin)}_kernel", layer, stage.kernel, portable.kernel(layer, cpu))
+
+
+def _bottom(body: Body, stage: Stage) -> None:
+    height = body.dim(stage.rows.height)
+    body.lines.append(f"const int32_t bottom = top + {stage.band} < {height} ? top + {stage.band} : {height};")
+
+
+def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[str, list[Symbol]], item: Dim) -> None:
+    rows, layer = stage.rows, stage.rows.node
+    assert isinstance(layer, Layer) and stage.kernel
+    most, c_type = min(stage.band, stage.kernel.band), memory_type(layer.source.dtype)
+    _bottom(body, stage)
+    target = _row_address(body, stream, rows.result, item, "0" if rows.is_sum else "y")
+    if rows.is_sum:
+        body.lines.append(f"if (top == 0) memset({target}, 0, {layer.channels} * sizeof *out);")
+    table = f"**rows = (const {c_type} **)(void *)work" if stage.table_bytes else f"*rows[{stage.table_entries}]"
+    count = "1" if most == 1 else f"bottom - y < {most} ? bottom - y : {most}"
+    lines = [f"const {c_type} {table};", f"const int32_t count = {count};", "for (int32_t r = 0; r < count; r++) {"]
+    slot = 0
+    for source in rows.inputs:
+        lines += (f"    {line}" for line in _row_pointers(body, stream, stage, source, item, slot))
+        slot += source.window.taps
+    arguments = ["rows", target, "count", f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
+    lines += ["}", f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});"]
+    body.lines.extend([f"for (int32_t y = top; y < bottom; y += {most}) {{", *(f"    {line}" for line in lines), "}"])
+
+
+def _row_pointers(body: Body, stream: Stream, stage: Stage, source: RowInput, item: Dim, slot: int) -> list[str]:
+    view, window = source
+    layer, height = stage.rows.node, view.shape[1]
+    y, r, tap = Index(stage.rows.height), Index(stage.band), Index(window.taps) if window.taps > 1 else 0
+    body.bind({y: "y", r: "r"} | ({tap: "tap"} if isinstance(tap, Index) else {}))
+    address = _row_address(body, stream, view, item, "row")
+    if window.before != 0 or not dims.at_most((stage.rows.height - 1) * window.stride + window.span, height):
+        padding = "NULL"
+        if isinstance(layer, Conv):
+            length = dims.upper(view.shape[2]) * layer.channels
+            padding = body.unit.constant("padding_row", np.full(length, layer.padding, view.dtype))
+        address = f"(uint32_t)row < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
+    lines = [
+        f"    const int32_t row = {body.dim((y + r) * window.stride + tap * window.dilation - window.before)};",
+        f"    rows[{body.dim(r * stage.rows.taps + slot + tap)}] = {address};",
+    ]
+    if not re.search(r"\brow\b", address):  # a ring of one row
+        del lines[0]
+    return [f"for (int32_t tap = 0; tap < {window.taps}; tap++) {{" if window.taps > 1 else "{", *lines, "}"]
+
+
+def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) -> str:
+    if view.buffer in stream.rings:
+        slots = stream.rings[view.buffer].rows
+        row = "0" if slots == 1 else f"(uint32_t){row} % {slots}"
+    parts = [body.pointer(view.buffer)]
+    parts += [body.dim(item * dims.product(view.shape[1:]), is_bare=False)] * (item != 0)
+    parts += [f"{row} * {body.dim(view.shape[2] * view.shape[3], is_bare=False)}"] * (row != "0")
+    return " + ".join(parts)
+
+
+def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map) -> None:
+    shape = stage.rows.result.shape
+    y, (x, channel) = Index(shape[1]), positions(shape[2:])
+    whole = flatten([0, y, x, channel], shape)
+
+    def place(buffer: Buffer) -> Dim:
+        return flatten([0, y % stream.rings[buffer].rows, x, channel], shape) if buffer in stream.rings else whole
+
+    from_rings = Rewriter(buffers=stream.rings, read=lambda buffer, _: algebra.load(buffer, place(buffer)))
+    inner = [index for index in (x, channel) if isinstance(index, Index)]
+    loops, offset, value = merged_loops(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole)))
+    body.lines.append("(void)work;")
+    _bottom(body, stage)
+    body.prepare(value)
+    with body.loops([y, *loops], "top", "bottom"):
+        body.store(offset, value)

@@ -1,0 +1,91 @@
+"""The stages of a compilation, from top to bottom."""
+
+from __future__ import annotations
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnx2c import names
+from onnx2c.codegen.files import Files, generate
+from onnx2c.errors import BudgetError, CompileError, printable, quoted
+from onnx2c.frontend.dimensions import BATCH
+from onnx2c.frontend.load import load_model
+from onnx2c.frontend.model import require_bounds, trace_model
+from onnx2c.memory.plan import Plan
+from onnx2c.memory.search import Planner
+from onnx2c.options import Options
+from onnx2c.passes.pipeline import optimize
+
+
+@dataclass(frozen=True)
+class Compilation:
+    plan: Plan
+    files: Files
+    manifest: dict[str, Any]
+
+    @property
+    def summary(self) -> str:
+        figures = self.manifest
+        pinned = [quoted(group.name, 40) for group in self.plan.program.groups if group.source == BATCH]
+        return (
+            f"{figures['name']}: arena {figures['arena_bytes']:,} B, stack {figures['stack_bytes']:,} B, "
+            + f"state {figures['state_bytes']:,} B, " * bool(figures["state_bytes"])
+            + f"fast {figures['fast_bytes']:,} B, " * bool(figures["fast_bytes"])
+            + f"weights {figures['weight_bytes']:,} B, {figures['macs']:,} multiply-adds, for {figures['cpu']}"
+            + f"; {', '.join(pinned)} pinned to 1" * bool(pinned)
+        )
+
+    def write(self, directory: str | os.PathLike[str]) -> None:
+        name, manifest = self.manifest["name"], json.dumps(self.manifest, indent=2) + "\n"
+        write_files(
+            directory, {f"{name}.c": self.files.source, f"{name}.h": self.files.header, f"{name}.json": manifest}
+        )
+
+
+def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
+    source = load_model(model)
+    program = trace_model(source.model, options)
+    require_bounds(program)
+    program = optimize(program, options.step)
+    default_name = "model" if isinstance(model, onnx.ModelProto) else names.model_name(model)
+    name = names.identifier(options.name) if options.name else default_name
+    sizes = []
+    for plan in Planner(program, options).plans():
+        files = generate(plan, name, options)
+        if options.flash is None or files.manifest["flash_bytes"] <= options.flash:
+            return Compilation(plan, files, files.manifest | ({"files": list(source.files)} if source.files else {}))
+        sizes.append(files.manifest)
+    raise _too_much_flash(min(sizes, key=lambda manifest: manifest["flash_bytes"]), options.flash or 0)
+
+
+def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str]) -> None:
+    """All are written in full before any takes the place of an earlier one."""
+    try:
+        Path(directory).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=directory, prefix=".onnx2c-") as scratch:
+            for name, text in texts.items():
+                Path(scratch, name).write_text(text, "utf-8", newline="\n")
+            for name in texts:
+                Path(scratch, name).replace(Path(directory, name))
+    except OSError as error:
+        place = printable(os.fspath(directory))
+        raise CompileError(f"cannot write into {place}: {error.strerror}. Choose another folder.") from None
+
+
+def _too_much_flash(smallest: Mapping[str, Any], budget: int) -> BudgetError:
+    needed, weights = smallest["flash_bytes"], smallest["weight_bytes"]
+    remedy = "quantise it with `onnx2c quantize`" if smallest["uses_float"] else "use a model with fewer weights"
+    return BudgetError(
+        f"the model does not fit in {budget} bytes of flash: it is {needed - budget} bytes short. "
+        f"The smallest budget that works is --flash {needed} (weights {weights} + about {needed - weights} of code). "
+        f"Give it that much, or {remedy}.",
+        "flash",
+        needed,
+    )

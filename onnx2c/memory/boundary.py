@@ -1,0 +1,79 @@
+"""The steps of a whole run, with what `--state` and `--external` add at its ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.nodes import Check, Origin
+from onnx2c.ir.program import Program
+from onnx2c.ir.scalar import Const, Status
+from onnx2c.ir.views import View, new_view
+from onnx2c.memory.lowering import Lowering
+from onnx2c.memory.plan import Boundary, Carry, Compute, Copy, Step
+from onnx2c.options import Options
+
+
+def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:
+    input_names = [port.name for port in program.inputs]
+    carries = tuple(
+        Carry(_find(source, input_names, "--state", "input"), _find(target, program.output_names, "--state", "output"))
+        for source, target in options.state.items()
+    )
+    for name in options.external:
+        _find(name, [*input_names, *program.output_names], "--external", "input or output")
+        if name in options.state:
+            raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
+    external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
+    external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
+    steps = list(Lowering(program.string_bytes).steps(program.graph))
+
+    # An output needs a buffer of its own if it is an input or a constant, or would have to be in two places.
+    outputs = list(program.graph.results)
+    given = {port.view.buffer for port in program.inputs}
+    for k, view in enumerate(outputs):
+        is_shared = k in external_outputs and sum(other.buffer is view.buffer for other in outputs) > 1
+        is_larger = k in external_outputs and dims.upper(view.buffer.size) > dims.upper(view.size)
+        if view.buffer.data is not None or view.buffer in given or is_shared or is_larger:
+            outputs[k] = new_view(view.dtype, view.shape, program.output_names[k])
+            steps.append(Copy(view, outputs[k].buffer, Origin("Identity", program.output_names[k])))
+
+    # The state changes last, so a run that fails leaves it as it was.
+    sizes: dict[Symbol, Dim] = {}
+    for carry in carries:
+        steps += _check_carry(program, carry, outputs[carry.output], sizes)
+    for carry in carries:
+        port = program.inputs[carry.input]
+        steps.append(Copy(outputs[carry.output], port.view.buffer, Origin("State", port.name)))
+    return Boundary(tuple(outputs), external_inputs, external_outputs, carries, sizes), steps
+
+
+def _find(name: str, names: Sequence[str], flag: str, kind: str) -> int:
+    if name not in names:
+        known = ", ".join(map(quoted, names)) or "none"
+        raise CompileError(f"{flag} names {quoted(name)}, which is no {kind} of the model. It has: {known}.")
+    return names.index(name)
+
+
+def _check_carry(program: Program, carry: Carry, output: View, sizes: dict[Symbol, Dim]) -> list[Step]:
+    """Adds to `sizes` the dimensions that change from run to run, and checks that the others do not."""
+    port = program.inputs[carry.input]
+    mismatch = CompileError(
+        f"--state cannot carry {quoted(program.output_names[carry.output])}, {output.describe()}, into "
+        f"{quoted(port.name)}, {port.view.describe()}. Pair them by type and shape, and give a growing "
+        "dimension a range with --dim."
+    )
+    if output.dtype != port.view.dtype or output.rank != port.view.rank:
+        raise mismatch
+    checks: list[Step] = []
+    for before, after in zip(port.view.shape, output.shape, strict=True):
+        if isinstance(before, Symbol) and not dims.equal(before, after):
+            before = sizes.setdefault(before, after)
+        agrees = algebra.apply("eq", before, after)
+        if not isinstance(agrees, Const):
+            checks.append(Compute(Check(agrees, Status.BAD_DIM, origin=Origin("State", port.name))))
+        elif not agrees.value:
+            raise mismatch
+    return checks

@@ -1,0 +1,124 @@
+"""Estimates of time and code, and bounds on the stack, for what is not a kernel."""
+
+from __future__ import annotations
+
+import functools
+
+from onnx2c.ir import dims
+from onnx2c.ir.dtypes import DOUBLE, is_float
+from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
+from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
+from onnx2c.ir.uses import parts, reads, symbols_in
+from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
+from onnx2c.options import LARGEST_SIZE
+
+RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
+_STREAM_STACK = 56
+_LIBM = frozenset("pow rem erf expm1 log log1p sin cos tan sinh cosh asin acos atan asinh acosh atanh".split())  # noqa: SIM905
+_TRIGONOMETRIC = frozenset(["sin", "cos", "tan"])  # reducing a large argument takes tables on the stack
+
+
+def _expressions(node: Node) -> list[Expr]:
+    return list(walk(*(part for part in parts(node) if isinstance(part, Expr))))
+
+
+def _operations(expr: Expr) -> int:
+    """For one value."""
+    inner = [part for part in walk(expr) if isinstance(part, Reduce)]
+    loops = (dims.upper(dims.product(i.extent for i in r.indices)) * _operations(r.body) for r in inner)
+    return len(list(walk(expr))) + max(loops, default=0)
+
+
+def positions_of(node: Node) -> int:
+    if isinstance(node, Update):
+        return dims.upper(dims.product(index.extent for index in node.indices))
+    return dims.upper(node.result.size) if isinstance(node, Map) else 1
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def cycles_of(node: Node) -> int:
+    if isinstance(node, Sort):
+        return 30 * dims.upper(node.source.size) * dims.upper(node.result.shape[1]).bit_length()
+    expressions = [part for part in parts(node) if isinstance(part, Expr)]
+    return 20 + positions_of(node) * (4 + 2 * sum(map(_operations, expressions)))
+
+
+def macs_of(node: Node) -> int:
+    """Multiply-adds of one pass over the node, at the bounds of its dimensions."""
+    if isinstance(node, Layer):
+        return node.macs if isinstance(node, Conv) else 0
+    sums = [part for part in _expressions(node) if isinstance(part, Reduce) and part.operation == "add"]
+    products = [r for r in sums if any(isinstance(p, Apply) and p.operation == "mul" for p in walk(r.body))]
+    return positions_of(node) * sum(dims.upper(dims.product(i.extent for i in r.indices)) for r in products)
+
+
+def total_macs(graph: Graph) -> int:
+    """With each loop at its most trips, if it has a bound, and the larger branch of each If."""
+    total = 0
+    for node in graph.nodes:
+        trips = node.counter.bounds[1] if isinstance(node, Loop) and node.counter.bounds[1] < LARGEST_SIZE else 1
+        total += trips * max(map(total_macs, node.bodies)) if node.bodies else macs_of(node)
+    return total
+
+
+def work_of(node: Node) -> int:
+    """What `--step` counts: multiply-adds, or for other nodes the number that would take about as long."""
+    if isinstance(node, Layer):
+        return max(macs_of(node), 2 * dims.upper(node.source.size))
+    return max(macs_of(node), cycles_of(node) // 8, 1)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def stack_of(node: Node) -> int:
+    """Its frame if every value and every loop spilled, with the arguments and the library below it."""
+    expressions = _expressions(node)
+    applied = [part for part in expressions if isinstance(part, Apply)]
+    floats = [part for part in applied if any(is_float(operand.dtype) for operand in (part, *part.operands))]
+    is_double = any(part.dtype == DOUBLE for part in floats)
+    library = 48 + 80 * bool(floats) + 200 * any(part.operation in _LIBM or is_double for part in floats)
+    library += 800 * any(part.operation in _TRIGONOMETRIC for part in floats)
+    loops = len(getattr(node, "indices", ())) + sum(len(r.indices) for r in expressions if isinstance(r, Reduce))
+    pointers = 1 + sum(isinstance(part, Load) for part in expressions)
+    arguments = len(reads(node)) + len(symbols_in(node))
+    return (
+        56 + 4 * (len(applied) + 2 * arguments + min(loops, 4) * (pointers + 2)) + library + 64 * isinstance(node, Sort)
+    )
+
+
+def code_of(node: Node) -> int:
+    return 300 if isinstance(node, Sort) else 24 + 8 * len(_expressions(node)) + 16 * len(getattr(node, "indices", ()))
+
+
+def step_cycles(step: Step) -> int:
+    if isinstance(step, Copy):
+        return 20 + dims.upper(step.source.size) * step.source.dtype.itemsize
+    return cycles_of(step.node) if isinstance(step, Compute) else 4
+
+
+def stage_cycles(stage: Stage) -> float:
+    """Of all its rows, with the calls that hand them out."""
+    rows = stage.rows
+    height, batch = dims.upper(rows.height), dims.upper(rows.result.shape[0])
+    calls = -(-height // stage.band)
+    if not stage.kernel:
+        return cycles_of(rows.node) + 50 * calls
+    kernel = stage.kernel
+
+    def of_band(count: int) -> float:
+        whole, rest = divmod(count, kernel.band)
+        return whole * (kernel.cycles(kernel.band) + 20) + (kernel.cycles(rest) + 20 if rest else 0) + 50 * bool(count)
+
+    whole, rest = divmod(height, stage.band)
+    return batch * (whole * of_band(stage.band) + of_band(rest) + 10 * height * rows.taps)
+
+
+def stage_stack(stage: Stage) -> int:
+    if not stage.kernel:
+        return _STREAM_STACK + stack_of(stage.rows.node)
+    table = 4 * stage.table_entries * (stage.table_entries <= MOST_ROWS_ON_STACK)
+    return _STREAM_STACK + 64 + table + stage.kernel.stack_bytes
+
+
+def stage_code(stage: Stage) -> int:
+    return 130 if stage.kernel else code_of(stage.rows.node)

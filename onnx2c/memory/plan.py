@@ -1,0 +1,207 @@
+"""A plan is data. Code generation prints it, reports draw it, and `checker` proves it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.layers import Layer
+from onnx2c.ir.nodes import Node, Origin
+from onnx2c.ir.program import Program
+from onnx2c.ir.uses import reads
+from onnx2c.ir.views import Buffer, View
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.memory.rows import RowNode
+
+SIZE_BYTES = 4  # of each field in the arena and the state that holds a size
+MOST_ROWS_ON_STACK = 48  # a longer table of row pointers goes in the scratch
+
+
+@dataclass(frozen=True, eq=False)
+class Compute:
+    """A Map, an Update (in place, after its Copy), a Sort, a Measure or a Check."""
+
+    node: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Copy:
+    source: View
+    target: Buffer
+    origin: Origin
+    offset: Dim = 0
+
+
+class Flow(enum.Enum):
+    IF = enum.auto()
+    ELSE = enum.auto()
+    END_IF = enum.auto()
+    LOOP = enum.auto()
+    WHILE = enum.auto()  # leaves the loop unless the flag is set
+    END_LOOP = enum.auto()
+
+
+@dataclass(frozen=True, eq=False)
+class Control:
+    flow: Flow
+    flag: Symbol | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One node of a stream."""
+
+    rows: RowNode
+    kernel: Kernel | None  # None for a Map
+    band: int  # rows of one call of the stage; the kernel may take them in several
+    scratch_offset: int = 0  # in the stream's workspace
+
+    @property
+    def table_entries(self) -> int:
+        return min(self.band, self.kernel.band) * self.rows.taps if self.kernel else 0
+
+    @property
+    def table_bytes(self) -> int:
+        """Of scratch, before the kernel's own, with room for a host's pointers."""
+        return 8 * self.table_entries * (self.table_entries > MOST_ROWS_ON_STACK)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.table_bytes + self.kernel.scratch_bytes if self.kernel else 0
+
+
+class Ring(NamedTuple):
+    """A tensor that never exists whole. Row `r` lies in slot `r % rows`."""
+
+    offset: int  # in the stream's workspace
+    rows: int
+
+
+class Call(NamedTuple):
+    stage: int
+    first_row: int
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """One layer, or several joined by rings, run a band of rows at a time.
+
+    The calls are those for the largest size. At a smaller one, rows past the end are left out; the rest touch only
+    bytes that they would have touched anyway, so the plan holds for every size.
+    """
+
+    stages: tuple[Stage, ...]
+    calls: tuple[Call, ...]  # for each item of the batch; none for a single stage, which takes its bands in order
+    rings: Mapping[Buffer, Ring]
+    workspace: Buffer  # rings and scratch
+    is_backward: bool = False  # from the last row to the first
+
+
+Step: TypeAlias = Compute | Copy | Control | Stream
+
+
+def nodes_of(step: Step) -> list[Node]:
+    if isinstance(step, Stream):
+        return [stage.rows.node for stage in step.stages]
+    return [step.node] if isinstance(step, Compute) else []
+
+
+def buffers_read(step: Step) -> list[Buffer]:
+    """Whole tensors only, without the constants."""
+    found = [step.source.buffer] if isinstance(step, Copy) else [b for node in nodes_of(step) for b in reads(node)]
+    rings = step.rings if isinstance(step, Stream) else {}
+    return [buffer for buffer in dict.fromkeys(found) if buffer.data is None and buffer not in rings]
+
+
+def buffer_written(step: Step) -> Buffer | None:
+    if isinstance(step, Copy):
+        return step.target
+    return next((view.buffer for node in nodes_of(step)[-1:] for view in node.results), None)
+
+
+def layers_of(step: Step) -> list[Layer]:
+    return [node for node in nodes_of(step) if isinstance(node, Layer)]
+
+
+class Region(enum.Enum):
+    ARENA = "arena"
+    FAST = "fast"
+    STATE = "state"
+    EXTERNAL = "external"
+
+
+class Block(NamedTuple):
+    """Where a buffer lies, and the first and last steps that need it there. Inputs are there from step -1."""
+
+    region: Region
+    offset: int
+    size: int
+    first: int
+    last: int
+
+
+@dataclass(frozen=True)
+class Carry:
+    """An output that becomes an input of the next run."""
+
+    input: int
+    output: int
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """What a run exchanges with its caller."""
+
+    outputs: tuple[View, ...]
+    external_inputs: tuple[int, ...]
+    external_outputs: tuple[int, ...]
+    carries: tuple[Carry, ...]
+    carried_sizes: Mapping[Symbol, Dim]  # dimensions that the state holds, with their values for the next run
+
+
+@dataclass(frozen=True)
+class Plan:
+    program: Program
+    boundary: Boundary
+    steps: tuple[Step, ...]
+    blocks: Mapping[Buffer, Block]
+    symbols: tuple[Symbol, ...]  # each has a field in the arena
+    is_stepped: bool
+    has_fast: bool
+    stack_bytes: int
+    code_bytes: int  # estimated
+    cycles: float  # estimated
+
+    def memory_bytes(self, region: Region) -> int:
+        """Of the tensors in a region, rounded up to whole doublewords."""
+        ends = (block.offset + block.size for block in self.blocks.values() if block.region is region)
+        return aligned(max(*ends, 1, 1), 8)
+
+    @property
+    def size_fields(self) -> int:
+        """In the arena: the caller's dims, our own symbols, and the progress of a stepped run."""
+        return len(self.program.fields) + len(self.symbols) + 2 * self.is_stepped
+
+    @property
+    def arena_bytes(self) -> int:
+        return aligned(SIZE_BYTES * self.size_fields, 8) + self.memory_bytes(Region.ARENA)
+
+    @property
+    def state_bytes(self) -> int:
+        sizes = aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8)
+        return sizes + self.memory_bytes(Region.STATE) if self.boundary.carries else 0
+
+    @property
+    def fast_bytes(self) -> int:
+        return self.memory_bytes(Region.FAST) if self.has_fast else 0
+
+    @property
+    def ram_bytes(self) -> int:
+        return self.arena_bytes + self.state_bytes + self.stack_bytes
+
+
+def aligned(offset: int, alignment: int) -> int:
+    return -(-offset // alignment) * alignment

@@ -1,0 +1,87 @@
+"""Nodes seen as producers of rows: every layer, and the elementwise Maps beside them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import STRING, bits
+from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Window
+from onnx2c.ir.nodes import Map, Node, Producer
+from onnx2c.ir.scalar import Guard, walk
+from onnx2c.ir.uses import reads
+from onnx2c.ir.views import Buffer, View
+from onnx2c.passes.elementwise import follows
+
+
+class RowInput(NamedTuple):
+    view: View
+    window: Window
+
+
+@dataclass(frozen=True, eq=False)
+class RowNode:
+    node: Producer
+    result: View
+    inputs: tuple[RowInput, ...]
+
+    @property
+    def is_sum(self) -> bool:
+        """Its rows are those of its input, and all add to the one row of its result."""
+        return isinstance(self.node, ChannelSum)
+
+    @property
+    def height(self) -> Dim:
+        return (self.inputs[0].view if self.is_sum else self.result).shape[1]
+
+    @property
+    def taps(self) -> int:
+        return sum(source.window.taps for source in self.inputs)
+
+    @cached_property
+    def is_regular(self) -> bool:
+        """Whether each row has one address at every size, which rings and overlaps need."""
+        views = self.result, *(source.view for source in self.inputs)
+        is_fixed = all(view.shape[0] == 1 and isinstance(view.shape[2] * view.shape[3], int) for view in views)
+        return is_fixed and all(isinstance(source.window.before, int) for source in self.inputs)
+
+    def reads_by_rows(self, view: View) -> bool:
+        """Whether it reads the tensor only through windows on these very rows."""
+        seen = [source.view.shape[1] for source in self.inputs if source.view.buffer is view.buffer]
+        sizes = [row_bytes(source.view) for source in self.inputs if source.view.buffer is view.buffer]
+        return set(seen) == {view.shape[1]} and set(sizes) == {row_bytes(view)}
+
+
+def row_bytes(view: View) -> int:
+    return dims.upper(view.shape[2] * view.shape[3]) * view.dtype.itemsize
+
+
+def row_nodes(nodes: Sequence[Node]) -> dict[Node, RowNode]:
+    rows: dict[Node, RowNode] = {node: _of_layer(node) for node in nodes if isinstance(node, Layer)}
+    shapes = {source.view.buffer: source.view.shape for row in rows.values() for source in row.inputs}
+    shapes |= {row.result.buffer: row.result.shape for row in rows.values() if not row.is_sum}
+    for node in nodes:
+        if isinstance(node, Map) and (row := _of_map(node, shapes)):
+            rows[node] = row
+            shapes[row.result.buffer] = row.result.shape
+    return rows
+
+
+def _of_layer(layer: Layer) -> RowNode:
+    sources = [layer.source, layer.other] if isinstance(layer, Add) else [layer.source]
+    window = layer.rows if isinstance(layer, Conv | Pool) else Window()
+    return RowNode(layer, layer.result, tuple(RowInput(source, window) for source in sources))
+
+
+def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
+    sources = [b for b in reads(node) if b.data is None and follows(node, View(b, (b.size,)))]
+    shape = next((shapes[buffer] for buffer in (*sources, node.result.buffer) if buffer in shapes), None)
+    is_plain = all(b.dtype != STRING and bits(b.dtype) >= 8 for b in (node.result.buffer, *sources))
+    if shape is None or not is_plain or any(isinstance(part, Guard) for part in walk(node.body)):
+        return None
+    inputs = tuple(RowInput(View(buffer, shape), Window()) for buffer in sources)
+    return RowNode(node, View(node.result.buffer, shape), inputs)

@@ -1,0 +1,167 @@
+"""Interleave the bands of a chain of nodes, and find what its rings must hold.
+
+The last node pulls rows from those before it only as it needs them, so nothing is computed twice or early.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from onnx2c.ir.dims import upper
+from onnx2c.memory.plan import Call, Ring, aligned
+from onnx2c.memory.rows import RowNode, row_bytes
+
+_DONE = 1 << 40  # the oldest row that a finished stage needs
+
+
+class _Edge(NamedTuple):
+    source: int  # a stage; tensors from outside follow the stages
+    stride: int
+    span: int
+    before: int
+
+
+class _Shape(NamedTuple):
+    """All that a schedule depends on. Networks repeat their blocks, so equal shapes are scheduled once."""
+
+    heights: tuple[int, ...]
+    row_bytes: tuple[int, ...]
+    bands: tuple[int, ...]
+    edges: tuple[tuple[_Edge, ...], ...]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    calls: tuple[Call, ...]
+    rings: tuple[Ring, ...]  # for each stage but the last
+    scratch_offsets: tuple[int, ...]  # where the workspace is free while each stage runs
+    ring_bytes: int
+    # For each tensor from outside: how far the result's near end must stay behind its near end to share its memory.
+    leads: Mapping[int, int]
+
+
+def outside_views(chain: Sequence[RowNode]) -> dict[object, int]:
+    """The distinct views that the chain reads by rows from outside, numbered as in `Schedule.leads`."""
+    inner = {row.result.buffer for row in chain}
+    views = dict.fromkeys(source.view for row in chain for source in row.inputs if source.view.buffer not in inner)
+    return {view: len(chain) + number for number, view in enumerate(views)}
+
+
+def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: bool = False) -> Schedule:
+    stages = {row.result.buffer: number for number, row in enumerate(chain)}
+    views = [row.result for row in chain]
+    edges = []
+    for row in chain:
+        own = []
+        for view, window in row.inputs:
+            if view.buffer not in stages and view not in views[len(chain) :]:
+                views.append(view)
+            source = stages[view.buffer] if view.buffer in stages else views.index(view, len(chain))
+            own.append(_Edge(source, window.stride, window.span, upper(window.before)))
+        edges.append(tuple(own))
+    heights = [upper(row.height) for row in chain] + [upper(view.shape[1]) for view in views[len(chain) :]]
+    return _scheduled(_Shape(tuple(heights), tuple(map(row_bytes, views)), tuple(bands), tuple(edges)), is_backward)
+
+
+@lru_cache(maxsize=4096)
+def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
+    """A backward run is the same in mirrored row numbers, which is what `ends` and `needs` hold."""
+    count = len(shape.bands)
+    firsts, ends, needs = zip(*(_bands(shape, stage, is_backward) for stage in range(count)), strict=True)
+    readers: list[list[tuple[int, list[int]]]] = [[] for _ in shape.heights]
+    for stage in range(count):
+        for source, oldest, _ in needs[stage]:
+            readers[source].append((stage, oldest))
+    calls: list[Call] = []
+    taken, made = [0] * count, [0] * count + list(shape.heights[count:])
+    held, masks, since = [0] * count, [0] * count, [-1] * count  # rows in a ring at most; the calls that it is live in
+    own_calls = [0] * count
+    leads = dict.fromkeys(range(count, len(made)), 0)
+
+    def oldest_needed(source: int) -> int:
+        return min([oldest[taken[reader]] for reader, oldest in readers[source]])
+
+    def run(stage: int) -> None:
+        band = taken[stage]
+        for source, _, newest in needs[stage]:
+            while made[source] < newest[band]:
+                run(source)
+        now, end = len(calls), ends[stage][band]
+        calls.append(Call(stage, firsts[stage][band]))
+        own_calls[stage] |= 1 << now
+        if stage < count - 1:
+            held[stage] = max(held[stage], end - min(oldest_needed(stage), made[stage]))
+            since[stage] = now if since[stage] < 0 else since[stage]
+        else:
+            for source in leads:
+                leads[source] = max(
+                    leads[source], end * shape.row_bytes[stage] - oldest_needed(source) * shape.row_bytes[source]
+                )
+        taken[stage], made[stage] = band + 1, end
+        for source, _, _ in needs[stage]:
+            if source < count and since[source] >= 0 and oldest_needed(source) >= made[source]:
+                masks[source] |= (2 << now) - (1 << since[source])
+                since[source] = -1
+
+    for _ in firsts[-1]:
+        run(count - 1)
+    for stage in range(count - 1):
+        masks[stage] |= (1 << len(calls)) - (1 << since[stage]) if since[stage] >= 0 else 0
+    # A band is written in one piece, so a ring holds whole bands, unless it holds the whole tensor.
+    slots = [min(aligned(held[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
+    sizes = [aligned(max(rows, 1) * size, 8) for rows, size in zip(slots, shape.row_bytes, strict=False)]
+    offsets = _packed(sizes, masks)
+    tops = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
+    return Schedule(
+        tuple(calls),
+        tuple(Ring(offset, max(rows, 1)) for offset, rows in zip(offsets, slots, strict=True)),
+        tuple(max([0, *(top for top, mask in zip(tops, masks, strict=False) if mask & own)]) for own in own_calls),
+        max(tops, default=0),
+        leads,
+    )
+
+
+def _bands(
+    shape: _Shape, stage: int, is_backward: bool
+) -> tuple[list[int], list[int], list[tuple[int, list[int], list[int]]]]:
+    """Each band's first row, the rows done after it, and for each input the first and the end row that it reads."""
+    height, band = shape.heights[stage], shape.bands[stage]
+    firsts = list(range(0, height, band))[:: -1 if is_backward else 1]
+    lasts = [min(first + band, height) for first in firsts]
+    needs = []
+    # The longer path first, so that the shorter one's result waits least.
+    for source, stride, span, before in sorted(shape.edges[stage], key=lambda edge: -_depth(shape.edges, edge.source)):
+        rows = shape.heights[source]
+        lows = [min(max(first * stride - before, 0), rows) for first in firsts]
+        highs = [min(max((last - 1) * stride - before + span, 0), rows) for last in lasts]
+        if is_backward:
+            lows, highs = [rows - high for high in highs], [rows - low for low in lows]
+        needs.append((source, [*lows, _DONE], highs))
+    return firsts, [height - first for first in firsts] if is_backward else lasts, needs
+
+
+@lru_cache(maxsize=256)
+def _depths(edges: tuple[tuple[_Edge, ...], ...]) -> list[int]:
+    depths: list[int] = []
+    for own in edges:
+        depths.append(1 + max((depths[edge.source] for edge in own if edge.source < len(edges)), default=0))
+    return depths
+
+
+def _depth(edges: tuple[tuple[_Edge, ...], ...], source: int) -> int:
+    return _depths(edges)[source] if source < len(edges) else 0
+
+
+def _packed(sizes: Sequence[int], masks: Sequence[int]) -> list[int]:
+    """Rings that are never live in the same call share memory. The most often live go lowest."""
+    offsets: dict[int, int] = {}
+    for ring in sorted(range(len(sizes)), key=lambda ring: -masks[ring].bit_count()):
+        offset = 0
+        for start, size in sorted((at, sizes[other]) for other, at in offsets.items() if masks[other] & masks[ring]):
+            if offset + sizes[ring] > start:
+                offset = max(offset, start + size)
+        offsets[ring] = offset
+    return [offsets[ring] for ring in range(len(sizes))]

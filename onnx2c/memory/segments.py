@@ -1,0 +1,221 @@
+"""The ways to run each stretch of consecutive steps: alone or as one stream, with this kernel or that."""
+
+from __future__ import annotations
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onnx2c.ir import dims
+from onnx2c.ir.dtypes import UINT8
+from onnx2c.ir.layers import Layer
+from onnx2c.ir.nodes import Node
+from onnx2c.ir.program import Program
+from onnx2c.ir.uses import reads
+from onnx2c.ir.views import Buffer
+from onnx2c.kernels.choices import kernels_for
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.memory import costs
+from onnx2c.memory.lifetimes import lifetimes, outside_arena
+from onnx2c.memory.overlap import Overlap, overlaps, scheduled
+from onnx2c.memory.plan import Boundary, Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
+from onnx2c.memory.rows import RowNode, row_bytes, row_nodes
+from onnx2c.options import Options
+
+_MOST_STAGES = 32
+_MOST_CALLS = 128  # of one stage in a stream, which bounds the table of calls in flash
+_MOST_WORK = 150_000  # stages in all the chains that are tried, each weighed by its rows
+_BAND_BYTES = (1 << 30, 1024, 0)  # limits on a band that are tried: wide bands are faster, and need larger rings
+
+
+@dataclass(frozen=True)
+class Taste:
+    """How kernels are weighed."""
+
+    cycles_per_byte: float  # the share of the whole time that a byte of flash is worth
+    slowest: float = 2.5  # a kernel this many times slower than the layer's best is never worth what it saves
+    has_flash_to_spare: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Way:
+    """One step that does the work of `steps[start:end]`."""
+
+    start: int
+    end: int
+    step: Step
+    peak: int  # bytes of arena, if placement is perfect
+    stack: int
+    cycles: float
+    cost: float  # cycles, and the price of its flash
+
+
+@dataclass(frozen=True)
+class _Choice:
+    stage: Stage
+    stack: int
+    cycles: float
+    cost: float
+
+
+class Segments:
+    def __init__(self, program: Program, boundary: Boundary, steps: Sequence[Step], options: Options) -> None:
+        self._steps, self._options = steps, options
+        self._spans = lifetimes(program, boundary, steps)
+        elsewhere = outside_arena(program, boundary)
+        self._sizes = {b: aligned(b.byte_size(program.string_bytes), 4) * (b not in elsewhere) for b in self._spans}
+        changes = [0] * (len(steps) + 3)
+        for buffer, (first, last) in self._spans.items():
+            changes[first + 1] += self._sizes[buffer]
+            changes[last + 2] -= self._sizes[buffer]
+        self.at_start, *self._alive = itertools.accumulate(changes)
+        nodes = [node for step in steps for node in nodes_of(step)]
+        self._rows = row_nodes(nodes)
+        self._kernels = {node: kernels_for(node, options.cpu) for node in nodes if isinstance(node, Layer)}
+        self._sharers = Counter(key for kernels in self._kernels.values() for key in {k.code_key for k in kernels})
+        self._best = {node: min(self._cycles_alone(node, k) for k in ks) for node, ks in self._kernels.items()}
+        self._total_cycles = sum(self._best.values()) + sum(costs.cycles_of(n) for n in nodes if n not in self._best)
+        self._choices: dict[tuple[Node, int | None, Taste], list[_Choice]] = {}
+
+    @property
+    def can_use_spare_flash(self) -> bool:
+        return any(kernel.needs_flash_budget for kernels in self._kernels.values() for kernel in kernels)
+
+    def ways(self, taste: Taste) -> list[Way]:
+        found = [way for start in range(len(self._steps)) for way in self._alone(start, taste)]
+        for start, end in self._chains():
+            chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
+            options = dict.fromkeys(tuple(self._band(row, limit, taste) for row in chain) for limit in _BAND_BYTES)
+            for bands in options:
+                choices = [self._choose(row, band, taste) for row, band in zip(chain, bands, strict=True)]
+                found += (self._streamed(start, end, picked) for picked in _frugal_sets(choices))
+        return found
+
+    def _alone(self, start: int, taste: Taste) -> Iterator[Way]:
+        step = self._steps[start]
+        if isinstance(step, Compute) and isinstance(step.node, Layer):
+            row = self._rows[step.node]
+            for band in None, 1:
+                yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, taste))
+        else:
+            stack = costs.stack_of(step.node) if isinstance(step, Compute) else 32
+            cycles = costs.step_cycles(step)
+            yield Way(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
+
+    def _chains(self) -> list[tuple[int, int]]:
+        """Stretches whose inner results are read only within them, and only by rows. The shortest, if too many."""
+        rows = [self._rows.get(step.node) if isinstance(step, Compute) else None for step in self._steps]
+        found = []
+        for start in range(len(rows)):
+            inner: dict[Buffer, RowNode] = {}
+            needed_until = work = 0
+            for now, row in enumerate(rows[start : start + _MOST_STAGES], start):
+                if row is None or not row.is_regular or dims.upper(row.height) < 2:
+                    break
+                if not all(row.reads_by_rows(inner[b].result) for b in reads(row.node) if b in inner):
+                    break
+                work += 8 + min(dims.upper(row.height), _MOST_CALLS) // 4
+                if now > start and needed_until == now:
+                    found.append((work, start, now + 1))
+                first, last = self._spans[row.result.buffer]
+                if row.is_sum or first != now or last == now or not self._sizes[row.result.buffer]:
+                    break
+                inner[row.result.buffer], needed_until = row, max(needed_until, last)
+        found.sort()
+        spent = itertools.accumulate(work for work, _, _ in found)
+        return [(start, end) for (_, start, end), total in zip(found, spent, strict=True) if total <= _MOST_WORK]
+
+    def _band(self, row: RowNode, limit: int, taste: Taste) -> int:
+        height, size = dims.upper(row.height), row_bytes(row.inputs[0].view if row.is_sum else row.result)
+        best = min(self._choose(row, None, taste), key=lambda choice: choice.cost).stage
+        band = min(best.band, max(limit // max(size, 1), 1))
+        return band * -(-height // (band * _MOST_CALLS))
+
+    def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
+        return costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band))
+
+    def _choose(self, row: RowNode, band: int | None, taste: Taste) -> list[_Choice]:
+        """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
+        key = row.node, band, taste
+        if key not in self._choices:
+            every = [
+                self._priced(Stage(row, k, band or self._own_band(row, k)), taste) for k in self._usable(row, taste)
+            ]
+            kept: list[_Choice] = []
+            for choice in sorted(every, key=lambda choice: choice.cost):
+                needs = _needs(choice)
+                if not any(all(a <= b for a, b in zip(_needs(other), needs, strict=True)) for other in kept):
+                    kept.append(choice)
+            self._choices[key] = kept
+        return self._choices[key]
+
+    def _usable(self, row: RowNode, taste: Taste) -> list[Kernel | None]:
+        if not isinstance(row.node, Layer):
+            return [None]
+        offered = [k for k in self._kernels[row.node] if taste.has_flash_to_spare or not k.needs_flash_budget]
+        cycles = [self._cycles_alone(row.node, kernel) for kernel in offered]
+        most = taste.slowest * min(cycles) + self._total_cycles / 500
+        return [kernel for kernel, taken in zip(offered, cycles, strict=True) if taken <= most]
+
+    def _own_band(self, row: RowNode, kernel: Kernel | None) -> int:
+        """Short rows go several to a call. With `--step`, a call must not be much more than a step."""
+        height = max(dims.upper(row.height), 1)
+        band = kernel.band if kernel else 1
+        size = row_bytes(row.inputs[0].view if row.is_sum else row.result)
+        band *= max(64 // max(band * size, 1), 1)
+        if self._options.step:
+            band = min(band, max(self._options.step * height // costs.work_of(row.node), 1))
+        return min(band, height)
+
+    def _priced(self, stage: Stage, taste: Taste) -> _Choice:
+        cycles, flash = costs.stage_cycles(stage), 0.0
+        if kernel := stage.kernel:
+            flash = kernel.weight_bytes + kernel.code_bytes / (
+                1 if kernel.code_key is None else self._sharers[kernel.code_key]
+            )
+        return _Choice(
+            stage, costs.stage_stack(stage), cycles, cycles + flash * taste.cycles_per_byte * self._total_cycles
+        )
+
+    def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Way:
+        stream = scheduled([choice.stage for choice in picked], lambda size: Buffer(UINT8, size, "workspace"))
+        handing_out = 14 * len(stream.calls)
+        cycles, cost = (sum(values) + handing_out for values in zip(*((c.cycles, c.cost) for c in picked), strict=True))
+        return Way(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)
+
+    def _peak(self, start: int, end: int, step: Step) -> int:
+        first, result = buffer_written(self._steps[start]), buffer_written(step)
+        peak = self._alive[start] + (dims.upper(step.workspace.size) if isinstance(step, Stream) else 0)
+        if first and result and first is not result:
+            peak += self._sizes[result] * (self._spans[result][0] > start) - self._sizes[first]
+        if result is None or self._spans[result][0] != end - 1 or not self._sizes[result]:
+            return peak
+        dying = {b for b in buffers_read(step) if self._spans[b][1] < end and self._sizes[b]}
+        allowed = overlaps(step, dying.__contains__, both_ways=False)
+        return peak - max((_shared(self._sizes[b], self._sizes[result], o) for b, o in allowed.items()), default=0)
+
+
+def _shared(source: int, result: int, overlap: Overlap) -> int:
+    """The bytes that an overlap saves."""
+    lead = 0 if overlap.is_in_place else aligned(-(overlap.at_most or 0), 4)
+    return max(source + result - max(source + lead, result), 0)
+
+
+def _needs(choice: _Choice) -> tuple[int, int, int]:
+    return choice.stage.scratch_bytes, choice.stack, choice.stage.band
+
+
+def _frugal_sets(choices: Sequence[Sequence[_Choice]]) -> Iterator[tuple[_Choice, ...]]:
+    """A kernel for each stage: the best ones, then the best under lower and lower limits on scratch and on stack."""
+    seen = set()
+    scratches, stacks = (
+        dict.fromkeys([1 << 30, (least + max(_needs(own[0])[k] for own in choices)) // 2, least])
+        for k in range(2)
+        for least in [max(min(_needs(choice)[k] for choice in own) for own in choices)]
+    )
+    for scratch, stack in itertools.product(scratches, stacks):
+        fitting = [[c for c in own if c.stage.scratch_bytes <= scratch and c.stack <= stack] for own in choices]
+        if all(fitting) and (key := tuple(id(own[0]) for own in fitting)) not in seen:
+            seen.add(key)
+            yield tuple(own[0] for own in fitting)
