@@ -1,0 +1,210 @@
+"""Prove a plan by replaying it on memory whose bytes only say what they hold.
+
+It shares no reasoning with the planner: it knows no lifetimes, leads or ring sizes, only which bytes each step
+reads and writes, and in what order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.nodes import Map, Update
+from onnx2c.ir.scalar import loads
+from onnx2c.ir.uses import reads
+from onnx2c.ir.views import Buffer, View
+from onnx2c.memory.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Stage, Step, Stream
+
+_GARBAGE = -1
+
+
+class PlanError(AssertionError):
+    """A step would read bytes that something else has overwritten. It is a fault in onnx2c."""
+
+
+def check_plan(plan: Plan, sizes: Mapping[Symbol, int] | None = None) -> None:
+    """At the given sizes of the inputs' dimensions, or else at the bounds."""
+    replay = _Replay(plan, sizes or {})
+    for port in plan.program.inputs:
+        replay.write(port.view.buffer)
+    replay.run(plan.steps)
+    externals = [plan.program.inputs[k].view for k in plan.boundary.external_inputs]
+    for view in (*plan.boundary.outputs, *externals):
+        replay.read(view.buffer, "the caller")
+
+
+class _Replay:
+    def __init__(self, plan: Plan, sizes: Mapping[Symbol, int]) -> None:
+        self._plan, self._sizes = plan, sizes
+        self._numbers = {buffer: number for number, buffer in enumerate(plan.blocks)}
+        self._starts, end = {}, 0  # all regions lie end to end in one array
+        for region in Region.ARENA, Region.FAST, Region.STATE:
+            size = plan.memory_bytes(region)
+            self._starts |= {b: end + block.offset for b, block in plan.blocks.items() if block.region is region}
+            end += size
+        for buffer, block in plan.blocks.items():
+            if block.region is Region.EXTERNAL:
+                self._starts[buffer], end = end, end + block.size
+            elif block.offset < 0 or block.offset % max(buffer.dtype.itemsize, 4):
+                raise PlanError(f"{buffer} lies at {block.offset}")
+        self._memory = np.full(end, _GARBAGE)
+        self._seen: set[Step] = set()  # the copies that have run in the present loop
+
+    def _size(self, dim: Dim) -> int:
+        if not dims.variables(dim) <= self._sizes.keys():
+            return dims.upper(dim)
+        return max(Evaluator(symbols=self._sizes).size(dim), 0)
+
+    def _bytes(self, buffer: Buffer) -> int:
+        return Buffer(buffer.dtype, self._size(buffer.size)).byte_size(self._plan.program.string_bytes)
+
+    def _tags(self, buffer: Buffer, first: int, count: int) -> Array:
+        return (self._numbers.setdefault(buffer, len(self._numbers)) << 32) + np.arange(first, first + count)
+
+    def _span(self, buffer: Buffer) -> slice:
+        if self._bytes(buffer) > self._plan.blocks[buffer].size:
+            raise PlanError(f"{buffer} is larger than its block")
+        return slice(self._starts[buffer], self._starts[buffer] + self._bytes(buffer))
+
+    def write(self, buffer: Buffer) -> None:
+        self._memory[self._span(buffer)] = self._tags(buffer, 0, self._bytes(buffer))
+
+    def read(self, buffer: Buffer, reader: object) -> None:
+        if buffer.data is None:
+            self._expect(self._span(buffer), self._tags(buffer, 0, self._bytes(buffer)), buffer, reader)
+
+    def _expect(self, span: slice, tags: Array, buffer: Buffer, reader: object) -> None:
+        if not np.array_equal(self._memory[span], tags):
+            raise PlanError(f"{reader} reads {buffer}, which is not there")
+
+    def run(self, steps: Sequence[Step]) -> None:
+        """Each loop is run twice, and each branch from the same start."""
+        at = 0
+        while at < len(steps):
+            step = steps[at]
+            if isinstance(step, Control) and step.flow in (Flow.IF, Flow.LOOP):
+                middle, end = _matching(steps, at)
+                before = self._memory.copy()
+                self.run(steps[at + 1 : middle])
+                if step.flow is Flow.IF:
+                    taken, self._memory = self._memory, before
+                    self.run(steps[middle + 1 : end])
+                    self._memory[self._memory != taken] = _GARBAGE
+                else:
+                    self.run(steps[at + 1 : end])
+                    self._seen.difference_update(steps[at:end])
+                at = end
+            elif isinstance(step, Copy):
+                self._copy(step)
+            elif isinstance(step, Compute):
+                self._compute(step)
+            elif isinstance(step, Stream):
+                self._stream(step)
+            at += 1
+
+    def _copy(self, step: Copy) -> None:
+        source = step.source.buffer
+        self.read(source, step.origin)
+        if step.offset != 0 and step in self._seen:
+            self.read(step.target, step.origin)  # the earlier trips' parts must have stayed
+        self._seen.add(step)
+        self.write(step.target)
+        if source.data is None and (step.offset != 0 or self._starts[source] != self._starts[step.target]):
+            self.read(source, step.origin)
+
+    def _compute(self, step: Compute) -> None:
+        node = step.node
+        for buffer in (*reads(node), *([node.result.buffer] if isinstance(node, Update) else [])):
+            self.read(buffer, node.origin)
+        for view in node.results:
+            self.write(view.buffer)
+        for buffer in reads(node):
+            try:
+                self.read(buffer, node.origin)
+            except PlanError:
+                if not isinstance(node, Map) or not self._reads_ahead(node, buffer):
+                    raise
+
+    def _reads_ahead(self, node: Map, source: Buffer) -> bool:
+        """Whether every element that the Map reads lies past all that it has written by then."""
+        symbols = {s: self._sizes.get(s, s.bounds[1]) for s in self._plan.symbols}
+        for site in (site for site in loads(node.body) if site.buffer is source):
+            if dims.is_opaque(site.offset) or not site.variables <= {*node.indices, *symbols}:
+                return False
+            offsets = Evaluator(symbols=symbols).tabulate(node.position, algebra.lift(site.offset)).reshape(-1)
+            written = self._starts[node.result.buffer] + np.arange(offsets.size) * node.result.dtype.itemsize
+            if np.any(self._starts[source] + offsets * source.dtype.itemsize < written):
+                return False
+        return True
+
+    def _stream(self, stream: Stream) -> None:
+        for item in range(self._size(stream.stages[0].rows.result.shape[0])):
+            only = stream.stages[0]
+            firsts = range(0, self._size(only.rows.height), only.band)[:: -1 if stream.is_backward else 1]
+            for call in stream.calls or [Call(0, first) for first in firsts]:
+                self._band(stream, stream.stages[call.stage], item, call.first_row)
+        self.read(stream.stages[-1].rows.result.buffer, "the end of its stream")
+
+    def _row(self, stream: Stream, view: View, item: int, row: int) -> tuple[slice, Array]:
+        size = self._size(view.shape[2] * view.shape[3]) * view.dtype.itemsize
+        offset = (item * self._size(view.shape[1]) + row) * size
+        if ring := stream.rings.get(view.buffer):
+            start = self._starts[stream.workspace] + ring.offset + row % ring.rows * size
+        else:
+            start = self._starts[view.buffer] + offset
+        return slice(start, start + size), self._tags(view.buffer, offset, size)
+
+    def _band(self, stream: Stream, stage: Stage, item: int, first: int) -> None:
+        rows, origin = stage.rows, stage.rows.node.origin
+        band = range(first, min(first + stage.band, self._size(rows.height)))
+        by_rows = {view.buffer for view, _ in rows.inputs}
+        needed = [
+            (view.buffer, *self._row(stream, view, item, row))
+            for view, window in rows.inputs
+            for y in band
+            for tap in range(window.taps)
+            if view.buffer.data is None
+            and 0
+            <= (row := y * window.stride + tap * window.dilation - self._size(window.before))
+            < self._size(view.shape[1])
+        ]
+        results = [self._row(stream, rows.result, item, row) for row in ([0] if rows.is_sum else band)] if band else []
+        if results and results[-1][0].stop - results[0][0].start != sum(len(tags) for _, tags in results):
+            raise PlanError(f"a band of {origin} is not in one piece")
+        for buffer, span, tags in needed + [(rows.result.buffer, *r) for r in results if rows.is_sum and first]:
+            self._expect(span, tags, buffer, origin)
+        for span, tags in results:
+            self._memory[span] = tags
+        scratch = self._starts[stream.workspace] + stage.scratch_offset
+        if stage.scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size or scratch % 8:
+            raise PlanError(f"the scratch of {origin} is misplaced")
+        self._memory[scratch : scratch + stage.scratch_bytes * bool(band)] = _GARBAGE
+        # All that a call reads must outlast all that it writes, unless the kernel works in place on those very rows.
+        is_in_place = stage.kernel is not None and stage.kernel.in_place
+        for buffer, span, tags in needed + [(rows.result.buffer, *result) for result in results]:
+            if not (
+                is_in_place
+                and buffer in by_rows
+                and self._starts.get(buffer) == self._starts.get(rows.result.buffer, -1)
+            ):
+                self._expect(span, tags, buffer, origin)
+        for buffer in reads(rows.node):
+            if buffer not in by_rows and band:
+                self.read(buffer, origin)
+
+
+def _matching(steps: Sequence[Step], start: int) -> tuple[int, int]:
+    """The ELSE and the END_IF of an IF, or the END_LOOP of a LOOP twice."""
+    depth, middle = 0, None
+    for at in range(start, len(steps)):
+        flow = step.flow if isinstance(step := steps[at], Control) else None
+        depth += (flow in (Flow.IF, Flow.LOOP)) - (flow in (Flow.END_IF, Flow.END_LOOP))
+        middle = at if flow is Flow.ELSE and depth == 1 else middle
+        if depth == 0:
+            return middle or at, at
+    raise PlanError("a branch or a loop has no end")

@@ -1,0 +1,119 @@
+"""Build a compiled model into a program for the host or for QEMU, and run it on arrays."""
+
+from __future__ import annotations
+
+import math
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import jinja2
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnx2c.codegen.interface import Port
+from onnx2c.codegen.literals import stored_form
+from onnx2c.compiler import Compilation
+from onnx2c.ir.dtypes import INT32, STRING, Array, bits
+from onnx2c.ir.scalar import Status
+from onnx2c.target.cpu import Cpu
+from onnx2c.verify import qemu
+from onnx2c.verify.qemu import FirmwareError
+
+_STACK_DEPTH = 16 << 10  # that is painted
+
+
+@dataclass(frozen=True)
+class Request:
+    inputs: Sequence[Array]  # in the model's order, without those that the state holds
+    dims: Mapping[str, int] = field(default_factory=dict)  # in place of what the inputs' shapes say
+    is_stepped: bool = False
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: str  # "OK", "BAD_DIM" and so on
+    outputs: list[Array]  # none unless it is OK
+    calls: int  # of `step`
+    stack_bytes: int  # 0 on the host
+
+
+class Executable:
+    """`cpu` is that of the QEMU board, or None for the host, where `compiler` builds it."""
+
+    def __init__(
+        self,
+        compilation: Compilation,
+        folder: Path,
+        cpu: Cpu | None = None,
+        flags: Sequence[str] = ("-O2",),
+        compiler: str = "cc",
+    ) -> None:
+        self._interface, self._cpu, self.path = compilation.files.interface, cpu, folder.resolve() / "model.elf"
+        compilation.write(folder)
+        text = Path(__file__).with_name("driver.c.j2").read_text("utf-8")
+        template = jinja2.Template(text, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+        sources = [folder / "onnx2c-driver.c", folder / f"{self._interface.prefix}.c"]
+        sources[0].write_text(template.render(interface=self._interface, stack_depth=_STACK_DEPTH), "utf-8")
+        if cpu:
+            qemu.build(cpu, sources, self.path, flags)
+        else:
+            board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
+            _call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
+
+    def run(self, requests: Sequence[Request], qemu_options: Sequence[str] = ()) -> list[Outcome]:
+        """One after the other, in one arena that starts dirty, and with one state that starts cleared."""
+        self.path.with_name("requests").write_bytes(np.int32(len(requests)).tobytes())
+        for number, request in enumerate(requests):
+            self._send(number, request)
+        if self._cpu:
+            qemu.run(self._cpu, self.path, options=qemu_options)
+        else:
+            _call([self.path], self.path.parent)
+        return [self._receive(number) for number in range(len(requests))]
+
+    def _file(self, kind: str, request: int, port: int = 0) -> Path:
+        return self.path.with_name(f"{kind}{request:05}{port:05}")
+
+    def _send(self, number: int, request: Request) -> None:
+        sizes: dict[int | str, int] = {}
+        for k, (port, given) in enumerate(zip(self._interface.inputs, request.inputs, strict=True)):
+            array = np.asarray(given, port.view.dtype)
+            sizes |= zip(port.axes, array.shape, strict=True)
+            self._file("i", number, k).write_bytes(
+                stored_form(array, self._interface.plan.program.string_bytes).tobytes()
+            )
+        dims = [request.dims.get(f.name, sizes.get(f.name, f.symbol.bounds[1])) for f in self._interface.fields]
+        self._file("s", number).write_bytes(np.array([request.is_stepped, *dims], INT32).tobytes())
+
+    def _receive(self, number: int) -> Outcome:
+        status, calls, stack_bytes, *extents = np.fromfile(self._file("r", number), INT32).tolist()
+        for k, port in enumerate(self._interface.inputs):
+            sent = self._file("i", number, k).read_bytes()[: port.byte_size]
+            if port.offset is None and not self._file("k", number, k).read_bytes().startswith(sent):
+                raise FirmwareError(f"the run changed the external input {port.c_name}.")
+        outputs = []
+        for k, port in enumerate([] if status else self._interface.outputs):
+            shape, extents = extents[: port.view.rank], extents[port.view.rank :]
+            outputs.append(self._decoded(port, shape, self._file("o", number, k).read_bytes()))
+        return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes)
+
+    def _decoded(self, port: Port, shape: list[int], raw: bytes) -> Array:
+        dtype, count = port.view.dtype, math.prod(shape)
+        if dtype == STRING:
+            cells = np.frombuffer(raw, f"S{self._interface.plan.program.string_bytes}", count)
+            return np.array([cell.split(b"\0")[0].decode(errors="replace") for cell in cells], object).reshape(shape)
+        code, used = onnx.helper.np_dtype_to_tensor_dtype(dtype), raw[: -(-count * bits(dtype) // 8)]
+        return numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=used))
+
+
+def _call(command: Sequence[object], folder: Path | None) -> None:
+    words = list(map(str, command))
+    try:
+        done = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace")
+    except FileNotFoundError:
+        raise FirmwareError(f"{words[0]} is not on PATH. Install a C compiler.") from None
+    if done.returncode:
+        raise FirmwareError(f"{words[0]} failed with status {done.returncode}:\n{done.stderr.strip()}")
