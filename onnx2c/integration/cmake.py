@@ -16,7 +16,7 @@ from onnx2c.integration import firmware, linker_script, zephyr
 from onnx2c.integration.cache import Cache, compiler_files
 from onnx2c.integration.cmake_target import CMakeTarget
 from onnx2c.integration.firmware import Built, Job, Report
-from onnx2c.integration.request import Dialect, Model, command_line, parse_settings
+from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, flag, parse_settings
 from onnx2c.target.linker import LinkerSetup
 
 DIALECT = Dialect(
@@ -30,10 +30,13 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
     try:
         return _answer(request, folder)
     except CompileError as error:
-        if flag := re.search(r"(?<![\w-])--([a-z][a-z-]+)", str(error).partition("\nRun these commands")[0]):
-            keyword = "DIMS" if flag[1] == "dim" else flag[1].upper().replace("-", "_")
-            raise CompileError(f"{error}\nIn onnx2c_add_model(), flags are keywords: {flag[0]} is {keyword}.") from None
-        raise
+        # The compiler's remedies name flags of the command line.
+        keywords = {flag(key): DIALECT.spell(key) for key in COMPILER_OPTIONS} | {"--dim": "DIMS"}
+        named = dict.fromkeys(word for word in re.findall(r"--[a-z-]+", str(error)) if word in keywords)
+        if not named:
+            raise
+        hints = ", ".join(f"{word} is {keywords[word]}" for word in named)
+        raise CompileError(f"{error}\nIn onnx2c_add_model(), {hints}.") from None
 
 
 def _answer(request: Mapping[str, Any], folder: Path) -> str:
@@ -102,7 +105,7 @@ def _attach(one: Built, link_math: bool) -> str:
 
 def _test(one: Built) -> str:
     flags = [*(one.job.toolchain.flags if one.job.toolchain else ()), *one.flags]
-    arguments = [one.job.model.path, *command_line(one.compiled.options), f"--cflags={shlex.join(flags)}"]
+    arguments = [one.job.model.path.as_posix(), *command_line(one.compiled.options), f"--cflags={shlex.join(flags)}"]
     target, name = one.job.directory.name, one.job.model.name
     return _command("_onnx2c_add_test", ".".join(dict.fromkeys(["onnx2c", target, name])), *arguments)
 

@@ -20,7 +20,7 @@ def main() -> int:
             python = environment.private_python(missing.requirements)
             return subprocess.call([python, "-E", Path(__file__).with_name("__main__.py"), command, *arguments])
     except (CompileError, OSError) as error:
-        print(f"onnx2c: {error}", file=sys.stderr)
+        print(f"onnx2c: error: {error}", file=sys.stderr)
         return 1
 
 

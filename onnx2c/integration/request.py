@@ -15,7 +15,7 @@ from onnx2c.options import Options, parse_size
 KINDS = ("ram", "flash")
 
 # Each setting with an empty value of its type: a collection takes several values, a bool takes none.
-_COMPILER = {field.name: getattr(Options(), field.name) for field in dataclasses.fields(Options)}
+COMPILER_OPTIONS = {field.name: getattr(Options(), field.name) for field in dataclasses.fields(Options)}
 _BUILD: dict[str, Any] = {
     "ram_reserve": None,
     "flash_reserve": None,
@@ -51,7 +51,7 @@ class Model:
 
 def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, Any], dict[str, Any]]:
     """The compiler's options and the build's settings, from keywords that are each followed by their values."""
-    known = {**_COMPILER, **_BUILD, **dialect.own}
+    known = {**COMPILER_OPTIONS, **_BUILD, **dialect.own}
     keywords = {dialect.spell(key): key for key in known} | dict(dialect.aliases)
     choices = f"The keywords are: {', '.join(sorted(keywords))}."
     groups: list[tuple[str, list[str]]] = []
@@ -85,9 +85,9 @@ def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, An
         if key.endswith("_section") and not re.fullmatch(r"[\w.$-]+", values[0].strip('"'), re.ASCII):
             raise UsageError(f"{keyword}: {quoted(values[0])} is not a section name. Write it like .dtcm_bss.")
 
-    options = {key: value for key, value in given.items() if key in _COMPILER}
+    options = {key: value for key, value in given.items() if key in COMPILER_OPTIONS}
     Options.parse(**options)
-    return options, {key: value for key, value in given.items() if key not in _COMPILER}
+    return options, {key: value for key, value in given.items() if key not in COMPILER_OPTIONS}
 
 
 def parse_reserve(text: str, size: int) -> int:
