@@ -158,7 +158,8 @@ class Body:
         if isinstance(expr, Load):
             return self._loaded(expr)
         if isinstance(expr, Apply):
-            return c_operation(expr, [self.value(operand) for operand in expr.operands], self.unit)
+            target = [self._text_space()] if expr.dtype == STRING else []
+            return c_operation(expr, [*target, *map(self.value, expr.operands)], self.unit)
         if isinstance(expr, Select):
             return self._selected(expr)
         if isinstance(expr, Guard):
@@ -181,6 +182,12 @@ class Body:
         if bits(buffer.dtype) < 8:
             return f"{self.unit.helper(f'get_{type_suffix(buffer.dtype)}')}({pointer}, {self.dim(expr.offset)})"
         return f"{pointer}[{self.dim(expr.offset)}]"
+
+    def _text_space(self) -> str:
+        """Room for a string that an operation makes. It outlives the branch that it is made in."""
+        name = f"text{next(self._numbers)}"
+        self._blocks[0].lines.append(f"char {name}[{self.unit.string_bytes}];")
+        return name
 
     def _text_offset(self, offset: Dim) -> str:
         return self.dim(offset * self.unit.string_bytes, is_bare=False)

@@ -51,6 +51,8 @@ def bare(text: str) -> str:
 
 
 def _on_strings(operation: str, operands: Sequence[str], unit: Unit) -> str:
+    if operation not in _SYMBOLS:
+        return _call(unit.helper(f"text_{operation}"), operands)
     order = _call("strncmp", [*operands, str(unit.string_bytes - 1)])
     return f"({order} {_SYMBOLS[operation]} 0)"
 
