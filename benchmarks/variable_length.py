@@ -15,7 +15,7 @@ LIMIT, FRAMES, MOST_FRAMES = 1.25, 16, 128
 FEATURES = 12
 
 # Each is the nodes of a graph, and the shapes of their weights.
-MODELS = {
+MODELS: dict[str, tuple[str, dict[str, tuple[int, ...]]]] = {
     "convolutions": (
         """
         signal = Transpose <perm = [0, 2, 1]> (x)

@@ -22,16 +22,19 @@ _CALL_CYCLES = 90
 
 
 def kernels(layer: Conv, engine: Engine) -> Iterator[Kernel]:
-    if (layer.scales is None) != (layer.weights.dtype == FLOAT) or layer.rows.taps > _MOST_RUNS:
+    if (layer.scales is None) != (layer.weights.dtype == FLOAT):
         return
     for is_rolled in (False, True):
         if layer.source.shape[2] == layer.result.shape[2] == layer.columns.taps == 1 and not layer.pads_columns:
-            yield from _columns(layer, engine, is_rolled)
+            if layer.rows.taps <= _MOST_RUNS:
+                yield from _columns(layer, engine, 1, is_rolled)
+            if layer.groups == 1 < layer.rows.taps and (layer.channels < _SHALLOW or layer.rows.taps > _MOST_RUNS):
+                yield from _columns(layer, engine, layer.rows.taps, is_rolled)
             continue
         if layer.rows.taps * layer.columns.taps <= _MOST_RUNS:
             yield _row(layer, engine, 1, is_rolled)
         is_seamless = layer.groups == layer.columns.dilation == 1 < layer.columns.taps
-        if is_seamless and (layer.channels < _SHALLOW or not layer.pads_columns):
+        if is_seamless and layer.rows.taps <= _MOST_RUNS and (layer.channels < _SHALLOW or not layer.pads_columns):
             yield _row(layer, engine, layer.columns.taps, is_rolled)
 
 
@@ -84,7 +87,7 @@ class _Tiling:
 
 
 def _tilings(layer: Conv, engine: Engine, pixels: int, left: int, taps: int, step: int) -> list[_Tiling]:
-    """With `left` pixels in the narrower tile, and `taps` column taps in a run."""
+    """With `left` pixels in the narrower tile, and `taps` taps in a run."""
     filters, rows, columns, depth = layer.weights.shape
     runs, filters = rows * columns // taps, filters // layer.groups
     tiles = [
@@ -103,26 +106,30 @@ def _best(tilings: list[_Tiling], pixels: int, is_rolled: bool) -> _Tiling:
     return min(tilings, key=lambda tiling: tiling.cycles(pixels) * (100 + len(tiling.shapes)))
 
 
-def _columns(layer: Conv, engine: Engine, is_rolled: bool) -> Iterator[Kernel]:
-    """With one column the tiles go down the band, and the caller's row pointers are already their table."""
+def _columns(layer: Conv, engine: Engine, taps: int, is_rolled: bool) -> Iterator[Kernel]:
+    """With one column the tiles go down the band.
+
+    The caller's row pointers are already their table, unless several `taps` are to be copied into one run.
+    """
     height = layer.result.shape[1]
-    yield _column(layer, _best(_tilings(layer, engine, 1, 0, 1, 0), 1, is_rolled), 1)
+    yield _column(layer, _best(_tilings(layer, engine, 1, 0, taps, 0), 1, is_rolled), taps)
     sizes = range(2, min(upper(height), _MOST_PIXELS) + 1)
-    if tilings := [tiling for pixels in sizes for tiling in _tilings(layer, engine, pixels, 1, 1, 0)]:
-        tiling = _best(tilings, (lower(height) + upper(height)) // 2, is_rolled)
-        yield _column(layer, tiling, tiling.main.pixels)
+    if tilings := [tiling for pixels in sizes for tiling in _tilings(layer, engine, pixels, 1, taps, 0)]:
+        yield _column(layer, _best(tilings, (lower(height) + upper(height)) // 2, is_rolled), taps)
 
 
-def _column(layer: Conv, tiling: _Tiling, band: int) -> Kernel:
+def _column(layer: Conv, tiling: _Tiling, taps: int) -> Kernel:
     code_bytes, stack_bytes = tiling.sizes()
+    band, copied = tiling.main.pixels, tiling.main.depth if taps > 1 else 0
     return Kernel(
         name=tiling.name,
-        write=lambda unit: tiling.write(unit, "column", layer),
-        cycles=tiling.cycles,
-        code_bytes=code_bytes + 32 * len(tiling.tiles),
+        write=lambda unit: tiling.write(unit, "column", layer, copied=copied),
+        cycles=lambda count: tiling.cycles(count) + count * copied * (4 + 7 / layer.channels),
+        code_bytes=code_bytes + 32 * len(tiling.tiles) + 80 * bool(copied),
         weight_bytes=constant_bytes(layer),
         band=band,
-        stack_bytes=stack_bytes + 48,
+        scratch_bytes=4 * band * copied,
+        stack_bytes=stack_bytes + (112 if copied else 48),
         requires=tiling.engine.requires,
     )
 
