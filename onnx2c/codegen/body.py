@@ -16,6 +16,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type, type_suffix, value_type
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import STRING, DType, bits
+from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, walk
 from onnx2c.ir.views import Buffer
 
@@ -101,6 +102,11 @@ class Body:
         else:
             self.lines.append(f"out[{at}] = {value};")
 
+    def reduce_together(self, reductions: Sequence[Reduce]) -> None:
+        """Compute reductions of one operation and the same extents here, in one loop."""
+        if reductions:
+            self._blocks[-1].values.update(zip(reductions, self._reduced(reductions), strict=True))
+
     def fail_if(self, test: str, status: str) -> None:
         self.can_fail = True
         self.lines.append(f"if ({test}) return ONNX2C_{status};")
@@ -166,14 +172,23 @@ class Body:
             self.fail_if(f"!{self.value(expr.condition)}", expr.status.name)
             return self.value(expr.value)
         assert isinstance(expr, Reduce)
-        nothing = algebra.identity(expr.operation, expr.dtype)
-        total = self.named(self.value(nothing), expr.dtype, is_constant=False)
-        with self.loops(expr.indices):
-            so_far = Load(Buffer(expr.dtype, 1), 0)  # stands for a value of unknown range
-            step = Apply(expr.operation, (so_far, expr.body), expr.dtype)
-            combined = c_operation(step, [total, self.value(expr.body)], self.unit)
-            self.lines.append(f"{total} = {bare(combined)};")
-        return total
+        return self._reduced([expr])[0]
+
+    def _reduced(self, reductions: Sequence[Reduce]) -> list[str]:
+        first = reductions[0]
+        nothing = self.value(algebra.identity(first.operation, first.dtype))
+        totals = [self.named(nothing, first.dtype, is_constant=False) for _ in reductions]
+        terms = [first.body]
+        terms += (substitute(r.body, dict(zip(r.indices, first.indices, strict=True))) for r in reductions[1:])
+        if len(terms) > 1:
+            self.prepare(*terms)
+        with self.loops(first.indices):
+            for total, term in zip(totals, terms, strict=True):
+                so_far = Load(Buffer(first.dtype, 1), 0)  # stands for a value of unknown range
+                step = Apply(first.operation, (so_far, term), first.dtype)
+                combined = c_operation(step, [total, self.value(term)], self.unit)
+                self.lines.append(f"{total} = {bare(combined)};")
+        return totals
 
     def _loaded(self, expr: Load) -> str:
         buffer, pointer = expr.buffer, self.pointer(expr.buffer)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.codegen.body import Body
+from onnx2c.codegen.nests import Nest, write_nest
 from onnx2c.codegen.operations import bare
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Binary, Dim, Index, Symbol
+from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, bits, is_float
 from onnx2c.ir.nodes import Check, Map, Measure, Node, Origin, Sort, Update
-from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Load, Size, walk
 from onnx2c.ir.views import Buffer
 from onnx2c.names import word
 
@@ -63,23 +61,26 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
     if isinstance(node, Sort):
         _write_sort(body, node)
         return define(unit, hint, body)
-    indices, offset, value = (
-        merged_loops(node.indices, node.offset, node.body) if isinstance(node, Map) else (node.indices, 0, node.value)
-    )
+    nest = Nest(node.indices, node.offset, node.body).merged() if isinstance(node, Map) else None
+    indices = nest.indices if nest else node.indices
     is_split = is_split and bool(indices)
-    if isinstance(node, Map) and bits(value.dtype) < 8:  # the bits after the last element are zero
-        last = body.dim((node.result.size * bits(value.dtype) - 1) // 8)
+    if nest and bits(node.result.dtype) < 8:  # the bits after the last element are zero
+        last = body.dim((node.result.size * bits(node.result.dtype) - 1) // 8)
         body.lines.append(f"if ({'first == 0 && ' * is_split}{last} >= 0) out[{last}] = 0;")
-    with body.loops(indices, *(("first", "end") if is_split else ())):
-        if isinstance(node, Map):
-            body.prepare(value)
-            body.store(offset, value)
+    with body.loops(indices[: int(is_split)], "first", "end"):
+        if nest:
+            write_nest(body, nest.inner() if is_split else nest)
         else:
-            body.prepare(node.condition, node.offset, value)
-            with body.when(node.condition):
-                body.store(algebra.trusted_index(node.offset, 0, dims.upper(node.result.size)), value)
+            assert isinstance(node, Update)
+            _write_update(body, node, indices[int(is_split) :])
     pieces = indices[0].extent if is_split else None
     return define(unit, hint, body, PIECE_PARAMETERS * is_split, is_disjoint=is_disjoint, pieces=pieces)
+
+
+def _write_update(body: Body, node: Update, indices: Sequence[Index]) -> None:
+    body.prepare(node.condition, node.offset, node.value)
+    with body.loops(indices), body.when(node.condition):
+        body.store(algebra.trusted_index(node.offset, 0, dims.upper(node.result.size)), node.value)
 
 
 def write_test(body: Body, node: Measure | Check, target: str) -> None:
@@ -98,28 +99,6 @@ def write_test(body: Body, node: Measure | Check, target: str) -> None:
     if least < low:
         body.fail_if(f"{value} < {low}", "BAD_VALUE")
     body.lines.append(f"{target} = {f'(int32_t){value}' if node.value.dtype == INT64 else bare(value)};")
-
-
-def merged_loops(loops: Sequence[Index], offset: Dim, value: Expr) -> tuple[tuple[Index, ...], Dim, Expr]:
-    """Neighbouring axes that every load walks in step become one loop."""
-    indices = list(loops)
-    for outer, inner in reversed(list(itertools.pairwise(range(len(indices))))):
-        pair = indices[outer], indices[inner]
-        formulas = [p.offset if isinstance(p, Load) else p.dim for p in walk(value) if isinstance(p, Load | Size)]
-        extents = [index.extent for part in walk(value) for index in getattr(part, "indices", ())]
-        if all(_walks_in_step(formula, *pair) for formula in formulas + extents):
-            merged = Index(pair[0].extent * pair[1].extent)
-            rewriter = Rewriter({pair[0]: 0, pair[1]: merged})
-            offset, value = rewriter.dim(offset), rewriter.expr(value)
-            indices[outer : inner + 1] = [merged]
-    return tuple(indices), offset, value
-
-
-def _walks_in_step(formula: Dim, outer: Index, inner: Index) -> bool:
-    atoms = [atom for monomial in dims.terms(formula) for atom in monomial if isinstance(atom, Binary)]
-    slopes = [dims.coefficient_of(formula, index) for index in (outer, inner)]
-    is_linear = all({outer, inner}.isdisjoint(dims.variables(part)) for part in (*atoms, *slopes))
-    return is_linear and slopes[0] == slopes[1] * inner.extent
 
 
 def _write_sort(body: Body, node: Sort) -> None:

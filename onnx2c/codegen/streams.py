@@ -7,7 +7,8 @@ import re
 import numpy as np
 
 from onnx2c.codegen.body import Body
-from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint, merged_loops
+from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
+from onnx2c.codegen.nests import Nest, write_nest
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type
@@ -137,10 +138,8 @@ def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map) -> None
         return flatten([0, y % stream.rings[buffer].rows, x, channel], shape) if buffer in stream.rings else whole
 
     from_rings = Rewriter(buffers=stream.rings, read=lambda buffer, _: algebra.load(buffer, place(buffer)))
-    inner = [index for index in (x, channel) if isinstance(index, Index)]
-    loops, offset, value = merged_loops(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole)))
+    inner = tuple(index for index in (x, channel) if isinstance(index, Index))
     body.lines.append("(void)work;")
     _bottom(body, stage)
-    body.prepare(value)
-    with body.loops([y, *loops], "top", "bottom"):
-        body.store(offset, value)
+    with body.loops([y], "top", "bottom"):
+        write_nest(body, Nest(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole))))

@@ -8,7 +8,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.layers import Conv, Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
-from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
+from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
 from onnx2c.options import LARGEST_SIZE
@@ -87,7 +87,13 @@ def stack_of(node: Node) -> int:
 
 
 def code_of(node: Node) -> int:
-    return 300 if isinstance(node, Sort) else 24 + 8 * len(_expressions(node)) + 16 * len(getattr(node, "indices", ()))
+    if isinstance(node, Sort):
+        return 300
+    expressions, loops = _expressions(node), len(getattr(node, "indices", ()))
+    # Loops are cut where a choice changes sides, and a short sum of products is unrolled.
+    copies = 1 + 3 * (macs_of(node) > 0 and len(expressions) <= 16)
+    loops *= 1 + min(sum(isinstance(part, Select) for part in expressions), 4)
+    return 24 + 8 * copies * len(expressions) + 16 * loops
 
 
 def step_cycles(step: Step) -> int:
