@@ -105,3 +105,12 @@ def test_convolutions_that_are_left_to_other_kernels(cpu):
     ]
     assert list(family.kernels(layer, parse_cpu(cpu)))
     assert not [kernel for other in declined for kernel in family.kernels(other, parse_cpu(cpu))]
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m55"])
+def test_no_access_is_unaligned(cpu):
+    rng = np.random.default_rng(7)
+    layers = random_layers.convolutions(rng, 12) + other_layers(rng, 2)
+    # Newlib's prebuilt memcpy makes unaligned accesses of its own, and its memmove does not.
+    flags = ["-mno-unaligned-access", "-Wl,--wrap=memcpy,--defsym=__wrap_memcpy=memmove"]
+    assert rig.check(cpu, layers, only=FAMILIES[cpu], flags=flags)
