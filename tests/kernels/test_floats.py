@@ -53,6 +53,7 @@ def awkward_layers(seed):
         *(with_integer_weights(rng, layer, rng.choice([INT8, INT16])) for layer in make.convolutions(rng, 3, FLOAT)),
         make.conv(rng, dtype=FLOAT, size=(11, 1), rows=SAME, columns=Window()),
         make.conv(rng, dtype=FLOAT, channels=2, size=(19, 1), rows=Window(7, 2, before=3), columns=Window()),
+        make.depthwise(rng, dtype=FLOAT, size=(11, 1), rows=SAME, columns=Window()),
         make.conv(rng, dtype=FLOAT, groups=2),
         make.conv(rng, dtype=FLOAT, channels=3, size=(2, width), rows=SAME, columns=SAME),
         make.depthwise(rng, dtype=FLOAT, size=(2, width), rows=SAME, columns=Window(3, 2, before=1)),

@@ -30,8 +30,7 @@ def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
     if isinstance(layer, Pool | ChannelSum):
         yield from channelwise.kernels(layer, lanes)
     elif isinstance(layer, Conv) and layer.padding == 0:
-        if not layer.is_depthwise:
-            yield from conv.kernels(layer, engine)
+        yield from conv.kernels(layer, engine)
         if shared.skips_padding_safely(layer):
             yield shared.kernel(layer)
             if layer.is_depthwise:

@@ -46,6 +46,10 @@ class Assembler(abc.ABC):
         """Add one run, from `PIXELS`. It may count in lr."""
 
     @abc.abstractmethod
+    def accumulate_depthwise(self, code: Routine, tile: Tile, block: int) -> None:
+        """Add one tap, from `PIXELS`."""
+
+    @abc.abstractmethod
     def finish(self, code: Routine, tile: Tile, block: int) -> None:
         """Scale and clamp the sums."""
 
@@ -83,7 +87,7 @@ class Assembler(abc.ABC):
                     with code.repeat(number, blocks, SPARES[0]):
                         self._block(code, tile, block)
                 code.add(OFFSET, 4 * tile.depth if tile.groups > 1 else 0)
-            code.add(OFFSET, 4 * tile.pixels * tile.step - (4 * tile.groups * tile.depth if tile.groups > 1 else 0))
+            code.add(OFFSET, 4 * (tile.pixels * tile.step - tile.walked))
             code.add(TABLE, 0 if tile.step else 4 * tile.pixels * tile.runs)
             code.add(OUT, 4 * (tile.pixels - 1) * tile.channels)
             code(f"ldr r4, {tiles}", "subs r4, #1", f"str r4, {tiles}")
@@ -96,9 +100,9 @@ class Assembler(abc.ABC):
             pointers = PIXELS[: tile.pixels]
             for pixel, pointer in enumerate(pointers):
                 code(f"ldr {pointer}, [{TABLE}, #{4 * pixel * tile.runs}]")
-            if tile.step or tile.groups > 1:
+            if tile.step or tile.walked:
                 code(*(f"add {pointer}, {OFFSET}" for pointer in pointers))
-            self.accumulate(code, tile, block)
+            (self.accumulate_depthwise if tile.is_depthwise else self.accumulate)(code, tile, block)
             code.add(TABLE, 4 if tile.runs > 1 else 0)
         code.add(TABLE, -4 * tile.runs if tile.runs > 1 else 0)
         if tile.epilogue.is_scaled:
@@ -109,6 +113,7 @@ class Assembler(abc.ABC):
             code.add(SPARES[0], 4 * tile.channels if pixel else 0)
             self.store(code, tile, block, pixel, SPARES[0])
         code.add(OUT, 4 * block)
+        code.add(OFFSET, 4 * block if tile.is_depthwise else 0)
 
 
 class SavedRegisters:

@@ -10,7 +10,7 @@ import numpy as np
 from onnx2c.ir.dims import lower, upper
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.floats.tile import Engine, Epilogue, Tile, constant_bytes
+from onnx2c.kernels.floats.tile import Engine, Epilogue, Tile, constant_bytes, filters_together
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 
@@ -22,7 +22,7 @@ _CALL_CYCLES = 90
 
 
 def kernels(layer: Conv, engine: Engine) -> Iterator[Kernel]:
-    if (layer.scales is None) != (layer.weights.dtype == FLOAT):
+    if (layer.scales is None) != (layer.weights.dtype == FLOAT) or not engine.blocks(1, layer.is_depthwise):
         return
     for is_rolled in (False, True):
         if layer.source.shape[2] == layer.result.shape[2] == layer.columns.taps == 1 and not layer.pads_columns:
@@ -67,7 +67,8 @@ class _Tiling:
 
     @property
     def name(self) -> str:
-        return f"{self.engine.name} conv {self.main.pixels}x{self.main.blocks[0][0]}" + " rolled" * self.main.is_rolled
+        kind, shape = "depthwise" if self.main.is_depthwise else "conv", f"{self.main.pixels}x{self.main.blocks[0][0]}"
+        return f"{self.engine.name} {kind} {shape}" + " rolled" * self.main.is_rolled
 
     def sizes(self) -> tuple[int, int]:
         """The bytes of code and of stack."""
@@ -88,11 +89,12 @@ class _Tiling:
 
 def _tilings(layer: Conv, engine: Engine, pixels: int, left: int, taps: int, step: int) -> list[_Tiling]:
     """With `left` pixels in the narrower tile, and `taps` taps in a run."""
-    filters, rows, columns, depth = layer.weights.shape
-    runs, filters = rows * columns // taps, filters // layer.groups
+    _, rows, columns, depth = layer.weights.shape
+    runs, filters = rows * columns // taps, filters_together(layer)
+    groups = layer.out_channels // filters
     tiles = [
-        Tile(pixels, block, runs, taps * depth, layer.groups, filters, step, Epilogue.of(layer))
-        for block in engine.blocks(pixels)
+        Tile(pixels, block, runs, taps * depth, groups, filters, step, Epilogue.of(layer), layer.is_depthwise)
+        for block in engine.blocks(pixels, layer.is_depthwise)
     ]
     # A single pixel is a small part of the work, and not worth unrolling.
     return [_Tiling(engine, tile, replace(tile, pixels=left, is_rolled=left == 1) if left else None) for tile in tiles]

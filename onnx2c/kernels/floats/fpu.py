@@ -20,7 +20,7 @@ def singles(first: int, number: int) -> list[str]:
 
 @dataclass
 class Fpu(Assembler):
-    """A tile's registers are two products, a block of weights, an input for each pixel, and then the sums."""
+    """A tile's registers are two products, a block of weights, the inputs, and then the sums."""
 
     fuses: bool
     name: str = "fpu"
@@ -29,12 +29,13 @@ class Fpu(Assembler):
     def requires(self) -> str:
         return f"{GNU_THUMB2} && defined(__ARM_FP) && defined(__ARM_FEATURE_FMA)"
 
-    def blocks(self, pixels: int) -> Sequence[int]:
-        widest = (32 - len(PRODUCTS) - pixels) // (pixels + 1)
+    def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
+        free = 32 - len(PRODUCTS)
+        widest = free // (pixels + 2) if is_depthwise else (free - pixels) // (pixels + 1)
         return range(widest, widest // 2, -1) if pixels <= len(PIXELS) else ()
 
     def step_cycles(self, tile: Tile, block: int) -> float:
-        loads = block * (4 if tile.epilogue.is_scaled else 1) + tile.pixels + 2
+        loads = block * (4 if tile.epilogue.is_scaled else 1) + tile.pixels * (1 + block * tile.is_depthwise) + 2
         steps = self._steps(tile, block)
         return loads + tile.pixels * block * (2 - self.fuses) + (steps < tile.depth) * (tile.pixels + 4) / steps
 
@@ -42,7 +43,7 @@ class Fpu(Assembler):
         return 2 + 4 * len(epilogue.bounds) + 3 * epilogue.is_scaled
 
     def registers(self, tile: Tile) -> int:
-        return len(PRODUCTS) + tile.pixels + tile.blocks[0][0] * (tile.pixels + 1)
+        return len(PRODUCTS) + _inputs(tile, block := tile.blocks[0][0]) + block * (tile.pixels + 1)
 
     def start(self, code: Routine, tile: Tile, block: int) -> None:
         self.start_sums(code, tile.epilogue, _sums(tile, block))
@@ -69,6 +70,13 @@ class Fpu(Assembler):
             run(steps)
             code(*(f"adds {pointer}, #{4 * steps}" for pointer in PIXELS[: tile.pixels]))
         run(tile.depth % steps)
+
+    def accumulate_depthwise(self, code: Routine, tile: Tile, block: int) -> None:
+        weights, inputs = singles(len(PRODUCTS), block), singles(len(PRODUCTS) + block, block)
+        self.load_weights(code, tile.epilogue, weights)
+        for pointer, totals in zip(PIXELS, _sums(tile, block), strict=False):
+            code(f"vldmia {pointer}, {listed(inputs)}")
+            self.multiply_add(code, list(zip(totals, inputs, weights, strict=True)))
 
     def finish(self, code: Routine, tile: Tile, block: int) -> None:
         self.finish_sums(code, tile.epilogue, _sums(tile, block), singles(len(PRODUCTS), block))
@@ -129,5 +137,9 @@ class Fpu(Assembler):
         return min(range(most, most // 2, -1), key=lambda steps: tile.depth % steps)
 
 
+def _inputs(tile: Tile, block: int) -> int:
+    return block if tile.is_depthwise else tile.pixels
+
+
 def _sums(tile: Tile, block: int) -> list[list[str]]:
-    return [singles(len(PRODUCTS) + tile.pixels + block * (pixel + 1), block) for pixel in range(tile.pixels)]
+    return [singles(len(PRODUCTS) + _inputs(tile, block) + block * (pixel + 1), block) for pixel in range(tile.pixels)]

@@ -18,8 +18,8 @@ class Plain:
     name = "plain"
     requires = ""
 
-    def blocks(self, pixels: int) -> Sequence[int]:
-        return _BLOCKS.get(pixels, ())
+    def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
+        return () if is_depthwise else _BLOCKS.get(pixels, ())
 
     def cycles(self, tile: Tile) -> float:
         def of_block(block: int) -> float:

@@ -52,11 +52,17 @@ class Tile:
     filters: int  # of a group
     step: int  # the floats from one pixel's runs to the next one's; if 0, the next tile has its own rows of the table
     epilogue: Epilogue
+    is_depthwise: bool  # then it has one group, and each filter reads its own float of a run
     is_rolled: bool = False
 
     @property
     def channels(self) -> int:
         return self.groups * self.filters
+
+    @property
+    def walked(self) -> int:
+        """How far the reads move along every run, from a tile's first block to beyond its last."""
+        return self.filters if self.is_depthwise else self.groups * self.depth if self.groups > 1 else 0
 
     @property
     def blocks(self) -> list[tuple[int, int]]:
@@ -79,7 +85,7 @@ class Engine(Protocol):
     @property
     def requires(self) -> str: ...
 
-    def blocks(self, pixels: int) -> Sequence[int]:
+    def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
         """The blocks that fit in registers beside this many pixels, best first; none if those are too many."""
 
     def cycles(self, tile: Tile) -> float:
@@ -91,9 +97,14 @@ class Engine(Protocol):
         """Returns the last arguments of a call to the function."""
 
 
+def filters_together(layer: Conv) -> int:
+    """How many neighbouring filters may share a block."""
+    return layer.out_channels if layer.is_depthwise else layer.out_channels // layer.groups
+
+
 def weight_blocks(layer: Conv, block: int) -> Iterator[tuple[slice, Array]]:
     """In the order of their use: the channels of each block, and its weights as [taps and depth, channels]."""
-    filters = layer.out_channels // layer.groups
+    filters = filters_together(layer)
     for group in range(0, layer.out_channels, filters):
         for first in range(0, filters, block):
             channels = slice(group + first, group + min(first + block, filters))
