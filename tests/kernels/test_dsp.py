@@ -121,8 +121,9 @@ def test_groups_and_variable_widths_use_the_shared_kernels(rng):
 
     layers = [
         random_layers.conv(rng, groups=3, channels=15, out_channels=9),
+        random_layers.conv(rng, groups=2, channels=6, out_channels=74),
         with_variable_width(random_layers.conv(rng, size=(3, 9), **square(SAME_3))),
-        with_variable_width(random_layers.depthwise(rng, channels=6, size=(3, 9), **square(SAME_3))),
+        with_variable_width(random_layers.depthwise(rng, channels=70, size=(3, 9), **square(SAME_3))),
     ]
     assert check(layers, level="-Os") == {"dsp shared conv", "dsp shared depthwise"}
 

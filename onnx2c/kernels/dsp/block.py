@@ -69,6 +69,10 @@ class Block:
     def pack(self, low: Operand, high: Operand) -> Value:
         return self.compute("pkhbt", low, high, suffix="lsl #16")
 
+    def interleave(self, first: Operand, second: Operand) -> tuple[Value, Value]:
+        """The lower halves of two words, and their upper halves."""
+        return self.pack(first, second), self.compute("pkhtb", second, first, suffix="asr #16")
+
     def maximum(self, left: Operand, right: Operand) -> Value:
         """Of each of four int8."""
         self.compute("ssub8", left, right)

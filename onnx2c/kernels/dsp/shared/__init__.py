@@ -1,95 +1,86 @@
 """Rolled convolutions that read their shapes at run time, so that all layers of a model share one copy of the code.
 
 They take the least flash, and also serve what the generated kernels cannot: groups, and rows of a variable length.
+For each pixel, C finds the inputs, assembly sums a chunk of channels into scratch, and C requantises those.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import INT8
+from onnx2c.ir.dtypes import INT8, Array
 from onnx2c.ir.layers import Conv, Requantization
 from onnx2c.kernels.dsp.assembly import DATA_STALL_PER_BYTE
+from onnx2c.kernels.dsp.multiply import block_channels
+from onnx2c.kernels.dsp.shared import sums
 from onnx2c.kernels.dsp.wrapper import requirements
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 
+CHUNK = 32  # channels
 LAYER_BYTES = 72  # a layer's description, and the function that passes it on
 MAX_EXTENT = 2**16 - 1
-
-# Adds to sums[0] and sums[1] the products of a patch with two filters that follow each other, four bytes at a time.
-DOT_PARAMETERS = "int32_t *sums, const int8_t *patch, const int8_t *filters, int32_t size"
-DOT = """\
-push {r4-r9, lr}
-ldrd r8, r9, [r0]
-add r12, r1, r3
-1:
-ldr r4, [r1], #4
-ldr r6, [r2, r3]
-ldr r5, [r2], #4
-sxtb16 r7, r4, ror #8
-sxtb16 r4, r4
-sxtb16 lr, r5, ror #8
-sxtb16 r5, r5
-smlad r8, r7, lr, r8
-smlad r8, r4, r5, r8
-sxtb16 lr, r6, ror #8
-sxtb16 r6, r6
-smlad r9, r7, lr, r9
-smlad r9, r4, r6, r9
-cmp r1, r12
-blo 1b
-strd r8, r9, [r0]
-pop {r4-r9, pc}""".splitlines()
 
 
 def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
     extents = layer.channels, layer.out_channels, layer.rows.taps, layer.columns.span, layer.columns.stride
     if layer.weights.dtype != INT8 or max(extents) > MAX_EXTENT:
         return
-    filter_size, taps = layer.weights[0].size, layer.rows.taps * layer.columns.taps
+    size, taps = layer.weights[0].size, layer.rows.taps * layer.columns.taps
     if layer.is_depthwise and layer.channels >= 4:
-        kind, code_bytes, scratch_bytes = "depthwise", 440, 0
-        pixel_cycles = -(-layer.channels // 4) * (120 + 32 * taps)
+        kind, weights, is_aligned = "depthwise", _in_tap_pairs(layer), layer.channels % 4 == 0
+        inputs_bytes = 4 * (taps + 1) + layer.channels
+        pixel_cycles = 20 * taps + _sum_cycles(layer.channels, 28 * -(-taps // 2))
     else:
-        kind, code_bytes, scratch_bytes = "conv", 460, filter_size + 3
-        pairs = -(-layer.out_channels // layer.groups // 2)
-        pixel_cycles = layer.groups * (50 + 25 * taps + 2 * filter_size + pairs * (85 + 18 * -(-filter_size // 4)))
-    row_cycles = 80 + upper(layer.result.shape[2]) * (pixel_cycles + layer.weights.size * DATA_STALL_PER_BYTE)
+        filters = layer.out_channels // layer.groups
+        # The sums are taken over whole words, and of four filters even where fewer are left.
+        kind, weights, is_aligned = "conv", np.pad(layer.weights.ravel(), (0, -filters % 4 * size + 3)), size % 4 == 0
+        inputs_bytes = size + 3
+        pixel_cycles = layer.groups * (40 * taps + size + _sum_cycles(filters, 31 * -(-size // 4)))
+    weight_bytes = weights.size + 8 * layer.out_channels
+    row_cycles = 100 + upper(layer.result.shape[2]) * (pixel_cycles + weight_bytes * DATA_STALL_PER_BYTE)
     yield Kernel(
         f"dsp shared {kind}",
-        lambda unit: _write(unit, kind, layer, requantization),
+        partial(_write, kind, layer, weights, requantization),
         lambda count: count * row_cycles,
-        code_bytes=code_bytes,
-        weight_bytes=layer.weights.size + 8 * layer.out_channels + LAYER_BYTES,
-        scratch_bytes=scratch_bytes,
+        code_bytes=520,
+        weight_bytes=weight_bytes + LAYER_BYTES,
+        scratch_bytes=4 * CHUNK + inputs_bytes,
         stack_bytes=232,
-        requires=requirements(is_aligned=kind == "depthwise" or filter_size % 4 == 0),
+        requires=requirements(is_aligned=is_aligned),
         code_key=("dsp shared", kind),
     )
 
 
-def _write(unit: Unit, kind: str, layer: Conv, requantization: Requantization) -> str:
+def _sum_cycles(channels: int, loop_cycles: int) -> int:
+    return 130 * -(-channels // CHUNK) + (20 + loop_cycles) * -(-channels // 4) + 18 * channels
+
+
+def _in_tap_pairs(layer: Conv) -> Array:
+    """[four channels, two taps, half of the channels, tap, channel]."""
+    filters = layer.weights.reshape(layer.channels, -1)
+    blocks = np.pad(filters, [(0, 0), (0, filters.shape[1] % 2)])[block_channels(layer.channels, 4)]
+    return blocks.reshape(len(blocks), 2, 2, -1, 2).transpose(0, 3, 1, 4, 2)
+
+
+def _write(kind: str, layer: Conv, weights: Array, requantization: Requantization, unit: Unit) -> str:
     shape = unit.function("conv_layer", render("dsp/shared/layer.c.j2"))
     finish = unit.function("finish", render("dsp/shared/finish.c.j2", shape=shape, high32=unit.helper("high32")))
     if kind == "depthwise":
-        weights, names = np.moveaxis(layer.weights, 0, -1), {}
+        add_up = sums.depthwise_function().define(unit, "depthwise_sums", sums.DEPTHWISE_PARAMETERS)
     else:
-        # DOT reads whole words, and a second filter even after an odd one.
-        has_odd_filter = layer.out_channels // layer.groups % 2
-        weights = np.pad(layer.weights.ravel(), (0, 3 + has_odd_filter * layer.weights[0].size))
-        names = {"dot": unit.assembly("dot", DOT_PARAMETERS, DOT)}
+        add_up = sums.conv_function().define(unit, "conv_sums", sums.CONV_PARAMETERS)
+    text = render(f"dsp/shared/{kind}.c.j2", shape=shape, finish=finish, add_up=add_up, chunk=CHUNK)
     return render(
         "dsp/shared/call.c.j2",
         layer=layer,
         unit=unit,
         shape=shape,
-        function=unit.function(
-            f"shared_{kind}", render(f"dsp/shared/{kind}.c.j2", shape=shape, finish=finish, **names)
-        ),
+        function=unit.function(f"shared_{kind}", text),
         weights=unit.constant("weights", weights),
         channels=unit.constant("channels", np.stack([layer.bias, requantization.multipliers], axis=1)),
     )
