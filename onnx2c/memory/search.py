@@ -25,7 +25,7 @@ _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is
 _MOST_PLACEMENTS = 12
 _SEARCH_WORK = 1_500_000  # ways looked at, for each limit on the stack
 _FAIR = Taste(1e-6)  # a kilobyte of flash must gain a thousandth of the time
-_THRIFTY = (Taste(1e-5), Taste(1e-4), Taste(1e-2))
+_THRIFTY = (Taste(1e-5), Taste(1e-4), Taste(1e-2, slowest=4))
 _SMALLEST = Taste(1.0, slowest=math.inf)
 
 
