@@ -32,16 +32,20 @@ def stream_function(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
     most_rows = max(call.first_row for call in stream.calls)
     stages = unit.constant("call_stages", np.array([call.stage for call in stream.calls], np.uint8), 1)
     rows = unit.constant("call_rows", np.array([c.first_row for c in stream.calls], np.min_scalar_type(most_rows)), 1)
-    body.lines.extend(["for (int32_t call = first; call < end; call++) {", f"    switch ({stages}[call]) {{"])
-    for number, (stage, callee) in enumerate(zip(stream.stages, callees, strict=True)):
+    batch, count = last.rows.result.shape[0], len(stream.calls)
+    body.lines.append("for (int32_t piece = first; piece < end; piece++) {")
+    body.lines.append(f"    const int32_t call = {'piece' if batch == 1 else f'piece % {count}'};")
+    body.lines.append(f"    switch ({stages}[call]) {{")
+    for number, callee in enumerate(callees):
         arguments = [
             f"(void *)(work + {stream.rings[buffer].offset})" if buffer in stream.rings else body.pointer(buffer)
             for buffer in callee.buffers
         ]
-        arguments += [*map(unit.symbol, callee.symbols), f"work + {stage.scratch_offset}", f"(int32_t){rows}[call]"]
+        arguments += [*map(unit.symbol, callee.symbols), f"work + {stream.scratch_offsets[number]}"]
+        arguments += [*[f"piece / {count}"] * (batch != 1), f"(int32_t){rows}[call]"]
         body.lines.append(f"    case {number}: {callee.name}({', '.join(arguments)}); break;")
     body.lines.extend(["    default: break;", "    }", "}"])
-    return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=len(stream.calls))
+    return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=batch * count)
 
 
 def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
@@ -60,11 +64,17 @@ def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
 
 def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
     body, node = Body(unit, stage.rows.result.buffer), stage.rows.node
+    item = positions(stage.rows.result.shape)[0]
+    if isinstance(item, Index):
+        body.bind({item: "item"})
+        body.lines.append("(void)item;")
     if isinstance(node, Map):
-        _write_map_band(body, stream, stage, node)
+        _write_map_band(body, stream, stage, node, item)
     else:
-        _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), 0)
-    return define(unit, function_hint(node.origin), body, ["uint8_t *work", "int32_t top"])
+        _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
+    return define(
+        unit, function_hint(node.origin), body, ["uint8_t *work", *["int32_t item"] * (item != 0), "int32_t top"]
+    )
 
 
 def _kernel(unit: Unit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
@@ -121,7 +131,7 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: RowInput, it
 
 def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) -> str:
     if view.buffer in stream.rings:
-        slots = stream.rings[view.buffer].rows
+        item, slots = 0, stream.rings[view.buffer].rows
         row = "0" if slots == 1 else f"(uint32_t){row} % {slots}"
     parts = [body.pointer(view.buffer)]
     parts += [body.dim(item * dims.product(view.shape[1:]), is_bare=False)] * (item != 0)
@@ -129,10 +139,10 @@ def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) ->
     return " + ".join(parts)
 
 
-def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map) -> None:
+def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: Dim) -> None:
     shape = stage.rows.result.shape
     y, (x, channel) = Index(shape[1]), positions(shape[2:])
-    whole = flatten([0, y, x, channel], shape)
+    whole = flatten([item, y, x, channel], shape)
 
     def place(buffer: Buffer) -> Dim:
         return flatten([0, y % stream.rings[buffer].rows, x, channel], shape) if buffer in stream.rings else whole

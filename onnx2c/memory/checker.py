@@ -18,7 +18,7 @@ from onnx2c.ir.nodes import Map, Update
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.memory.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Stage, Step, Stream
+from onnx2c.memory.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
 
 _GARBAGE = -1
 
@@ -42,7 +42,8 @@ class _Replay:
     def __init__(self, plan: Plan, sizes: Mapping[Symbol, int]) -> None:
         self._plan, self._sizes = plan, sizes
         self._numbers = {buffer: number for number, buffer in enumerate(plan.blocks)}
-        self._starts, end = {}, 0  # all regions lie end to end in one array
+        self._starts: dict[Buffer, int] = {}  # all regions lie end to end in one array
+        end = 0
         for region in Region.ARENA, Region.FAST, Region.STATE:
             size = plan.memory_bytes(region)
             self._starts |= {b: end + block.offset for b, block in plan.blocks.items() if block.region is region}
@@ -64,6 +65,8 @@ class _Replay:
         return Buffer(buffer.dtype, self._size(buffer.size)).byte_size(self._plan.program.string_bytes)
 
     def _tags(self, buffer: Buffer, first: int, count: int) -> Array:
+        buffer, offset = self._plan.parts.get(buffer, (buffer, 0))
+        first += offset
         return (self._numbers.setdefault(buffer, len(self._numbers)) << 32) + np.arange(first, first + count)
 
     def _span(self, buffer: Buffer) -> slice:
@@ -147,7 +150,7 @@ class _Replay:
             only = stream.stages[0]
             firsts = range(0, self._size(only.rows.height), only.band)[:: -1 if stream.is_backward else 1]
             for call in stream.calls or [Call(0, first) for first in firsts]:
-                self._band(stream, stream.stages[call.stage], item, call.first_row)
+                self._band(stream, call.stage, item, call.first_row)
         self.read(stream.stages[-1].rows.result.buffer, "the end of its stream")
 
     def _row(self, stream: Stream, view: View, item: int, row: int) -> tuple[slice, Array]:
@@ -159,7 +162,8 @@ class _Replay:
             start = self._starts[view.buffer] + offset
         return slice(start, start + size), self._tags(view.buffer, offset, size)
 
-    def _band(self, stream: Stream, stage: Stage, item: int, first: int) -> None:
+    def _band(self, stream: Stream, number: int, item: int, first: int) -> None:
+        stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
         rows, origin = stage.rows, stage.rows.node.origin
         band = range(first, min(first + stage.band, self._size(rows.height)))
         by_rows = {view.buffer for view, _ in rows.inputs}
@@ -180,8 +184,8 @@ class _Replay:
             self._expect(span, tags, buffer, origin)
         for span, tags in results:
             self._memory[span] = tags
-        scratch = self._starts[stream.workspace] + stage.scratch_offset
-        if stage.scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size or scratch % 8:
+        scratch = self._starts[stream.workspace] + scratch_offset
+        if scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size or scratch % 8:
             raise PlanError(f"the scratch of {origin} is misplaced")
         self._memory[scratch : scratch + stage.scratch_bytes * bool(band)] = _GARBAGE
         # All that a call reads must outlast all that it writes, unless the kernel works in place on those very rows.

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+from collections import defaultdict
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.layers import Conv, Layer
-from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
+from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
@@ -57,9 +58,22 @@ def total_macs(graph: Graph) -> int:
     """With each loop at its most trips, if it has a bound, and the larger branch of each If."""
     total = 0
     for node in graph.nodes:
-        trips = node.counter.bounds[1] if isinstance(node, Loop) and node.counter.bounds[1] < LARGEST_SIZE else 1
-        total += trips * max(map(total_macs, node.bodies)) if node.bodies else macs_of(node)
+        total += _trips(node) * max(map(total_macs, node.bodies)) if node.bodies else macs_of(node)
     return total
+
+
+def run_counts(graph: Graph) -> defaultdict[Origin, int]:
+    """How often the primitives of each ONNX node run. An RNN's few outside its loop count as if they were inside."""
+    counts: defaultdict[Origin, int] = defaultdict(lambda: 1)
+    for node in graph.nodes:
+        for body in node.bodies:
+            inner = run_counts(body)
+            counts |= {each.origin: _trips(node) * inner[each.origin] for each in body.walk()}
+    return counts
+
+
+def _trips(node: Node) -> int:
+    return max(node.counter.bounds[1], 1) if isinstance(node, Loop) and node.counter.bounds[1] < LARGEST_SIZE else 1
 
 
 def work_of(node: Node) -> int:

@@ -1,41 +1,59 @@
-"""When each buffer is needed."""
+"""What has to be stored, and for how long."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
-from onnx2c.memory.plan import Boundary, Control, Flow, Region, Step, Stream, buffer_written, buffers_read
-
-
-def lifetimes(program: Program, boundary: Boundary, steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
-    """The first and last step of each buffer, in order of birth."""
-    spans = {port.view.buffer: (-1, -1) for port in program.inputs}
-    loops: list[tuple[int, int]] = []  # inner ones before those around them
-    starts = []
-    for now, step in enumerate(steps):
-        touched = [*buffers_read(step), step.workspace if isinstance(step, Stream) else None, buffer_written(step)]
-        for buffer in filter(None, touched):
-            spans[buffer] = spans.get(buffer, (now,))[0], now
-        if isinstance(step, Control) and step.flow is Flow.LOOP:
-            starts.append(now)
-        elif isinstance(step, Control) and step.flow is Flow.END_LOOP:
-            loops.append((starts.pop(), now))
-    for view in boundary.outputs:
-        spans[view.buffer] = spans.get(view.buffer, (len(steps),))[0], len(steps)
-    around: list[list[tuple[int, int]]] = [[] for _ in range(len(steps) + 2)]
-    for start, end in loops:
-        for now in range(start, end + 1):
-            around[now].append((start, end))
-    # What enters or leaves a loop is needed on every trip.
-    for buffer, (first, last) in spans.items():
-        crossed = [(start, end) for start, end in around[first] + around[last] if first < start or end < last]
-        spans[buffer] = min([first, *(start for start, _ in crossed)]), max([last, *(end for _, end in crossed)])
-    return spans
+from onnx2c.memory.plan import Boundary, Control, Flow, Part, Region, Step, Stream, buffer_written, buffers_read
 
 
 def outside_arena(program: Program, boundary: Boundary) -> dict[Buffer, Region]:
     regions = {program.inputs[carry.input].view.buffer: Region.STATE for carry in boundary.carries}
     regions |= {program.inputs[k].view.buffer: Region.EXTERNAL for k in boundary.external_inputs}
     return regions | {boundary.outputs[k].buffer: Region.EXTERNAL for k in boundary.external_outputs}
+
+
+@dataclass(frozen=True)
+class Storage:
+    program: Program
+    boundary: Boundary
+    parts: Mapping[Buffer, Part]
+
+    @cached_property
+    def elsewhere(self) -> dict[Buffer, Region]:
+        return outside_arena(self.program, self.boundary)
+
+    @cached_property
+    def pinned(self) -> set[Buffer]:
+        """The buffers that no other may overlap: not ours, or tied to others."""
+        return {*self.elsewhere, *self.parts, *(part.whole for part in self.parts.values())}
+
+    def whole(self, buffer: Buffer) -> Buffer:
+        return self.parts[buffer].whole if buffer in self.parts else buffer
+
+    def lifetimes(self, steps: Sequence[Step]) -> dict[Buffer, tuple[int, int]]:
+        """The first and last step of each buffer that is no part of another, in order of birth."""
+        spans = {self.whole(port.view.buffer): (-1, -1) for port in self.program.inputs}
+        around: list[list[tuple[int, int]]] = [[] for _ in range(len(steps) + 2)]  # the loops that hold each step
+        starts = []
+        for now, step in enumerate(steps):
+            touched = [*buffers_read(step), step.workspace if isinstance(step, Stream) else None, buffer_written(step)]
+            for buffer in map(self.whole, filter(None, touched)):
+                spans[buffer] = spans.get(buffer, (now,))[0], now
+            if isinstance(step, Control) and step.flow is Flow.LOOP:
+                starts.append(now)
+            elif isinstance(step, Control) and step.flow is Flow.END_LOOP:
+                start = starts.pop()
+                for loops in around[start : now + 1]:
+                    loops.append((start, now))
+        for buffer in (self.whole(view.buffer) for view in self.boundary.outputs):
+            spans[buffer] = spans.get(buffer, (len(steps),))[0], len(steps)
+        # What enters or leaves a loop is needed on every trip.
+        for buffer, (first, last) in spans.items():
+            crossed = [(start, end) for start, end in around[first] + around[last] if first < start or end < last]
+            spans[buffer] = min([first, *(start for start, _ in crossed)]), max([last, *(end for _, end in crossed)])
+        return spans

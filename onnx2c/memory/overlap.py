@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx2c.ir import dims
@@ -11,9 +10,9 @@ from onnx2c.ir.dtypes import STRING, bits
 from onnx2c.ir.nodes import Map
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.memory.plan import Compute, Copy, Stage, Step, Stream, aligned, buffers_read
+from onnx2c.memory.plan import Compute, Copy, Step, Stream
 from onnx2c.memory.rows import RowNode, row_bytes
-from onnx2c.memory.schedule import Schedule, outside_views, schedule
+from onnx2c.memory.schedule import schedule
 from onnx2c.passes.elementwise import follows
 
 
@@ -25,8 +24,7 @@ class Overlap(NamedTuple):
     at_least: int | None = None  # running backward, with the result ahead
 
 
-def overlaps(step: Step, dies: Callable[[Buffer], bool], *, both_ways: bool = True) -> dict[Buffer, Overlap]:
-    dying = [buffer for buffer in buffers_read(step) if dies(buffer)]
+def overlaps(step: Step, dying: list[Buffer], *, both_ways: bool = True) -> dict[Buffer, Overlap]:
     if isinstance(step, Copy):
         return {buffer: Overlap(is_in_place=True) for buffer in dying if step.offset == 0}
     if isinstance(step, Compute) and isinstance(node := step.node, Map):
@@ -53,43 +51,27 @@ def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buf
     chain = [stage.rows for stage in stream.stages]
     # A stream has one direction, so it trails only one input.
     source = max(dying, key=lambda buffer: dims.upper(buffer.size) * buffer.dtype.itemsize)
-    view = trailed_view(chain, source)
+    view = _trailed_view(chain, source)
     if view is None:
         return found
-    number = outside_views(chain)[view]
-    forward = schedule(chain, [stage.band for stage in stream.stages]).leads[number]
-    backward = _backward(stream.stages) if both_ways else None
-    at_least = None
-    if backward and _workspace_bytes(stream.stages, backward) <= stream.workspace.size:  # type: ignore[operator]
-        sizes = [dims.upper(v.shape[1]) * row_bytes(v) for v in (view, last.rows.result)]
-        at_least = sizes[0] - sizes[1] + backward.leads[number]
-    return found | {source: Overlap(is_in_place, -forward, at_least)}
+    bands = [stage.band for stage in stream.stages]
+    growth = (dims.upper(last.rows.result.shape[1]) * row_bytes(last.rows.result)) - dims.upper(
+        view.shape[1]
+    ) * row_bytes(view)
+    lead, at_least = schedule(chain, bands).leads[source], None
+    if (later_items := dims.upper(view.shape[0]) - 1) > 0:
+        lead = max(lead, growth) + later_items * max(growth, 0)
+    elif both_ways:
+        backward = schedule(chain, bands, is_backward=True)
+        if len(chain) == 1 or backward.workspace_bytes(stream.stages) <= dims.upper(stream.workspace.size):
+            at_least = backward.leads[source] - growth
+    return found | {source: Overlap(is_in_place, -lead, at_least)}
 
 
-def trailed_view(chain: Sequence[RowNode], source: Buffer) -> View | None:
+def _trailed_view(chain: Sequence[RowNode], source: Buffer) -> View | None:
     """The one view that the chain reads a tensor through, if it reads it only by rows."""
     views = {view for row in chain for view, _ in row.inputs if view.buffer is source}
-    if len(views) != 1 or not all(row.is_regular for row in chain):
+    if len(views) != 1 or not all(row.has_fixed_addresses for row in chain):
         return None
     (view,) = views
     return view if all(row.reads_by_rows(view) for row in chain if source in reads(row.node)) else None
-
-
-def _backward(stages: Sequence[Stage]) -> Schedule:
-    return schedule([stage.rows for stage in stages], [stage.band for stage in stages], is_backward=True)
-
-
-def _workspace_bytes(stages: Sequence[Stage], order: Schedule) -> int:
-    ends = (offset + stage.scratch_bytes for stage, offset in zip(stages, order.scratch_offsets, strict=True))
-    return aligned(max(order.ring_bytes, *ends), 4)
-
-
-def scheduled(stages: Sequence[Stage], workspace: Callable[[int], Buffer], *, is_backward: bool = False) -> Stream:
-    if len(stages) == 1:
-        return Stream(tuple(stages), (), {}, workspace(aligned(stages[0].scratch_bytes, 4)), is_backward)
-    order = schedule([stage.rows for stage in stages], [stage.band for stage in stages], is_backward=is_backward)
-    placed = tuple(
-        dataclasses.replace(s, scratch_offset=at) for s, at in zip(stages, order.scratch_offsets, strict=True)
-    )
-    rings = {stage.rows.result.buffer: ring for stage, ring in zip(stages, order.rings, strict=False)}
-    return Stream(placed, order.calls, rings, workspace(_workspace_bytes(stages, order)), is_backward)

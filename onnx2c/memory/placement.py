@@ -8,35 +8,24 @@ from collections.abc import Sequence
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
 from onnx2c.memory import costs
-from onnx2c.memory.lifetimes import lifetimes, outside_arena
-from onnx2c.memory.overlap import overlaps, scheduled
+from onnx2c.memory.lifetimes import Storage
+from onnx2c.memory.overlap import overlaps
 from onnx2c.memory.packing import Item, link, lowest_offset, pack
 from onnx2c.memory.plan import Block, Boundary, Region, Step, Stream, aligned, buffer_written, buffers_read
+from onnx2c.memory.schedule import scheduled
 
 
 def place(
-    program: Program, boundary: Boundary, steps: Sequence[Step], least: int, fast_ram: int | None
+    storage: Storage, steps: Sequence[Step], least: int, fast_ram: int | None
 ) -> tuple[list[Step], dict[Buffer, Block]]:
     """The steps come back too, since where a stream's result lies decides which way it runs."""
-    regions = outside_arena(program, boundary)
-    workspaces = {step.workspace for step in steps if isinstance(step, Stream)}
-    items = {}
-    for buffer, (first, last) in lifetimes(program, boundary, steps).items():
-        size = buffer.byte_size(program.string_bytes)
-        is_scratch = buffer in workspaces
-        items[buffer] = Item(
-            aligned(size, 4), 8 if is_scratch or buffer.dtype.itemsize == 8 else 4, first, last, is_scratch
-        )
-    for now, step in enumerate(steps):
-        if (result := buffer_written(step)) and items[result].first == now and result not in regions:
-            allowed = overlaps(step, lambda buffer: items[buffer].last == now and buffer not in regions)  # noqa: B023
-            items[result].may_overlap = {items[buffer]: overlap for buffer, overlap in allowed.items()}
+    program, boundary, regions = storage.program, storage.boundary, dict(storage.elsewhere)
+    items = _items(storage, steps)
     link([item for buffer, item in items.items() if buffer not in regions])
-
     offsets: dict[Item, int] = dict.fromkeys((items[buffer] for buffer in regions), 0)
     offsets |= _state_offsets(program, boundary, items)
     if fast_ram is not None:
-        ports = {port.view.buffer for port in program.inputs} | {view.buffer for view in boundary.outputs}
+        ports = {storage.whole(view.buffer) for view in (*(port.view for port in program.inputs), *boundary.outputs)}
         fast = _fast_offsets(steps, {b: item for b, item in items.items() if b not in ports}, fast_ram)
         regions |= {buffer: Region.FAST for buffer, item in items.items() if item in fast}
         offsets |= fast
@@ -45,7 +34,24 @@ def place(
         buffer: Block(regions.get(buffer, Region.ARENA), offsets[item], item.size, item.first, item.last)
         for buffer, item in items.items()
     }
-    return [_directed(step, items, blocks) if isinstance(step, Stream) else step for step in steps], blocks
+    directed = [_directed(step, items, blocks) if isinstance(step, Stream) else step for step in steps]
+    for buffer, (whole, offset) in storage.parts.items():
+        size = buffer.byte_size(program.string_bytes)
+        blocks[buffer] = blocks[whole]._replace(offset=blocks[whole].offset + offset, size=size)
+    return directed, blocks
+
+
+def _items(storage: Storage, steps: Sequence[Step]) -> dict[Buffer, Item]:
+    workspaces = {step.workspace for step in steps if isinstance(step, Stream)}
+    items = {}
+    for buffer, (first, last) in storage.lifetimes(steps).items():
+        size, is_scratch = aligned(buffer.byte_size(storage.program.string_bytes), 4), buffer in workspaces
+        items[buffer] = Item(size, 8 if is_scratch or buffer.dtype.itemsize == 8 else 4, first, last, is_scratch)
+    for now, step in enumerate(steps):
+        if (result := buffer_written(step)) and result not in storage.pinned and items[result].first == now:
+            dying = [b for b in buffers_read(step) if b not in storage.pinned and items[b].last == now]
+            items[result].may_overlap = {items[buffer]: overlap for buffer, overlap in overlaps(step, dying).items()}
+    return items
 
 
 def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Item]) -> dict[Item, int]:
@@ -76,13 +82,13 @@ def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: in
 
 def _directed(stream: Stream, items: dict[Buffer, Item], blocks: dict[Buffer, Block]) -> Stream:
     result = stream.stages[-1].rows.result.buffer
+    allowed = items[result].may_overlap if result in items else {}
     for source in buffers_read(stream):
-        overlap = items[result].may_overlap.get(items[source])
+        overlap = allowed.get(items[source]) if source in items else None
+        if overlap is None or overlap.at_most is None or blocks[result].region is not blocks[source].region:
+            continue
         distance = blocks[result].offset - blocks[source].offset
-        intersects = (
-            blocks[result].region is blocks[source].region and -items[result].size < distance < items[source].size
-        )
-        if overlap and overlap.at_most is not None and intersects and distance > overlap.at_most:  # noqa: SIM102
-            if not (overlap.is_in_place and distance == 0):
-                return scheduled(stream.stages, lambda _: stream.workspace, is_backward=True)
+        intersects = -items[result].size < distance < items[source].size
+        if intersects and distance > overlap.at_most and not (overlap.is_in_place and distance == 0):
+            return scheduled(stream.stages, stream.workspace, is_backward=True)
     return stream

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 from onnx2c.ir.dims import Dim, Symbol
@@ -57,7 +58,6 @@ class Stage:
     rows: RowNode
     kernel: Kernel | None  # None for a Map
     band: int  # rows of one call of the stage; the kernel may take them in several
-    scratch_offset: int = 0  # in the stream's workspace
 
     @property
     def table_entries(self) -> int:
@@ -68,7 +68,7 @@ class Stage:
         """Of scratch, before the kernel's own, with room for a host's pointers."""
         return 8 * self.table_entries * (self.table_entries > MOST_ROWS_ON_STACK)
 
-    @property
+    @cached_property
     def scratch_bytes(self) -> int:
         return self.table_bytes + self.kernel.scratch_bytes if self.kernel else 0
 
@@ -96,6 +96,7 @@ class Stream:
     stages: tuple[Stage, ...]
     calls: tuple[Call, ...]  # for each item of the batch; none for a single stage, which takes its bands in order
     rings: Mapping[Buffer, Ring]
+    scratch_offsets: tuple[int, ...]  # of each stage
     workspace: Buffer  # rings and scratch
     is_backward: bool = False  # from the last row to the first
 
@@ -143,6 +144,13 @@ class Block(NamedTuple):
     last: int
 
 
+class Part(NamedTuple):
+    """A buffer that lies within another: a piece of a Concat or of a Split."""
+
+    whole: Buffer
+    offset: int
+
+
 @dataclass(frozen=True)
 class Carry:
     """An output that becomes an input of the next run."""
@@ -168,6 +176,7 @@ class Plan:
     boundary: Boundary
     steps: tuple[Step, ...]
     blocks: Mapping[Buffer, Block]
+    parts: Mapping[Buffer, Part]
     symbols: tuple[Symbol, ...]  # each has a field in the arena
     is_stepped: bool
     has_fast: bool

@@ -42,18 +42,26 @@ class RowNode:
     def taps(self) -> int:
         return sum(source.window.taps for source in self.inputs)
 
+    @property
+    def can_stream(self) -> bool:
+        """Whether it reads the same rows, or fewer, at every smaller size."""
+        return dims.upper(self.height) > 1 and all(isinstance(source.window.before, int) for source in self.inputs)
+
     @cached_property
-    def is_regular(self) -> bool:
-        """Whether each row has one address at every size, which rings and overlaps need."""
-        views = self.result, *(source.view for source in self.inputs)
-        is_fixed = all(view.shape[0] == 1 and isinstance(view.shape[2] * view.shape[3], int) for view in views)
+    def has_fixed_addresses(self) -> bool:
+        """Whether each of its rows lies at one address at every size, which an overlap needs."""
+        shapes = [view.shape for view in (self.result, *(source.view for source in self.inputs))]
+        is_fixed = all(isinstance(dims.product(shape[1 + (shape[0] == 1) :]), int) for shape in shapes)
         return is_fixed and all(isinstance(source.window.before, int) for source in self.inputs)
 
     def reads_by_rows(self, view: View) -> bool:
         """Whether it reads the tensor only through windows on these very rows."""
-        seen = [source.view.shape[1] for source in self.inputs if source.view.buffer is view.buffer]
-        sizes = [row_bytes(source.view) for source in self.inputs if source.view.buffer is view.buffer]
-        return set(seen) == {view.shape[1]} and set(sizes) == {row_bytes(view)}
+        own = {_rows_of(source.view) for source in self.inputs if source.view.buffer is view.buffer}
+        return own == {_rows_of(view)}
+
+
+def _rows_of(view: View) -> dims.Shape:
+    return view.shape[0], view.shape[1], view.shape[2] * view.shape[3]
 
 
 def row_bytes(view: View) -> int:

@@ -5,13 +5,14 @@ The last node pulls rows from those before it only as it needs them, so nothing 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from onnx2c.ir.dims import upper
-from onnx2c.memory.plan import Call, Ring, aligned
+from onnx2c.ir.dtypes import UINT8
+from onnx2c.ir.views import Buffer, View
+from onnx2c.memory.plan import Call, Ring, Stage, Stream, aligned
 from onnx2c.memory.rows import RowNode, row_bytes
 
 _DONE = 1 << 40  # the oldest row that a finished stage needs
@@ -33,24 +34,38 @@ class _Shape(NamedTuple):
     edges: tuple[tuple[_Edge, ...], ...]
 
 
-@dataclass(frozen=True)
-class Schedule:
+class Schedule(NamedTuple):
     calls: tuple[Call, ...]
     rings: tuple[Ring, ...]  # for each stage but the last
     scratch_offsets: tuple[int, ...]  # where the workspace is free while each stage runs
     ring_bytes: int
     # For each tensor from outside: how far the result's near end must stay behind its near end to share its memory.
-    leads: Mapping[int, int]
+    leads: Mapping[Hashable, int]
+
+    def workspace_bytes(self, stages: Sequence[Stage]) -> int:
+        ends = (offset + stage.scratch_bytes for stage, offset in zip(stages, self.scratch_offsets, strict=True))
+        return aligned(max(self.ring_bytes, *ends), 4)
 
 
-def outside_views(chain: Sequence[RowNode]) -> dict[object, int]:
-    """The distinct views that the chain reads by rows from outside, numbered as in `Schedule.leads`."""
-    inner = {row.result.buffer for row in chain}
-    views = dict.fromkeys(source.view for row in chain for source in row.inputs if source.view.buffer not in inner)
-    return {view: len(chain) + number for number, view in enumerate(views)}
+def scheduled(stages: Sequence[Stage], workspace: Buffer | None = None, *, is_backward: bool = False) -> Stream:
+    """The stages as a stream, in a new workspace or in one that is known to be large enough."""
+    if len(stages) == 1:
+        workspace = workspace or Buffer(UINT8, aligned(stages[0].scratch_bytes, 4), "workspace")
+        return Stream(tuple(stages), (), {}, (0,), workspace, is_backward)
+    order = schedule([stage.rows for stage in stages], [stage.band for stage in stages], is_backward=is_backward)
+    rings = {stage.rows.result.buffer: ring for stage, ring in zip(stages, order.rings, strict=False)}
+    workspace = workspace or Buffer(UINT8, order.workspace_bytes(stages), "workspace")
+    return Stream(tuple(stages), order.calls, rings, order.scratch_offsets, workspace, is_backward)
 
 
 def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: bool = False) -> Schedule:
+    shape, views = _shape_of(tuple(chain))
+    order = _scheduled(shape._replace(bands=tuple(bands)), is_backward)
+    return order._replace(leads={views[number].buffer: order.leads[number] for number in range(len(chain), len(views))})
+
+
+@lru_cache(maxsize=16)
+def _shape_of(chain: tuple[RowNode, ...]) -> tuple[_Shape, list[View]]:
     stages = {row.result.buffer: number for number, row in enumerate(chain)}
     views = [row.result for row in chain]
     edges = []
@@ -63,7 +78,7 @@ def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: boo
             own.append(_Edge(source, window.stride, window.span, upper(window.before)))
         edges.append(tuple(own))
     heights = [upper(row.height) for row in chain] + [upper(view.shape[1]) for view in views[len(chain) :]]
-    return _scheduled(_Shape(tuple(heights), tuple(map(row_bytes, views)), tuple(bands), tuple(edges)), is_backward)
+    return _Shape(tuple(heights), tuple(map(row_bytes, views)), (), tuple(edges)), views
 
 
 @lru_cache(maxsize=4096)
@@ -120,7 +135,7 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
         tuple(Ring(offset, max(rows, 1)) for offset, rows in zip(offsets, slots, strict=True)),
         tuple(max([0, *(top for top, mask in zip(tops, masks, strict=False) if mask & own)]) for own in own_calls),
         max(tops, default=0),
-        leads,
+        dict(leads.items()),
     )
 
 

@@ -16,6 +16,8 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.uses import symbols_in
 from onnx2c.memory import costs
 from onnx2c.memory.boundary import lower_program
+from onnx2c.memory.lifetimes import Storage, outside_arena
+from onnx2c.memory.parts import share_parts
 from onnx2c.memory.placement import place
 from onnx2c.memory.plan import Compute, Control, Copy, Plan, Region, Step, Stream, nodes_of
 from onnx2c.memory.segments import Segments, Taste, Way
@@ -54,8 +56,10 @@ class _Candidate:
 class Planner:
     def __init__(self, program: Program, options: Options) -> None:
         self._program, self._options = program, options
-        self._boundary, self._steps = lower_program(program, options)
-        self._segments = Segments(program, self._boundary, self._steps, options)
+        self._boundary, steps = lower_program(program, options)
+        self._steps, parts = share_parts(steps, outside_arena(program, self._boundary))
+        self._storage = Storage(program, self._boundary, parts)
+        self._segments = Segments(self._storage, self._steps, options)
         self._frontiers: dict[Taste, list[_Candidate]] = {}
         self._placed: dict[_Candidate, Plan] = {}
         self._most_placements = max(min(_MOST_PLACEMENTS, 4000 // (len(self._steps) + 1)), 1)
@@ -131,12 +135,13 @@ class Planner:
     def _place(self, candidate: _Candidate) -> Plan:
         if candidate not in self._placed:
             chosen = [way.step for way in candidate.ways]
-            steps, blocks = place(self._program, self._boundary, chosen, candidate.peak, self._options.fast_ram)
+            steps, blocks = place(self._storage, chosen, candidate.peak, self._options.fast_ram)
             self._placed[candidate] = Plan(
                 self._program,
                 self._boundary,
                 tuple(steps),
                 blocks,
+                self._storage.parts,
                 self._symbols,
                 is_stepped=self._options.step is not None,
                 has_fast=self._options.fast_ram is not None,
@@ -186,7 +191,7 @@ def _code_bytes(steps: Sequence[Step]) -> int:
 def peak_step(plan: Plan) -> int:
     """The step at which the most bytes of the arena are alive."""
     changes = [0] * (len(plan.steps) + 3)
-    for block in plan.blocks.values():
+    for block in (block for buffer, block in plan.blocks.items() if buffer not in plan.parts):
         changes[block.first + 1] += block.size * (block.region is Region.ARENA)
         changes[block.last + 2] -= block.size * (block.region is Region.ARENA)
     alive = [0]

@@ -8,19 +8,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx2c.ir import dims
-from onnx2c.ir.dtypes import UINT8
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node
-from onnx2c.ir.program import Program
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.memory import costs
-from onnx2c.memory.lifetimes import lifetimes, outside_arena
-from onnx2c.memory.overlap import Overlap, overlaps, scheduled
-from onnx2c.memory.plan import Boundary, Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
+from onnx2c.memory.lifetimes import Storage
+from onnx2c.memory.overlap import Overlap, overlaps
+from onnx2c.memory.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
 from onnx2c.memory.rows import RowNode, row_bytes, row_nodes
+from onnx2c.memory.schedule import scheduled
 from onnx2c.options import Options
 
 _MOST_STAGES = 32
@@ -54,17 +53,19 @@ class Way:
 @dataclass(frozen=True)
 class _Choice:
     stage: Stage
+    scratch: int
     stack: int
     cycles: float
     cost: float
 
 
 class Segments:
-    def __init__(self, program: Program, boundary: Boundary, steps: Sequence[Step], options: Options) -> None:
-        self._steps, self._options = steps, options
-        self._spans = lifetimes(program, boundary, steps)
-        elsewhere = outside_arena(program, boundary)
-        self._sizes = {b: aligned(b.byte_size(program.string_bytes), 4) * (b not in elsewhere) for b in self._spans}
+    def __init__(self, storage: Storage, steps: Sequence[Step], options: Options) -> None:
+        self._storage, self._steps, self._options = storage, steps, options
+        self._spans = storage.lifetimes(steps)
+        self._sizes = {
+            b: aligned(b.byte_size(options.max_string), 4) * (b not in storage.elsewhere) for b in self._spans
+        }
         changes = [0] * (len(steps) + 3)
         for buffer, (first, last) in self._spans.items():
             changes[first + 1] += self._sizes[buffer]
@@ -74,8 +75,11 @@ class Segments:
         self._rows = row_nodes(nodes)
         self._kernels = {node: kernels_for(node, options.cpu) for node in nodes if isinstance(node, Layer)}
         self._sharers = Counter(key for kernels in self._kernels.values() for key in {k.code_key for k in kernels})
-        self._best = {node: min(self._cycles_alone(node, k) for k in ks) for node, ks in self._kernels.items()}
-        self._total_cycles = sum(self._best.values()) + sum(costs.cycles_of(n) for n in nodes if n not in self._best)
+        self._runs = costs.run_counts(storage.program.graph)
+        best: dict[Node, float] = {
+            node: min(self._cycles_alone(node, k) for k in kernels) for node, kernels in self._kernels.items()
+        }
+        self._total_cycles = sum(best.get(n) or self._runs[n.origin] * costs.cycles_of(n) for n in nodes)
         self._choices: dict[tuple[Node, int | None, Taste], list[_Choice]] = {}
 
     @property
@@ -100,7 +104,7 @@ class Segments:
                 yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, taste))
         else:
             stack = costs.stack_of(step.node) if isinstance(step, Compute) else 32
-            cycles = costs.step_cycles(step)
+            cycles = costs.step_cycles(step) * (self._runs[step.node.origin] if isinstance(step, Compute) else 1)
             yield Way(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
 
     def _chains(self) -> list[tuple[int, int]]:
@@ -111,15 +115,17 @@ class Segments:
             inner: dict[Buffer, RowNode] = {}
             needed_until = work = 0
             for now, row in enumerate(rows[start : start + _MOST_STAGES], start):
-                if row is None or not row.is_regular or dims.upper(row.height) < 2:
+                if row is None or not row.can_stream:
                     break
                 if not all(row.reads_by_rows(inner[b].result) for b in reads(row.node) if b in inner):
                     break
                 work += 8 + min(dims.upper(row.height), _MOST_CALLS) // 4
                 if now > start and needed_until == now:
                     found.append((work, start, now + 1))
+                if row.is_sum or row.result.buffer in self._storage.pinned:
+                    break
                 first, last = self._spans[row.result.buffer]
-                if row.is_sum or first != now or last == now or not self._sizes[row.result.buffer]:
+                if first != now or last == now:
                     break
                 inner[row.result.buffer], needed_until = row, max(needed_until, last)
         found.sort()
@@ -133,7 +139,7 @@ class Segments:
         return band * -(-height // (band * _MOST_CALLS))
 
     def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
-        return costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band))
+        return self._runs[node.origin] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band))
 
     def _choose(self, row: RowNode, band: int | None, taste: Taste) -> list[_Choice]:
         """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
@@ -169,30 +175,30 @@ class Segments:
         return min(band, height)
 
     def _priced(self, stage: Stage, taste: Taste) -> _Choice:
-        cycles, flash = costs.stage_cycles(stage), 0.0
+        cycles, price = self._runs[stage.rows.node.origin] * costs.stage_cycles(stage), 0.0
         if kernel := stage.kernel:
-            flash = kernel.weight_bytes + kernel.code_bytes / (
-                1 if kernel.code_key is None else self._sharers[kernel.code_key]
-            )
-        return _Choice(
-            stage, costs.stage_stack(stage), cycles, cycles + flash * taste.cycles_per_byte * self._total_cycles
-        )
+            sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
+            price = (kernel.weight_bytes + kernel.code_bytes / sharers) * taste.cycles_per_byte * self._total_cycles
+        return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage), cycles, cycles + price)
 
     def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Way:
-        stream = scheduled([choice.stage for choice in picked], lambda size: Buffer(UINT8, size, "workspace"))
-        handing_out = 14 * len(stream.calls)
+        stream = scheduled([choice.stage for choice in picked])
+        handing_out = 14 * len(stream.calls) * dims.upper(picked[0].stage.rows.result.shape[0])
         cycles, cost = (sum(values) + handing_out for values in zip(*((c.cycles, c.cost) for c in picked), strict=True))
         return Way(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)
 
     def _peak(self, start: int, end: int, step: Step) -> int:
-        first, result = buffer_written(self._steps[start]), buffer_written(step)
+        pinned, result = self._storage.pinned, buffer_written(step)
         peak = self._alive[start] + (dims.upper(step.workspace.size) if isinstance(step, Stream) else 0)
-        if first and result and first is not result:
-            peak += self._sizes[result] * (self._spans[result][0] > start) - self._sizes[first]
-        if result is None or self._spans[result][0] != end - 1 or not self._sizes[result]:
+        if result is None:
             return peak
-        dying = {b for b in buffers_read(step) if self._spans[b][1] < end and self._sizes[b]}
-        allowed = overlaps(step, dying.__contains__, both_ways=False)
+        result = self._storage.whole(result)
+        if end - start > 1 and (first := buffer_written(self._steps[start])):
+            peak += self._sizes[result] * (self._spans[result][0] > start) - self._sizes[first]
+        if result in pinned or self._spans[result][0] != end - 1:
+            return peak
+        dying = [b for b in buffers_read(step) if b not in pinned and self._spans[b][1] < end]
+        allowed = overlaps(step, dying, both_ways=False)
         return peak - max((_shared(self._sizes[b], self._sizes[result], o) for b, o in allowed.items()), default=0)
 
 
@@ -203,7 +209,7 @@ def _shared(source: int, result: int, overlap: Overlap) -> int:
 
 
 def _needs(choice: _Choice) -> tuple[int, int, int]:
-    return choice.stage.scratch_bytes, choice.stack, choice.stage.band
+    return choice.scratch, choice.stack, choice.stage.band
 
 
 def _frugal_sets(choices: Sequence[Sequence[_Choice]]) -> Iterator[tuple[_Choice, ...]]:
@@ -215,7 +221,7 @@ def _frugal_sets(choices: Sequence[Sequence[_Choice]]) -> Iterator[tuple[_Choice
         for least in [max(min(_needs(choice)[k] for choice in own) for own in choices)]
     )
     for scratch, stack in itertools.product(scratches, stacks):
-        fitting = [[c for c in own if c.stage.scratch_bytes <= scratch and c.stack <= stack] for own in choices]
+        fitting = [[c for c in own if c.scratch <= scratch and c.stack <= stack] for own in choices]
         if all(fitting) and (key := tuple(id(own[0]) for own in fitting)) not in seen:
             seen.add(key)
             yield tuple(own[0] for own in fitting)

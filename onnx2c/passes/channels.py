@@ -67,7 +67,7 @@ def _narrowed(path: list[Producer]) -> list[Producer]:
     contribution = last.weights.astype(DOUBLE).sum(axis=(1, 2)) @ np.nan_to_num(values)
     bias = last.bias + contribution * (1 if last.scales is None else last.scales)
     weights = np.where(is_idle, 0, last.weights)[..., kept]
-    narrowed: list[Producer] = [_with_channels(first, kept)]
+    narrowed: list[Producer] = [with_channels(first, kept)]
     for old, node in itertools.pairwise(path[:-1]):
         narrowed.append(_reading(node, old.result, narrowed[-1].result, kept))
     source = View(narrowed[-1].result.buffer, (*last.source.shape[:3], count))
@@ -96,7 +96,7 @@ def _resized(view: View, kept: Array) -> View:
     return new_view(view.dtype, (*view.shape[:3], len(kept)), view.buffer.name)
 
 
-def _with_channels(layer: Conv, kept: Array) -> Conv:
+def with_channels(layer: Conv, kept: Array) -> Conv:
     rule = layer.requantization
     return dataclasses.replace(
         layer,
@@ -113,7 +113,7 @@ def _reading(node: Producer, old: View, new: View, kept: Array) -> Producer:
     if isinstance(node, Layer):
         layer = dataclasses.replace(node, source=View(new.buffer, (*node.source.shape[:3], len(kept))))
         if isinstance(layer, Conv):
-            return _with_channels(layer, kept)
+            return with_channels(layer, kept)
         return dataclasses.replace(layer, result=_resized(layer.result, kept))
     assert isinstance(node, Map)
     body = node.body

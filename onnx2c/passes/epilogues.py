@@ -65,7 +65,7 @@ def _folded(layer: Conv | Add, reader: Map) -> Layer | None:
             changed["scales"] = (clamped.scales * epilogue.scale).astype(FLOAT)
     # An infinity in the weights would make NaNs where the model has none.
     is_finite = all(np.all(np.isfinite(array)) for array in changed.values())
-    return dataclasses.replace(clamped, **changed) if is_finite else None  # type: ignore[arg-type]
+    return dataclasses.replace(clamped, **changed) if is_finite else None
 
 
 def _parsed(expr: Expr, element: Expr, channel: Dim, start: _Epilogue) -> _Epilogue | None:

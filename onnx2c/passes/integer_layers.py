@@ -94,7 +94,7 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
     stored = weights.astype(layer.weights.dtype).reshape(layer.weights.shape)
     layer = dataclasses.replace(layer, weights=stored, bias=bias.astype(INT32), padding=source.zero_point, scales=None)
     rule = requantization(ratios, target.zero_point, layer.sum_bound())
-    return rule and dataclasses.replace(layer, requantization=rule)
+    return dataclasses.replace(layer, requantization=rule) if rule else None
 
 
 def _constant_levels(
@@ -112,7 +112,7 @@ def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
     if taps > _MOST_SUMMED:
         return None
     rule = requantization(source.scale / target.scale / np.arange(1, taps + 1), target.zero_point, 255 * taps)
-    return rule and dataclasses.replace(layer, zero_point=source.zero_point, requantization=rule)
+    return dataclasses.replace(layer, zero_point=source.zero_point, requantization=rule) if rule else None
 
 
 def _softmax(layer: Softmax, source: Quantized, target: Quantized) -> Softmax | None:

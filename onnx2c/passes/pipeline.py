@@ -14,9 +14,10 @@ from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
 from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.pauses import cut_dense_layers
 from onnx2c.passes.port_scales import port_scales
 from onnx2c.passes.prune import prune
-from onnx2c.passes.windows import fold_padding, stand_signals_upright
+from onnx2c.passes.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 
 Pass = Callable[[Graph], Graph]
 
@@ -30,6 +31,8 @@ def _in_every_graph(rewrite: Pass) -> Pass:
 
 
 PASSES: tuple[Pass, ...] = (
+    _in_every_graph(fold_epilogues),
+    _in_every_graph(drop_cropped_rows),
     _in_every_graph(fold_epilogues),
     _in_every_graph(make_integer_layers),
     settle_layout,
@@ -53,4 +56,6 @@ def optimize(program: Program, step: int | None = None) -> Program:
     scales = port_scales(dataclasses.replace(program, graph=graph))
     for rewrite in PASSES:
         graph = rewrite(graph)
+    if step is not None:
+        graph = _in_every_graph(lambda inner: cut_dense_layers(inner, step))(graph)
     return dataclasses.replace(program, graph=graph, quantization=scales)

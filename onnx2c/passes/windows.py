@@ -11,9 +11,9 @@ from onnx2c.ir.dims import Index
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Conv, Layer, Pool, Window
 from onnx2c.ir.nodes import Graph, Map, Node, positions
-from onnx2c.ir.scalar import Const, Expr, Load, Select
-from onnx2c.ir.uses import Uses, symbols_in, transformed
-from onnx2c.ir.views import View, flatten
+from onnx2c.ir.scalar import Const, Expr, Load, Select, loads
+from onnx2c.ir.uses import Uses, renamed, symbols_in, transformed
+from onnx2c.ir.views import Buffer, View, flatten, new_view
 
 _MOST_CASES = 1 << 22
 
@@ -33,6 +33,25 @@ def _upright(node: Node) -> Node:
     if isinstance(node, Conv):
         node = dataclasses.replace(node, weights=np.ascontiguousarray(node.weights.transpose(0, 2, 1, 3)))
     return transformed(node, lambda view: View(view.buffer, tuple(view.shape[axis] for axis in (0, 2, 1, 3))))
+
+
+def drop_cropped_rows(graph: Graph) -> Graph:
+    """A causal convolution is often padded at both ends and then cut. The rows that are cut need not be computed."""
+    uses = Uses(graph)
+    shorter: dict[Buffer, Buffer] = {}
+    nodes = []
+    for node in graph.nodes:
+        reader = uses.sole_reader(node.result.buffer) if isinstance(node, Conv) else None
+        if isinstance(node, Conv) and isinstance(reader, Map) and node.result.shape[0] == 1:
+            row, sites = dims.product(node.result.shape[2:]), loads(reader.body)
+            height = reader.result.size // row
+            is_prefix = [site.offset for site in sites if site.buffer is node.result.buffer] == [reader.offset]
+            if is_prefix and height * row == reader.result.size and dims.at_most(height + 1, node.result.shape[1]):
+                result = new_view(node.result.dtype, [1, height, *node.result.shape[2:]], reader.result.buffer.name)
+                shorter[node.result.buffer] = result.buffer
+                node = dataclasses.replace(node, result=result)
+        nodes.append(renamed(node, shorter))
+    return Graph(tuple(nodes), graph.results)
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -1,0 +1,72 @@
+"""`--state` and `--step`."""
+
+import numpy as np
+import pytest
+from networks import Network, residual_network
+from support import Built, compiled, oracle, parse
+
+from onnx2c import CompileError
+from onnx2c.verify.executable import Request
+
+ACCUMULATOR = """(float[3] x, float[3] total, int64 k) => (y, next) {
+    next = Add(x, total)  y = Gather(next, k) }"""
+CACHE = """(float[1,2] x, float[past,2] cache) => (y, present) <int64[1] axes = {0}> {
+    present = Concat<axis = 0>(cache, x)  y = ReduceSum(present, axes) }"""
+
+
+def test_state_is_carried_and_survives_a_failed_run(tmp_path):
+    built, x = Built(parse(ACCUMULATOR), tmp_path, state="total=next"), np.float32([1, 2, 3])
+    outcomes = built.run([x, 2], [x, 2], [x, 7], [x, 2])
+    assert [o.outputs[0] if o.outputs else o.status for o in outcomes] == [3, 6, "BAD_INDEX", 9]
+    assert [port["name"] for port in built.manifest["inputs"]] == ["x", "k"]
+    assert built.manifest["ram_bytes"] == sum(built.manifest[f"{part}_bytes"] for part in ("arena", "state", "stack"))
+
+
+def test_a_cache_grows_from_its_minimum_until_its_bound(tmp_path):
+    built = Built(parse(CACHE), tmp_path, state="cache=present", dim="past=0..2")
+    outcomes = built.run(*([np.float32([[k, 1]])] for k in range(1, 5)))
+    assert [o.outputs[0].tolist() for o in outcomes[:3]] == [[[1, 1]], [[3, 2]], [[6, 3]]]
+    assert outcomes[3].status == "OVER_BOUND"
+
+
+def test_states_that_swap_are_read_before_they_are_written(tmp_path):
+    model = parse("(float[1] x, float[1] a, float[1] b) => (c, d) { c = Add(b, x)  d = Identity(a) }")
+    outcomes = Built(model, tmp_path, state="a=c b=d").run(*[[np.float32([1])]] * 4)
+    assert [np.concatenate(o.outputs).tolist() for o in outcomes] == [[1, 0], [1, 1], [2, 1], [2, 2]]
+
+
+@pytest.mark.parametrize(
+    ("state", "message"), [("nothing=next", "'x', 'total', 'k'"), ("total=y", "type and shape"), ("k=next", "int64")]
+)
+def test_a_wrong_pair_is_refused(state, message):
+    with pytest.raises(CompileError, match=message):
+        compiled(parse(ACCUMULATOR), state=state)
+
+
+@pytest.mark.parametrize("cpu", ["generic", "cortex-m4"])
+def test_steps_give_the_outputs_of_a_run_in_bounded_slices(cpu, tmp_path):
+    net, model = residual_network()
+    built, inputs = Built(model, tmp_path, cpu=cpu, step=50_000), net.data()
+    whole, stepped = built.run(inputs, Request(inputs, is_stepped=True))
+    np.testing.assert_array_equal(stepped.outputs[0], whole.outputs[0])
+    assert 0.9 <= stepped.calls * 50_000 / built.manifest["macs"] <= 2
+
+
+def test_a_step_pauses_inside_a_dense_layer(tmp_path):
+    net = Network("float32")
+    model, inputs = net.model(net.dense(net.input(1, 200), 100)), net.data()
+    (outcome,) = Built(model, tmp_path, step=2000).run(Request(inputs, is_stepped=True))
+    np.testing.assert_allclose(outcome.outputs[0], oracle(model, inputs)[0], atol=1e-5)
+    assert outcome.calls >= 10
+
+
+def test_a_step_pauses_inside_a_loop_and_starts_afresh_after_a_failure(tmp_path):
+    model = parse("""(int64 trips, float[16,16] x, int64 k) => (y) {
+        z = Loop<body = g (int64 i, bool c, float[16,16] a) => (bool d, float[16,16] b) {
+            d = Identity(c)  m = MatMul(a, x)  b = Tanh(m) }>(trips, "", x)
+        y = Gather(z, k) }""")
+    x = np.random.default_rng(0).normal(0, 0.3, (16, 16)).astype(np.float32)
+    failed, done = Built(model, tmp_path, step=1000).run(*(Request([5, x, k], is_stepped=True) for k in (16, 3)))
+    assert (failed.status, done.status) == ("BAD_INDEX", "OK")
+    np.testing.assert_allclose(done.outputs[0], oracle(model, [5, x, 3])[0], atol=1e-5)
+    assert done.calls >= 20
