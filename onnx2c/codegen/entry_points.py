@@ -179,7 +179,8 @@ class EntryPoints:
 
     def _intersect(self, first: Buffer, second: Buffer) -> bool:
         a, b = self._plan.blocks[first], self._plan.blocks[second]
-        return a.region is b.region and a.offset < b.offset + b.size and b.offset < a.offset + a.size
+        # An empty buffer counts as a byte, since C compilers warn of one address passed twice with `restrict`.
+        return a.region is b.region and a.offset < b.offset + max(b.size, 1) and b.offset < a.offset + max(a.size, 1)
 
     def _copy(self, step: Copy) -> list[str]:
         source, dtype = step.source, step.source.dtype
