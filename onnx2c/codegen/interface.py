@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import STRING, bits, is_narrow_float, type_name
@@ -92,7 +91,7 @@ class Interface:
             block, dtype = self.plan.blocks[view.buffer], view.dtype
             c_type = f"onnx2c_{type_name(dtype)}_t" if is_narrow_float(dtype) or bits(dtype) < 8 else memory_type(dtype)
             c_type = f"{self.prefix}_string_t" if dtype == STRING else c_type
-            size = Buffer(dtype, dims.upper(view.size)).byte_size(program.string_bytes)
+            size = Buffer(dtype, view.most_elements).byte_size(program.string_bytes)
             offset = None if block.region is Region.EXTERNAL else block.offset
             ports.append(
                 Port(kind, name, c_name, c_type, view, axes, size, offset, program.quantization.get((kind, name)))

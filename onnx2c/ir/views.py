@@ -46,6 +46,11 @@ class View:
     def size(self) -> Dim:
         return product(self.shape)
 
+    @property
+    def most_elements(self) -> int:
+        """The extents of a run-time Reshape cannot all be at their bounds at once, so the buffer may be less."""
+        return min(upper(self.size), upper(self.buffer.size))
+
     def describe(self) -> str:
         return f"{type_name(self.dtype)}[{', '.join(map(str, self.shape))}]"
 
