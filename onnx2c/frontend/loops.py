@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Sequence
 
+from onnx2c.errors import CompileError
 from onnx2c.frontend.builder import current
 from onnx2c.frontend.sizes import require, same_shape
 from onnx2c.frontend.tensor import Tensor, tensor_of
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import bits
 from onnx2c.ir.nodes import CarriedSize, Graph, Loop
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.uses import symbols_defined
@@ -54,6 +56,11 @@ def stacks_for(
 
     An extent that is known only inside the body is carried out of it, and checked to be the same on every trip.
     """
+    for row in rows:
+        if dims.upper(trips) > 1 and row.size * bits(row.dtype) % 8 != 0:
+            raise CompileError(
+                f"its rows, {row.describe()}, do not fill whole bytes. Cast them after the loop instead."
+            )
     inner = {counter, *changing, *(symbol for node in current().nodes for symbol in symbols_defined(node))}
     sizes: list[CarriedSize] = []
 

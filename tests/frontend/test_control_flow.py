@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from differential import assert_matches, floats, ints, parse, status_of, trace
+from differential import assert_matches, floats, ints, status_of, trace
+from support import parse
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.model import require_bounds
@@ -160,3 +161,11 @@ def test_loop_over_a_sequence_is_unrolled():
 def test_sequence_of_variable_length_is_refused():
     with pytest.raises(CompileError, match="number of its parts must be fixed"):
         trace(COLLECTING, dim="n=1..3")
+
+
+def test_packed_rows_that_split_a_byte_are_refused():
+    model = parse("""(float[2, 3] x) => (int4[2, 3] y) {
+        y = Scan (x) <num_scan_inputs = 1, body = b (float[3] row) => (int4[3] q) { q = Cast <to = 22> (row) }>
+    }""")
+    with pytest.raises(CompileError, match="whole bytes"):
+        trace(model)
