@@ -2,9 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
+from support import oracle
 
 from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import RunError, run_program
@@ -22,20 +22,8 @@ def ints(*values):
     return np.array(values, np.int64)
 
 
-def parse(text, opset=21):
-    return onnx.parser.parse_model(f'<ir_version: {IR_VERSION}, opset_import: ["": {opset}]> model {text}')
-
-
 def trace(model, **options):
     return trace_model(model, Options.parse(**options))
-
-
-def oracle(model, inputs):
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
-    return session.run(None, {value.name: np.asarray(x) for value, x in zip(model.graph.input, inputs, strict=True)})
 
 
 def assert_computes(model, cases, **options):

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-from differential import oracle
 from onnx import helper, numpy_helper
+from support import oracle
 
 from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import run_program

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from differential import assert_matches, floats, ints, parse, status_of, trace
+from differential import assert_matches, floats, ints, status_of, trace
+from support import parse
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.model import require_bounds

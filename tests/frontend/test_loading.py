@@ -1,7 +1,8 @@
 import numpy as np
 import onnx
 import pytest
-from differential import assert_computes, assert_matches, floats, node_model, parse, trace
+from differential import assert_computes, assert_matches, floats, node_model, trace
+from support import parse
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.load import load_model
