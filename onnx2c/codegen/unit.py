@@ -29,6 +29,13 @@ _PRELUDE = """\
 #define ONNX2C_NOINLINE
 #endif
 
+/* Clang would unroll these loops and spill their addresses, past the stack that was planned. */
+#if defined(__clang__)
+#define ONNX2C_ROLLED _Pragma("nounroll")
+#else
+#define ONNX2C_ROLLED
+#endif
+
 #ifdef {macro}_WEIGHTS_SECTION
 #define {macro}_WEIGHTS __attribute__((section({macro}_WEIGHTS_SECTION)))
 #else

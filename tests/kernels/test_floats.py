@@ -70,7 +70,7 @@ def awkward_layers(seed):
         ("cortex-m4", "clang", "-O0", 2),
         ("cortex-m7", "gcc", "-Os", 3),
         ("cortex-m55", "gcc", "-O2", 4),
-        ("cortex-m55", "clang", "-Os", 5),
+        ("cortex-m55", "clang", "-O2", 5),
         ("generic", "gcc", "-O2", 6),
     ],
 )

@@ -52,6 +52,6 @@ def kernel(layer: Conv) -> Kernel:
         cycles=lambda count: 80 + count * upper(layer.result.shape[2]) * (filters + 1) // 2 * pair_cycles,
         code_bytes=560,
         weight_bytes=constant_bytes(layer) + _CALL_BYTES,
-        stack_bytes=240,
+        stack_bytes=288,
         code_key=("shared float conv", weight_type, is_scaled),
     )
