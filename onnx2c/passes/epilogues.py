@@ -11,7 +11,7 @@ import numpy as np
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
 from onnx2c.ir.evaluate import Evaluator
-from onnx2c.ir.layers import Add, Conv, Layer
+from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Apply, Expr, Guard, walk
 from onnx2c.ir.uses import Uses
@@ -33,7 +33,7 @@ def fold_epilogues(graph: Graph) -> Graph:
     absorbed: set[Node] = set()
     nodes = []
     for node in graph.nodes:
-        while isinstance(node, Conv | Add):
+        while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
             reader = uses.sole_reader(node.result.buffer)
             if not isinstance(reader, Map) or not follows(reader, node.result) or not (folded := _folded(node, reader)):
                 break
@@ -44,7 +44,7 @@ def fold_epilogues(graph: Graph) -> Graph:
     return Graph(tuple(nodes), graph.results)
 
 
-def _folded(layer: Conv | Add, reader: Map) -> Layer | None:
+def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
     position = positions(layer.result.shape)
     start = _Epilogue(np.ones(layer.out_channels), np.zeros(layer.out_channels), layer.low, layer.high)
     body = reader.at_offset(flatten(position, layer.result.shape))
