@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,8 @@ from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.frontend.dimensions import BATCH
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds, trace_model
+from onnx2c.frontend.quantized_io import with_quantized_io
+from onnx2c.ir.program import Program, Quantization
 from onnx2c.memory.plan import Plan
 from onnx2c.memory.search import Planner
 from onnx2c.options import Options
@@ -49,11 +51,26 @@ class Compilation:
         )
 
 
+def effective_model(
+    model: onnx.ModelProto, options: Options
+) -> tuple[onnx.ModelProto, dict[tuple[str, str], Quantization]]:
+    """The model that the generated code computes, and the scales of the inputs and outputs that became integers."""
+    # A state's two ends have scales of their own, so they stay in float.
+    return with_quantized_io(model, {*options.state, *options.state.values()}) if options.quantized_io else (model, {})
+
+
+def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True) -> Program:
+    model, scales = effective_model(model, options)
+    program = trace_model(model, options)
+    if needs_bounds:
+        require_bounds(program)
+    program = optimize(program, options.step)
+    return replace(program, quantization={**program.quantization, **scales})
+
+
 def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
     source = load_model(model)
-    program = trace_model(source.model, options)
-    require_bounds(program)
-    program = optimize(program, options.step)
+    program = optimized_program(source.model, options)
     default_name = "model" if isinstance(model, onnx.ModelProto) else names.model_name(model)
     name = names.identifier(options.name) if options.name else default_name
     sizes = []

@@ -28,6 +28,9 @@ class Options:
     fast_ram: int | None = None
     external: tuple[str, ...] = ()
     step: int | None = None
+    quantized_io: bool = False
+    hooks: bool = False
+    self_test: bool = False
 
     @classmethod
     def parse(cls, **given: Any) -> Options:
@@ -65,6 +68,12 @@ def _count(value: str | int, least: int = 1) -> int:
     if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= LARGEST_SIZE:
         raise UsageError(f"{quoted(text)} is not a whole number from {least} to {LARGEST_SIZE}.")
     return int(text)
+
+
+def _switch(value: bool) -> bool:
+    if not isinstance(value, bool):
+        raise UsageError(f"{quoted(str(value))} is not True or False.")
+    return value
 
 
 def _goal(value: str) -> str:
@@ -106,4 +115,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "fast_ram": parse_size,
     "external": lambda value: tuple(split_list(value)),
     "step": _count,
+    "quantized_io": _switch,
+    "hooks": _switch,
+    "self_test": _switch,
 }

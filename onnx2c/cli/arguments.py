@@ -23,6 +23,13 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--fast-ram", metavar="SIZE", help="size of a second, faster memory for the hottest buffers")
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
+    switches = {
+        "--quantized-io": "drop a leading QuantizeLinear and a trailing DequantizeLinear, so that firmware passes int8",
+        "--hooks": "call your NAME_before_layer and NAME_after_layer around each layer",
+        "--self-test": "also write NAME_self_test, which runs a known input and checks the output",
+    }
+    for flag, about in switches.items():
+        add(flag, action="store_true", default=None, help=about)
 
 
 def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:

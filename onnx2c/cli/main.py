@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
 from onnx2c import __version__
 from onnx2c.cli import compile as compile_command
+from onnx2c.cli import drop_in
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
@@ -21,14 +23,31 @@ class _PrintCMakeDirectory(argparse.Action):
         parser.exit()
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="onnx2c", description="Compile ONNX models to C for microcontrollers.")
+def _make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="onnx2c",
+        description="Compile ONNX models to C for microcontrollers.",
+        epilog="`onnx2c MODEL > model.c` writes one file as kraiskil/onnx2c does. `onnx2c MODEL --help` has its flags.",
+    )
     parser.add_argument("--version", action="version", version=f"onnx2c {__version__}")
     parser.add_argument("--cmake-dir", action=_PrintCMakeDirectory, nargs=0, help="print the value for -Donnx2c_DIR")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for command in COMMANDS:
         command.add_parser(commands)
-    arguments = parser.parse_args(argv)
+    return parser
+
+
+def _is_drop_in(first: str) -> bool:
+    """A command is a bare word, so a mistyped one still gets the list of commands."""
+    if first.startswith("-"):
+        return first not in ("-h", "--help", "--version", "--cmake-dir")
+    is_command = first in (command.__name__.rpartition(".")[2] for command in COMMANDS)
+    return not is_command and (not first.isalpha() or os.path.isfile(first))
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    arguments = (drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()).parse_args(words)
     try:
         return int(arguments.run(arguments) or 0)
     except CompileError as error:

@@ -6,6 +6,7 @@ import math
 
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import Callee, node_function, write_test
+from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.literals import comment
 from onnx2c.codegen.streams import stream_function
@@ -25,7 +26,8 @@ _AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
 
 
 class EntryPoints:
-    def __init__(self, unit: Unit, interface: Interface, options: Options) -> None:
+    def __init__(self, unit: Unit, interface: Interface, options: Options, hooks: Hooks) -> None:
+        self._hooks = hooks
         self._unit, self._interface, self._plan, self._options = unit, interface, interface.plan, options
         self._resumable: list[int] = []
         self._can_fail = False
@@ -138,7 +140,7 @@ class EntryPoints:
         self._unit.symbols_used.clear()
         if isinstance(step, Stream):
             callee, more = (
-                stream_function(self._unit, step, self._options.cpu),
+                stream_function(self._unit, step, self._options.cpu, self._hooks),
                 [self._interface.address(step.workspace)],
             )
         else:
@@ -157,7 +159,11 @@ class EntryPoints:
         def call(*pieces: str) -> str:
             self._can_fail |= callee.can_fail
             text = f"{callee.name}({', '.join([*arguments, *pieces])})"
-            return f"if ((status = {text}) != ONNX2C_OK) return status;" if callee.can_fail else f"{text};"
+            text = f"if ((status = {text}) != ONNX2C_OK) return status;" if callee.can_fail else f"{text};"
+            nodes = nodes_of(self._plan.steps[number])
+            if len(nodes) > 1:  # a stream calls the hooks itself
+                return text
+            return self._hooks.around(nodes[0], text)
 
         most, piece = self._options.step, "arena->progress.piece"
         total = "" if callee.pieces is None else self._size(callee.pieces)

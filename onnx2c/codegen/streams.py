@@ -8,6 +8,7 @@ import numpy as np
 
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
+from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.nests import Nest, write_nest
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
@@ -23,7 +24,7 @@ from onnx2c.memory.rows import RowInput
 from onnx2c.target.cpu import Cpu
 
 
-def stream_function(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
+def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks) -> Callee:
     last = stream.stages[-1]
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
@@ -43,7 +44,8 @@ def stream_function(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
         ]
         arguments += [*map(unit.symbol, callee.symbols), f"work + {stream.scratch_offsets[number]}"]
         arguments += [*[f"piece / {count}"] * (batch != 1), f"(int32_t){rows}[call]"]
-        body.lines.append(f"    case {number}: {callee.name}({', '.join(arguments)}); break;")
+        call = hooks.around(stream.stages[number].rows.node, f"{callee.name}({', '.join(arguments)});")
+        body.lines.append(f"    case {number}: {call} break;")
     body.lines.extend(["    default: break;", "    }", "}"])
     return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=batch * count)
 

@@ -56,7 +56,8 @@ class _Definition:
 class Unit:
     """Implements `onnx2c.kernels.kernel.Unit`."""
 
-    def __init__(self, prefix: str, string_bytes: int = 32) -> None:
+    def __init__(self, prefix: str, string_bytes: int = 32, has_extern_weights: bool = False) -> None:
+        self._has_extern_weights = has_extern_weights  # then they are in `weights_text`, and not in `text`
         self.prefix, self.string_bytes = prefix, string_bytes
         self.symbols_used: dict[Symbol, None] = {}  # since it was last cleared, in order
         self._symbol_names: dict[Symbol, str] = {}
@@ -78,11 +79,12 @@ class Unit:
         stored = stored if stored.size else np.zeros(1, stored.dtype)
         key = stored.dtype, align, hashlib.sha256(stored.tobytes()).digest()
         if key not in self._constants:
-            name = self._fresh(hint)
-            head = f"static const {value_type(stored.dtype)} {name}[{stored.size}]"
+            name = self._fresh(f"{self.prefix}_{hint}" if self._has_extern_weights else hint)
+            head = f"const {value_type(stored.dtype)} {name}[{stored.size}]"
             head += f" ONNX2C_ALIGNED({max(align, stored.itemsize)}) {self.prefix.upper()}_WEIGHTS"
-            text = f"{head} = {{\n{initializer(stored)}\n}};"
-            self._constants[key] = _Definition(name, text, declaration=f"{head};", size=stored.nbytes)
+            declaration = f"{'extern' if self._has_extern_weights else 'static'} {head};"
+            text = f"{'static ' * (not self._has_extern_weights)}{head} = {{\n{initializer(stored)}\n}};"
+            self._constants[key] = _Definition(name, text, declaration=declaration, size=stored.nbytes)
         return self._use(self._constants[key])
 
     def function(self, hint: str, text: str) -> str:
@@ -152,23 +154,30 @@ class Unit:
 
     def text(self, entry_points: str = "") -> str:
         """The file, less its own header. Weights come last, so that the code can be read."""
+        sections = [
+            *self._opening(),
+            _joined(sorted((d.conditions, d.declaration) for d in self._constants.values()), "\n"),
+            _joined([(d.conditions, d.text) for d in self._code.values()], "\n\n"),
+            entry_points,
+            "" if self._has_extern_weights else self._weights(),
+        ]
+        return "\n\n".join(filter(None, sections)) + "\n"
+
+    def weights_text(self) -> str:
+        return "\n\n".join([*self._opening(), self._weights()]) + "\n"
+
+    def _opening(self) -> list[str]:
         switches = [
             f"#if !defined(ONNX2C_PORTABLE) && ({condition})\n#define {name} 1\n#else\n#define {name} 0\n#endif"
             for condition, name in self._switches.items()
         ]
         if any("__asm__" in definition.text for definition in self._code.values()):
             switches.append('#if defined(__GNUC__)\n#pragma GCC diagnostic ignored "-Woverlength-strings"\n#endif')
-        constants = list(self._constants.values())
-        sections = [
-            *switches,
-            _joined([(d.conditions, d.text) for d in self._includes.values()], "\n"),
-            _PRELUDE.format(macro=self.prefix.upper()),
-            _joined(sorted((d.conditions, d.declaration) for d in constants), "\n"),
-            _joined([(d.conditions, d.text) for d in self._code.values()], "\n\n"),
-            entry_points,
-            _joined(sorted((d.conditions, d.text) for d in constants), "\n\n"),
-        ]
-        return "\n\n".join(filter(None, sections)) + "\n"
+        includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
+        return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
+
+    def _weights(self) -> str:
+        return _joined(sorted((d.conditions, d.text) for d in self._constants.values()), "\n\n")
 
     @contextlib.contextmanager
     def _under(self, condition: str, *, is_on_target: bool) -> Iterator[None]:

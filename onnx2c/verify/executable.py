@@ -13,16 +13,16 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from onnx2c.codegen.interface import Port
 from onnx2c.codegen.literals import stored_form
 from onnx2c.compiler import Compilation
-from onnx2c.ir.dtypes import INT32, STRING, Array, bits
+from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits
 from onnx2c.ir.scalar import Status
 from onnx2c.target.cpu import Cpu
 from onnx2c.verify import qemu
 from onnx2c.verify.qemu import FirmwareError
 
 _STACK_DEPTH = 16 << 10  # that is painted
+_QEMU_SECONDS = 300  # for each ten requests
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,10 @@ class Outcome:
 
 
 class Executable:
-    """`cpu` is that of the QEMU board, or None for the host, where `compiler` builds it."""
+    """`cpu` is that of the QEMU board, or None for the host, where `compiler` builds it.
+
+    `hooks` is C for the driver that defines the hooks of a model that has them.
+    """
 
     def __init__(
         self,
@@ -50,18 +53,22 @@ class Executable:
         cpu: Cpu | None = None,
         flags: Sequence[str] = ("-O2",),
         compiler: str = "cc",
+        hooks: str = "",
     ) -> None:
         self._interface, self._cpu, self.path = compilation.files.interface, cpu, folder.resolve() / "model.elf"
         compilation.write(folder)
         text = Path(__file__).with_name("driver.c.j2").read_text("utf-8")
         template = jinja2.Template(text, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
         sources = [folder / "onnx2c-driver.c", folder / f"{self._interface.prefix}.c"]
-        sources[0].write_text(template.render(interface=self._interface, stack_depth=_STACK_DEPTH), "utf-8")
+        values = {"interface": self._interface, "manifest": compilation.manifest, "hooks": hooks}
+        sources[0].write_text(template.render(values, stack_depth=_STACK_DEPTH), "utf-8")
+        self._flags = flags
         if cpu:
-            qemu.build(cpu, sources, self.path, flags)
+            self._object = qemu.compile_object(cpu, sources[1], flags)
+            qemu.build(cpu, [sources[0], self._object], self.path, flags)
         else:
             board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
-            _call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
+            call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
 
     def run(self, requests: Sequence[Request], qemu_options: Sequence[str] = ()) -> list[Outcome]:
         """One after the other, in one arena that starts dirty, and with one state that starts cleared."""
@@ -69,10 +76,21 @@ class Executable:
         for number, request in enumerate(requests):
             self._send(number, request)
         if self._cpu:
-            qemu.run(self._cpu, self.path, options=qemu_options)
+            qemu.run(self._cpu, self.path, _QEMU_SECONDS * (1 + len(requests) // 10), qemu_options)
         else:
-            _call([self.path], self.path.parent)
+            call([self.path], self.path.parent)
         return [self._receive(number) for number in range(len(requests))]
+
+    def flash_bytes(self) -> int:
+        """Of the model on a board: its code and weights, and the parts of the C library that it calls."""
+        assert self._cpu
+        return qemu.flash_bytes(
+            self._cpu, self._object, [f"{self._interface.prefix}_{f}" for f in ("run", "init")], self._flags
+        )
+
+    def has_passed_self_test(self) -> bool:
+        """In the last `run`."""
+        return any(self.path.with_name("self-test").read_bytes())
 
     def _file(self, kind: str, request: int, port: int = 0) -> Path:
         return self.path.with_name(f"{kind}{request:05}{port:05}")
@@ -97,19 +115,22 @@ class Executable:
         outputs = []
         for k, port in enumerate([] if status else self._interface.outputs):
             shape, extents = extents[: port.view.rank], extents[port.view.rank :]
-            outputs.append(self._decoded(port, shape, self._file("o", number, k).read_bytes()))
+            raw = self._file("o", number, k).read_bytes()
+            outputs.append(decoded(raw, port.view.dtype, shape, self._interface.plan.program.string_bytes))
         return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes)
 
-    def _decoded(self, port: Port, shape: list[int], raw: bytes) -> Array:
-        dtype, count = port.view.dtype, math.prod(shape)
-        if dtype == STRING:
-            cells = np.frombuffer(raw, f"S{self._interface.plan.program.string_bytes}", count)
-            return np.array([cell.split(b"\0")[0].decode(errors="replace") for cell in cells], object).reshape(shape)
-        code, used = onnx.helper.np_dtype_to_tensor_dtype(dtype), raw[: -(-count * bits(dtype) // 8)]
-        return numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=used))
+
+def decoded(raw: bytes, dtype: DType, shape: Sequence[int], string_bytes: int) -> Array:
+    """A tensor from the start of its memory."""
+    count = math.prod(shape)
+    if dtype == STRING:
+        cells = np.frombuffer(raw, f"S{string_bytes}", count)
+        return np.array([cell.split(b"\0")[0].decode(errors="replace") for cell in cells], object).reshape(shape)
+    code, used = onnx.helper.np_dtype_to_tensor_dtype(dtype), raw[: -(-count * bits(dtype) // 8)]
+    return numpy_helper.to_array(onnx.TensorProto(data_type=code, dims=shape, raw_data=used))
 
 
-def _call(command: Sequence[object], folder: Path | None) -> None:
+def call(command: Sequence[object], folder: Path | None) -> None:
     words = list(map(str, command))
     try:
         done = subprocess.run(words, cwd=folder, capture_output=True, text=True, errors="replace")

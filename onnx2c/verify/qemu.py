@@ -12,10 +12,15 @@ from onnx2c.errors import CompileError
 from onnx2c.target.cpu import Cpu, Feature
 
 BOARD_FOLDER = Path(__file__).parent / "board"
-GCC, QEMU = "arm-none-eabi-gcc", "qemu-system-arm"
+GCC, SIZE, QEMU = "arm-none-eabi-gcc", "arm-none-eabi-size", "qemu-system-arm"
 STACK_BYTES = 256 << 10
 
-_DEBIAN_PACKAGES = {GCC: "gcc-arm-none-eabi and libnewlib-arm-none-eabi", QEMU: "qemu-system-arm"}
+_DEBIAN_PACKAGES = {
+    GCC: "gcc-arm-none-eabi and libnewlib-arm-none-eabi",
+    SIZE: "binutils-arm-none-eabi",
+    QEMU: "qemu-system-arm",
+}
+_LINK = ("-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections")
 _STATUSES = {98: "could not read or write one of its files", 99: "ended in a CPU fault"}
 
 
@@ -71,11 +76,31 @@ def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str
         "DATA_BYTES": board.data_bytes,
         "STACK_BYTES": STACK_BYTES,
     }
-    command = [_tool(GCC), *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections", *flags, f"-I{BOARD_FOLDER}"]
-    command += ["-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections"]
+    command = [f"-I{BOARD_FOLDER}", *_LINK]
     command += [f"-Wl,--defsym=BOARD_{name}={value}" for name, value in memory.items()]
     command += [f"-T{BOARD_FOLDER / 'link.ld'}", str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
-    built = subprocess.run([*command, "-lm", "-o", firmware], capture_output=True, text=True, errors="replace")
+    _gcc(cpu, flags, [*command, "-lm", "-o", str(firmware)])
+
+
+def compile_object(cpu: Cpu, source: Path, flags: Sequence[str]) -> Path:
+    _gcc(cpu, flags, ["-c", str(source), "-o", str(source.with_suffix(".o"))])
+    return source.with_suffix(".o")
+
+
+def flash_bytes(cpu: Cpu, code: Path, roots: Sequence[str], flags: Sequence[str]) -> int:
+    """What the functions `roots` of an object take in flash, with all that they need from it and the libraries."""
+    alone = code.with_suffix(".alone")
+    command = [*_LINK, "-Wl,--unresolved-symbols=ignore-all", f"-Wl,-e,{roots[0]}", *(f"-Wl,-u,{r}" for r in roots)]
+    _gcc(cpu, flags, [*command, str(code), "-lm", "-o", str(alone)])
+    listing = subprocess.run([_tool(SIZE), alone], capture_output=True, text=True, check=True).stdout
+    text, data = listing.splitlines()[1].split()[:2]
+    return int(text) + int(data)
+
+
+def _gcc(cpu: Cpu, flags: Sequence[str], arguments: Sequence[str]) -> None:
+    own = [flag for flag in flags if not flag.endswith("nosys.specs")]  # GCC refuses it twice
+    command = [_tool(GCC), *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections", *own, *arguments]
+    built = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if built.returncode:
         raise FirmwareError(f"{GCC} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
 

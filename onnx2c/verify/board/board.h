@@ -8,6 +8,12 @@
 size_t board_read(const char *name, void *data, size_t capacity);
 void board_write(const char *name, const void *data, size_t size);
 
+/* Adds to the file "log". */
+void board_log(const void *data, size_t size);
+
+/* count.c notes how many instructions have run at each call. */
+void board_mark(void);
+
 /* Call both from one function: the second gives the stack that was used below it since the first, up to `depth`. */
 void board_paint_stack(size_t depth);
 size_t board_stack_used(void);

@@ -25,5 +25,13 @@ void board_write(const char *name, const void *data, size_t size)
     if (fwrite(data, 1, size, file) != size || fclose(file)) exit(98);
 }
 
+void board_log(const void *data, size_t size)
+{
+    static FILE *file;
+    if (!file) file = opened("log", "wb");
+    if (fwrite(data, 1, size, file) != size || fflush(file)) exit(98);
+}
+
+void board_mark(void) {}
 void board_paint_stack(size_t depth) { (void)depth; }
 size_t board_stack_used(void) { return 0; }

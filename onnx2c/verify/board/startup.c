@@ -44,6 +44,15 @@ void board_write(const char *name, const void *data, size_t size)
     semihost(SYS_CLOSE, file, 0, 0);
 }
 
+void board_log(const void *data, size_t size)
+{
+    static int file = -1;
+    if (file < 0) file = semihost(SYS_OPEN, (uintptr_t) "log", WRITE_BINARY, 3);
+    if (file < 0 || semihost(SYS_WRITE, file, (uintptr_t)data, size)) leave(STATUS_FILE);
+}
+
+__attribute__((noinline, used)) void board_mark(void) { __asm__ volatile("" ::: "memory"); }
+
 static volatile uint32_t *paint_bottom, *paint_top;
 
 /* These two are optimised whatever the flags, so that their own frames stay small. */

@@ -1,0 +1,69 @@
+"""The numbered layers of a plan, and the calls that `--hooks` puts around each."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from onnx2c.errors import printable
+from onnx2c.ir import dims
+from onnx2c.ir.nodes import Node, Producer
+from onnx2c.memory.plan import Plan, Stage, Stream, buffer_written, nodes_of
+
+
+class NumberedLayer(NamedTuple):
+    """A node that computes a tensor. Copies and checks are not layers."""
+
+    number: int
+    node: Producer
+    step: int
+    stage: Stage | None
+
+    @property
+    def label(self) -> str:
+        return printable(f"{self.node.origin.operator} {self.node.origin.name}".strip())
+
+
+def numbered_layers(plan: Plan) -> list[NumberedLayer]:
+    """The numbers are those of `inspect`, `verify` and the hooks."""
+    layers: list[NumberedLayer] = []
+    for at, step in enumerate(plan.steps):
+        if (result := buffer_written(step)) and dims.upper(result.size) > 0:
+            for k, node in enumerate(nodes_of(step)):
+                assert isinstance(node, Producer)
+                layers.append(
+                    NumberedLayer(len(layers), node, at, step.stages[k] if isinstance(step, Stream) else None)
+                )
+    return layers
+
+
+class Hooks:
+    def __init__(self, plan: Plan, prefix: str, *, are_on: bool) -> None:
+        self._prefix, self._are_on = prefix, are_on
+        self._layers = {layer.node: layer for layer in numbered_layers(plan)} if are_on else {}
+
+    def around(self, node: Node, statement: str) -> str:
+        if not isinstance(node, Producer) or node not in self._layers:
+            return statement
+        number = self._layers[node].number
+        return f"{self._prefix}_before_layer({number}); {{ {statement} }} {self._prefix}_after_layer({number});"
+
+    def declarations(self) -> list[str]:
+        p = self._prefix
+        return self._are_on * [
+            "/* Define these two. A layer that runs in bands, in pieces or in a loop calls them each time. */\n"
+            f"void {p}_before_layer(int layer);\n"
+            f"void {p}_after_layer(int layer);\n\n"
+            f"#define {p.upper()}_LAYER_COUNT {len(self._layers)}\n"
+            f"const char *{p}_layer_name(int layer); /* NULL if there is no such layer */"
+        ]
+
+    def definitions(self) -> list[str]:
+        cases = "".join(f"    case {layer.number}: return {_string(layer.label)};\n" for layer in self._layers.values())
+        body = f"    switch (layer) {{\n{cases}    default: return NULL;\n    }}"
+        return self._are_on * [f"const char *{self._prefix}_layer_name(int layer)\n{{\n{body}\n}}"]
+
+
+def _string(text: str) -> str:
+    """A C literal. Octal escapes have a fixed length, and a question mark could start a trigraph."""
+    return '"' + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], text[:200].encode()).decode() + '"'

@@ -1,0 +1,113 @@
+"""`NAME_self_test`: one run on known inputs, compared with what the NumPy evaluator gives."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2c.codegen.interface import Interface, Port
+from onnx2c.codegen.literals import literal, stored_form
+from onnx2c.codegen.samples import STYLES, cleared_state, input_shape, random_values
+from onnx2c.codegen.unit import Unit
+from onnx2c.errors import CompileError
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dtypes import STRING, Array, bits, is_float, is_narrow_float
+from onnx2c.ir.evaluate import RunError, run_program
+
+_PERIOD = 61  # of the inputs' values; a prime, so that rows and channels differ
+_MOST_COMPARED = 128  # elements of each output
+_RELATIVE_ERROR = 1e-3  # of an output's largest magnitude
+_LAST_PLACES = 2  # for quantised and narrow float outputs of a model that computes in float
+
+
+def declaration(interface: Interface) -> str:
+    reset = " and a reset" * bool(interface.plan.boundary.carries)
+    return (
+        "/* Runs the model on known inputs, and returns whether the outputs are right. It overwrites all that it is\n"
+        f" * given, and leaves it as after {interface.prefix}_init{reset}. */\n"
+        f"{_head(interface)};"
+    )
+
+
+def definition(unit: Unit, interface: Interface, *, uses_float: bool) -> str:
+    prefix = interface.prefix
+    patterns, inputs, outputs = _known_run(interface)
+    clear = [f"{prefix}_init(arena);", *[f"{prefix}_reset(state);"] * bool(interface.plan.boundary.carries)]
+    lines = ["bool ok;", *clear]
+    sizes = {
+        dim: extent
+        for port, array in zip(interface.plan.program.inputs, inputs, strict=True)
+        for dim, extent in zip(port.view.shape, array.shape, strict=True)
+    }
+    lines += [f"arena->dims.{field.c_name} = {sizes[field.symbol]};" for field in interface.fields]
+    for port in filter(lambda port: port.byte_size, interface.inputs):
+        raw = stored_form(patterns[port.name], unit.string_bytes).view(np.uint8)
+        element = f"((uint8_t *){_address(interface, port)})[i] = {unit.constant('test_input', raw)}[i % {raw.size}]"
+        lines.append(f"for (size_t i = 0; i < {port.byte_size}; i++) {element};")
+    lines.append(f"ok = {prefix}_run({', '.join(_arguments(interface))}) == ONNX2C_OK;")
+    for port, array in zip(interface.outputs, outputs, strict=True):
+        extent = f"{prefix}_{port.parameter}_dim"
+        lines += [f"ok = ok && {extent}(arena, {axis}) == {n};" for axis, n in enumerate(array.shape)]
+        lines += _comparison(unit, _address(interface, port), port, array, uses_float) if array.size else []
+    return "\n".join([_head(interface), "{", *(f"    {line}" for line in [*lines, *clear, "return ok;"]), "}"])
+
+
+def _head(interface: Interface) -> str:
+    parameters = (text.removeprefix("const ") for text in interface.parameters().values())
+    return f"bool {interface.prefix}_self_test({', '.join(parameters)})"
+
+
+def _arguments(interface: Interface) -> list[str]:
+    """A pointer to arrays, as for strings, does not gain `const` by itself."""
+    return [f"(const void *){name}" if "const " in text else name for name, text in interface.parameters().items()]
+
+
+def _address(interface: Interface, port: Port) -> str:
+    return port.parameter if port.offset is None else f"{interface.prefix}_{port.parameter}(arena)"
+
+
+def _known_run(interface: Interface) -> tuple[dict[str, Array], list[Array], list[Array]]:
+    """The pattern that repeats in each input, the inputs, and the outputs."""
+    program = interface.plan.program
+    state = cleared_state(interface.plan)
+    least = {symbol: symbol.bounds[0] for symbol in interface.plan.boundary.carried_sizes}
+    for style in STYLES:
+        generator = np.random.RandomState(0)  # its stream is frozen, so the file is the same with any NumPy
+        patterns, inputs = {}, []
+        for port in program.inputs:
+            whole_bytes = 8 if port.view.dtype != STRING and bits(port.view.dtype) < 8 else 1
+            patterns[port.name] = random_values(generator, port.view.dtype, (_PERIOD * whole_bytes,), style)
+            inputs.append(state.get(port.name, np.resize(patterns[port.name], input_shape(port, least))))
+        try:
+            return patterns, inputs, run_program(program, inputs)
+        except RunError as error:
+            status = error.status.name
+    raise CompileError(
+        f"--self-test found no inputs that the model accepts at its largest size: the run ends with ONNX2C_{status}. "
+        "Check the bounds given with --dim, or drop the flag."
+    )
+
+
+def _comparison(unit: Unit, address: str, port: Port, array: Array, uses_float: bool) -> list[str]:
+    dtype = array.dtype
+    stored = stored_form(array, unit.string_bytes)
+    count = array.size if dtype == STRING else stored.size
+    stride = -(-count // _MOST_COMPARED) | 1
+    expected = (array.reshape(-1) if dtype == STRING else stored)[::stride]
+    table = unit.constant("test_output", expected)
+    loop = f"for (size_t i = 0; i < {expected.size}; i++) {{"
+    if dtype == STRING:
+        return [
+            loop,
+            f"    ok = ok && !strcmp({address}[i * {stride}], (const char *){table} + i * {unit.string_bytes});",
+            "}",
+        ]
+    c_type = value_type(stored.dtype)
+    values = f"const {c_type} got = ((const {c_type} *){address})[i * {stride}], want = {table}[i];"
+    test = "got == want"
+    if is_float(stored.dtype):
+        largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
+        error = literal(np.asarray(max(_RELATIVE_ERROR * largest, 1e-6), stored.dtype))
+        test += f" || (got - want <= {error} && want - got <= {error}) || (isnan(got) && isnan(want))"
+    elif uses_float and bits(dtype) >= 8 and (port.quantization or is_narrow_float(dtype)):
+        test = f"got - want <= {_LAST_PLACES} && want - got <= {_LAST_PLACES}"
+    return [loop, f"    {values}", f"    ok = ok && ({test});", "}"]
