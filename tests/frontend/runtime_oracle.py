@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from differential import trace
 from onnx import helper, numpy_helper
 from support import oracle
 
-from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import run_program
 from onnx2c.ir.layers import Conv
-from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
 
 
@@ -47,9 +46,9 @@ def one_node(operator, inputs, *, outputs=1, opset=22, domain="", ml_opset=3, **
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid(*o) for o in opsets.items()])
 
 
-def traced(model):
+def traced(model, **options):
     names = {dim.dim_param for port in model.graph.input for dim in port.type.tensor_type.shape.dim} - {""}
-    return trace_model(model, Options.parse(dim={name: (1, int(name[1:]) + 3) for name in names}, default_max=64))
+    return trace(model, dim={name: (1, int(name[1:]) + 3) for name in names}, default_max=64, **options)
 
 
 def fed(inputs):
@@ -60,8 +59,8 @@ def evaluate(operator, *inputs, **settings):
     return run_program(traced(one_node(operator, inputs, **settings)), fed(inputs))
 
 
-def agree(model, arrays, expected, atol):
-    program = traced(model)
+def agree(model, arrays, expected, atol, **options):
+    program = traced(model, **options)
     _compare(run_program(program, arrays), expected, atol, lsb=0)
     _compare(run_program(optimize(program), arrays), expected, atol, lsb=count(program, Conv))
     return program
@@ -74,14 +73,17 @@ def _compare(results, expected, atol, lsb):
             assert got.tolist() == want.tolist()
         else:
             np.testing.assert_allclose(
-                got.astype(float), want.astype(float), rtol=1e-4, atol=atol + lsb * (want.itemsize == 1)
+                got.astype(float),
+                want.astype(float),
+                rtol=1e-4 * (want.dtype.kind == "f"),
+                atol=atol + lsb * (want.itemsize == 1),
             )
 
 
-def check(operator, *inputs, atol=2e-5, **settings):
+def check(operator, *inputs, atol=2e-5, cpu="generic", **settings):
     """Gives the program, for a test that also looks at its primitives."""
     model = one_node(operator, inputs, **settings)
-    return agree(model, fed(inputs), oracle(model, fed(inputs)), atol)
+    return agree(model, fed(inputs), oracle(model, fed(inputs)), atol, cpu=cpu)
 
 
 def count(program, kind):

@@ -58,6 +58,15 @@ def test_integer_products():
     check("DynamicQuantizeMatMul", Fed(normal(2, 5)), *weights(5, 3, channels=3), normal(3), **MICROSOFT)
 
 
+def test_integer_products_use_an_fpu_only_where_it_is_exact():
+    zero, m4 = Fed(np.array(7, np.uint8)), {"cpu": "cortex-m4", "atol": 0}
+    image, filters = Fed(integers(np.uint8, 1, 4, 5, 5)), integers(np.uint8, 6, 4, 3, 3)
+    assert count(check("ConvInteger", image, filters, zero, np.uint8(99), pads=[1] * 4, **m4), Conv) == 1
+    for depth, layers in ((1000, 1), (1100, 0)):
+        rows, columns = Fed(np.full((8, depth), 255, np.uint8)), np.full((depth, 2), 63, np.int8)
+        assert count(check("MatMulInteger", rows, columns, zero, **m4), Conv) == layers
+
+
 def test_products_become_layers():
     bias = integers(np.int32, 3, low=-999, high=999)
     programs = [

@@ -113,7 +113,8 @@ def stored_weights(w: Tensor) -> tuple[Array, Array | None] | None:
         scales, zeros = scales.reshape(len(values), -1), zeros.reshape(len(values), -1)
         if np.all(scales == scales[:, :1]) and np.all(zeros == zeros[:, :1]):
             centred = values.astype(INT16) - zeros.astype(INT16).reshape(values.shape)
-            return centred.astype(INT8) if np.array_equal(centred.astype(INT8), centred) else centred, scales[:, 0]
+            fits = np.array_equal(centred.astype(INT8), centred)
+            return centred.astype(INT8) if fits else centred, scales[:, 0].copy()
     is_narrow = any(b.data is not None and b.size == w.size and bits(b.dtype) < 32 for b in element.buffers)
     data = None if is_narrow else w.constant  # narrow weights would grow in flash
     return None if data is None else (data, None)

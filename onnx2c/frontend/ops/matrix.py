@@ -9,10 +9,10 @@ from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
 from onnx2c.frontend.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Dim
+from onnx2c.ir.dims import Binary, Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float
 from onnx2c.ir.layers import Window
-from onnx2c.ir.scalar import Expr
+from onnx2c.ir.scalar import Expr, loads
 
 
 @op("MatMul")
@@ -37,9 +37,18 @@ def row_sums(a: Tensor, b: Tensor, product: Callable[[list[Dim], list[Dim]], Exp
 
     def element(*at: Dim) -> Expr:
         left, right = (broadcast_position(at[:-2], x.shape[:-2]) for x in (a, b))
-        return algebra.sum_over([a.shape[-1]], lambda k: product([*left, at[-2], k], [*right, k, at[-1]]))
+        return _blocked_sum(a.shape[-1], lambda k: product([*left, at[-2], k], [*right, k, at[-1]]))
 
     return build([*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]], element)
+
+
+def _blocked_sum(count: Dim, term: Callable[[Dim], Expr]) -> Expr:
+    """Where the terms have a scale for each block, an outer loop over blocks reads each scale once."""
+    k = Index(count)
+    atoms = (atom for load in loads(term(k)) for monomial in dims.terms(load.offset) for atom in monomial)
+    divisors = (atom.right for atom in atoms if isinstance(atom, Binary) and atom.operator == "//" and atom.left is k)
+    block = max((n for n in divisors if isinstance(n, int) and count % n == 0), default=1)
+    return algebra.sum_over([count // block, block], lambda outer, inner: term(outer * block + inner))
 
 
 def _dense(x: Tensor, w: Tensor, depth: Dim) -> Tensor | None:

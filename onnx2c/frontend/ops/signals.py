@@ -18,7 +18,7 @@ from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, INT64
 from onnx2c.ir.scalar import Expr
-from onnx2c.ir.views import flatten
+from onnx2c.ir.views import flatten, unflatten
 
 
 def _stacked(count: Dim, row: Callable[[Dim], Tensor]) -> Tensor:
@@ -113,8 +113,10 @@ def stft(
     bins = length // 2 + 1 if onesided else length
 
     def one(row: Dim) -> Tensor:
+        signal, frame = unflatten(row, [batch, frames])
+
         def sample(n: Dim, part: Dim) -> Expr:
-            value = widen(x[row // frames, row % frames * dims.clamp(step, 1, samples) + n, part])
+            value = widen(x[signal, frame * dims.clamp(step, 1, samples) + n, part])
             return value * widen(window.flat(n)) if window else value
 
         return build([bins, 2], transform(sample, length, sample(0, 0).dtype, is_real=parts == 1))
