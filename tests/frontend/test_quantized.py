@@ -10,6 +10,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.ops.packed_formats import FORMATS
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.uses import reads
+from onnx2c.passes.pipeline import optimize
 
 MICROSOFT = {"domain": "com.microsoft"}
 OUT = np.float32(0.043), np.uint8(120)
@@ -21,6 +22,11 @@ def quantized(*shape, scale=0.021, zero=131):
 
 def weights(*shape, channels):
     return integers(np.int8, *shape, low=-63, high=63), abs(normal(channels)) / 300, np.zeros(channels, np.int8)
+
+
+def largest_buffer(program):
+    """In flash or in RAM."""
+    return max(buffer.byte_size(0) for node in optimize(program).graph.walk() for buffer in reads(node))
 
 
 def check_with_reference(operator, *inputs, **settings):
@@ -107,8 +113,13 @@ def test_matmul_n_bits_stays_packed(bits, zeros):
     zeros = integers(np.uint8, 40, -(-3 * bits // 8)) if zeros == "packed" else None
     settings = {"K": 90, "N": 40, "bits": bits, "block_size": 32, **MICROSOFT}
     program = check("MatMulNBits", Fed(normal(2, 90)), codes, scales, zeros, None, normal(40), atol=1e-4, **settings)
-    constants = {buffer for node in program.graph.walk() for buffer in reads(node) if buffer.data is not None}
-    assert max(buffer.byte_size(0) for buffer in constants) == codes.size
+    assert largest_buffer(program) == codes.size
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_matmul_bnb4_stays_packed(kind):
+    codes, settings = integers(np.uint8, 1000), {"K": 50, "N": 40, "block_size": 32, "quant_type": kind, **MICROSOFT}
+    assert largest_buffer(check("MatMulBnb4", Fed(normal(2, 50)), codes, normal(63), **settings)) == codes.size
 
 
 @pytest.mark.parametrize("zeros", [None, integers(np.uint8, 5, 2)])

@@ -11,7 +11,7 @@ from onnx2c.frontend.ops.matrix import matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantized
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_shapes, normal_axis, require, same
-from onnx2c.frontend.tensor import Tensor, build, replaced
+from onnx2c.frontend.tensor import Tensor, build, constant, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim
@@ -19,6 +19,9 @@ from onnx2c.ir.dtypes import FLOAT, INT64, UINT8
 from onnx2c.ir.scalar import Expr
 
 _CODE_TYPES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: UINT8}
+_FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
+_NF4 = [-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0]
+_NF4 += [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1]
 
 
 def _unpacked(packed: Tensor, bits: int, shape: Sequence[Dim]) -> Tensor:
@@ -69,6 +72,33 @@ def matmul_n_bits(
 
     y = matmul(a.cast(FLOAT), build([K, N], weight))
     return (y + bias.cast(FLOAT) if bias else y).cast(a.dtype)
+
+
+@op("MatMulBnb4", domain=MICROSOFT)
+def matmul_bnb4(
+    a: Tensor,
+    b: Tensor,
+    scales: Tensor,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Tensor:
+    require(quant_type in (0, 1) and block_size > 0, "it needs a positive block_size, and FP4 or NF4 codes")
+    same(b.size, (N * K + 1) // 2, "the bytes that it has and those that its codes need")
+    same(scales.size, dims.ceil_divide(N * K, block_size), "the numbers of its scales and of its blocks")
+    levels = constant(_NF4 if quant_type else _FP4, FLOAT)
+
+    def weight(n: Dim, k: Dim) -> Expr:
+        at = n * K + k
+        code = apply("shr", b.flat(at // 2), 4 - at % 2 * 4) & 15
+        return levels[algebra.trusted_index(code, 0, 15)] * cast(scales.flat(at // block_size), FLOAT)
+
+    weights = build([N, K], weight)
+    return matmul(a.cast(FLOAT), weights.transpose([1, 0]) if transB else weights).cast(a.dtype)
 
 
 @op("GatherBlockQuantized", domain=MICROSOFT)

@@ -21,6 +21,8 @@ from onnx2c.ir.layers import Window
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import flatten
 
+_MOST_GROWTH = 6  # of the weights, through the zeros that give every phase as many taps
+
 
 @op("ConvTranspose")
 def conv_transpose(
@@ -58,7 +60,8 @@ def conv_transpose(
     by_filter = w.reshape([group, depth, filters, math.prod(taps)]).transpose([0, 2, 1, 3])
     w = by_filter.reshape([group * filters, depth, *taps])
     is_fixed = all(isinstance(window.before, int) for window in windows)
-    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and (stored := stored_weights(w)):
+    is_dense = math.prod(map(_phase_taps, windows)) <= _MOST_GROWTH * math.prod(taps)
+    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w)):
         return _by_phases(x, *stored, bias, windows, extents)
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
@@ -113,6 +116,11 @@ def _by_phases(
 
     shape = (x.shape[0], *extents, len(w))
     return from_channels_last(y if y.shape == shape and top == left == 0 else build(shape, interleaved), x.rank)
+
+
+def _phase_taps(window: Window) -> int:
+    """Of all phases together."""
+    return window.taps if window.stride == 1 else -(-window.span // window.stride) * window.stride
 
 
 def _phase_window(window: Window, extent: Dim) -> tuple[Window, Dim, int]:

@@ -13,7 +13,7 @@ from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, static
 from onnx2c.frontend.tensor import Tensor, build, produce
 from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, inside, slide, to_channels_last
-from onnx2c.ir import algebra
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits
 from onnx2c.ir.evaluate import Evaluator
@@ -115,6 +115,6 @@ def stored_weights(w: Tensor) -> tuple[Array, Array | None] | None:
             centred = values.astype(INT16) - zeros.astype(INT16).reshape(values.shape)
             fits = np.array_equal(centred.astype(INT8), centred)
             return centred.astype(INT8) if fits else centred, scales[:, 0].copy()
-    is_narrow = any(b.data is not None and b.size == w.size and bits(b.dtype) < 32 for b in element.buffers)
+    is_narrow = any(bits(b.dtype) < 32 and 8 * dims.upper(b.size) >= dims.upper(w.size) for b in element.buffers)
     data = None if is_narrow else w.constant  # narrow weights would grow in flash
     return None if data is None else (data, None)
