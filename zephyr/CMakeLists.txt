@@ -32,7 +32,7 @@ endfunction()
 function(_onnx2c_zephyr_describe out)
   set(config "")
   foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET XIP
-      FPU CPU_HAS_FPU ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE)
+      FPU CPU_HAS_FPU ARMV8_1_M_MVEI ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE)
     _onnx2c_json_string(config CONFIG_${symbol} "${CONFIG_${symbol}}")
   endforeach()
 

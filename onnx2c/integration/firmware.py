@@ -42,6 +42,12 @@ class Built:
     def sources(self) -> list[Path]:
         return [self.job.directory / name for name in self.compiled.manifest["sources"]]
 
+    def leaves_unused(self, feature: Feature) -> bool:
+        """Whether the core may have this feature, and it was the flags and not the user that ruled it out."""
+        cpu = parse_cpu(self.compiled.options["cpu"])
+        on_core = feature in CORES[cpu.name.partition("+")[0]]
+        return on_core and not cpu.has(feature) and "cpu" not in self.job.model.options
+
 
 @dataclass
 class Report:
@@ -97,21 +103,18 @@ def publish(built: Sequence[Built]) -> list[Path]:
     return list(wanted)
 
 
-def _leaves_fpu_unused(one: Built) -> bool:
-    """Whether a float model is built for software floating point, on a core that may have an FPU."""
-    cpu = parse_cpu(one.compiled.options["cpu"])
-    core = CORES[cpu.name.partition("+")[0]]
-    return bool(one.compiled.manifest["uses_float"]) and Feature.FPU in core and not cpu.has(Feature.FPU)
-
-
 def warn_of_soft_float(built: Sequence[Built], report: Report) -> None:
     for one in built:
-        if "cpu" not in one.job.model.options and _leaves_fpu_unused(one):
-            report.warn(
-                f"{one.job.model.name} computes in float, and these flags use no FPU, which is many times slower. "
-                f"Build with -mfloat-abi=hard if the chip has one; if not, quantise the model, "
-                f"or confirm with {report.spell('cpu')} {one.compiled.options['cpu']}."
-            )
+        if one.leaves_unused(Feature.FPU) and one.compiled.manifest["uses_float"]:
+            cause = "computes in float, and these flags use no FPU"
+        elif one.leaves_unused(Feature.MVE) and one.leaves_unused(Feature.FPU):
+            cause = "cannot use Helium with these flags"
+        else:
+            continue
+        report.warn(
+            f"{one.job.model.name} {cause}, which is several times slower. Build with -mfloat-abi=hard if the chip "
+            f"has that unit. If not, confirm with {report.spell('cpu')} {one.compiled.options['cpu']}."
+        )
 
 
 def _check_names(names: list[str], report: Report) -> None:

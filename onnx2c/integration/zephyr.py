@@ -10,6 +10,7 @@ from onnx2c.errors import UsageError, quoted
 from onnx2c.integration.budget import Memory
 from onnx2c.integration.firmware import Built, Home, Report
 from onnx2c.integration.request import Model
+from onnx2c.target.cpu import Feature
 from onnx2c.target.linker import Region
 
 CALLER_STACK_BYTES = 256  # for main itself, and for the frame that an interrupt pushes
@@ -42,6 +43,8 @@ class Board:
             if figures["uses_float"] and not self._set("FPU") and not self._set("ARCH_POSIX"):
                 remedy = "Set CONFIG_FPU=y" if self._set("CPU_HAS_FPU") else "This CPU has no FPU: quantise the model"
                 report.warn(f"{name} computes in float, which is many times slower with CONFIG_FPU=n. {remedy}.")
+            elif one.leaves_unused(Feature.MVE) and self._set("ARMV8_1_M_MVEI") and not self._set("FPU"):
+                report.warn(f"{name} cannot use Helium with CONFIG_FPU=n, and is slower for it. Set CONFIG_FPU=y.")
             if figures["uses_float"] and self._set("MINIMAL_LIBC"):
                 report.warn(
                     f"{name} may call functions of <math.h> that the minimal C library lacks. "

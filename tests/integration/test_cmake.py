@@ -4,7 +4,7 @@ import shutil
 import time
 
 import pytest
-from integration.projects import EXAMPLES, QEMU, ROOT, CMakeProject, run, save_deep_model, save_scaling_model
+from integration.projects import DIGITS, EXAMPLES, QEMU, ROOT, CMakeProject, run, save_deep_model, save_scaling_model
 
 LINK_SCRIPT = (EXAMPLES / "board/link.ld").read_text()
 FIRMWARE = f"""
@@ -224,3 +224,19 @@ def test_slips_are_named(tmp_path):
         "m MODEL m.onnx TARGET firmware": "--dim is DIMS",
     }.items():
         assert message in project.configure(f"-DCALL={call.replace(' ', ';')}", fails=True)
+
+
+def test_warnings_for_soft_float_and_for_a_section_that_the_script_lacks(tmp_path):
+    lines = FIRMWARE + (
+        "set(CMAKE_C_FLAGS -mcpu=cortex-m55)\n"
+        "onnx2c_add_model(scale MODEL scale.onnx TARGET firmware ARENA_SECTION .typo)\n"
+        "onnx2c_add_model(meant MODEL scale.onnx TARGET firmware CPU cortex-m55+nomve+nofp)\n"
+        f'onnx2c_add_model(digits MODEL "{DIGITS}" TARGET firmware)'
+    )
+    project = CMakeProject.create(tmp_path, lines, {"main.c": "", "link.ld": LINK_SCRIPT})
+    save_scaling_model(tmp_path / "scale.onnx", 2)
+    said = project.configure()
+    assert "scale computes in float, and these flags use no FPU" in said
+    assert "digits cannot use Helium" in said
+    assert "link.ld does not place the section .typo of scale" in said
+    assert said.count("CMake Warning at") == 3
