@@ -12,6 +12,7 @@ from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, STRING, UINT8, Array, bits, is
 from onnx2c.kernels.templates import float_literal
 
 _LINE = 116
+_CHUNK = 1 << 14  # elements that are held as separate strings at once
 
 
 def comment(text: str) -> str:
@@ -57,6 +58,10 @@ def stored_form(array: Array, string_bytes: int) -> Array:
 
 def initializer(array: Array) -> str:
     """The elements of a flat array in stored form, a compact line at a time."""
+    return ",\n".join(_lines(array[at : at + _CHUNK]) for at in range(0, array.size, _CHUNK))
+
+
+def _lines(array: Array) -> str:
     if array.dtype == FLOAT and np.all(np.isfinite(array)):
         texts = [f"{value!s}f" for value in array]
     elif array.dtype.itemsize < 4 and array.dtype != BOOL:

@@ -24,7 +24,7 @@ class Formula:
     """A `Dim` that is not a constant."""
 
     variables: frozenset[Variable]
-    is_opaque = False  # true if it depends on a value read from a tensor
+    is_opaque: bool  # true if it depends on a value read from a tensor
 
     @cached_property
     def bounds(self) -> tuple[int, int]:
@@ -78,6 +78,8 @@ class Formula:
 class Atom(Formula):
     """A formula that is not a sum or a product."""
 
+    is_opaque = False
+
 
 class Variable(Atom):
     def __init__(self, name: str, low: int, high: int) -> None:
@@ -130,9 +132,16 @@ class Binary(Atom):
 class Polynomial(Formula):
     def __init__(self, terms: dict[Monomial, int]) -> None:
         self.terms = terms
-        self.variables = frozenset().union(*(atom.variables for monomial in terms for atom in monomial))
-        self.is_opaque = any(atom.is_opaque for monomial in terms for atom in monomial)
-        self._hash = hash(frozenset(terms.items()))
+        self._hash = 0
+
+    def __getattr__(self, name: str) -> Any:
+        """Most polynomials are steps on the way to another, so what they depend on is found only when asked."""
+        if name not in ("variables", "is_opaque"):
+            raise AttributeError(name)
+        atoms = [atom for monomial in self.terms for atom in monomial]
+        self.variables = frozenset().union(*[atom.variables for atom in atoms])
+        self.is_opaque = any(atom.is_opaque for atom in atoms)
+        return vars(self)[name]
 
     def interval(self) -> tuple[int, int]:
         low = high = 0
@@ -151,6 +160,7 @@ class Polynomial(Formula):
         return low, high
 
     def __hash__(self) -> int:
+        self._hash = self._hash or hash(frozenset(self.terms.items()))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -180,7 +190,8 @@ def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Dim:
 
 
 def total(dims: Iterable[Dim]) -> Dim:
-    return from_terms(term for dim in dims for term in terms(dim).items())
+    parts = [dim for dim in dims if dim != 0]
+    return parts[0] if len(parts) == 1 else from_terms([term for dim in parts for term in terms(dim).items()])
 
 
 def product(dims: Iterable[Dim]) -> Dim:
@@ -195,11 +206,11 @@ def bounds(dim: Dim) -> tuple[int, int]:
 
 
 def lower(dim: Dim) -> int:
-    return bounds(dim)[0]
+    return dim if isinstance(dim, int) else dim.bounds[0]
 
 
 def upper(dim: Dim) -> int:
-    return bounds(dim)[1]
+    return dim if isinstance(dim, int) else dim.bounds[1]
 
 
 def variables(dim: Dim) -> frozenset[Variable]:
@@ -316,6 +327,8 @@ def _without(monomial: Monomial, atom: Atom) -> Monomial:
 def _multiply(left: Dim, right: Dim) -> Dim:
     if right == 1:
         return left
+    if isinstance(right, int):
+        return from_terms([(monomial, coefficient * right) for monomial, coefficient in terms(left).items()])
     return from_terms(
         (tuple(sorted(a + b, key=hash)), x * y) for a, x in terms(left).items() for b, y in terms(right).items()
     )

@@ -16,13 +16,14 @@ from onnx2c.ir.scalar import Expr, loads
 from onnx2c.ir.views import Buffer, View
 
 _Part = TypeVar("_Part")
+_LEAVES = (View, Expr, Formula)
 _COMPOUND = (Node, Graph, Window, CarriedSize)
 _READS: weakref.WeakKeyDictionary[Node, tuple[Buffer, ...]] = weakref.WeakKeyDictionary()
 
 
 def parts(whole: Any) -> Iterator[View | Expr | Formula]:
     """The views, expressions and formulas in a node, and in the graphs within it."""
-    if isinstance(whole, View | Expr | Formula):
+    if isinstance(whole, _LEAVES):
         yield whole
     elif isinstance(whole, tuple):
         for item in whole:
@@ -38,7 +39,8 @@ def within(node: Node) -> list[Node]:
 
 def reads(node: Node) -> tuple[Buffer, ...]:
     """The buffers that it takes from outside itself, constants too, in a fixed order."""
-    if node not in _READS:
+    known = _READS.get(node)
+    if known is None:
         found: list[Buffer] = []
         for part in parts(node):
             if isinstance(part, View):
@@ -46,8 +48,8 @@ def reads(node: Node) -> tuple[Buffer, ...]:
             elif isinstance(part, Expr):
                 found += (load.buffer for load in loads(part))
         own = {view.buffer for inner in within(node) for view in inner.results}
-        _READS[node] = tuple(buffer for buffer in dict.fromkeys(found) if buffer not in own)
-    return _READS[node]
+        known = _READS[node] = tuple(buffer for buffer in dict.fromkeys(found) if buffer not in own)
+    return known
 
 
 def symbols_in(whole: Any) -> set[Symbol]:

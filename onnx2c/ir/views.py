@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx2c.ir.dims import Dim, Shape, product, total, upper
+from onnx2c.ir.dims import Dim, Index, Shape, product, terms, total, upper
 from onnx2c.ir.dtypes import STRING, Array, DType, bits, type_name
 
 
@@ -76,6 +76,17 @@ def unflatten(offset: Dim, shape: Sequence[Dim]) -> list[Dim]:
     """The position of an offset that lies within the shape."""
     position: list[Dim] = [0] * len(shape)
     axes = [axis for axis, extent in enumerate(shape) if extent != 1]
+    # Most offsets are just a whole index for each axis, which takes no division to see.
+    by_stride = {stride: monomial for monomial, stride in terms(offset).items()}
+    if len(by_stride) == len(terms(offset)) == len(axes):
+        steps = strides(shape)
+        found = [by_stride.get(step, ()) if isinstance(step := steps[axis], int) else () for axis in axes]
+        if all(
+            len(m) == 1 and isinstance(m[0], Index) and m[0].extent == shape[a]
+            for m, a in zip(found, axes, strict=True)
+        ):
+            indices = iter(found)
+            return [0 if extent == 1 else next(indices)[0] for extent in shape]
     for axis in reversed(axes[1:]):
         outer = offset // shape[axis] if shape[axis] != 0 else 0
         position[axis], offset = offset - outer * shape[axis], outer

@@ -24,7 +24,7 @@ from onnx2c.options import Options
 
 _MOST_STAGES = 32
 _MOST_CALLS = 128  # of one stage in a stream, which bounds the table of calls in flash
-_MOST_WORK = 150_000  # stages in all the chains that are tried, each weighed by its rows
+_MOST_WORK = 80_000  # stages in all the chains that are tried, each weighed by its rows
 _BAND_BYTES = (1 << 30, 1024, 0)  # limits on a band that are tried: wide bands are faster, and need larger rings
 
 
@@ -110,6 +110,8 @@ class Segments:
     def _chains(self) -> list[tuple[int, int]]:
         """Stretches whose inner results are read only within them, and only by rows. The shortest, if too many."""
         rows = [self._rows.get(step.node) if isinstance(step, Compute) else None for step in self._steps]
+        # No stream can bring the peak below what the inputs take.
+        is_crowded = [alive > self.at_start for alive in self._alive]
         found = []
         for start in range(len(rows)):
             inner: dict[Buffer, RowNode] = {}
@@ -120,7 +122,7 @@ class Segments:
                 if not all(row.reads_by_rows(inner[b].result) for b in reads(row.node) if b in inner):
                     break
                 work += 8 + min(dims.upper(row.height), _MOST_CALLS) // 4
-                if now > start and needed_until == now:
+                if now > start and needed_until == now and any(is_crowded[start : now + 1]):
                     found.append((work, start, now + 1))
                 if row.is_sum or row.result.buffer in self._storage.pinned:
                     break

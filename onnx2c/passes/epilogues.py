@@ -45,6 +45,11 @@ def fold_epilogues(graph: Graph) -> Graph:
 
 
 def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
+    if (
+        any(b.data is None and b is not layer.result.buffer for b in reader.body.buffers)
+        or reader.result.dtype != layer.result.dtype
+    ):
+        return None
     position = positions(layer.result.shape)
     start = _Epilogue(np.ones(layer.out_channels), np.zeros(layer.out_channels), layer.low, layer.high)
     body = reader.at_offset(flatten(position, layer.result.shape))

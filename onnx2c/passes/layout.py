@@ -16,7 +16,7 @@ from onnx2c.ir.dtypes import INT32, INT64, limits
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, loads, operands_of, walk
-from onnx2c.ir.uses import renamed, transformed, with_bodies
+from onnx2c.ir.uses import reads, renamed, transformed, with_bodies
 from onnx2c.ir.views import Buffer, View, flatten, new_view
 from onnx2c.passes.prune import prune
 
@@ -56,6 +56,8 @@ class _Layout:
 
     def _read_through(self, node: Node) -> Node:
         rewriter = Rewriter(buffers=self._free, read=lambda buffer, offset: self._free[buffer].at_offset(offset))
+        if not any(buffer in self._free or buffer in self._aliases for buffer in reads(node)):
+            return node
         node = renamed(node, self._aliases)
         return transformed(node, lambda part: rewriter.expr(part) if isinstance(part, Expr) else part)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import FLOAT
@@ -39,6 +40,7 @@ def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
                 yield from depthwise.kernels(layer, engine)
 
 
+@cache
 def _engine(cpu: Cpu) -> Engine:
     if cpu.has(Feature.MVE_FLOAT):
         return Helium()

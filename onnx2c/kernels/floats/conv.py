@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 
 from onnx2c.ir.dims import lower, upper
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.floats.tile import Engine, Epilogue, Tile, constant_bytes, filters_together
+from onnx2c.kernels.floats.tile import Engine, Epilogue, Function, Tile, constant_bytes, filters_together
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 
@@ -38,6 +39,17 @@ def kernels(layer: Conv, engine: Engine) -> Iterator[Kernel]:
             yield _row(layer, engine, layer.columns.taps, is_rolled)
 
 
+# Networks repeat their layers' shapes, and so their tiles.
+@lru_cache(maxsize=4096)
+def _cycles(engine: Engine, tile: Tile) -> float:
+    return engine.cycles(tile)
+
+
+@lru_cache(maxsize=512)
+def _function(engine: Engine, tile: Tile) -> Function:
+    return engine.function(tile)
+
+
 @dataclass(frozen=True)
 class _Tiling:
     """Whole tiles, and then narrower ones for what is left."""
@@ -62,8 +74,8 @@ class _Tiling:
 
     def cycles(self, pixels: int) -> float:
         whole, left = divmod(pixels, self.main.pixels)
-        rest = _CALL_CYCLES + left // self.rest.pixels * self.engine.cycles(self.rest) if left and self.rest else 0
-        return _CALL_CYCLES + whole * self.engine.cycles(self.main) + rest
+        rest = _CALL_CYCLES + left // self.rest.pixels * _cycles(self.engine, self.rest) if left and self.rest else 0
+        return _CALL_CYCLES + whole * _cycles(self.engine, self.main) + rest
 
     @property
     def name(self) -> str:
@@ -72,7 +84,7 @@ class _Tiling:
 
     def sizes(self) -> tuple[int, int]:
         """The bytes of code and of stack."""
-        functions = [self.engine.function(tile) for tile in self.tiles]
+        functions = [_function(self.engine, tile) for tile in self.tiles]
         return sum(f.code_bytes for f in functions), max(f.stack_bytes for f in functions)
 
     def write(self, unit: Unit, template: str, layer: Conv, **values: object) -> str:
@@ -81,7 +93,7 @@ class _Tiling:
             layer=layer,
             unit=unit,
             tiles=self.tiles,
-            functions=[self.engine.function(tile).define(unit) for tile in self.tiles],
+            functions=[_function(self.engine, tile).define(unit) for tile in self.tiles],
             weights=self.engine.store_weights(unit, layer, self.main.block),
             **values,
         )

@@ -18,7 +18,7 @@ def singles(first: int, number: int) -> list[str]:
     return [f"s{first + offset}" for offset in range(number)]
 
 
-@dataclass
+@dataclass(eq=False)
 class Fpu(Assembler):
     """A tile's registers are two products, a block of weights, the inputs, and then the sums."""
 
