@@ -82,7 +82,8 @@ def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee
 def _kernel(unit: Unit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
     layer = stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
-    return unit.kernel(f"{function_hint(layer.origin)}_kernel", layer, stage.kernel, portable.kernel(layer, cpu))
+    fallback = portable.stand_in(layer, cpu, stage.kernel)
+    return unit.kernel(f"{function_hint(layer.origin)}_kernel", layer, stage.kernel, fallback)
 
 
 def _bottom(body: Body, stage: Stage) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,21 @@ def kernel(layer: Layer, cpu: Cpu) -> Kernel:
         stack_bytes=(128 if isinstance(layer, Conv | Pool | Softmax) else 64)
         + _SOFT_FLOAT_STACK * (not layer.is_integer),
         in_place=isinstance(layer, Add | Softmax),
+    )
+
+
+def stand_in(layer: Layer, cpu: Cpu, tuned: Kernel) -> Kernel:
+    """What is compiled where a tuned kernel cannot be. It must work in the memory that was planned for that one."""
+    plain = kernel(layer, cpu)
+    if plain.in_place or not tuned.in_place:
+        return plain
+    pixel_bytes = layer.channels * layer.source.dtype.itemsize
+    assert isinstance(layer, Conv) and layer.weights.shape[1:3] == (1, 1) and tuned.scratch_bytes >= pixel_bytes
+    return dataclasses.replace(
+        plain,
+        write=lambda unit: render("portable/conv.c.j2", **_values(layer, unit) | {"copies_pixel": True}),
+        scratch_bytes=pixel_bytes,
+        in_place=True,
     )
 
 
@@ -77,6 +93,7 @@ def _conv_constants(layer: Conv, store: Callable[[str, Any], str]) -> dict[str, 
         weights = (weights - offsets[:, None, None, None]).astype(INT8)
     padding = np.full(weights.shape[3], layer.padding, layer.source.dtype)
     return {
+        "copies_pixel": False,
         "W": value_type(weights.dtype),
         "weights": store("weights", weights),
         "offsets": None if offsets is None else store("weight_offsets", offsets),
