@@ -92,7 +92,8 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: Unit) -> str:
     elif operation == "not":
         return f"({c_type})~{operands[0]}"
     elif operation == "shr" and isinstance(count, Const) and 0 <= count.value < bits(dtype):
-        return f"({c_type})({operands[0]} >> {int(count.value)})"
+        wide = f"({c_type})" * (int(count.value) >= 32)  # an int64 that holds a size is printed in 32 bits
+        return f"({c_type})({wide}{operands[0]} >> {int(count.value)})"
     elif operation in ("add", "sub", "mul", "neg"):
         left, right = ("0", operands[0]) if operation == "neg" else operands
         symbol = _SYMBOLS.get(operation, "-")
@@ -109,7 +110,10 @@ def _converted(text: str, source: DType, target: DType, unit: Unit) -> str:
     if is_narrow_float(source):
         text, source = _call(unit.helper(f"decode_{type_suffix(source)}"), [text]), FLOAT
     if is_narrow_float(target):
-        return _call(unit.helper(f"encode_{type_suffix(target)}"), [text if source == FLOAT else f"(float){text}"])
+        if source != FLOAT:
+            is_exact = source.itemsize < 4
+            text = f"(float){text}" if is_exact else _call(unit.helper("round_to_odd"), [f"(double){text}"])
+        return _call(unit.helper(f"encode_{type_suffix(target)}"), [text])
     if target == BOOL:
         return f"({text} != 0)"
     if is_float(source) and not is_float(target):
