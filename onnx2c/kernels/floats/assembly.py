@@ -71,7 +71,7 @@ class Assembler(abc.ABC):
                 parts += [layer.bias[channels], flat]
             else:
                 words = np.pad(flat, (0, -flat.nbytes % 4 // flat.itemsize))
-                parts += [words, *(values[channels].view(flat.dtype) for values in (layer.scales, layer.bias))]
+                parts += [words, np.concatenate([layer.scales[channels], layer.bias[channels]]).view(flat.dtype)]
         parts.append(np.zeros(_OVERREAD_BYTES // layer.weights.itemsize, layer.weights.dtype))
         return unit.constant("weights", np.concatenate(parts))
 
