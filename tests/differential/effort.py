@@ -1,0 +1,15 @@
+"""How hard the random tests try. docs/testing.md describes the variables."""
+
+import os
+
+import hypothesis
+
+FACTOR = int(os.environ.get("ONNX2C_TEST_EFFORT", "1"))
+
+
+def examples(count):
+    """Run a Hypothesis test on the same `count` examples every time, or on more if asked."""
+    settings = hypothesis.settings(
+        max_examples=count * FACTOR, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    return lambda test: hypothesis.seed(int(os.environ.get("ONNX2C_TEST_SEED", "0")))(settings(test))

@@ -1,0 +1,23 @@
+"""Random models under random options, through C, against ONNX Runtime."""
+
+import tempfile
+from pathlib import Path
+
+from effort import examples
+from hypothesis import given
+from judgement import check_case
+from random_models import CPUS, cases
+
+
+@examples(30)
+@given(cases())
+def test_on_the_host_under_the_sanitizers(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=False)
+
+
+@examples(8)
+@given(cases(CPUS))
+def test_on_qemu(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=True)
