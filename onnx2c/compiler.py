@@ -71,24 +71,32 @@ def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds:
 def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
     source = load_model(model)
     program = optimized_program(source.model, options)
+    compilation = best_fit(Planner(program, options), prefix_of(model, options), options)
+    return replace(compilation, manifest=compilation.manifest | ({"files": list(source.files)} if source.files else {}))
+
+
+def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> str:
     default_name = "model" if isinstance(model, onnx.ModelProto) else names.model_name(model)
-    name = names.identifier(options.name) if options.name else default_name
+    return names.identifier(options.name) if options.name else default_name
+
+
+def best_fit(planner: Planner, name: str, options: Options) -> Compilation:
     sizes = []
-    for plan in Planner(program, options).plans():
+    for plan in planner.plans():
         files = generate(plan, name, options)
         if options.flash is None or files.manifest["flash_bytes"] <= options.flash:
-            return Compilation(plan, files, files.manifest | ({"files": list(source.files)} if source.files else {}))
+            return Compilation(plan, files, files.manifest)
         sizes.append(files.manifest)
     raise _too_much_flash(min(sizes, key=lambda manifest: manifest["flash_bytes"]), options.flash or 0)
 
 
-def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str]) -> None:
+def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | bytes]) -> None:
     """All are written in full before any takes the place of an earlier one."""
     try:
         Path(directory).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=directory, prefix=".onnx2c-") as scratch:
             for name, text in texts.items():
-                Path(scratch, name).write_text(text, "utf-8", newline="\n")
+                Path(scratch, name).write_bytes(text.encode() if isinstance(text, str) else text)
             for name in texts:
                 Path(scratch, name).replace(Path(directory, name))
     except OSError as error:

@@ -4,9 +4,17 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import os
+from collections.abc import Iterable
 from typing import Any
 
+from onnx2c.errors import UsageError, printable
 from onnx2c.options import Options
+
+DATA_FORMS = (
+    "a .npy file with one sample or a stack of them, a .npz file with such an array under each input's name, "
+    "a folder of either, or a model-zoo folder"
+)
 
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:
@@ -36,3 +44,10 @@ def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """The flags that were given, as keywords for `Options.parse` and `compile_model`."""
     given = {option.name: getattr(arguments, option.name, None) for option in dataclasses.fields(Options)}
     return {key: value for key, value in given.items() if value is not None}
+
+
+def require_other_file(flag: str, written: str, read: Iterable[str]) -> None:
+    if os.path.isdir(written) or written.endswith(("/", os.sep)):
+        raise UsageError(f"{flag}: {printable(written)} is a folder. Name the file to write.")
+    if os.path.exists(written) and any(os.path.exists(path) and os.path.samefile(written, path) for path in read):
+        raise UsageError(f"{flag} would overwrite {printable(written)}, which is read. Name another file.")

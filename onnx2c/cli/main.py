@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from onnx2c import __version__
 from onnx2c.cli import compile as compile_command
-from onnx2c.cli import drop_in
+from onnx2c.cli import drop_in, inspect, quantize, verify
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
 # Each has `add_parser(commands)`, and imports what is slow only when it runs.
-COMMANDS = (compile_command,)
+COMMANDS = (compile_command, inspect, verify, quantize)
 
 
 class _PrintCMakeDirectory(argparse.Action):

@@ -9,8 +9,8 @@ import numpy as np
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import BOOL, STRING, Array, DType, bits, is_float, limits
-from onnx2c.ir.program import Input
-from onnx2c.memory.plan import Plan
+from onnx2c.ir.program import Input, Program
+from onnx2c.memory.plan import Boundary
 
 # Wide integers are indices, masks, counts or axes. These ranges are tried in turn, until the model accepts one.
 STYLES = ((0, 3), (0, 1), (1, 1), (0, 0))
@@ -36,12 +36,12 @@ def input_shape(port: Input, sizes: Mapping[Symbol, int]) -> tuple[int, ...]:
     return tuple(sizes[n] if isinstance(n, Symbol) and n in sizes else dims.upper(n) for n in port.view.shape)
 
 
-def cleared_state(plan: Plan) -> dict[str, Array]:
+def cleared_state(program: Program, boundary: Boundary) -> dict[str, Array]:
     """The inputs that the state holds, as `NAME_reset` leaves them."""
-    least = {symbol: symbol.bounds[0] for symbol in plan.boundary.carried_sizes}
+    least = {symbol: symbol.bounds[0] for symbol in boundary.carried_sizes}
     state = {}
-    for port in (plan.program.inputs[carry.input] for carry in plan.boundary.carries):
-        dtype, scale = port.view.dtype, plan.program.quantization.get(("input", port.name))
+    for port in (program.inputs[carry.input] for carry in boundary.carries):
+        dtype, scale = port.view.dtype, program.quantization.get(("input", port.name))
         is_quantized = scale and not is_float(dtype) and bits(dtype) == 8
         zero = "" if dtype == STRING else scale.zero_point if scale and is_quantized else 0
         state[port.name] = np.full(input_shape(port, least), zero, dtype)

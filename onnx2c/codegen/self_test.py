@@ -68,7 +68,7 @@ def _address(interface: Interface, port: Port) -> str:
 def _known_run(interface: Interface) -> tuple[dict[str, Array], list[Array], list[Array]]:
     """The pattern that repeats in each input, the inputs, and the outputs."""
     program = interface.plan.program
-    state = cleared_state(interface.plan)
+    state = cleared_state(interface.plan.program, interface.plan.boundary)
     least = {symbol: symbol.bounds[0] for symbol in interface.plan.boundary.carried_sizes}
     for style in STYLES:
         generator = np.random.RandomState(0)  # its stream is frozen, so the file is the same with any NumPy

@@ -48,6 +48,13 @@ def with_quantized_io(
     return model, scales
 
 
+def output_scales(model: onnx.ModelProto) -> dict[str, float]:
+    """Of the float outputs that come from a DequantizeLinear."""
+    ends = _Ends(model.graph)
+    found = ((value.name, ends.levels(node)) for value in model.graph.output for node in ends.before(value.name))
+    return {name: levels.quantization.scale for name, levels in found if levels}
+
+
 class _Ends:
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.constants = {tensor.name: tensor for tensor in graph.initializer}

@@ -91,7 +91,7 @@ class _Replay:
         while at < len(steps):
             step = steps[at]
             if isinstance(step, Control) and step.flow in (Flow.IF, Flow.LOOP):
-                middle, end = _matching(steps, at)
+                middle, end = matching(steps, at)
                 before = self._memory.copy()
                 self.run(steps[at + 1 : middle])
                 if step.flow is Flow.IF:
@@ -202,7 +202,7 @@ class _Replay:
                 self.read(buffer, origin)
 
 
-def _matching(steps: Sequence[Step], start: int) -> tuple[int, int]:
+def matching(steps: Sequence[Step], start: int) -> tuple[int, int]:
     """The ELSE and the END_IF of an IF, or the END_LOOP of a LOOP twice."""
     depth, middle = 0, None
     for at in range(start, len(steps)):

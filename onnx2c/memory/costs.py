@@ -31,6 +31,13 @@ def _operations(expr: Expr) -> int:
     return len(list(walk(expr))) + max(loops, default=0)
 
 
+def float_operations(node: Node) -> set[str]:
+    """The operations on floats or to floats in a node that is not a layer."""
+    applied = [part for part in _expressions(node) if isinstance(part, Apply)]
+    found = {p.operation for p in applied if any(is_float(operand.dtype) for operand in (p, *p.operands))}
+    return found | {part.operation for part in _expressions(node) if isinstance(part, Reduce) and is_float(part.dtype)}
+
+
 def positions_of(node: Node) -> int:
     if isinstance(node, Update):
         return dims.upper(dims.product(index.extent for index in node.indices))

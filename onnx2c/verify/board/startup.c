@@ -51,7 +51,8 @@ void board_log(const void *data, size_t size)
     if (file < 0 || semihost(SYS_WRITE, file, (uintptr_t)data, size)) leave(STATUS_FILE);
 }
 
-__attribute__((noinline, used)) void board_mark(void) { __asm__ volatile("" ::: "memory"); }
+/* One instruction whatever the flags, so that QEMU sees one block for each call. */
+__attribute__((naked, noinline, used)) void board_mark(void) { __asm__ volatile("bx lr"); }
 
 static volatile uint32_t *paint_bottom, *paint_top;
 

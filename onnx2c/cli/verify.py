@@ -1,0 +1,158 @@
+"""`onnx2c verify`."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import os
+import shlex
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from onnx2c.cli.arguments import DATA_FORMS, add_compile_options, compile_options
+from onnx2c.cli.progress import Progress
+from onnx2c.errors import UsageError
+from onnx2c.options import Options
+from onnx2c.report.tables import shortened, table
+
+if TYPE_CHECKING:
+    from onnx2c.compiler import Compilation
+    from onnx2c.verify.verification import Costs, Findings
+
+
+def add_parser(commands: Any) -> None:
+    parser = commands.add_parser(
+        "verify",
+        help="run the C on the host or QEMU, against ONNX Runtime",
+        description="Compile a model, run the C, and compare each output with ONNX Runtime. It runs on the host, built "
+        "with $CC or cc, or with --cpu on QEMU, which also gives instructions, stack and flash. On a mismatch it names "
+        "the first layer that differs, and exits with status 1.",
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="an .onnx file")
+    add("--data", nargs="+", action="extend", metavar="PATH", help=f"inputs, in place of random ones: {DATA_FORMS}")
+    add("--samples", type=_at_least(int, 1), metavar="N", help="how many to run (default: 3 random, or all the data)")
+    add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
+    add("--cflags", default="", metavar="FLAGS", help="C flags, after -O2; write it as --cflags='-Os -ffast-math'")
+    add("--keep", metavar="DIR", help="build in this folder, and leave the files there")
+    add = parser.add_argument_group(
+        "tolerance",
+        "By default an output may stray further if each layer, given the same inputs, is within the tolerance. "
+        "Giving any of these holds the outputs themselves to it.",
+    ).add_argument
+    add("--atol", type=_at_least(float, 0), metavar="X", help="absolute error of a float (default: 1e-6)")
+    add("--rtol", type=_at_least(float, 0), metavar="X", help="error as a share of |value| + median (default: 1e-4)")
+    add("--max-steps", type=_at_least(int, 0), metavar="N", help="error of a quantised value (default: 1)")
+    add_compile_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _at_least(kind: Callable[[str], float], least: int) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not least <= kind(text) < 2**32 or not math.isfinite(kind(text)):
+            raise argparse.ArgumentTypeError(f"{text} is not from {least} to {2**32 - 1}")
+        return kind(text)
+
+    return number
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    options, progress = Options.parse(**compile_options(arguments)), Progress()
+    try:
+        flags = ["-O2", *shlex.split(arguments.cflags)]
+    except ValueError:
+        raise UsageError("--cflags has a quotation mark or a backslash with no end. Close it.") from None
+
+    from onnx2c.compiler import effective_model, translate
+    from onnx2c.frontend.load import load_model
+    from onnx2c.verify.comparison import Tolerance
+    from onnx2c.verify.data import read_samples
+    from onnx2c.verify.random_inputs import random_samples
+    from onnx2c.verify.reference import Reference, import_runtime
+    from onnx2c.verify.verification import Bench, Verification
+
+    import_runtime()
+    progress("compiling the model")
+    compilation = translate(arguments.model, options)
+    model, _ = effective_model(load_model(arguments.model).model, options)
+    reference = Reference(model)
+    if arguments.data:
+        samples = read_samples(arguments.data, compilation.plan.program, options.state)[: arguments.samples]
+    else:
+        samples = random_samples(compilation.plan, model, reference, arguments.samples or 3, arguments.seed)
+    limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
+    limits = {key: value for key, value in limits.items() if value is not None}
+
+    with contextlib.nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
+        bench = Bench(Path(folder), flags, os.environ.get("CC") or "cc", progress)
+        verification = Verification(compilation, model, options, bench)
+        findings = verification.compare(samples, reference, Tolerance(**limits) if limits else None)
+        costs = verification.measure(samples[0]) if verification.cpu and not findings.failure else None
+
+    print(compilation.summary, end="\n\n")
+    if costs:
+        print(_costs(compilation, costs, findings), end="\n\n")
+    rows = [
+        (port.name, port.view.describe(), _error(findings.errors[port.name], port.name in verification.steps))
+        for port in compilation.files.interface.outputs
+    ]
+    print(table(["output", "type", "largest error"], rows), end="\n\n")
+    print(_verdict(findings, options, reference.name))
+    return int(bool(findings.failure))
+
+
+def _error(error: float, is_in_steps: bool) -> str:
+    return f"{error:.3g}" + f" step{'s' * (error != 1)}" * is_in_steps
+
+
+def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
+    from onnx2c.codegen.hooks import numbered_layers
+    from onnx2c.report.layers import kernel_name
+
+    bound = compilation.plan.stack_bytes
+    relation = "ABOVE" if findings.stack_bytes > bound else "within"
+    lines = [
+        f"stack {findings.stack_bytes:,} B, {relation} the bound of {bound:,} B",
+        f"flash {costs.flash_bytes:,} B, with what the model needs of the C library",
+    ]
+    if costs.instructions is None or costs.layer_instructions is None:
+        return "\n".join([*lines, "instructions not counted: that needs a host C compiler, and a QEMU with plugins"])
+    total = max(sum(costs.layer_instructions), 1)
+    rows = [
+        (
+            layer.number,
+            layer.node.origin.operator,
+            shortened(layer.node.origin.name),
+            kernel_name(layer),
+            count,
+            f"{count / total:.1%}",
+        )
+        for layer, count in zip(numbered_layers(compilation.plan), costs.layer_instructions, strict=True)
+    ]
+    layers = table(["#>", "operator", "name", "kernel", "instructions>", "share>"], rows)
+    return "\n".join([layers, "", f"instructions {costs.instructions:,}, on the first sample", *lines])
+
+
+def _verdict(findings: Findings, options: Options, reference: str) -> str:
+    if findings.failure:
+        return f"MISMATCH with {reference}: {findings.failure}"
+    place = "the host" if options.cpu.name == "generic" else f"QEMU as {options.cpu.name}"
+    lines = []
+    if findings.drifted:
+        lines.append(
+            f"On {_samples(findings.drifted)} an output is beyond the tolerance only because roundings add up: "
+            "given the same inputs, each layer is within it."
+        )
+    if findings.refused:
+        statuses = ", ".join(f"ONNX2C_{status}" for status in dict.fromkeys(findings.refused))
+        lines.append(f"The C rightly turned down {_samples(len(findings.refused))} with {statuses}.")
+    lines += [f"A stepped run took up to {findings.step_calls:,} calls."] * bool(options.step)
+    lines += ["The self-test passes."] * options.self_test
+    return "\n".join([*lines, f"OK: on {_samples(findings.compared)}, the C on {place} agrees with {reference}."])
+
+
+def _samples(count: int) -> str:
+    return f"{count:,} sample{'s' * (count != 1)}"

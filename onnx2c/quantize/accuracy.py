@@ -1,0 +1,50 @@
+"""The error of a quantised model against the float one, both run by the reference."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2c.ir.dtypes import Array, is_float
+from onnx2c.verify.data import Sample
+from onnx2c.verify.reference import Reference
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    largest_error: float | None = None
+    signal_to_noise: float | None = None  # in dB
+    agreement: float | None = None  # the share of rows with the same greatest element, or of equal labels
+
+
+def outputs_of(
+    reference: Reference, samples: Sequence[Sample], state: Sample, carries: Mapping[str, str]
+) -> list[Sample]:
+    """Each sample with the state that it ran with, and its outputs. The model's own state goes from one to the next."""
+    runs = []
+    for sample in samples:
+        runs.append(sample | state | (outputs := reference.run(sample | state)))
+        state = {source: outputs[target] for source, target in carries.items()}
+    return runs
+
+
+def accuracy(got: Sequence[Array], expected: Sequence[Array]) -> Accuracy:
+    """Of one output over all samples. A sample whose shapes differ, as detections may, counts as a disagreement."""
+    pairs = [(a, b) for a, b in zip(got, expected, strict=True) if a.shape == b.shape]
+    if not any(a.size for a, _ in pairs):
+        return Accuracy(agreement=len(pairs) / len(got))
+    same_shapes = len(pairs) / len(got)
+    a, b = (np.concatenate([array.reshape(-1) for array in side]) for side in zip(*pairs, strict=True))
+    if not is_float(b.dtype):
+        return Accuracy(agreement=same_shapes * float(np.mean(a == b)))
+    errors = a.astype(float) - b
+    noise, signal = np.square(errors).sum(), np.square(b, dtype=float).sum()
+    ratio = math.inf if not noise else 10 * math.log10(signal / noise) if 0 < signal / noise < math.inf else -math.inf
+    scores = [(x.argmax(-1) == y.argmax(-1)).reshape(-1) for x, y in pairs if x.ndim == 2 and x.shape[1] > 1]
+    agreement = (
+        same_shapes * float(np.concatenate(scores).mean()) if scores else same_shapes if same_shapes < 1 else None
+    )
+    return Accuracy(float(np.abs(errors).max()), ratio, agreement)

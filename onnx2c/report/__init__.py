@@ -1,0 +1,1 @@
+"""Views of a model and its plan, for the terminal, for scripts and for a browser."""

@@ -1,0 +1,118 @@
+"""All that `inspect` knows of a model, as plain data. The terminal view and the page are drawn from it."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from onnx2c.codegen.files import generate
+from onnx2c.compiler import best_fit, optimized_program, prefix_of
+from onnx2c.errors import BudgetError, CompileError
+from onnx2c.frontend.load import dtype_of, load_model, opsets_of
+from onnx2c.frontend.model import require_bounds
+from onnx2c.frontend.onnx_graph import declared_shape, subgraphs
+from onnx2c.ir import dims
+from onnx2c.ir.dtypes import type_name
+from onnx2c.ir.program import Program
+from onnx2c.ir.views import View
+from onnx2c.memory.search import Planner
+from onnx2c.options import Options
+from onnx2c.report.layers import buffer_facts, layer_facts
+
+_FIGURES = ("arena", "state", "fast", "stack", "ram", "weight", "flash")
+
+
+@dataclass(frozen=True)
+class Inspection:
+    facts: dict[str, Any]  # docs/inspect.md lists the keys
+    program: Program | None  # None if the model cannot be traced
+
+
+def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Inspection:
+    """Goes as far as the model allows. What stands in the way of compiling it is in `problems`."""
+    model, name = load_model(path).model, prefix_of(path, options)
+    facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
+    facts |= {"dims": [], "memory": None, "macs": None, "layers": [], "buffers": []}
+    program = None
+    try:
+        program = optimized_program(model, options, needs_bounds=False)
+        facts |= _as_traced(program)
+        try:
+            require_bounds(program)
+        except CompileError as error:
+            facts["problems"].append(str(error))
+        facts |= _as_planned(program, name, options, facts["problems"])
+    except CompileError as error:
+        facts["problems"].append(str(error))
+    return Inspection(facts, program)
+
+
+def _as_declared(model: onnx.ModelProto) -> dict[str, Any]:
+    def port(value: onnx.ValueInfoProto) -> dict[str, Any]:
+        try:
+            dtype = type_name(dtype_of(value.type.tensor_type.elem_type))
+        except CompileError:
+            dtype = "unknown"
+        shape = declared_shape(value)
+        return {"name": value.name, "dtype": dtype, "shape": shape and ["?" if n is None else n for n in shape]}
+
+    graphs = list(_graphs(model.graph))
+    stored = {tensor.name for tensor in model.graph.initializer}
+    return {
+        "opsets": {domain or "ai.onnx": version for domain, version in opsets_of(model).items()},
+        "operators": dict(Counter(node.op_type for graph in graphs for node in graph.node).most_common()),
+        "parameters": sum(math.prod(tensor.dims) for graph in graphs for tensor in graph.initializer),
+        "inputs": [port(value) for value in model.graph.input if value.name not in stored],
+        "outputs": [port(value) for value in model.graph.output],
+    }
+
+
+def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from _graphs(inner)
+
+
+def _as_traced(program: Program) -> dict[str, Any]:
+    def port(kind: str, name: str, view: View) -> dict[str, Any]:
+        shape = [n if isinstance(n, int) else str(n) for n in view.shape]
+        scale = program.quantization.get((kind, name))
+        return {"name": name, "dtype": type_name(view.dtype), "shape": shape, **(scale._asdict() if scale else {})}
+
+    return {
+        "inputs": [port("input", one.name, one.view) for one in program.inputs],
+        "outputs": [port("output", *pair) for pair in zip(program.output_names, program.graph.results, strict=True)],
+        "dims": [
+            {
+                "name": group.name,
+                "min": dims.lower(group.dim),
+                "max": dims.upper(group.dim) if group.source else None,
+                "planned_max": dims.upper(group.dim),
+                "source": group.source or None,
+                "members": list(group.members),
+            }
+            for group in program.groups
+        ],
+    }
+
+
+def _as_planned(program: Program, name: str, options: Options, problems: list[str]) -> dict[str, Any]:
+    """Over a budget, the plan shown is the smallest."""
+    planner = Planner(program, options)
+    smallest = planner.smallest()
+    try:
+        compilation = best_fit(planner, name, options)
+        plan, manifest = compilation.plan, compilation.manifest
+    except BudgetError as error:
+        problems.append(str(error))
+        plan, manifest = smallest, generate(smallest, name, options).manifest
+    memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
+    memory |= {"smallest_arena_bytes": smallest.arena_bytes, "smallest_ram_bytes": smallest.ram_bytes}
+    return {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}

@@ -1,0 +1,103 @@
+"""The facts of `inspect` as text."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+from onnx2c.errors import printable
+from onnx2c.report.tables import shortened, table
+
+_MARKS = {
+    "is_peak": ("peak", "the most of the arena is alive here"),
+    "is_float_fallback": ("float", "a node of a quantised model that computes in float"),
+    "is_streamed": ("stream", "runs interleaved with its neighbours, a few rows at a time, and shares their live RAM"),
+    "is_in_loop": ("loop", "inside a loop; the figures are for one trip"),
+}
+
+
+def as_text(facts: Mapping[str, Any]) -> str:
+    ports = [(kind, port["name"], port_type(port)) for kind in ("input", "output") for port in facts[f"{kind}s"]]
+    sections = [heading(facts), table(["", "name", "type"], ports)]
+    sections += [dims_text(facts)] * bool(facts["dims"])
+    if facts["layers"]:
+        legend = (f"{word}: {about}" for word, about in marks_used(facts).items())
+        sections += [_layers(facts), "\n".join(legend)]
+    if facts["memory"]:
+        sections.append("\n".join(f"{what:<15}{figure}" for what, figure in totals(facts).items()))
+    else:
+        counts = ", ".join(f"{printable(operator)} {count}" for operator, count in facts["operators"].items())
+        sections.append(textwrap.fill(f"operators: {counts}", 120, subsequent_indent="  "))
+    return "\n\n".join([*sections, *problems_text(facts)])
+
+
+def heading(facts: Mapping[str, Any]) -> str:
+    opsets = ", ".join(f"{printable(domain)} {version}" for domain, version in facts["opsets"].items())
+    nodes = sum(facts["operators"].values())
+    return f"{facts['name']} for {facts['cpu']}: {nodes:,} nodes, {facts['parameters']:,} parameters, opset {opsets}"
+
+
+def problems_text(facts: Mapping[str, Any]) -> list[str]:
+    return [f"It does not compile yet: {problem}" for problem in facts["problems"]]
+
+
+def port_type(port: Mapping[str, Any]) -> str:
+    shape = "" if port["shape"] is None else f"[{', '.join(map(str, port['shape']))}]"
+    levels = f", scale {port['scale']:.6g}, zero point {port['zero_point']}" if "scale" in port else ""
+    return f"{port['dtype']}{shape}{levels}"
+
+
+def dim_rows(facts: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
+    return [
+        (
+            dim["name"],
+            str(dim["min"])
+            if dim["min"] == dim["max"]
+            else f"{dim['min']}..{'?' if dim['max'] is None else dim['max']}",
+            dim["source"] or "no bound yet",
+            ", ".join(dim["members"]),
+        )
+        for dim in facts["dims"]
+    ]
+
+
+def dims_text(facts: Mapping[str, Any]) -> str:
+    rows = dim_rows(facts)
+    return table(["dimension", "bounds", "from", "members"], rows) if rows else "Every size is fixed."
+
+
+def marks(layer: Mapping[str, Any]) -> list[str]:
+    return [word for key, (word, _) in _MARKS.items() if layer[key]]
+
+
+def marks_used(facts: Mapping[str, Any]) -> dict[str, str]:
+    return dict(meaning for key, meaning in _MARKS.items() if any(layer[key] for layer in facts["layers"]))
+
+
+def totals(facts: Mapping[str, Any]) -> dict[str, str]:
+    memory = {key.removesuffix("_bytes"): f"{size:,} B" for key, size in facts["memory"].items()}
+    parts = " + ".join(f"{kind} {memory[kind]}" for kind in ("arena", "state", "stack") if memory[kind] != "0 B")
+    supposed = ", ".join(f"{printable(d['name'])} = {d['planned_max']}" for d in facts["dims"] if d["max"] is None)
+    fallbacks = sum(layer["is_float_fallback"] for layer in facts["layers"])
+    lines = {
+        "supposing": supposed and f"{supposed}, for want of a bound",
+        "RAM": f"{memory['ram']}: {parts}",
+        "fast RAM": memory["fast"] * (memory["fast"] != "0 B"),
+        "smallest RAM": f"{memory['smallest_ram']}, with an arena of {memory['smallest_arena']} (--optimize ram)",
+        "flash": f"about {memory['flash']}, of which weights {memory['weight']}",
+        "multiply-adds": f"{facts['macs']:,}",
+        "in float": f"{fallbacks} of {len(facts['layers'])} layers" * bool(fallbacks),
+    }
+    return {what: figure for what, figure in lines.items() if figure}
+
+
+def _layers(facts: Mapping[str, Any]) -> str:
+    rows = [
+        (
+            *(layer["number"], layer["operator"], shortened(layer["name"]), layer["result"], layer["kernel"]),
+            *(layer["macs"] or "", layer["weight_bytes"] or "", layer["live_bytes"], " ".join(marks(layer))),
+        )
+        for layer in facts["layers"]
+    ]
+    return table(["#>", "operator", "name", "result", "kernel", "multiply-adds>", "weights>", "live RAM>", ""], rows)

@@ -1,0 +1,132 @@
+"""A second build of a model, whose hooks log what each layer writes and how long it takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import struct
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+import jinja2
+
+from onnx2c.codegen.files import generate
+from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
+from onnx2c.codegen.interface import Interface
+from onnx2c.compiler import Compilation
+from onnx2c.ir.dims import Dim
+from onnx2c.memory.plan import Plan, Region, Stream
+from onnx2c.memory.rows import row_bytes
+from onnx2c.options import Options
+from onnx2c.target.cpu import Cpu
+from onnx2c.verify import counting
+from onnx2c.verify.executable import Executable, Outcome, Request
+
+_HOOKS = jinja2.Template(
+    """\
+/* Where each layer's result lies, and how many calls it takes until that is worth logging. */
+static struct { const void *start; int32_t bytes, period, calls; } driver_layers[] = {
+{% for start, bytes, period in places %}
+    { {{ start }}, {{ bytes }}, {{ period }}, 0 },
+{% endfor %}
+    { NULL, 0, 1, 0 }
+};
+
+__attribute__((noinline)) void {{ p }}_before_layer(int layer) { (void)layer; board_mark(); }
+
+__attribute__((noinline)) void {{ p }}_after_layer(int layer)
+{
+    int32_t head[2] = {0, 0};
+    board_mark();
+    if (driver_requests_left) return;
+    head[0] = layer;
+    if (++driver_layers[layer].calls % driver_layers[layer].period == 0) head[1] = driver_layers[layer].bytes;
+    board_log(head, sizeof head);
+    board_log(driver_layers[layer].start, (size_t)head[1]);
+}
+""",
+    trim_blocks=True,
+)
+
+
+class Probe:
+    """It has the same plan, kernels and addresses, but never pauses within a layer."""
+
+    def __init__(
+        self, original: Compilation, options: Options, folder: Path, cpu: Cpu | None, flags: Sequence[str], cc: str
+    ) -> None:
+        plan, self._cc = dataclasses.replace(original.plan, is_stepped=False), cc
+        options = dataclasses.replace(options, hooks=True, step=None, self_test=False)
+        files = generate(plan, original.manifest["name"], options)
+        self._layers = numbered_layers(plan)
+        hooks = _HOOKS.render(p=files.interface.prefix, places=[_place(files.interface, one) for one in self._layers])
+        self._executable = Executable(Compilation(plan, files, files.manifest), folder, cpu, flags, cc, hooks)
+        self._log = self._executable.path.with_name("log")
+
+    def instructions(self, request: Request) -> list[int] | None:
+        """Of each layer."""
+        self._log.write_bytes(b"")
+        if (marks := counting.marks(self._executable, [request], self._cc)) is None:
+            return None
+        counts: Counter[int] = Counter()
+        for (number, _), before, after in zip(self._events(), marks[1:-1:2], marks[2:-1:2], strict=False):
+            counts[number] += after - before
+        return [counts[layer.number] for layer in self._layers]
+
+    def results(self, requests: Sequence[Request]) -> tuple[Outcome, list[deque[bytes]]]:
+        """Of the last request: its outcome, and what each layer logged, in order."""
+        self._log.write_bytes(b"")
+        outcome = self._executable.run(requests)[-1]
+        logged: list[deque[bytes]] = [deque() for _ in self._layers]
+        for number, data in self._events():
+            logged[number].extend([data] * bool(data))
+        return outcome, logged
+
+    def _events(self) -> Iterator[tuple[int, bytes]]:
+        with self._log.open("rb") as log:
+            while head := log.read(8):
+                number, size = struct.unpack("<ii", head)
+                yield number, log.read(size)
+
+
+def whole_result(plan: Plan, layer: NumberedLayer, logged: deque[bytes], size: Callable[[Dim], int]) -> bytes | None:
+    """Takes one pass of a layer from its log. A tensor that went through a ring is put together from its bands."""
+    step, buffer = plan.steps[layer.step], layer.node.result.buffer
+    if not size(buffer.size) and not logged:
+        return b""
+    try:
+        if not isinstance(step, Stream) or not step.calls or not layer.stage:
+            return logged.popleft()
+        view = layer.stage.rows.result
+        items, height, length = size(view.shape[0]), size(view.shape[1]), row_bytes(view)
+        if buffer not in step.rings:
+            return [b"", *(logged.popleft() for _ in range(items))][-1]
+        whole, slots = bytearray(items * height * length), step.rings[buffer].rows
+        for item, first in itertools.product(range(items), _first_rows(step, layer)):
+            ring = logged.popleft()
+            for row in range(first, min(first + layer.stage.band, height)):
+                at = (item * height + row) * length
+                whole[at : at + length] = ring[row % slots * length :][:length]
+        return bytes(whole)
+    except IndexError:
+        return None
+
+
+def _first_rows(stream: Stream, layer: NumberedLayer) -> list[int]:
+    return [call.first_row for call in stream.calls if stream.stages[call.stage] is layer.stage]
+
+
+def _place(interface: Interface, layer: NumberedLayer) -> tuple[str, int, int]:
+    plan, buffer = interface.plan, layer.node.result.buffer
+    step = plan.steps[layer.step]
+    if isinstance(step, Stream) and layer.stage and (ring := step.rings.get(buffer)):
+        block = plan.blocks[step.workspace]
+        start = f"driver_{block.region.value}.memory.bytes + {block.offset + ring.offset}"
+        return start, ring.rows * row_bytes(layer.stage.rows.result), 1
+    block = plan.blocks[buffer]
+    start = f"driver_{block.region.value}.memory.bytes + {block.offset}"
+    if block.region is Region.EXTERNAL:
+        start = next(f"driver_{port.parameter}" for port in interface.externals if port.view.buffer is buffer)
+    calls = len(_first_rows(step, layer)) if isinstance(step, Stream) else 1
+    return start, buffer.byte_size(plan.program.string_bytes), max(calls, 1)

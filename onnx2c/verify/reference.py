@@ -1,0 +1,80 @@
+"""ONNX Runtime, as the reference for generated code."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnx2c.errors import CompileError, printable
+from onnx2c.ir.dtypes import STRING, Array
+
+
+class RefusedInputs(CompileError):
+    """The reference cannot run on these inputs."""
+
+
+def import_runtime(module: str = "onnxruntime") -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise CompileError(f"this command needs ONNX Runtime ({error}). Run `pip install onnxruntime`.") from None
+
+
+class Reference:
+    """Optimisations are off, so quantised graphs run node by node as the specification says."""
+
+    def __init__(self, model: onnx.ModelProto) -> None:
+        runtime, model = import_runtime(), _without_zip_maps(model)
+        settings = runtime.SessionOptions()
+        settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        self._outputs = [value.name for value in model.graph.output]
+        try:
+            self._session = runtime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+            self.name = f"ONNX Runtime {runtime.__version__}"
+        except Exception as error:  # its errors have no base class of their own
+            self._session = _evaluator_of_onnx(model, error)
+            self.name = f"onnx.reference {onnx.__version__}, since ONNX Runtime cannot load the model"
+
+    def run(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        try:
+            results = self._session.run(None, dict(inputs))
+        except Exception as error:
+            raise RefusedInputs(f"{self.name} refuses the inputs: {_cause(error)}") from None
+        arrays = (np.asarray(result) for result in results)
+        return {
+            name: a.astype(STRING) if a.dtype.kind == "U" else a for name, a in zip(self._outputs, arrays, strict=True)
+        }
+
+
+def _evaluator_of_onnx(model: onnx.ModelProto, refusal: Exception) -> Any:
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        return ReferenceEvaluator(model)
+    except Exception:
+        raise CompileError(
+            f"ONNX Runtime cannot load the model: {_cause(refusal)}. Try a newer version of it."
+        ) from None
+
+
+def _cause(error: Exception) -> str:
+    return printable(str(error).strip())[-400:]
+
+
+def _without_zip_maps(original: onnx.ModelProto) -> onnx.ModelProto:
+    """As in generated code, such an output is the plain tensor."""
+    model = onnx.ModelProto()
+    model.CopyFrom(original)
+    for node in model.graph.node:
+        if node.op_type == "ZipMap":
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
+            for value in filter(lambda value: value.name in node.output, model.graph.output):
+                value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, None))
+            if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
+                model.opset_import.add(domain="", version=13)
+    return model

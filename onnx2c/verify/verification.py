@@ -1,0 +1,199 @@
+"""Run a compiled model on samples, compare it with the reference, and find the cause of a mismatch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from onnx2c.codegen.samples import cleared_state
+from onnx2c.compiler import Compilation
+from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.quantized_io import output_scales
+from onnx2c.ir.dtypes import Array, is_float
+from onnx2c.ir.evaluate import RunError, run_program
+from onnx2c.options import Options
+from onnx2c.verify import counting, drift
+from onnx2c.verify.comparison import Difference, Tolerance
+from onnx2c.verify.data import Sample
+from onnx2c.verify.executable import Executable, Outcome, Request
+from onnx2c.verify.probe import Probe
+from onnx2c.verify.random_inputs import next_state
+from onnx2c.verify.reference import Reference, RefusedInputs
+from onnx2c.verify.replay import LayerResult, replay
+
+_BATCH = 20  # samples for each start of the program, unless they share a state
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Where and how the C is built."""
+
+    folder: Path
+    flags: Sequence[str]
+    host_compiler: str
+    progress: Callable[[str], None]
+
+
+@dataclass
+class Findings:
+    errors: dict[str, float]  # the largest of each output
+    compared: int = 0
+    drifted: int = 0  # samples beyond the tolerance, though each layer is within it
+    refused: list[str] = field(default_factory=list)  # the status of each sample that the C rightly turned down
+    stack_bytes: int = 0
+    step_calls: int = 0
+    failure: str = ""
+
+
+@dataclass(frozen=True)
+class Costs:
+    flash_bytes: int
+    instructions: int | None
+    layer_instructions: list[int] | None
+
+
+class Verification:
+    def __init__(self, compilation: Compilation, model: onnx.ModelProto, options: Options, bench: Bench) -> None:
+        self._compilation, self._model, self._options, self._bench = compilation, model, options, bench
+        self._plan, self._program = compilation.plan, compilation.plan.program
+        self.cpu = None if options.cpu.name == "generic" else options.cpu
+        bench.progress("building the C")
+        self._executable = Executable(compilation, bench.folder, self.cpu, bench.flags, bench.host_compiler)
+        self.steps: dict[str, float] = output_scales(model) | {
+            port.name: 1
+            for port in compilation.files.interface.outputs
+            if port.quantization and not is_float(port.view.dtype)
+        }
+
+    def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
+        """Stops at the first mismatch. With no `tolerance`, outputs may stray as far as rounding explains."""
+        findings = Findings(dict.fromkeys(self._program.output_names, 0.0))
+        state = cleared_state(self._plan.program, self._plan.boundary)
+        for number, outcome in enumerate(self._outcomes(samples)):
+            inputs, history = samples[number] | state, samples[0 if state else number : number + 1]
+            if outcome.status == "OK":
+                findings.failure = self._check(inputs, history, outcome, reference, tolerance, findings)
+                state = next_state(self._plan, outcome.outputs)
+            elif self._is_refused(inputs):
+                findings.refused.append(outcome.status)
+            else:
+                findings.failure = f"the run ended with ONNX2C_{outcome.status}.\n{self._cause(inputs, history)}"
+            if findings.failure:
+                findings.failure = f"on sample {number + 1}, {findings.failure}"
+                return findings
+        if not findings.compared:
+            raise CompileError(
+                f"nothing was compared: the model turns every sample down with ONNX2C_{findings.refused[0]}. "
+                "Give samples that it accepts with --data, or raise the bounds with --dim."
+            )
+        if self._options.self_test and not self._executable.has_passed_self_test():
+            findings.failure = f"{self._compilation.manifest['name']}_self_test returns false."
+        return findings
+
+    def measure(self, sample: Sample) -> Costs:
+        """On QEMU."""
+        self._bench.progress("counting instructions")
+        request = self._request(sample)
+        marks = counting.marks(self._executable, [request], self._bench.host_compiler)
+        layers = self._probe.instructions(request) if marks else None
+        return Costs(self._executable.flash_bytes(), marks[1] - marks[0] if marks else None, layers)
+
+    @cached_property
+    def _probe(self) -> Probe:
+        bench = self._bench
+        bench.progress("building the C again, with hooks")
+        return Probe(
+            self._compilation, self._options, bench.folder / "hooks", self.cpu, bench.flags, bench.host_compiler
+        )
+
+    def _request(self, sample: Sample, *, is_stepped: bool = False) -> Request:
+        return Request([sample[port.name] for port in self._compilation.files.interface.inputs], is_stepped=is_stepped)
+
+    def _outcomes(self, samples: Sequence[Sample]) -> Iterator[Outcome]:
+        """Samples take turns between `step` and `run`."""
+        requests = [self._request(s, is_stepped=self._plan.is_stepped and k % 2 == 0) for k, s in enumerate(samples)]
+        size = len(samples) if self._plan.boundary.carries else _BATCH
+        for start in range(0, len(samples), size):
+            self._bench.progress(f"running samples {start + 1} to {min(start + size, len(samples))} of {len(samples)}")
+            yield from self._executable.run(requests[start : start + size])
+
+    def _check(
+        self,
+        inputs: Sample,
+        history: Sequence[Sample],
+        outcome: Outcome,
+        reference: Reference,
+        tolerance: Tolerance | None,
+        findings: Findings,
+    ) -> str:
+        try:
+            differences = self._differences(outcome, reference.run(inputs), tolerance or Tolerance())
+        except RefusedInputs as error:
+            raise CompileError(f"sample {findings.compared + len(findings.refused) + 1}: {error}") from None
+        findings.compared += 1
+        findings.stack_bytes = max(findings.stack_bytes, outcome.stack_bytes)
+        findings.step_calls = max(findings.step_calls, outcome.calls)
+        findings.errors = {name: max(error, differences[name].error) for name, error in findings.errors.items()}
+        wrong = [f"the output {quoted(name)} {_told(found)}" for name, found in differences.items() if found.wrong]
+        if not wrong:
+            return ""
+        cause = self._cause(inputs, history, outcome)
+        if not cause and not tolerance:
+            findings.drifted += 1
+            return ""
+        return "\n".join([*wrong, cause or "Each layer is right to within its rounding, and that adds up to this."])
+
+    def _differences(self, outcome: Outcome, expected: Sample, tolerance: Tolerance) -> dict[str, Difference]:
+        pairs = zip(self._program.output_names, outcome.outputs, strict=True)
+        return {name: tolerance.compare(got, expected[name], self.steps.get(name)) for name, got in pairs}
+
+    def _in_order(self, inputs: Sample) -> list[Array]:
+        return [inputs[port.name] for port in self._program.inputs]
+
+    def _is_refused(self, inputs: Sample) -> bool:
+        try:
+            run_program(self._program, self._in_order(inputs))
+        except RunError:
+            return True
+        return False
+
+    def _cause(self, inputs: Sample, history: Sequence[Sample], outcome: Outcome | None = None) -> str:
+        """Empty if each layer is right, and the outputs follow from them."""
+        probe = self._probe
+        self._bench.progress("comparing layer by layer")
+        _, logged = probe.results([self._request(sample) for sample in history])
+        results = []
+        try:
+            for result in replay(self._plan, self._in_order(inputs), logged):
+                if result.difference.wrong:
+                    return _blamed(result, "its definition")
+                results.append(result)
+        except RunError as error:
+            return f"The run should have ended with ONNX2C_{error.status.name}."
+        if not outcome:
+            return "No layer differs when the model is built with hooks."
+        expected, differing = drift.follow(self._model, inputs, results)
+        if not any(found.wrong for found in self._differences(outcome, expected, Tolerance()).values()):
+            return ""
+        if differing:
+            return _blamed(differing[0], "the reference")
+        wrong = [name for name, found in self._differences(outcome, expected, Tolerance()).items() if found.wrong]
+        buffer = self._plan.boundary.outputs[self._program.output_names.index(wrong[0])].buffer
+        last = [result.layer for result in results if result.layer.node.result.buffer is buffer]
+        where = f": layer {last[0].number}, {last[0].label}" if last else ""
+        return f"No inner tensor differs. Look at what writes the output{where}."
+
+
+def _told(difference: Difference) -> str:
+    return f"differs in {difference.wrong:,} element{'s' * (difference.wrong > 1)}: {difference.example}."
+
+
+def _blamed(result: LayerResult, authority: str) -> str:
+    return (
+        f"The first layer that differs is {result.layer.number}, {result.layer.label}. "
+        f"Against {authority} on the same inputs, it {_told(result.difference)}"
+    )
