@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.dimensions import Dimensions
+from onnx2c.frontend.limits import MOST_FOLDED_BYTES, MOST_PRIMITIVES, MOST_RANK, MOST_TENSOR_BYTES
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, STRING, Array
@@ -22,9 +23,6 @@ from onnx2c.ir.uses import reads, symbols_in
 from onnx2c.ir.views import Buffer, View, constant_view
 from onnx2c.options import Options
 
-MOST_TENSOR_BYTES = 2**30
-MOST_FOLDED_BYTES = 2**28  # in all
-MOST_PRIMITIVES = 200_000
 _SMALL_BYTES = 256  # a constant this small is always worth storing
 _SMALL_COUNT = 32  # a tensor this small may be part of the shape arithmetic
 _MOST_FOLDING_WORK = 2**25
@@ -50,6 +48,7 @@ class Builder:
         self.is_conditional = False  # whether what is being traced might not run
         self.operands: set[Symbol] = set()  # symbols that hold a value from a tensor, with no useful bound
         self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
+        self.subgraph_nodes = 0  # of ONNX, traced so far
         self._count = self._folded_bytes = 0
         self._elements: dict[Buffer, list[Expr]] = {}  # small tensors that are formulas of the dimensions
         self._unfolded: dict[Buffer, tuple[Producer, int]] = {}  # constant but too large; with their sources' bytes
@@ -81,6 +80,8 @@ class Builder:
         self.nodes.append(node)
 
     def check_size(self, view: View) -> None:
+        if view.rank > MOST_RANK:
+            raise CompileError(f"a tensor has {view.rank} axes, and the limit is {MOST_RANK}. Merge some of them.")
         if any(dims.upper(extent) < 0 for extent in view.shape):
             raise CompileError(f"it would make a tensor of negative size, {view.describe()}. Check the input sizes.")
         extents = [view.buffer.byte_size(self.options.max_string), *map(dims.upper, view.shape)]

@@ -1,20 +1,48 @@
-"""Read a model, and the tensors and types in it."""
+"""Read a model, and refuse a file that is no model or is beyond the limits."""
 
 from __future__ import annotations
 
+import functools
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import external_data_helper, numpy_helper, version_converter
+from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.ir.dtypes import Array, DType, type_name
+from onnx2c.frontend.limits import MOST_RECORDS, MOST_STORED_BYTES
+from onnx2c.frontend.onnx_graph import opsets_of
+from onnx2c.frontend.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
+from onnx2c.frontend.structure import check_structure
 
 OLDEST_OPSET = 7
+
+_PYTORCH = "a PyTorch checkpoint. Export it to ONNX first, with torch.onnx.export."
+_KERAS = "a Keras model. Export it to ONNX first, with model.export(format='onnx') or tf2onnx."
+_TFLITE = "a TensorFlow Lite model. Convert it to ONNX first, with tf2onnx."
+_WEB_PAGE = "a web page. Download the raw file instead."
+_BY_SIGNATURE = {  # at an offset
+    (0, LFS_POINTER): "a Git LFS pointer. Fetch the model with `git lfs pull`.",
+    (4, b"TFL3"): _TFLITE,
+    (4, b"ORTM"): "in ONNX Runtime's own format. Give the .onnx file that it was made from.",
+    (0, b"\x89HDF"): _KERAS,
+    (0, b"\x80\x02\x8a\x0a"): _PYTORCH,
+    (0, b"PK\3\4"): "a zip archive, as PyTorch and Keras save. Export the model to ONNX, or unpack the .onnx file.",
+    (0, b"\x1f\x8b"): "compressed with gzip. Unpack it first.",
+    (0, b"<!DOCTYPE"): _WEB_PAGE,
+    (0, b"<!doctype"): _WEB_PAGE,
+}
+_BY_SUFFIX = {
+    **dict.fromkeys([".pt", ".pth"], _PYTORCH),
+    **dict.fromkeys([".h5", ".keras"], _KERAS),
+    **dict.fromkeys([".data", ".onnx_data"], "the weights of a model. Give the .onnx file that lies beside it."),
+    ".tflite": _TFLITE,
+    ".pb": "not ONNX. If it is a TensorFlow graph, convert it with tf2onnx.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,84 +51,107 @@ class Source:
     files: tuple[str, ...] = ()  # external data that was read, relative to the model's folder
 
 
-def load_model(model: str | os.PathLike[str] | onnx.ModelProto) -> Source:
-    source = Source(model) if isinstance(model, onnx.ModelProto) else _read(Path(model))
-    if not source.model.graph.output:
-        raise CompileError("the model has no outputs: it is empty, cut short or not ONNX. Export it again.")
-    return Source(_upgraded(source.model), source.files)
+def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
+    if isinstance(given, onnx.ModelProto):
+        model, folder = onnx.ModelProto(), None
+        model.CopyFrom(given)
+    else:
+        model, folder = _read(Path(given)), Path(given).parent
+    if not model.graph.output or not model.opset_import:
+        missing = "opset" if model.graph.output else "outputs"
+        raise CompileError(f"the model has no {missing}: it is cut short or damaged. Export or copy it again.")
+    tensors = []
+    for record in _records(model):
+        _repair_text(record)
+        tensors += [record] * isinstance(record, Stored)
+    sizes = [stored_bytes(tensor) for tensor in tensors]
+    if sum(sizes) > MOST_STORED_BYTES:
+        raise _too_large(f"the model declares {sum(sizes):,} bytes of weights")
+    outside = [tensor for tensor in tensors if isinstance(tensor, onnx.TensorProto) and is_external(tensor)]
+    files = {read_external(tensor, folder) for tensor in outside} if folder else set()
+    check_structure(model)
+    return Source(_upgraded(model), tuple(sorted(files)))
 
 
-def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
-    return {domain_name(entry.domain): entry.version for entry in owner.opset_import}
-
-
-def domain_name(domain: str) -> str:
-    return "" if domain == "ai.onnx" else domain
-
-
-def dtype_of(code: int) -> DType:
-    try:
-        dtype: DType = onnx.helper.tensor_dtype_to_np_dtype(code)
-    except KeyError:
-        raise CompileError(f"{code} is not an element type of ONNX. Export the model again.") from None
-    if "complex" in type_name(dtype):
-        raise CompileError("complex tensors are not supported. Hold the two parts along a last axis of 2.")
-    return dtype
-
-
-def array_of(tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array:
-    if isinstance(tensor, onnx.SparseTensorProto):
-        values, at = array_of(tensor.values), array_of(tensor.indices)
-        dense = np.zeros(tuple(tensor.dims), values.dtype)
-        dense.flat[at if at.ndim == 1 else np.ravel_multi_index(tuple(at.T), dense.shape)] = values
-        return dense
-    if external_data_helper.uses_external_data(tensor):
-        raise CompileError(f"the data of {quoted(tensor.name)} is in another file. Pass the model by its path.")
-    try:
-        return np.asarray(numpy_helper.to_array(tensor), dtype_of(tensor.data_type))
-    except (ValueError, TypeError) as error:
-        raise CompileError(f"the tensor {quoted(tensor.name)} is damaged ({error}). Export the model again.") from None
-
-
-def _read(path: Path) -> Source:
+def _read(path: Path) -> onnx.ModelProto:
     shown = printable(str(path))
+    if os.path.isdir(path):
+        raise CompileError(f"{shown} is a folder. Give the .onnx file in it; convert a SavedModel with tf2onnx first.")
     try:
-        contents = path.read_bytes()
-        model = onnx.load_model_from_string(contents)
+        with path.open("rb") as file:
+            contents = file.read(MOST_STORED_BYTES + 1)
     except OSError as error:
         raise CompileError(f"cannot read {shown}: {error.strerror}. Check the path.") from None
-    except DecodeError:
-        raise CompileError(f"{shown} {_what_instead(contents)}") from None
-    outside = [t for t in external_data_helper._get_all_tensors(model) if external_data_helper.uses_external_data(t)]
-    files = {entry.value for tensor in outside for entry in tensor.external_data if entry.key == "location"}
+    if not contents:
+        raise CompileError(f"{shown} is an empty file. Export or copy the model again.")
+    if len(contents) > MOST_STORED_BYTES:
+        raise _too_large(f"{shown} is too large")
     try:
-        external_data_helper.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        names = ", ".join(map(quoted, sorted(files)))
-        raise CompileError(
-            f"cannot read the weights that {shown} keeps in {names} ({printable(str(error))}). "
-            "Keep those files in the model's folder."
-        ) from None
-    return Source(model, tuple(sorted(files)))
+        model = onnx.load_model_from_string(contents)
+    except DecodeError:
+        model = onnx.ModelProto()
+    if not model.HasField("graph"):
+        raise CompileError(f"{shown} is {_what_instead(contents, path.suffix.lower())}")
+    return model
 
 
-def _what_instead(contents: bytes) -> str:
-    if contents.startswith(b"version https://git-lfs"):
-        return "is a Git LFS pointer. Fetch the model with `git lfs pull`."
-    if contents[4:8] == b"TFL3":
-        return "is a TensorFlow Lite model. Convert it to ONNX first, with tf2onnx."
-    return "is damaged, or is not an ONNX model. Export or copy it again."
+def _what_instead(contents: bytes, suffix: str) -> str:
+    known = [what for (offset, mark), what in _BY_SIGNATURE.items() if contents.lstrip(b"\n").startswith(mark, offset)]
+    if suffix in _BY_SUFFIX and not contents.startswith(LFS_POINTER):
+        return _BY_SUFFIX[suffix]
+    return known[0] if known else "damaged, or is not an ONNX model. Export or copy it again."
+
+
+def _too_large(cause: str) -> CompileError:
+    return CompileError(f"{cause}: the limit is {MOST_STORED_BYTES >> 20} MiB. Use a smaller model.")
+
+
+@functools.cache
+def _fields(kind: Any) -> tuple[list[str], list[str]]:
+    """Of a kind of record: the fields that hold records, and those that hold text."""
+    fields = kind.DESCRIPTOR.fields
+    return [f.name for f in fields if f.type == f.TYPE_MESSAGE], [f.name for f in fields if f.type == f.TYPE_STRING]
+
+
+def _records(model: onnx.ModelProto) -> Iterator[Any]:
+    records: list[Any] = [model]
+    for record in records:  # which grows as it is read
+        yield record
+        for name in _fields(type(record))[0]:
+            value = getattr(record, name)
+            inner = value if hasattr(value, "extend") else [value] * record.HasField(name)
+            if len(records) + len(inner) > MOST_RECORDS:
+                raise CompileError(
+                    f"the model has over {MOST_RECORDS:,} nodes, attributes and tensors. Use a smaller one."
+                )
+            records += inner
+
+
+def _repair_text(record: Any) -> None:
+    """Protobuf gives bytes for a name that is not UTF-8. It becomes text, with escapes such as `\\xff`."""
+    for name in _fields(type(record))[1]:
+        value = getattr(record, name)
+        if isinstance(value, bytes):
+            setattr(record, name, value.decode(errors="backslashreplace"))
+        elif not isinstance(value, str):
+            for at, item in enumerate(value):
+                if isinstance(item, bytes):
+                    value[at] = item.decode(errors="backslashreplace")
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset, newest = opsets_of(model).get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if opset > newest:
-        raise CompileError(f"the model has opset {opset}, and the newest known is {newest}. Export it with that one.")
-    if opset >= OLDEST_OPSET:
+    opsets = opsets_of(model)
+    for domain, newest in (("", onnx.defs.onnx_opset_version()), ("ai.onnx.ml", onnx.defs.onnx_ml_opset_version())):
+        if not 1 <= opsets.get(domain, 1) <= newest:
+            which = f"opset {opsets[domain]}" + f" of {quoted(domain)}" * bool(domain)
+            raise CompileError(f"the model has {which}, and the newest known is {newest}. Export it with that one.")
+    if opsets.get("", OLDEST_OPSET) >= OLDEST_OPSET:
         return model
     try:
+        onnx.checker.check_model(model)  # the converter trusts its input
         return version_converter.convert_version(model, OLDEST_OPSET)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+    except Exception as error:  # its C++ raises many kinds
         raise CompileError(
-            f"ONNX cannot convert this model from opset {opset} ({printable(str(error))}). Export it with a newer one."
+            f"ONNX cannot convert this model from opset {opsets['']} ({printable(str(error))}). "
+            "Export it with a newer one."
         ) from None

@@ -9,12 +9,13 @@ import onnx
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.builder import Builder
 from onnx2c.frontend.dimensions import Dimensions
-from onnx2c.frontend.load import dtype_of, opsets_of
-from onnx2c.frontend.onnx_graph import declared_shape
-from onnx2c.frontend.support import check_operators, local_functions
+from onnx2c.frontend.onnx_graph import declared_shape, local_functions, opsets_of
+from onnx2c.frontend.stored import dtype_of
+from onnx2c.frontend.support import check_operators
 from onnx2c.frontend.tensor import Tensor, tensor_of
 from onnx2c.frontend.tracer import Scope, trace_graph
 from onnx2c.ir.dims import Symbol
+from onnx2c.ir.dtypes import type_name
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import DimGroup, Input, Program
 from onnx2c.ir.views import View, new_view
@@ -29,8 +30,6 @@ def trace_model(model: onnx.ModelProto, options: Options) -> Program:
     dimensions = Dimensions(options)
     stored = {t.name for t in model.graph.initializer} | {t.values.name for t in model.graph.sparse_initializer}
     inputs = [value for value in model.graph.input if value.name not in stored]
-    if len({value.name for value in inputs}) < len(inputs):
-        raise CompileError("two inputs of the model have one name, so it is damaged. Export it again.")
     axes = [_declare_axes(value, dimensions, options) for value in inputs]
     for _ in range(_MOST_TRACES):
         dimensions.start_trace()
@@ -68,6 +67,8 @@ def _declare_axes(value: onnx.ValueInfoProto, dimensions: Dimensions, options: O
     shape = declared_shape(value)
     if shape is None:
         raise CompileError(f"the input {quoted(value.name)} has no shape. Export the model with its rank declared.")
+    if (least := min((dim.dim_value for dim in value.type.tensor_type.shape.dim), default=0)) < -1:  # -1 is "any"
+        raise CompileError(f"the input {quoted(value.name)} has an axis of size {least}. Export the model again.")
     axes = [f"{value.name}_{axis}" if declared is None else declared for axis, declared in enumerate(shape)]
     for axis, name in enumerate(axes):
         if isinstance(name, str):
@@ -99,6 +100,9 @@ def _trace_once(
     for value, result in zip(model.graph.output, values, strict=True):
         if not isinstance(result, Tensor):
             raise CompileError(f"the output {quoted(value.name)} is not a tensor. Export it with tensor outputs.")
+        if (code := value.type.tensor_type.elem_type) and dtype_of(code) != result.dtype:
+            both = f"declared as {type_name(dtype_of(code))}, but is {type_name(result.dtype)}"
+            raise CompileError(f"the output {quoted(value.name)} is {both}. Export the model again.")
         results.append(View(result.buffer, result.shape))
         if (claimed := declared_shape(value)) is not None and len(claimed) == result.rank:
             output_axes += [(dim, axis) for dim, axis in zip(result.shape, claimed, strict=True) if axis is not None]

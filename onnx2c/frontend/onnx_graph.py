@@ -9,6 +9,24 @@ import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 
+FunctionKey = tuple[str, str, str]
+
+
+def domain_name(domain: str) -> str:
+    return "" if domain == "ai.onnx" else domain
+
+
+def opsets_of(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {domain_name(entry.domain): entry.version for entry in owner.opset_import}
+
+
+def function_key(node: onnx.NodeProto) -> FunctionKey:
+    return domain_name(node.domain), node.op_type, node.overload
+
+
+def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
+
 
 def describe(node: onnx.NodeProto) -> str:
     return f"{printable(node.op_type)} node {quoted(node_name(node))}"
@@ -36,12 +54,7 @@ def names_read(node: onnx.NodeProto) -> list[str]:
 
 def needed_nodes(nodes: Sequence[onnx.NodeProto], outputs: Iterable[str]) -> tuple[list[onnx.NodeProto], set[str]]:
     """The nodes that the outputs depend on, as near to the file's order as can run, and the names that are needed."""
-    writers: dict[str, int] = {}
-    for number, node in enumerate(nodes):
-        for name in filter(None, node.output):
-            if name in writers:
-                raise CompileError(f"the model writes {quoted(name)} twice, so it is damaged. Export it again.")
-            writers[name] = number
+    writers = {name: number for number, node in enumerate(nodes) for name in node.output if name}
     needed = set(outputs)
     waits_for: dict[int, set[int]] = {}
     pending = [writers[name] for name in needed if name in writers]

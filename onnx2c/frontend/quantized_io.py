@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.load import array_of
 from onnx2c.frontend.onnx_graph import names_read
+from onnx2c.frontend.stored import array_of
 from onnx2c.ir.dtypes import is_integer
 from onnx2c.ir.program import Quantization
 

@@ -8,26 +8,25 @@ import onnx
 
 import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.load import domain_name, opsets_of
-from onnx2c.frontend.onnx_graph import needed_nodes, node_name, subgraphs
+from onnx2c.frontend.onnx_graph import (
+    domain_name,
+    function_key,
+    local_functions,
+    needed_nodes,
+    node_name,
+    opsets_of,
+    subgraphs,
+)
 from onnx2c.frontend.registry import REFUSED, find_operator
 
-FunctionKey = tuple[str, str, str]
-
-
-def function_key(node: onnx.NodeProto) -> FunctionKey:
-    return domain_name(node.domain), node.op_type, node.overload
-
-
-def local_functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
-    return {(domain_name(f.domain), f.name, f.overload): f for f in model.functions}
+_EARLY = {"LayerNormalization"}  # ONNX Runtime's tools write it into models of any opset
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
     domain = domain_name(node.domain)
     try:
         return onnx.defs.get_schema(node.op_type, opsets.get(domain, 1), domain)
-    except onnx.defs.SchemaError:
+    except (onnx.defs.SchemaError, TypeError):  # the second is an opset beyond 32 bits
         return None
 
 
@@ -65,9 +64,11 @@ def _why_not(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str | None:
         return REFUSED[domain, node.op_type]
     if domain not in opsets:
         return "the model imports no opset for its domain"
+    schema = schema_of(node, opsets)
+    if schema is None and onnx.defs.has(node.op_type, domain) and node.op_type not in _EARLY:
+        return f"not in opset {opsets[domain]}"
     if find_operator(domain, node.op_type, opsets[domain]):
         return None
-    schema = schema_of(node, opsets)
     if schema is None:
         return "not a known operator"
     return None if schema.has_function or schema.has_context_dependent_function else "not implemented"  # type: ignore[attr-defined]

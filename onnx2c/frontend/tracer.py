@@ -12,16 +12,25 @@ import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.builder import Output, current
-from onnx2c.frontend.load import array_of, domain_name, opsets_of
-from onnx2c.frontend.onnx_graph import declared_shape, describe, needed_nodes, node_name
+from onnx2c.frontend.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
+from onnx2c.frontend.onnx_graph import (
+    FunctionKey,
+    declared_shape,
+    describe,
+    domain_name,
+    function_key,
+    needed_nodes,
+    node_name,
+    opsets_of,
+)
 from onnx2c.frontend.registry import Operator, find_operator
-from onnx2c.frontend.support import FunctionKey, function_key, schema_of
+from onnx2c.frontend.specification import check_shapes, check_signature, resolved, type_of
+from onnx2c.frontend.stored import array_of
+from onnx2c.frontend.support import schema_of
 from onnx2c.frontend.tensor import Tensor, tensor_of
-from onnx2c.frontend.values import Value
+from onnx2c.frontend.values import Value, tensors_in
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.views import constant_view
-
-MOST_NESTING = 32  # of subgraphs and functions
 
 
 class NodeError(CompileError):
@@ -39,6 +48,7 @@ class Scope:
     attributes: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # of the function's caller
     origin: Origin | None = None  # set inside ONNX's function bodies, whose nodes users have never seen
     depth: int = 0
+    is_in_subgraph: bool = False
 
     def nested(self, **changes: Any) -> Scope:
         if self.depth >= MOST_NESTING:
@@ -57,7 +67,8 @@ class Subgraph:
         names = [value.name for value in self.graph.input]
         if len(inputs) != len(names):
             raise CompileError(f"its subgraph takes {len(names)} inputs, but gets {len(inputs)}. Export it again.")
-        return trace_graph(self.graph, dict(zip(names, inputs, strict=True)), self.scope)
+        scope = dataclasses.replace(self.scope, is_in_subgraph=True)
+        return trace_graph(self.graph, dict(zip(names, inputs, strict=True)), scope)
 
 
 def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scope) -> list[Value]:
@@ -73,6 +84,9 @@ def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scop
 def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope: Scope) -> list[Value]:
     ordered, needed = needed_nodes(nodes, results)
     builder = current()
+    builder.subgraph_nodes += (len(nodes) + 1) * scope.is_in_subgraph
+    if builder.subgraph_nodes > MOST_SUBGRAPH_NODES:
+        raise CompileError(f"branches and loops expand to more than {MOST_SUBGRAPH_NODES:,} nodes. Nest fewer of them.")
     outer = builder.origin, builder.outputs, builder.opset
     try:
         for node in ordered:
@@ -99,6 +113,9 @@ def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
     ports = current().outputs
     try:
         values = _results_of(node, [_look_up(name, scope) for name in node.input], scope)
+        for value in values:
+            for tensor in tensors_in(value):
+                current().check_size(tensor)
         if any(port.is_needed for port in ports[len(values) :]):
             raise CompileError(f"only its first {len(values)} outputs are supported. Export it for inference.")
     except CompileError as error:
@@ -122,15 +139,29 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
         for attribute in node.attribute
         if not attribute.ref_attr_name or attribute.ref_attr_name in scope.attributes
     }
+    if len({attribute.name for attribute in node.attribute}) < len(node.attribute):
+        raise CompileError("it has two attributes of one name. Export the model again.")
     if function := scope.functions.get(function_key(node)):
+        if len(inputs) > len(function.input):
+            raise CompileError(f"its function takes {len(function.input)} inputs, but gets more. Export it again.")
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         return _call(function, inputs, scope.nested(attributes=defaults | attributes))
+    schema = schema_of(node, scope.opsets)
+    if schema is None or scope.origin:
+        return _defined_results(node, schema, inputs, attributes, scope)
+    check_signature(schema, inputs, len(node.output), attributes)
+    results = _defined_results(node, schema, list(inputs), attributes, scope)
+    check_shapes(schema, node, inputs, attributes)
+    return results
+
+
+def _defined_results(
+    node: onnx.NodeProto, schema: Any, inputs: list[Value], attributes: dict[str, onnx.AttributeProto], scope: Scope
+) -> Sequence[Value]:
     if operator := find_operator(domain_name(node.domain), node.op_type, current().opset):
         return _apply(operator, inputs, {name: _decoded(value, scope) for name, value in attributes.items()})
-    schema = schema_of(node, scope.opsets)
     if schema is None:
         raise CompileError(f"it needs the operator {printable(node.op_type)}, which is not known.")
-    _refuse_unknown(attributes.keys() - schema.attributes.keys())
     defaults = {name: about.default_value for name, about in schema.attributes.items() if about.default_value.type}
     body = _function_body(schema, node, attributes, inputs)
     return _call(body, inputs, scope.nested(attributes=defaults | attributes, origin=current().origin))
@@ -170,15 +201,10 @@ def _function_body(
         return max((version for version in versions if version <= current().opset), default=min(versions))
 
     if schema.has_context_dependent_function:
-        call = onnx.NodeProto(op_type=node.op_type, domain=node.domain, output=node.output)
-        call.input.extend("" if value is None else name for name, value in zip(node.input, inputs, strict=True))
-        for name, attribute in attributes.items():
-            call.attribute.append(attribute)
-            call.attribute[-1].name = name
         body = schema.get_context_dependent_function_with_opset_version(
             nearest(schema.context_dependent_function_opset_versions),
-            call.SerializeToString(),
-            [_type_of(value).SerializeToString() for value in inputs],
+            resolved(node, inputs, attributes).SerializeToString(),
+            [type_of(value).SerializeToString() for value in inputs],
         )
     else:
         body = schema.has_function and schema.get_function_with_opset_version(nearest(schema.function_opset_versions))
@@ -186,15 +212,6 @@ def _function_body(
         raise CompileError(f"{schema.name} is not implemented for these inputs and attributes. Export it another way.")
     function: onnx.FunctionProto = onnx.FunctionProto.FromString(body)
     return function
-
-
-def _type_of(value: Value) -> onnx.TypeProto:
-    if isinstance(value, list):
-        return onnx.helper.make_sequence_type_proto(_type_of(value[0] if value else None))
-    if value is None:
-        return onnx.TypeProto()
-    shape = [extent if isinstance(extent, int) else None for extent in value.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
 def _decoded(attribute: onnx.AttributeProto, scope: Scope) -> Any:

@@ -31,7 +31,7 @@ def test_missing_weights_are_named(split_model, damage):
 @pytest.mark.parametrize(
     ("contents", "problem"),
     [
-        (b"", "it is empty"),
+        (b"", "an empty file"),
         (b"\xff" * 20, "not an ONNX model"),
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n", "git lfs pull"),
         (b"\x1c\0\0\0TFL3\xff\xff", "TensorFlow Lite"),
@@ -59,16 +59,16 @@ def test_newer_opset_is_refused():
     ("nodes", "problem"),
     [
         ("y = Neg (z) z = Neg (y)", "cycle"),
-        ("y = Neg (x) y = Abs (x)", "writes 'y' twice"),
+        ("y = Neg (x) y = Abs (x)", "gives two values to 'y'"),
         ("y = Neg (ghost)", "nothing in the model gives 'ghost'"),
-        ("y = Neg <colour = 1> (x)", "Neg node 'y': the attribute 'colour' is not implemented"),
-        ("y = Add (x)", "Add node 'y': its inputs or attributes are not valid"),
+        ("y = Neg <colour = 1> (x)", "Neg node 'y': version 13 of Neg has no attribute 'colour'"),
+        ("y = Add (x)", "Add node 'y': version 14 of Add cannot take 1 inputs"),
         ("y = Imagined (x)", r"Imagined \(not a known operator\): 'y'"),
     ],
 )
 def test_damaged_graph(nodes, problem):
     with pytest.raises(CompileError, match=problem):
-        trace(parse(f"(float[2] x) => (float[2] y) {{ {nodes} }}"))
+        trace(load_model(parse(f"(float[2] x) => (float[2] y) {{ {nodes} }}")).model)
 
 
 def test_unsorted_and_unused_nodes_do_no_harm():

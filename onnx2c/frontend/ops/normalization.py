@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2c.frontend.builder import current
-from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.ops.pooling import lp_norm
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axis, require, same
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast

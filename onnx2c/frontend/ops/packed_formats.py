@@ -10,9 +10,9 @@ import ml_dtypes
 import numpy as np
 
 from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, constant
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, bitcast, cast, select

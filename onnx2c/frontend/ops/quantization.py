@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
-from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axis, require, same
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, constant, reduce_axes, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast

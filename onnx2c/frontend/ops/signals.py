@@ -7,11 +7,11 @@ from collections.abc import Callable
 
 from onnx2c.frontend.axes import checked_axes
 from onnx2c.frontend.fourier import transform
-from onnx2c.frontend.load import dtype_of
 from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import measured, operand, require, same, size, static
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, constant, pick
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, cast, lift, select

@@ -1,0 +1,98 @@
+"""Hold a node to its schema in the ONNX specification, so that operators need only be right for valid nodes."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import onnx
+from onnx.defs import OpSchema
+
+from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.tensor import Tensor
+from onnx2c.frontend.values import Value
+from onnx2c.ir.dtypes import DType
+
+Attributes = Mapping[str, onnx.AttributeProto]
+
+_REMEDY = "Export the model again."
+_SINGLE, _VARIADIC = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Variadic
+_SUBGRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
+
+
+def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int, attributes: Attributes) -> None:
+    """The attributes, the number of inputs and outputs, and the types of the inputs."""
+    version = f"version {schema.since_version} of {schema.name}"
+    known = schema.attributes
+    for name, attribute in attributes.items():
+        if name not in known:
+            raise CompileError(f"{version} has no attribute {quoted(name)}. {_REMEDY}")
+        if attribute.type != int(known[name].type):
+            raise CompileError(f"its attribute {quoted(name)} must be of the type {known[name].type.name}. {_REMEDY}")
+    if missing := [name for name, about in known.items() if about.required and name not in attributes]:
+        raise CompileError(f"it lacks the attribute {quoted(missing[0])}. {_REMEDY}")
+    if not schema.min_input <= len(inputs) <= schema.max_input:
+        raise CompileError(f"{version} cannot take {len(inputs)} inputs. {_REMEDY}")
+    if not schema.min_output <= output_count <= schema.max_output:
+        raise CompileError(f"{version} cannot give {output_count} outputs. {_REMEDY}")
+
+    formals = schema.inputs
+    bound: dict[str, str] = {}
+    for number, value in enumerate(inputs):
+        formal = formals[min(number, len(formals) - 1)]
+        kinds = {kind.removeprefix("optional(").rstrip(")") for kind in formal.types}
+        if value is None and formal.option in (_SINGLE, _VARIADIC) and not _may_be_optional(formal):
+            raise CompileError(f"its input {formal.name} is missing. {_REMEDY}")
+        if not isinstance(value, Tensor):
+            if isinstance(value, list) and not any(kind.startswith("seq") for kind in kinds):
+                raise CompileError(f"its input {formal.name} cannot be a sequence. {_REMEDY}")
+            continue
+        element = _element_name(value.dtype)
+        if f"tensor({element}" not in kinds and not any(kind.startswith("map") for kind in kinds):
+            raise CompileError(f"{version} does not take {element} as its input {formal.name}. Add a Cast before it.")
+        if formal.is_homogeneous and bound.setdefault(formal.type_str, element) != element:
+            both = f"{bound[formal.type_str]} and {element}"
+            raise CompileError(f"its inputs must be of one type, but are {both}. Add a Cast before it.")
+
+
+def check_shapes(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value], attributes: Attributes) -> None:
+    """Ask ONNX's own inference. It trusts some of its input, so call this once the operator has accepted the node."""
+    is_plain = all(isinstance(value, Tensor) == bool(name) for name, value in zip(node.input, inputs, strict=True))
+    if schema.deprecated or not is_plain or any(attribute.type in _SUBGRAPHS for attribute in attributes.values()):
+        return
+    types = {name: type_of(value) for name, value in zip(node.input, inputs, strict=True) if name}
+    opsets = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, resolved(node, inputs, attributes), types, opset_imports=opsets)
+    except Exception as error:  # its C++ raises many kinds
+        cause = printable(str(error).rpartition("Error] ")[2].strip())[:300]
+        raise CompileError(f"the ONNX specification rejects it ({cause}). {_REMEDY}") from None
+
+
+def resolved(node: onnx.NodeProto, inputs: Sequence[Value], attributes: Attributes) -> onnx.NodeProto:
+    """The node as it stands in this call of its function."""
+    call = onnx.NodeProto(op_type=node.op_type, domain=node.domain, output=node.output)
+    call.input.extend("" if value is None else name for name, value in zip(node.input, inputs, strict=True))
+    for name, attribute in attributes.items():
+        call.attribute.append(attribute)
+        call.attribute[-1].name = name
+    return call
+
+
+def type_of(value: Value) -> onnx.TypeProto:
+    if isinstance(value, list):
+        return onnx.helper.make_sequence_type_proto(type_of(value[0] if value else None))
+    if value is None:
+        return onnx.TypeProto()
+    shape = [extent if isinstance(extent, int) else None for extent in value.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _may_be_optional(formal: Any) -> bool:
+    return any(kind.startswith("optional") for kind in formal.types)
+
+
+@functools.cache
+def _element_name(dtype: DType) -> str:
+    return str(onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(dtype))).lower()
