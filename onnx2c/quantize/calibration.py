@@ -13,8 +13,7 @@ import onnx
 from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.load import opsets_of
-from onnx2c.frontend.onnx_graph import node_name
+from onnx2c.frontend.onnx_graph import node_name, opsets_of
 from onnx2c.verify.data import Sample
 from onnx2c.verify.reference import import_runtime
 

@@ -14,9 +14,10 @@ import onnx
 from onnx2c.codegen.files import generate
 from onnx2c.compiler import best_fit, optimized_program, prefix_of
 from onnx2c.errors import BudgetError, CompileError
-from onnx2c.frontend.load import dtype_of, load_model, opsets_of
+from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds
-from onnx2c.frontend.onnx_graph import declared_shape, subgraphs
+from onnx2c.frontend.onnx_graph import declared_shape, opsets_of, subgraphs
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
 from onnx2c.ir.program import Program
