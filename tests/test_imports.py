@@ -1,0 +1,41 @@
+"""Imports run one way, and `compile` brings in nothing that a user's build does not have."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import onnx2c
+
+PACKAGE = Path(onnx2c.__file__).parent
+# Each may import those before it.
+ORDER = [
+    *("errors", "names", "target", "options", "ir"),
+    *("frontend", "passes", "kernels", "memory", "codegen", "compiler"),
+    *("verify", "report", "quantize", "integration", "cli", "__main__"),
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for package, _, rest in ((prefix + alias.name).partition(".") for alias in node.names):
+                if package == "onnx2c" and (part := rest.partition(".")[0]) in ORDER:
+                    yield part
+
+
+def test_no_stage_imports_a_later_one():
+    backward = [
+        f"{path.relative_to(PACKAGE)} imports {part}"
+        for path in PACKAGE.rglob("*.py")
+        if (own := path.relative_to(PACKAGE).parts[0].removesuffix(".py")) != "__init__"
+        for part in imported_parts(path)
+        if ORDER.index(part) > ORDER.index(own)
+    ]
+    assert backward == []
+
+
+def test_compiling_does_not_import_onnx_runtime():
+    script = "import sys, onnx2c.cli.main, onnx2c.compiler; sys.exit('onnxruntime' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
