@@ -58,7 +58,8 @@ def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Ite
     offsets, end = {}, 0
     for carry in boundary.carries:
         item = items[program.inputs[carry.input].view.buffer]
-        item.size = max(item.size, items[boundary.outputs[carry.output].buffer].size)  # a cache grows once more
+        carried = boundary.outputs[carry.output].buffer.byte_size(program.string_bytes)
+        item.size = max(item.size, aligned(carried, 4))  # a cache grows once more
         offsets[item] = aligned(end, item.alignment)
         end = offsets[item] + item.size
     return offsets
