@@ -77,7 +77,7 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options)
 
 def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> str:
     default_name = "model" if isinstance(model, onnx.ModelProto) else names.model_name(model)
-    return names.identifier(options.name) if options.name else default_name
+    return names.prefix(options.name) if options.name else default_name
 
 
 def best_fit(planner: Planner, name: str, options: Options) -> Compilation:

@@ -1,8 +1,13 @@
 """The errors that users see. Each message names the cause and the remedy."""
 
+_LONGEST_LINE = 2000
+
 
 class CompileError(Exception):
-    """The model or an option is refused."""
+    """The model or an option is refused. Whatever a model put into the message, it is safe for a terminal."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("\n".join(shortened(printable(line), _LONGEST_LINE) for line in message.split("\n")))
 
 
 class UsageError(CompileError):
@@ -21,6 +26,11 @@ class BudgetError(CompileError):
 def printable(text: str) -> str:
     """Text from a model, made harmless for one line of a terminal."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def shortened(text: str, limit: int) -> str:
+    """Both ends are kept: a message ends with its remedy."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}...{text[-limit // 2 :]}"
 
 
 def quoted(name: str, limit: int = 120) -> str:

@@ -16,10 +16,20 @@ _RESERVED = frozenset(
     class co_await co_return co_yield compl complex concept const const_cast consteval constexpr constinit continue
     decltype default delete do double dynamic_cast else enum errno explicit export extern false float for friend goto
     i386 if imaginary inline int linux long math_errhandling mutable namespace new noexcept noreturn not not_eq nullptr
-    operator or or_eq private protected public register reinterpret_cast requires restrict return short signed sizeof
-    static static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try
+    operator or or_eq private protected public register reinterpret_cast requires restrict return short signed signgam
+    sizeof static static_assert static_cast stderr stdin stdout struct switch template this thread_local throw true try
     typedef typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile wchar_t while xor
     xor_eq""".split()  # noqa: SIM905
+)
+
+# Headers of standard C, those that C libraries and compilers add beside them, and those of common firmware.
+_HEADERS = frozenset(
+    """assert complex ctype errno fenv float inttypes iso646 limits locale math setjmp signal stdalign stdarg stdatomic
+    stdbit stdbool stdckdint stddef stdint stdio stdlib stdnoreturn string tgmath threads time uchar wchar wctype
+    alloca dirent dlfcn elf endian err error fcntl features getopt glob ieeefp libgen link malloc memory newlib
+    picolibc poll pthread reent regex sched search semaphore strings syslimits termios unistd unwind
+    arm_acle arm_cmse arm_fp16 arm_math arm_mve arm_mve_types arm_neon cmsis_compiler cmsis_gcc cmsis_os
+    arduino freertos main soc""".split()  # noqa: SIM905
 )
 
 
@@ -29,17 +39,26 @@ def word(text: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "_", plain).strip("_")[:LONGEST].rstrip("_") or "unnamed"
 
 
-def identifier(text: str) -> str:
-    """A `word` that can stand alone in C and C++."""
+def field_name(text: str) -> str:
+    """For a dimension. Macros, which would replace a field's name, start with a capital; `I` is the only short one."""
     name = word(text)
-    if name[0].isdigit():
-        return f"n{name}"
-    is_taken = name in _RESERVED or re.fullmatch(r"NULL|EOF|NAN|INFINITY|\w+_t|[A-Z0-9_]+_(MAX|MIN)", name)
-    return f"{name}_v" if is_taken else name
+    return _standing_alone(name.lower() if name[0].isupper() and (len(name) > 1 or name == "I") else name)
+
+
+def prefix(text: str) -> str:
+    """For a model. NAME.h goes on the include path, where it must hide no other header, in any letter case."""
+    name = _standing_alone(word(text))
+    return f"{name}_v" if name.lower() in _HEADERS else name
 
 
 def model_name(path: str | os.PathLike[str]) -> str:
-    return identifier(Path(path).stem)
+    return prefix(Path(path).stem)
+
+
+def _standing_alone(name: str) -> str:
+    """Legal in C and C++. A second application changes nothing."""
+    name = word(f"n{name}") if name[0].isdigit() else name
+    return f"{word(name[: LONGEST - 2])}_v" if name in _RESERVED or name.endswith("_t") else name
 
 
 def distinct(names: Iterable[str], suffixes: tuple[str, ...] = ()) -> list[str]:

@@ -49,7 +49,9 @@ class Options:
 
 def parse_size(value: str | int) -> int:
     """Bytes, from `65536`, `64K`, `64 KiB`, `1.5M` or `0x10000`."""
-    found = re.fullmatch(r"(?:(0x[0-9a-f]+)|([0-9]+(?:\.[0-9]+)?))\s*(?:([kmg])i?)?b?", str(value).strip().lower())
+    found = re.fullmatch(
+        r"(?:(0x[0-9a-f]{1,16})|([0-9]{1,20}(?:\.[0-9]+)?))\s*(?:([kmg])i?)?b?", str(value).strip().lower()
+    )
     if not found or (found[2] and "." in found[2] and not found[3]):
         raise UsageError(f"{quoted(str(value))} is not a size. Write it like 65536, 64K, 64KiB, 0x10000 or 1M.")
     number = int(found[1], 16) if found[1] else float(found[2])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import gc
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -49,6 +50,8 @@ def _is_drop_in(first: str) -> bool:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     arguments = (drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()).parse_args(words)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that its encoding lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # a compilation makes many objects and few cycles
     try:
         return int(arguments.run(arguments) or 0)

@@ -10,7 +10,7 @@ from onnx2c.ir.dtypes import STRING, bits, is_narrow_float, type_name
 from onnx2c.ir.program import Quantization
 from onnx2c.ir.views import Buffer, View
 from onnx2c.memory.plan import Plan, Region
-from onnx2c.names import distinct, identifier, word
+from onnx2c.names import distinct, field_name, word
 
 _PORT_SUFFIXES = ("_dim", "_count", "_bytes", "_rank", "_shape", "_scale", "_zero_point")
 
@@ -57,7 +57,7 @@ class Interface:
         shapes = [tuple(n if isinstance(n, int) else str(n) for n in view.shape) for view in boundary.outputs]
         self.outputs = self._ports("output", list(zip(program.output_names, boundary.outputs, shapes, strict=True)))
         named = {axis for port in given for axis in port.axes}
-        c_names = distinct(map(identifier, program.fields))
+        c_names = distinct(map(field_name, program.fields))
         self.fields = [
             Field(name, c_name, symbol, name in named or symbol not in boundary.carried_sizes)
             for (name, symbol), c_name in zip(program.fields.items(), c_names, strict=True)

@@ -7,17 +7,18 @@ import re
 
 import numpy as np
 
-from onnx2c.errors import CompileError, quoted
+from onnx2c.errors import CompileError, quoted, shortened
 from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, STRING, UINT8, Array, bits, is_narrow_float, limits
 from onnx2c.kernels.templates import float_literal
 
 _LINE = 116
+_LONGEST_COMMENT = 300
 _CHUNK = 1 << 14  # elements that are held as separate strings at once
 
 
 def comment(text: str) -> str:
     """Anything that could end the comment, join lines or form a trigraph is replaced."""
-    plain = re.sub(r"[^ -~]|\\|\?(?=\?)|\*(?=/)|(?<=/)\*", "_", text)
+    plain = re.sub(r"[^ -~]|\\|\?(?=\?)|\*(?=/)|(?<=/)\*", "_", shortened(text, _LONGEST_COMMENT))
     return f"/* {plain} */"
 
 

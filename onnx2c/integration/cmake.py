@@ -82,7 +82,7 @@ def _model(call: Mapping[str, str]) -> Model:
             raise UsageError("MODEL is missing. Write onnx2c_add_model(<name> MODEL <file.onnx> TARGET <target>).")
     except UsageError as error:
         raise UsageError(f"{call['name']}: {error}") from None
-    options["name"] = names.identifier(options.get("name", call["name"]))
+    options["name"] = names.prefix(options.get("name", call["name"]))
     return Model(Path(call["source_dir"], settings["model"]), options, settings)
 
 

@@ -56,7 +56,7 @@ def parse_line(line: str, project: Path) -> Model:
     except UsageError as error:
         raise UsageError(f"custom_onnx2c_models, at {quoted(line)}: {error}") from None
     path = project / file.rstrip(",").strip("\"'")
-    options["name"] = names.identifier(options["name"]) if "name" in options else names.model_name(path)
+    options["name"] = names.prefix(options["name"]) if "name" in options else names.model_name(path)
     return Model(path, options, settings)
 
 
