@@ -17,7 +17,7 @@ from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.layers import Conv, Layer
 from onnx2c.ir.nodes import Map, positions
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.views import Buffer, View, flatten
+from onnx2c.ir.views import Buffer, View, flatten, unflatten
 from onnx2c.kernels import portable
 from onnx2c.memory.plan import Stage, Stream
 from onnx2c.memory.rows import RowInput
@@ -55,8 +55,8 @@ def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
     batch, bands = stage.rows.result.shape[0], dims.maximum(dims.ceil_divide(stage.rows.height, stage.band), 1)
     kernel = _kernel(unit, stage, cpu)
     body, piece = Body(unit, stage.rows.result.buffer), Index(batch * bands)
-    item = piece // bands
-    band = bands - 1 - piece % bands if stream.is_backward else piece % bands
+    item, band = unflatten(piece, [batch, bands])
+    band = bands - 1 - band if stream.is_backward else band
     with body.loops([piece], "first", "end"):
         body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
         _write_layer_band(body, stream, stage, kernel, item)
@@ -87,49 +87,66 @@ def _kernel(unit: Unit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
 
 
 def _bottom(body: Body, stage: Stage) -> None:
-    height = body.dim(stage.rows.height)
-    body.lines.append(f"const int32_t bottom = top + {stage.band} < {height} ? top + {stage.band} : {height};")
+    height = stage.rows.height
+    end = f"top + {stage.band}"
+    if not isinstance(height, int) or height % stage.band:
+        end = f"{body.unit.helper('min_i32')}({end}, {body.dim(height)})"
+    body.lines.append(f"const int32_t bottom = {end};")
+
+
+def _loop(opening: str, lines: list[str]) -> list[str]:
+    return [f"{opening} {{", *(f"    {line}" for line in lines), "}"]
 
 
 def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[str, list[Symbol]], item: Dim) -> None:
     rows, layer = stage.rows, stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
     most, c_type = min(stage.band, stage.kernel.band), memory_type(layer.source.dtype)
-    _bottom(body, stage)
-    target = _row_address(body, stream, rows.result, item, "0" if rows.is_sum else "y")
+    is_always_whole = isinstance(rows.height, int) and rows.height % stage.band == stage.band % most == 0
+    is_one_call = is_always_whole and most == stage.band
+    y, r = Index(rows.height), positions([most])[0]
+    first = "top" if is_one_call else "y"
+    body.bind({y: first} | ({r: "r"} if isinstance(r, Index) else {}))
+    target = _row_address(body, stream, rows.result, item, "0" if rows.is_sum else first)
     if rows.is_sum:
         body.lines.append(f"if (top == 0) memset({target}, 0, {layer.channels} * sizeof *out);")
+
     table = f"**rows = (const {c_type} **)(void *)work" if stage.table_bytes else f"*rows[{stage.table_entries}]"
-    count = "1" if most == 1 else f"bottom - y < {most} ? bottom - y : {most}"
-    lines = [f"const {c_type} {table};", f"const int32_t count = {count};", "for (int32_t r = 0; r < count; r++) {"]
-    slot = 0
+    lines, count = [f"const {c_type} {table};"], str(most)
+    if most > 1 and not is_always_whole:
+        lines.append(f"const int32_t count = {body.unit.helper('min_i32')}({most}, bottom - y);")
+        count = "count"
+    pointers, slot = [], r * rows.taps
     for source in rows.inputs:
-        lines += (f"    {line}" for line in _row_pointers(body, stream, stage, source, item, slot))
+        pointers += _row_pointers(body, stream, stage, source, item, y + r, slot)
         slot += source.window.taps
-    arguments = ["rows", target, "count", f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
-    lines += ["}", f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});"]
-    body.lines.extend([f"for (int32_t y = top; y < bottom; y += {most}) {{", *(f"    {line}" for line in lines), "}"])
+    lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
+    arguments = ["rows", target, count, f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
+    lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
+    if is_one_call:
+        body.lines.extend(["(void)top;"] * (not any(re.search(r"\btop\b", line) for line in lines)) + lines)
+    else:
+        _bottom(body, stage)
+        body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))
 
 
-def _row_pointers(body: Body, stream: Stream, stage: Stage, source: RowInput, item: Dim, slot: int) -> list[str]:
-    view, window = source
-    layer, height = stage.rows.node, view.shape[1]
-    y, r, tap = Index(stage.rows.height), Index(stage.band), Index(window.taps) if window.taps > 1 else 0
-    body.bind({y: "y", r: "r"} | ({tap: "tap"} if isinstance(tap, Index) else {}))
-    address = _row_address(body, stream, view, item, "row")
+def _row_pointers(
+    body: Body, stream: Stream, stage: Stage, source: RowInput, item: Dim, y: Dim, slot: Dim
+) -> list[str]:
+    """Fill the table from `slot` on, for the output row `y`."""
+    (view, window), layer = source, stage.rows.node
+    height, tap = view.shape[1], positions([window.taps])[0]
+    body.bind({tap: "tap"} if isinstance(tap, Index) else {})
+    row = body.dim(y * window.stride + tap * window.dilation - window.before, is_bare=False)
+    address = _row_address(body, stream, view, item, row)
     if window.before != 0 or not dims.at_most((stage.rows.height - 1) * window.stride + window.span, height):
         padding = "NULL"
         if isinstance(layer, Conv):
             length = dims.upper(view.shape[2]) * layer.channels
             padding = body.unit.constant("padding_row", np.full(length, layer.padding, view.dtype))
-        address = f"(uint32_t)row < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
-    lines = [
-        f"    const int32_t row = {body.dim((y + r) * window.stride + tap * window.dilation - window.before)};",
-        f"    rows[{body.dim(r * stage.rows.taps + slot + tap)}] = {address};",
-    ]
-    if not re.search(r"\brow\b", address):  # a ring of one row
-        del lines[0]
-    return [f"for (int32_t tap = 0; tap < {window.taps}; tap++) {{" if window.taps > 1 else "{", *lines, "}"]
+        address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
+    lines = [f"rows[{body.dim(slot + tap)}] = {address};"]
+    return _loop(f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines
 
 
 def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) -> str:

@@ -75,10 +75,9 @@ def _dequantized_afterwards(layer: ChannelSum | Pool, source: Quantized) -> tupl
 
 
 def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
-    if layer.scales is None and layer.weights.size == 1:  # a lone weight has been folded, and is its own scale
-        layer = dataclasses.replace(
-            layer, weights=np.sign(layer.weights).astype(INT8), scales=abs(layer.weights).ravel()
-        )
+    if layer.scales is None and layer.weights.size == 1:  # a lone weight has been folded to a float
+        weights, scales = (127 * np.sign(layer.weights)).astype(INT8), abs(layer.weights).ravel() / 127
+        layer = dataclasses.replace(layer, weights=weights, scales=scales)
     if layer.scales is None or not np.all(np.isfinite(layer.scales) & (layer.scales >= 0)):
         return None
     weights = layer.weights.astype(INT64).reshape(len(layer.weights), -1)
