@@ -148,7 +148,7 @@ def _verdict(findings: Findings, options: Options, reference: str) -> str:
         )
     if findings.refused:
         statuses = ", ".join(f"ONNX2C_{status}" for status in dict.fromkeys(findings.refused))
-        lines.append(f"The C rightly turned down {_samples(len(findings.refused))} with {statuses}.")
+        lines.append(f"Not compared: {_samples(len(findings.refused))} outside what it was compiled for ({statuses}).")
     lines += [f"A stepped run took up to {findings.step_calls:,} calls."] * bool(options.step)
     lines += ["The self-test passes."] * options.self_test
     return "\n".join([*lines, f"OK: on {_samples(findings.compared)}, the C on {place} agrees with {reference}."])

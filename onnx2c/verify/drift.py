@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from onnx2c.ir.dtypes import INT8, STRING, UINT8, Array, is_float
+from onnx2c.verify.comparable import comparable
 from onnx2c.verify.comparison import Tolerance
 from onnx2c.verify.data import Sample
 from onnx2c.verify.reference import Reference, RefusedInputs
@@ -48,8 +49,7 @@ def follow(
 
 def _run(original: onnx.ModelProto, inputs: Sample, forced: Mapping[str, Array], shown: Sequence[str]) -> Sample:
     """The outputs, and what the model computes for the values in `shown`. Readers of a `forced` value get that."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
+    model = comparable(original)
     graph = model.graph
     for node in graph.node:
         node.output[:] = [name + _COMPUTED * (name in forced) for name in node.output]

@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import struct
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import jinja2
@@ -15,7 +15,7 @@ from onnx2c.codegen.files import generate
 from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
 from onnx2c.codegen.interface import Interface
 from onnx2c.compiler import Compilation
-from onnx2c.ir.dims import Dim
+from onnx2c.ir.evaluate import Evaluator
 from onnx2c.memory.plan import Plan, Region, Stream
 from onnx2c.memory.rows import row_bytes
 from onnx2c.options import Options
@@ -90,19 +90,22 @@ class Probe:
                 yield number, log.read(size)
 
 
-def whole_result(plan: Plan, layer: NumberedLayer, logged: deque[bytes], size: Callable[[Dim], int]) -> bytes | None:
-    """Takes one pass of a layer from its log. A tensor that went through a ring is put together from its bands."""
+def whole_result(plan: Plan, layer: NumberedLayer, logged: deque[bytes], evaluator: Evaluator) -> bytes | None:
+    """Takes one pass of a layer from its log. A tensor that went through a ring is put together from its bands.
+
+    Rows that no layer reads are never computed, so they are the evaluator's.
+    """
     step, buffer = plan.steps[layer.step], layer.node.result.buffer
-    if not size(buffer.size) and not logged:
+    if not evaluator.size(buffer.size) and not logged:
         return b""
     try:
         if not isinstance(step, Stream) or not step.calls or not layer.stage:
             return logged.popleft()
-        view = layer.stage.rows.result
-        items, height, length = size(view.shape[0]), size(view.shape[1]), row_bytes(view)
+        items, height, columns, channels = map(evaluator.size, layer.stage.rows.result.shape)
         if buffer not in step.rings:
             return [b"", *(logged.popleft() for _ in range(items))][-1]
-        whole, slots = bytearray(items * height * length), step.rings[buffer].rows
+        whole, slots = bytearray(evaluator.array(layer.node.result).tobytes()), step.rings[buffer].rows
+        length = columns * channels * buffer.dtype.itemsize
         for item, first in itertools.product(range(items), _first_rows(step, layer)):
             ring = logged.popleft()
             for row in range(first, min(first + layer.stage.band, height)):

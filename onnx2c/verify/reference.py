@@ -11,6 +11,7 @@ import onnx
 
 from onnx2c.errors import CompileError, printable
 from onnx2c.ir.dtypes import STRING, Array
+from onnx2c.verify.comparable import comparable
 
 
 class RefusedInputs(CompileError):
@@ -28,7 +29,7 @@ class Reference:
     """Optimisations are off, so quantised graphs run node by node as the specification says."""
 
     def __init__(self, model: onnx.ModelProto) -> None:
-        runtime, model = import_runtime(), _without_zip_maps(model)
+        runtime, model = import_runtime(), comparable(model)
         settings = runtime.SessionOptions()
         settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
@@ -64,17 +65,3 @@ def _evaluator_of_onnx(model: onnx.ModelProto, refusal: Exception) -> Any:
 
 def _cause(error: Exception) -> str:
     return printable(str(error).strip())[-400:]
-
-
-def _without_zip_maps(original: onnx.ModelProto) -> onnx.ModelProto:
-    """As in generated code, such an output is the plain tensor."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    for node in model.graph.node:
-        if node.op_type == "ZipMap":
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input, node.output))
-            for value in filter(lambda value: value.name in node.output, model.graph.output):
-                value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, onnx.TensorProto.FLOAT, None))
-            if not any(entry.domain in ("", "ai.onnx") for entry in model.opset_import):
-                model.opset_import.add(domain="", version=13)
-    return model

@@ -36,7 +36,7 @@ def replay(plan: Plan, inputs: Sequence[Array], logged: Sequence[deque[bytes]]) 
     for node in _nodes_run(plan, evaluator):
         evaluator.run_node(node)
         if layer := layers.get(node):
-            view, raw = layer.node.result, whole_result(plan, layer, logged[layer.number], evaluator.size)
+            view, raw = layer.node.result, whole_result(plan, layer, logged[layer.number], evaluator)
             expected = evaluator.array(view)
             if raw is None:
                 yield LayerResult(layer, expected, Difference(np.inf, expected.size, "it did not run to its end"))
@@ -83,6 +83,7 @@ def _nodes_run(plan: Plan, evaluator: Evaluator) -> Iterator[Node]:
 def _copy(step: Copy, evaluator: Evaluator) -> None:
     values, start = evaluator.array(step.source).reshape(-1), evaluator.size(step.offset)
     target = np.zeros(max(dims.upper(step.target.size), 0), step.target.dtype)
-    target[:start] = evaluator.memory.get(step.target, target)[:start]
+    earlier = evaluator.memory.get(step.target, target)
+    target[: earlier.size] = earlier
     target[start : start + values.size] = values
     evaluator.memory[step.target] = target

@@ -1,0 +1,85 @@
+import re
+
+import numpy as np
+import onnx
+import pytest
+from support import Built, compiled, oracle
+
+from onnx2c.errors import CompileError
+from onnx2c.ir.layers import Conv
+
+
+def test_the_result_is_all_integer_and_its_report_is_true(cli, cnn, images, tmp_path):
+    status, out, _ = cli("quantize", cnn, "--data", images, "-o", (path := tmp_path / "new" / "q.onnx"))
+    assert status == 0
+    compilation = compiled(path, quantized_io=True)
+    assert [node.is_integer for node in compilation.plan.program.graph.nodes if isinstance(node, Conv)] == [True] * 3
+    assert not compilation.manifest["uses_float"]
+
+    data = np.load(images).astype(np.float32)
+    (expected,), (got,) = oracle(onnx.load(cnn), [data]), oracle(onnx.load(path), [data])
+    error, decibels = map(float, re.search(r"scores +(\S+) +(\S+) dB", out).groups())
+    assert error == pytest.approx(np.abs(got - expected).max(), rel=0.01)
+    assert decibels > 25
+    assert re.search(rf"\nRAM +{compiled(cnn).manifest['ram_bytes']:,} +{compiled(path).manifest['ram_bytes']:,} ", out)
+
+
+def test_integer_ends_give_the_same_numbers(int8_cnn, images, tmp_path):
+    image = np.load(images)[:1].astype(np.float32)
+    built = Built(int8_cnn, tmp_path / "int8", quantized_io=True)
+    (source,), (result,) = built.manifest["inputs"], built.manifest["outputs"]
+    assert (source["name"], source["dtype"], result["name"], result["dtype"]) == ("image", "int8", "scores", "int8")
+    (levels,) = built.outputs(np.clip(np.rint(image / np.float32(source["scale"])) + source["zero_point"], -128, 127))
+    (expected,) = Built(int8_cnn, tmp_path / "float").outputs(image)
+    np.testing.assert_allclose((levels.astype(int) - result["zero_point"]) * result["scale"], expected, rtol=1e-6)
+
+
+def test_only_ends_that_nothing_needs_in_float_change(save):
+    model = save(
+        """(float[2, 2] a, float[4] b) => (float[4] y, float[4] z, float[4] w) {
+            flat = Reshape(a, four)
+            qa = QuantizeLinear(flat, scale, zero)
+            y = DequantizeLinear(qa, scale, zero)
+            qb = QuantizeLinear(b, scale, zero)
+            z = DequantizeLinear(qb, scale, zero)
+            w = Add(b, z)
+        }""",
+        four=np.array([4]),
+        scale=np.float32(0.5),
+        zero=np.uint8(9),
+    )
+    manifest = compiled(model, quantized_io=True).manifest
+    types = {port["name"]: port["dtype"] for port in manifest["inputs"] + manifest["outputs"]}
+    assert types == {"a": "uint8", "b": "float32", "y": "uint8", "z": "float32", "w": "float32"}
+    assert (manifest["inputs"][0]["scale"], manifest["outputs"][0]["zero_point"]) == (0.5, 9)
+
+
+def test_a_float_model_has_no_integer_ends(cnn):
+    with pytest.raises(CompileError, match="onnx2c quantize"):
+        compiled(cnn, quantized_io=True)
+
+
+def test_a_state_is_calibrated_on_its_own_history(cli, save, tmp_path):
+    model = save(
+        "(float[1, 4] x, float[1, 4] h) => (float[1, 4] g) { a = MatMul(x, w) g = Add(a, h) }",
+        w=np.eye(4, dtype=np.float32),
+    )
+    np.save(tmp_path / "x.npy", np.ones((20, 4)))
+    flags = "--state", "h=g", "--data", tmp_path / "x.npy"
+    assert cli("quantize", model, *flags, "-o", tmp_path / "q.onnx")[0] == 0
+    (g,) = oracle(onnx.load(tmp_path / "q.onnx"), [np.ones((1, 4), np.float32), np.full((1, 4), 17, np.float32)])
+    np.testing.assert_allclose(g, 18, atol=0.2)
+
+
+def test_refusals_write_nothing(cli, cnn, int8_cnn, images, tmp_path):
+    np.save(tmp_path / "nan.npy", np.full((3, 16, 16), np.nan))
+    for words, message in [
+        ((int8_cnn, "--data", images), "quantised already"),
+        ((cnn, "--data", tmp_path / "nan.npy"), "NaN"),
+        ((cnn, "--data", tmp_path / "absent.npy"), "No such file"),
+        ((cnn, "--data", images, "--exclude", "third"), "'third', which is no node"),
+    ]:
+        status, _, errors = cli("quantize", *words, "-o", tmp_path / "out.onnx")
+        assert status == 1 and message in errors
+        assert not (tmp_path / "out.onnx").exists()
+    assert cli("quantize", cnn, "--data", images, "-o", cnn)[0] == 2
