@@ -3,12 +3,13 @@
 import numpy as np
 from graph_builder import Value, with_axis
 
-CHANNELS = (4, 1, 2, 3, 8, 5, 6, 12, 16, 7, 9, 20)
+CHANNELS = (4, 1, 2, 3, 8, 5, 6, 12, 16, 7, 9, 20, 32, 17)
 
 
 def _weights(g, shape, axis, fan_in):
-    """Of unit gain, and sometimes pruned. Gives their name in float, and those of their quantised parts."""
-    weights = g.normal(*shape, deviation=fan_in**-0.5)
+    """Mostly of unit gain, and sometimes pruned. Gives their name in float, and those of their quantised parts."""
+    gain = g.pick(*[1] * 12, 1e-4, 150) if g.style in ("qdq", "qoperator") else 1
+    weights = g.normal(*shape, deviation=gain * fan_in**-0.5)
     others = tuple(other for other in range(len(shape)) if other != axis)
     largest = np.abs(weights).max(axis=others if g.one_in(2) else None, keepdims=True)
     for pruned in (0, 1) if g.one_in(3) else ():
@@ -98,6 +99,10 @@ def pool(g, x):
     if x.rank not in (3, 4):
         return None
     attributes, shapes = _window(g, x, is_pool=True)
+    if "pads" in attributes and g.one_in(3):
+        (before, after), strides = np.reshape(attributes["pads"], (2, -1)), np.array(attributes["strides"])
+        last = -(-(x.shapes[:, 2:] + before + after - attributes["kernel_shape"]) // strides)
+        shapes[:, 2:], attributes["ceil_mode"] = last + (last * strides < x.shapes[:, 2:] + before), 1
     if g.one_in(2):
         return g.move("MaxPool", x, shapes=shapes, **attributes)
     name = g.node("AveragePool", g.real(x), count_include_pad=g.pick(0, 1), **attributes)

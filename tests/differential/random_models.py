@@ -84,6 +84,8 @@ def remember(g, x):
 def _first_input(g, bounds):
     spatial = g.pick(2, 2, 1, 2, 0)
     shape = [g.pick(1, 1, 1, 1, 2, 3), g.pick(*CHANNELS[:9]), *(g.integer(1, 36 // spatial) for _ in range(spatial))]
+    if spatial == 1 and g.one_in(6):
+        shape[2] += 140  # more rows than a stream has calls
     shapes, axes = np.array([shape] * RUNS), list(shape)
     for axis in g.pick((), (), (), (2,), (2,), (0,), (3,), (2, 3), (0, 2), (1,)):
         if axis < len(shape):

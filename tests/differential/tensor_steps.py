@@ -4,6 +4,7 @@ import numpy as np
 from graph_builder import RUNS, Value, with_axis
 from hypothesis import strategies as st
 from layer_steps import combined
+from onnx import helper
 
 
 def _axis(g, x):
@@ -136,5 +137,39 @@ def top_k(g, x):
     return g.result(name, with_axis(x.shapes, axis, count), like=x)
 
 
+def through_integers(g, x):
+    """Exact arithmetic on levels, in types of other widths."""
+    if not x.levels:
+        return None
+    dtype = g.pick(np.int32, np.int64, np.float64)
+    wide = g.node("Cast", x.name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
+    g.values.append(Value(g.node("Cast", g.node("Div", wide, g.constant(64, dtype)), to=1), x.shapes))
+    changed = g.node(g.pick("Sub", "Max", "Min"), g.constant(g.integer(0, 100), dtype), wide)
+    return g.apply("Mul", Value(g.node("Cast", changed, to=1), x.shapes), g.constant(1 / 64, np.float32))
+
+
+def compress(g, x):
+    """Makes a size that depends on data."""
+    if not (extent := x.fixed(axis := _axis(g, x))):
+        return None
+    counts = [extent, 1, g.integer(1, extent)]
+    masks = [g.random.permutation(extent) < count for count in counts]
+    return g.move("Compress", x, g.input(masks), shapes=with_axis(x.shapes, axis, counts), axis=axis)
+
+
+def scatter(g, x):
+    axis = _axis(g, x)
+    indices = g.input([g.random.integers(0, shape[axis], [1] * x.rank) for shape in x.shapes])
+    update = g.node("ReduceMean", g.real(x))
+    return g.apply("ScatterElements", x, indices, update, axis=axis, reduction=g.pick("none", "add"))
+
+
+def space_to_depth(g, x):
+    if x.rank != 4 or not all(x.fixed(axis) and x.fixed(axis) % 2 == 0 for axis in (2, 3)):
+        return None
+    return g.apply("SpaceToDepth", x, shapes=x.shapes * [1, 4, 1, 1] // [1, 1, 2, 2], blocksize=2)
+
+
 TENSOR_STEPS = [activation, with_constant, with_earlier, transpose, reshape, concat] * 2
 TENSOR_STEPS += [flatten, pad, split, strided_slice, gather, reduction, enlarge, layer_norm, running_sum, top_k]
+TENSOR_STEPS += [through_integers, scatter, space_to_depth, compress]
