@@ -8,7 +8,7 @@ from support import SANITIZERS, WARNINGS
 
 from onnx2c.compiler import translate
 from onnx2c.errors import BudgetError
-from onnx2c.ir.evaluate import bind_inputs, run_program
+from onnx2c.ir.evaluate import RunError, bind_inputs
 from onnx2c.memory.checker import check_plan
 from onnx2c.options import Options
 from onnx2c.verify.executable import Executable, Request
@@ -23,24 +23,55 @@ def check_case(case, folder, *, on_qemu):
     assert manifest["ram_bytes"] <= (options.ram or np.inf)
     flags = [*WARNINGS, *([case.optimization] if on_qemu else [*SANITIZERS, "-O0"])]
     executable = Executable(compilation, folder, options.cpu if on_qemu else None, flags, "gcc")
-    names = [port.name for port in case.model.graph.input]
+    names, runs = [port.name for port in case.model.graph.input], case.runs + _tiny_runs(case, options)
     requests = [
         Request([x for name, x in zip(names, inputs, strict=True) if name not in options.state], is_stepped=run != 1)
-        for run, inputs in enumerate(case.runs)
+        for run, inputs in enumerate(runs)
     ]
     reference, carried = _session(case.model), {}
-    for inputs, outcome in zip(case.runs, executable.run(requests), strict=True):
-        feed = dict(zip(names, inputs, strict=True)) | carried
-        check_plan(plan, bind_inputs(plan.program, inputs).symbols)
-        assert outcome.status == "OK"
+    for run, outcome in enumerate(executable.run(requests)):
+        feed = dict(zip(names, runs[run], strict=True)) | carried
+        evaluator = bind_inputs(plan.program, list(feed.values()))
         assert outcome.stack_bytes <= manifest["stack_bytes"], "the stack passed its bound"
-        _compare(outcome.outputs, reference.run(None, feed), case.twin, feed)
-        if not manifest["uses_float"]:
-            for got, want in zip(outcome.outputs, run_program(plan.program, inputs), strict=True):
-                np.testing.assert_array_equal(got, want, "C differs from the evaluator")
+        if run < len(case.runs):
+            assert outcome.status == "OK"
+            _compare(outcome.outputs, reference.run(None, feed), case.twin, feed)
+        if outcome.status == "OK":
+            check_plan(plan, evaluator.symbols)
+        if run >= len(case.runs) or not manifest["uses_float"]:
+            _compare_with_evaluator(outcome, evaluator, plan.program.graph, case, manifest["uses_float"])
+        if outcome.status != "OK":
+            continue
         results = dict(zip(plan.program.output_names, outcome.outputs, strict=True))
         carried = {name: results[source] for name, source in options.state.items()}
     return compilation
+
+
+def _tiny_runs(case, options):
+    """With the dimensions that may be empty at 0 and at 1. ONNX Runtime refuses most of those."""
+    first, *others = case.runs[0]
+    names = [axis.dim_param for axis in case.model.graph.input[0].type.tensor_type.shape.dim]
+    may_be_empty = [name != "" and options.dim[name][0] == 0 for name in names]
+    sizes = (0, 1) if any(may_be_empty) else ()
+    return [[first[tuple(slice(size if cut else None) for cut in may_be_empty)], *others] for size in sizes]
+
+
+def _compare_with_evaluator(outcome, evaluator, graph, case, uses_float):
+    try:
+        status, expected = "OK", evaluator.run(graph)
+    except RunError as error:
+        status, expected = error.status.name, []
+    assert outcome.status == status
+    rounds_floats = uses_float and any(node.op_type == "DequantizeLinear" for node in case.twin.graph.node)
+    for got, want in zip(outcome.outputs, expected, strict=True):
+        assert got.shape == want.shape
+        if not rounds_floats:
+            allowed = _float_rounding(want) * uses_float
+            np.testing.assert_allclose(got, want, rtol=0, atol=allowed, err_msg="C differs from the evaluator")
+
+
+def _float_rounding(array):
+    return 2e-4 * np.abs(array[np.isfinite(array)]).max(initial=1) if array.dtype.kind == "f" else 0
 
 
 def _budget(case):
@@ -67,7 +98,7 @@ def _compare(outputs, expected, twin, feed):
     nudged = []
     for k, (got, want) in enumerate(zip(outputs, expected, strict=True)):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
-        allowed = 2e-4 * max(np.abs(want).max(), 1) if want.dtype.kind == "f" else 0
+        allowed = _float_rounding(want)
         if not _distance(got, want) <= allowed:
             if not nudged:
                 session = _session(twin)

@@ -91,7 +91,7 @@ def _first_input(g, bounds):
         if axis < len(shape):
             least, most = g.integer(1, shape[axis]), shape[axis] + 1
             shapes[:, axis], axes[axis] = (most, least, g.integer(least, most)), f"n{axis}"
-            bounds[axes[axis]] = least, most
+            bounds[axes[axis]] = g.pick(least, 0), most
     order = g.pick(range(len(shape)), [0, *range(2, len(shape)), 1])
     shapes, axes = shapes[:, order], [axes[axis] for axis in order]
     if g.style == "float" or g.one_in(3):
