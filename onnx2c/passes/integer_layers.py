@@ -13,7 +13,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT32, INT64, Array
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
-from onnx2c.ir.scalar import Load
+from onnx2c.ir.scalar import Load, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.elementwise import element_of, follows
@@ -25,17 +25,17 @@ _MOST_CLASSES = 2**14  # beyond this, 32 bits cannot sum a Softmax finely enough
 
 def make_integer_layers(graph: Graph) -> Graph:
     uses = Uses(graph)
-    absorbed: set[Node] = set()
+    successors: dict[Node, list[Map]] = {}  # of the Maps that quantised a layer's result
     nodes: list[Node] = []
     for node in graph.nodes:
-        if isinstance(node, Layer) and (replacement := _replacement(node, uses, absorbed)):
+        if isinstance(node, Layer) and (replacement := _replacement(node, uses, successors)):
             nodes += replacement
-        elif node not in absorbed:
-            nodes.append(node)
+        else:
+            nodes += successors.get(node, [node])
     return Graph(tuple(nodes), graph.results)
 
 
-def _replacement(layer: Layer, uses: Uses, absorbed: set[Node]) -> list[Node]:
+def _replacement(layer: Layer, uses: Uses, successors: dict[Node, list[Map]]) -> list[Node]:
     producer = uses.producer.get(layer.source.buffer)
     source = per_tensor(producer.body, "dequantize") if isinstance(producer, Map) else None
     if not isinstance(producer, Map) or source is None or source.operand.dtype != INT8:
@@ -48,17 +48,22 @@ def _replacement(layer: Layer, uses: Uses, absorbed: set[Node]) -> list[Node]:
         uses.producer[layer.result.buffer] = pair[1]
         return [levels, *pair]
     reader = uses.sole_reader(layer.result.buffer)
-    if not isinstance(reader, Map) or not follows(reader, layer.result) or reader.result.dtype != INT8:
+    if not isinstance(reader, Map) or reader.result.dtype != INT8:
         return []
     target = per_tensor(reader.body, "quantize")
-    if target is None or not isinstance(target.operand, Load):
+    if target is None or not isinstance(site := target.operand, Load) or site.buffer is not layer.result.buffer:
         return []
-    result = View(reader.result.buffer, layer.result.shape)
+    result, moves = View(reader.result.buffer, layer.result.shape), []
+    if not follows(reader, layer.result):  # the elements are moved before they are rounded, as in a ConvTranspose
+        if sum(other.buffer is site.buffer for other in loads(site)) > 1:
+            return []
+        result = new_view(INT8, layer.result.shape, layer.result.buffer.name)
+        moves = [dataclasses.replace(reader, body=Load(result.buffer, site.offset))]
     layer = dataclasses.replace(layer, result=result, low=target.level(layer.low), high=target.level(layer.high))
     convert = {Conv: _conv, Pool: _mean, Softmax: _softmax}[type(layer)]
     if not (converted := convert(layer, source, target)):  # type: ignore[operator]
         return []
-    absorbed.add(reader)
+    successors[reader] = moves
     return [levels, converted]
 
 

@@ -7,34 +7,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
 from onnx2c.ir.dims import Index
-from onnx2c.ir.dtypes import INT8, INT32, bits, is_integer, limits
+from onnx2c.ir.dtypes import INT8, INT32, bits, is_float, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Select, Size, operands_of, walk
+from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, constant_view
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two
-
-
-class _Linear(NamedTuple):
-    """`clamp(sum(term * factor) + offset, low, high)`, where each term is an integer expression."""
-
-    terms: dict[Expr, float]
-    offset: float
-    low: float = -math.inf
-    high: float = math.inf
-
-    def scaled(self, factor: float) -> _Linear:
-        return _Linear({term: f * factor for term, f in self.terms.items()}, self.offset * factor)
+from onnx2c.passes.linear_forms import Linear, linear_form
 
 
 def make_integer_maps(graph: Graph) -> Graph:
@@ -57,9 +45,24 @@ def _in_integers(expr: Expr) -> Expr:
         sides = (_in_integers(algebra.quantize(side, *operands[1:])) for side in (choice.then, choice.otherwise))
         return algebra.select(choice.condition, *sides)
     target = per_tensor(expr, "quantize")
-    form = target and _linear(target.operand)
-    fixed = _as_fixed_point(form, target) if form and target and expr.dtype == INT8 else None
+    if target is None or expr.dtype != INT8:
+        return expr
+    form = linear_form(target.operand)
+    fixed = _as_fixed_point(form, target) if form else _as_extreme(*operands)
     return expr if fixed is None else fixed
+
+
+def _as_extreme(real: Expr, scale: Expr, zero_point: Expr) -> Expr | None:
+    """Rounding keeps the order, so the greatest of several values may be chosen after it."""
+    if not isinstance(real, Apply | Reduce) or real.operation not in ("min", "max"):
+        return None
+    sides = real.operands if isinstance(real, Apply) else (real.body,)
+    levels = [_in_integers(algebra.quantize(side, scale, zero_point)) for side in sides]
+    if any(is_float(part.dtype) for part in walk(*levels)):
+        return None
+    if isinstance(real, Reduce):
+        return algebra.reduction(real.operation, real.indices, levels[0])
+    return algebra.apply(real.operation, *levels)
 
 
 def _as_table(expr: Expr) -> Expr | None:
@@ -85,37 +88,7 @@ def _as_table(expr: Expr) -> Expr | None:
     return algebra.load(constant_view(table, "table").buffer, algebra.trusted_index(site, low, high) - low)
 
 
-def _linear(expr: Expr) -> _Linear | None:
-    if isinstance(expr, Const):
-        return None if np.isnan(expr.value) else _Linear({}, float(expr.value))
-    if levels := per_tensor(expr, "dequantize"):
-        return _Linear({levels.operand: levels.scale}, -levels.scale * levels.zero_point)
-    if not isinstance(expr, Apply) or len(expr.operands) != 2:
-        return None
-    first, second = (per_tensor(operand, "dequantize") for operand in expr.operands)
-    if expr.operation == "mul" and first and second and first.operand.dtype == second.operand.dtype == INT8:
-        left, right = (cast(side.operand, INT32) - side.zero_point for side in (first, second))
-        return _Linear({left * right: first.scale * second.scale}, 0.0)
-    a, b = map(_linear, expr.operands)
-    if a is None or b is None:
-        return None
-    if not a.terms and expr.operation in ("min", "max", "mul"):
-        a, b = b, a
-    if expr.operation in ("min", "max") and not b.terms:
-        low, high = (max(a.low, b.offset), a.high) if expr.operation == "max" else (a.low, min(a.high, b.offset))
-        return a._replace(low=low, high=high) if low <= high else None
-    if any((side.low, side.high) != (-math.inf, math.inf) for side in (a, b)):
-        return None
-    if expr.operation in ("add", "sub"):
-        b = b.scaled(1 if expr.operation == "add" else -1)
-        terms = {term: a.terms.get(term, 0) + b.terms.get(term, 0) for term in (*a.terms, *b.terms)}
-        return _Linear(terms, a.offset + b.offset)
-    if expr.operation in ("mul", "div") and not b.terms and b.offset:
-        return a.scaled(b.offset if expr.operation == "mul" else 1 / b.offset)
-    return None
-
-
-def _pair(form: _Linear, target: Quantized) -> tuple[tuple[int, int], int, int] | None:
+def _pair(form: Linear, target: Quantized) -> tuple[tuple[int, int], int, int] | None:
     steps = form.scaled(1 / target.scale)
     ratios = tuple(steps.terms.values())
     if (
@@ -127,7 +100,7 @@ def _pair(form: _Linear, target: Quantized) -> tuple[tuple[int, int], int, int] 
     return sum_of_two((ratios[0], ratios[1]), steps.offset + target.zero_point)
 
 
-def _as_fixed_point(form: _Linear, target: Quantized) -> Expr | None:
+def _as_fixed_point(form: Linear, target: Quantized) -> Expr | None:
     terms = [cast(term, INT32) for term in form.terms]
     if pair := _pair(form, target):
         level = algebra.apply("shr", terms[0] * pair[0][0] + terms[1] * pair[0][1] + pair[1], pair[2])
@@ -135,6 +108,9 @@ def _as_fixed_point(form: _Linear, target: Quantized) -> Expr | None:
         bias = form.offset / target.scale / ratio
         reach = math.ceil(256 / ratio)  # a sum beyond this saturates anyway
         rule = requantization(np.array([ratio]), target.zero_point, reach)
+        is_truncated = any(operands_of(part, "div") for part in walk(terms[0]))
+        if is_truncated and ratio > 1 / 16:
+            return None
         if not rule or not abs(bias) < 2**29 or abs(bias - round(bias)) * ratio > 0.125:
             return None
         total = clip(terms[0], -reach - round(bias), reach - round(bias)) + round(bias)
@@ -148,7 +124,7 @@ def _as_fixed_point(form: _Linear, target: Quantized) -> Expr | None:
 def _add_layer(node: Map, uses: Uses) -> Add | None:
     """The sum of two whole tensors has kernels, and can be streamed with the layers around it."""
     target = per_tensor(node.body, "quantize")
-    form = target and _linear(target.operand)
+    form = target and linear_form(target.operand)
     if not (form and target and node.result.dtype == INT8 and (pair := _pair(form, target))):
         return None
     buffers = [term.buffer for term in form.terms if isinstance(term, Load) and term.offset == node.offset]

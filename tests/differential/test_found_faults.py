@@ -1,0 +1,58 @@
+"""The smallest case of each fault that the random tests found."""
+
+import numpy as np
+import pytest
+from networks import Network, Value
+from support import SANITIZERS, WARNINGS, Built, compiled, oracle
+
+from onnx2c.memory.plan import Stream
+from onnx2c.verify.executable import Executable, Request
+
+
+def test_the_portable_kernel_can_stand_in_for_one_that_works_in_place(tmp_path):
+    net = Network()
+    model, inputs = net.model(net.conv(net.input(1, 3, 1, 12), 12, 1, relu=False)), net.data()
+    compilation = compiled(model, cpu="cortex-m4", optimize="flash")
+    blocks = compilation.plan.blocks
+    (layer,) = (step.stages[0].rows.node for step in compilation.plan.steps if isinstance(step, Stream))
+    assert blocks[layer.source.buffer].offset == blocks[layer.result.buffer].offset
+    (outcome,) = Executable(compilation, tmp_path, None, [*WARNINGS, *SANITIZERS], "gcc").run([Request(inputs)])
+    np.testing.assert_allclose(outcome.outputs[0].astype(int), oracle(model, inputs)[0], atol=1)
+
+
+def test_float_kernels_take_integer_weights_with_one_scale(tmp_path):
+    net = Network()
+    x = net.conv(net.input(1, 6, 6, 4), 8, per_channel=False)
+    del net.nodes[-2:]  # its quantisation, so that the layer runs in float
+    net.is_quantized = False
+    model = net.model(Value(net.nodes[-1].output[0], x.channels))
+    inputs = [net.random.integers(-128, 128, (1, 6, 6, 4), np.int8)]
+    outputs = Built(model, tmp_path, cpu="cortex-m4").outputs(*inputs)
+    np.testing.assert_allclose(outputs[0], oracle(model, inputs)[0], atol=1e-4)
+
+
+def axes(net, *values):
+    return Value(net.constant(np.array(values)), 0)
+
+
+INTEGER_STEPS = {
+    "pool of a variable size": lambda net, x: net.pooled(x),
+    "mean of a variable size": lambda net, x: net.apply("ReduceMean", x, axes(net, 2)),
+    "mean of channels": lambda net, x: net.apply("ReduceMean", x, axes(net, 1)),
+    "greatest": lambda net, x: net.apply("GlobalMaxPool", x),
+    "lesser": lambda net, x: net.apply("Min", x, net.conv(x, 4)),
+    "product of activations": lambda net, x: net.apply("MatMul", x, net.apply("Transpose", x, perm=[0, 1, 3, 2])),
+    "transposed": lambda net, x: net.apply(
+        "ConvTranspose", x, Value(net._weights((4, 4, 2, 2), per_channel=False), 4), strides=[2, 2]
+    ),
+}
+
+
+@pytest.mark.parametrize("name", INTEGER_STEPS)
+def test_an_integer_model_keeps_no_float(name, tmp_path):
+    net = Network()
+    model = net.model(INTEGER_STEPS[name](net, net.input(1, "rows", 3, 4)))
+    built = Built(model, tmp_path, dim="rows=1..9")
+    assert not built.manifest["uses_float"]
+    for inputs in (net.data(rows=rows) for rows in (1, 4, 9)):
+        np.testing.assert_allclose(built.outputs(*inputs)[0].astype(int), oracle(model, inputs)[0], atol=1)
