@@ -107,6 +107,12 @@ class Body:
         if reductions:
             self._blocks[-1].values.update(zip(reductions, self._reduced(reductions), strict=True))
 
+    def compute_now(self, exprs: Sequence[Expr]) -> None:
+        """Give each a name here, ahead of the statements that use it."""
+        self.prepare(*exprs, *exprs)
+        for expr in exprs:
+            self.value(expr)
+
     def fail_if(self, test: str, status: str) -> None:
         self.can_fail = True
         self.lines.append(f"if ({test}) return ONNX2C_{status};")

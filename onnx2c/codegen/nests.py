@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from onnx2c.codegen.body import Body
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Binary, Dim, Index, Symbol
+from onnx2c.ir.dtypes import INT8, UINT8, is_integer
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, walk
+from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 
 _SPARE_PARTS = 48  # how much cutting loops may add to an expression, which bounds the growth of the code
 _LOOP_PARTS = 4  # what one more loop counts as
-_SUMS_TOGETHER = 4
+_GROUP = 4
 _MOST_PARTS_TOGETHER = 16  # of an expression that is worth that many copies
+_MOST_LEVEL_PARTS = 32
+_FEWEST_LEVELS = 16
 
 
 @dataclass(frozen=True)
@@ -71,8 +74,8 @@ def write_nest(body: Body, nest: Nest, spare_parts: int = _SPARE_PARTS) -> None:
             for half in halves:
                 write_nest(body, half, left * half.parts // sum(each.parts for each in halves))
             return
-    if _shares_loads(nest):
-        _write_sums_together(body, nest)
+    if _shares_loads(nest) or _is_short_step_on_levels(nest):
+        _write_in_groups(body, nest)
         return
     with body.loops(nest.indices[:1]):
         write_nest(body, nest.inner(), spare_parts)
@@ -116,7 +119,7 @@ def _shares_loads(nest: Nest) -> bool:
     if len(nest.indices) != 1 or len(sums) != 1 or len(parts) > _MOST_PARTS_TOGETHER:
         return False
     (index,), (total,) = nest.indices, sums
-    if dims.upper(index.extent) < _SUMS_TOGETHER or index not in total.variables:
+    if dims.upper(index.extent) < _GROUP or index not in total.variables:
         return False
     # The sums start before anything else, so nothing may decide whether they run, or for how long.
     if any(isinstance(part, Select | Guard) and total in walk(part) for part in parts):
@@ -127,14 +130,28 @@ def _shares_loads(nest: Nest) -> bool:
     return any(index not in load.variables and total.indices[-1] in load.variables for load in loads)
 
 
-def _write_sums_together(body: Body, nest: Nest) -> None:
+def _is_short_step_on_levels(nest: Nest) -> bool:
+    """Whether each element is a look-up or a fixed-point product, which takes little longer than the loop's branch."""
+    parts = list(walk(nest.value))
+    if len(nest.indices) != 1 or dims.upper(nest.indices[0].extent) < _FEWEST_LEVELS or len(parts) > _MOST_LEVEL_PARTS:
+        return False
+    if nest.value.dtype not in (INT8, UINT8) or not all(
+        isinstance(part, Apply | Const | Load) and is_integer(part.dtype) for part in parts
+    ):
+        return False
+    return any(operands_of(part, "saturate8") or (isinstance(part, Load) and part.children) for part in parts)
+
+
+def _write_in_groups(body: Body, nest: Nest) -> None:
     extent = nest.indices[0].extent
-    group = Index(extent // _SUMS_TOGETHER)
-    elements = [nest.at(_SUMS_TOGETHER * group + number) for number in range(_SUMS_TOGETHER)]
+    group = Index(extent // _GROUP)
+    elements = [nest.at(_GROUP * group + number) for number in range(_GROUP)]
     with body.loops([group]):
         body.reduce_together([part for element in elements for part in walk(element.value) if isinstance(part, Reduce)])
+        if _is_short_step_on_levels(nest):  # a compiler moves no load past a store of bytes
+            body.compute_now([element.value for element in elements])
         for element in elements:
             write_nest(body, element)
-    if (rest := Index(extent % _SUMS_TOGETHER)).extent != 0:
+    if (rest := Index(extent % _GROUP)).extent != 0:
         with body.loops([rest]):
-            write_nest(body, nest.at(_SUMS_TOGETHER * group.extent + rest))
+            write_nest(body, nest.at(_GROUP * group.extent + rest))

@@ -103,7 +103,9 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: Unit) -> str:
         return f"({c_type})(({unsigned}){left} {symbol} ({unsigned}){right})"
     elif operation in ("floor", "ceil", "rint"):
         return operands[0]
-    return _call(unit.helper(operation if operation == "high32" else f"{operation}_{type_suffix(dtype)}"), operands)
+    elif operation in ("plus_high32", "saturate8"):
+        return _call(unit.helper(operation), operands)
+    return _call(unit.helper(f"{operation}_{type_suffix(dtype)}"), operands)
 
 
 def _converted(text: str, source: DType, target: DType, unit: Unit) -> str:

@@ -114,7 +114,8 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("floor", "ceil", "rint", "sqrt", "exp", "expm1", "log", "log1p")},
     **{name: getattr(np, name) for name in _TRIGONOMETRIC},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRIC},
-    "high32": high32,  # the upper half of the product of two int32
+    "plus_high32": lambda a, m, b: high32(a, m) + b,  # of int32, with m in 0..2**30 - 1
+    "saturate8": lambda x: np.clip(x, -128, 127),  # of an int32
     "flip": lambda x: x.view(np.uint8) ^ 0x80,  # between uint8 and int8, keeping the order
     "quantize": _quantize,  # to the type of the zero point; ties to even, NaN to the least value
     "dequantize": lambda x, scale, zero: (x.astype(INT64) - zero.astype(INT64)).astype(FLOAT) * scale,

@@ -113,12 +113,15 @@ def _as_fixed_point(form: Linear, target: Quantized) -> Expr | None:
             return None
         if not rule or not abs(bias) < 2**29 or abs(bias - round(bias)) * ratio > 0.125:
             return None
-        total = clip(terms[0], -reach - round(bias), reach - round(bias)) + round(bias)
-        scaled = algebra.apply("high32", total * 2**rule.left, int(rule.multipliers[0]))
-        level = algebra.apply("shr", scaled + rule.rounding, rule.shift)
+        total = terms[0]
+        if (max(map(abs, algebra.value_range(total))) + abs(round(bias))) << rule.left >= 2**31:
+            total = clip(total, -reach - round(bias), reach - round(bias))
+        total += round(bias)
+        scaled = algebra.apply("plus_high32", total * 2**rule.left, int(rule.multipliers[0]), rule.rounding)
+        level = algebra.apply("shr", scaled, rule.shift)
     else:
         return None
-    return cast(clip(level, target.level(form.low), target.level(form.high)), INT8)
+    return clip(cast(algebra.apply("saturate8", level), INT8), target.level(form.low), target.level(form.high))
 
 
 def _add_layer(node: Map, uses: Uses) -> Add | None:
