@@ -29,11 +29,19 @@ _PRELUDE = """\
 #define ONNX2C_NOINLINE
 #endif
 
-/* Clang would unroll these loops and spill their addresses, past the stack that was planned. */
-#if defined(__clang__)
+/* Clang would unroll or vectorise these loops and spill registers, past the stack that was planned. */
+#if defined(__clang__) && defined(__ARM_FEATURE_MVE)
+#define ONNX2C_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
+#elif defined(__clang__)
 #define ONNX2C_ROLLED _Pragma("nounroll")
 #else
 #define ONNX2C_ROLLED
+#endif
+
+#if defined(__GNUC__) && __GNUC__ >= 8
+#define ONNX2C_UNROLLED _Pragma("GCC unroll 4")
+#else
+#define ONNX2C_UNROLLED
 #endif
 
 #ifdef {macro}_WEIGHTS_SECTION

@@ -4,7 +4,7 @@ import numpy as np
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import FLOAT, INT8, INT32
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Window
+from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Softmax, Window
 from onnx2c.ir.views import new_view
 
 CHANNELS = [1, 2, 3, 4, 7, 8, 10, 16, 22, 33]
@@ -67,6 +67,15 @@ def add(rng, *, channels=None, size=None):
     multipliers = tuple(int(min(rng.uniform(0.2, 1.5) * 2**shift + 1, 32767)) for _ in range(2))
     bias = int(rng.uniform(-60, 60) * 2**shift)
     return Add(result, source, *_clamp(rng, INT8), other, multipliers, bias, shift)
+
+
+def softmax(rng, classes, *, dtype=INT8):
+    result, source = (new_view(dtype, (1, 6, 1, classes)) for _ in range(2))
+    if dtype != INT8:
+        return Softmax(result, source, -np.inf, np.inf)
+    powers = np.rint(2**20 * np.exp(-_pick(rng, [0.01, 0.1, 0.5]) * np.arange(256))).astype(np.uint32)
+    steps, zero_point = _pick(rng, [(2**56, -128), (2**62, -128), (100 * 2**48, 3)])
+    return Softmax(result, source, *_clamp(rng, dtype), np.trim_zeros(powers, "b"), steps, zero_point)
 
 
 def convolutions(rng, number, dtype=INT8):

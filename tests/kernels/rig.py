@@ -51,7 +51,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
         source.write_text(unit.text(_entry_points(entries, {case.kernel.requires for case in cases} - {""})))
         for index, case in enumerate(cases):
             (folder / f"{index:04}.in").write_bytes(case.image)
-        compiled = _compile_with_clang(cpu, source, level) if compiler == "clang" else source
+        compiled = compile_with_clang(cpu, source, [level, *WARNINGS]) if compiler == "clang" else source
         qemu.build(cpu, [Path(__file__).with_name("rig.c"), compiled], folder / "rig.elf", [level, *WARNINGS, *flags])
         try:
             qemu.run(cpu, folder / "rig.elf", timeout_seconds=60)
@@ -160,10 +160,11 @@ def _entry_points(entries, conditions):
     return "\n".join(lines)
 
 
-def _compile_with_clang(cpu, source, level):
+def compile_with_clang(cpu, source, flags):
+    """Like `qemu.compile_object`."""
     libc = Path(subprocess.check_output([qemu.GCC, "-print-file-name=libc.a"], text=True).strip())
     command = ["clang", "--target=arm-none-eabi", *qemu.cpu_flags(cpu), "-isystem", libc.parent.parent / "include"]
     if cpu.has(Feature.THUMB2):
         command.append("-munaligned-access")  # as GCC has by default
-    subprocess.run([*command, level, *WARNINGS, "-c", source, "-o", source.with_suffix(".o")], check=True)
+    subprocess.run([*command, *flags, "-c", source, "-o", source.with_suffix(".o")], check=True)
     return source.with_suffix(".o")

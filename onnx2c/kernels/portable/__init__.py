@@ -10,14 +10,16 @@ import numpy as np
 
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import INT8, INT16, INT32
+from onnx2c.ir.dtypes import INT8, INT16, INT32, Array
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax
+from onnx2c.kernels.geometry import padded
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 
 _SOFT_FLOAT_CYCLES = 60  # for one operation
-_SOFT_FLOAT_STACK = 64
+_LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
+_LEVELS = 256
 
 
 def kernel(layer: Layer, cpu: Cpu) -> Kernel:
@@ -29,13 +31,12 @@ def kernel(layer: Layer, cpu: Cpu) -> Kernel:
     row = layer.source if isinstance(layer, ChannelSum) else layer.result
     row_cycles = cycles_each * upper(row.shape[2] * row.shape[3])
     return Kernel(
-        name=f"portable {name}",
+        name=f"portable {name.removeprefix('integer_')}",
         write=lambda unit: render(f"portable/{name}.c.j2", **_values(layer, unit)),
         cycles=lambda count: 30 + count * row_cycles,
         code_bytes=code_bytes,
         weight_bytes=_weight_bytes(layer),
-        stack_bytes=(128 if isinstance(layer, Conv | Pool | Softmax) else 64)
-        + _SOFT_FLOAT_STACK * (not layer.is_integer),
+        stack_bytes=_stack_bytes(layer),
         in_place=isinstance(layer, Add | Softmax),
     )
 
@@ -62,8 +63,16 @@ def _estimates(layer: Layer) -> tuple[str, float, int]:
     if isinstance(layer, Pool):
         return "pool", 20 + 14 * layer.rows.taps * layer.columns.taps, 220
     if isinstance(layer, Softmax):
-        return "softmax", 40 if layer.is_integer else 90, 1000 if layer.is_integer else 400
+        if not layer.is_integer:
+            return "softmax", 90, 400
+        return ("integer_softmax", 20, 1200) if _has_many_classes(layer) else ("integer_softmax", 40, 1000)
     return ("add", 16, 100) if isinstance(layer, Add) else ("channel_sum", 9, 80)
+
+
+def _stack_bytes(layer: Layer) -> int:
+    frame = 144 if isinstance(layer, Conv) else 128 if isinstance(layer, Pool | Softmax) else 64
+    calls_library = not layer.is_integer or isinstance(layer, Softmax)
+    return frame + _LIBRARY_STACK * calls_library + _LEVELS * _has_many_classes(layer)
 
 
 def _weight_bytes(layer: Layer) -> int:
@@ -71,7 +80,18 @@ def _weight_bytes(layer: Layer) -> int:
         return layer.weights.nbytes // (1 + (layer.weights.dtype == INT16)) + 4 * (1 + layer.is_integer) * len(
             layer.bias
         )
-    return layer.exponentials.nbytes if isinstance(layer, Softmax) and layer.exponentials is not None else 0
+    return _exponentials(layer).nbytes if isinstance(layer, Softmax) and layer.is_integer else 0
+
+
+def _has_many_classes(layer: Layer) -> bool:
+    """With more classes than levels, a Softmax works out each level's result once, in a table on the stack."""
+    return isinstance(layer, Softmax) and layer.is_integer and layer.channels >= _LEVELS
+
+
+def _exponentials(layer: Softmax) -> Array:
+    """With an entry for every distance, a look-up needs no test."""
+    assert layer.exponentials is not None
+    return padded(layer.exponentials, _LEVELS if _has_many_classes(layer) else 1)
 
 
 def _values(layer: Layer, unit: Unit) -> dict[str, Any]:
@@ -83,6 +103,8 @@ def _values(layer: Layer, unit: Unit) -> dict[str, Any]:
         "width": lambda: unit.size(layer.source.shape[2]),
         "out_width": lambda: unit.size(layer.result.shape[2]),
     }
+    if isinstance(layer, Softmax) and layer.is_integer:
+        return values | {"exponentials": _exponentials(layer), "has_many": _has_many_classes(layer)}
     return values | (_conv_constants(layer, unit.constant) if isinstance(layer, Conv) else {})
 
 
