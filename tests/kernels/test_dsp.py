@@ -129,7 +129,8 @@ def test_groups_and_variable_widths_use_the_shared_kernels(rng):
 
 
 @pytest.mark.parametrize(
-    ("cpu", "compiler", "level"), [("cortex-m4", "gcc", "-O0"), ("cortex-m7", "gcc", "-Os"), (CPU, "clang", "-O2")]
+    ("cpu", "compiler", "level"),
+    [("cortex-m4", "gcc", "-O0"), ("cortex-m33", "gcc", "-O2"), ("cortex-m7", "gcc", "-Os"), (CPU, "clang", "-O2")],
 )
 def test_other_builds(rng, cpu, compiler, level):
     if compiler == "clang" and not shutil.which("clang"):
