@@ -67,7 +67,7 @@ def _run(arguments: argparse.Namespace) -> None:
     reference = Reference(model)
     progress("planning the float model")
     before = inspect_model(model, dataclasses.replace(options, ram=None, flash=None, quantized_io=False))
-    if not (program := before.program):
+    if before.facts["problems"] or not (program := before.program):
         raise CompileError(before.facts["problems"][0])
     state = cleared_state(program, lower_program(program, options)[0])
     samples = read_samples(arguments.data, program, options.state)
@@ -91,7 +91,7 @@ def _run(arguments: argparse.Namespace) -> None:
     write_files(Path(arguments.output).parent, {Path(arguments.output).name: result.SerializeToString()})
 
     print(f"Wrote {arguments.output}, calibrated on {len(samples):,} sample{'s' * (len(samples) > 1)}.\n")
-    print(f"Against the float model, on {f'{len(tests):,} others' if arguments.test_data else 'the same data'}:")
+    print(f"Against the float model, on {'the test data' if arguments.test_data else 'the same data'}:")
     print(_errors(errors), *_sizes(before.facts, after.facts), *_advice(errors, after.facts, options), sep="\n\n")
 
 
@@ -107,7 +107,7 @@ def _errors(errors: Mapping[str, Accuracy]) -> str:
 
 
 def _sizes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
-    if not before["memory"] or not after["memory"] or any(dim["max"] is None for dim in after["dims"]):
+    if not after["memory"]:
         return []
     titles = {"RAM": "ram_bytes", "smallest RAM": "smallest_ram_bytes", "flash, estimated": "flash_bytes"}
     figures = {title: (before["memory"][key], after["memory"][key]) for title, key in titles.items()}
@@ -124,7 +124,7 @@ def _advice(errors: Mapping[str, Accuracy], facts: Mapping[str, Any], options: O
     floats = [
         f"{one['operator']} {quoted(shortened(one['name']))}" for one in facts["layers"] if one["is_float_fallback"]
     ]
-    if floats:
+    if floats := list(dict.fromkeys(floats)):
         more = f", and {len(floats) - _MOST_NAMED} more" * (len(floats) > _MOST_NAMED)
         lines.append(f"Still in float: {', '.join(floats[:_MOST_NAMED])}{more}.")
     if not options.quantized_io:

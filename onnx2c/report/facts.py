@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import onnx
@@ -48,10 +49,23 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
             require_bounds(program)
         except CompileError as error:
             facts["problems"].append(str(error))
-        facts |= _as_planned(program, name, options, facts["problems"])
+        planned = _with_one_item(model, program, options)
+        facts |= _as_planned(planned, name, options, facts["problems"])
+        bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
+        for dim in facts["dims"]:
+            dim["planned_max"] = bounds.get(dim["name"], dim["planned_max"])
     except CompileError as error:
         facts["problems"].append(str(error))
     return Inspection(facts, program)
+
+
+def _with_one_item(model: onnx.ModelProto, program: Program, options: Options) -> Program:
+    """A leading axis with no bound is most often a batch, whose figures mean most for one item."""
+    leading = {port.view.shape[0] for port in program.inputs if port.view.rank > 1}
+    if pinned := {group.name: (1, 1) for group in program.groups if not group.source and group.dim in leading}:
+        with contextlib.suppress(CompileError):
+            return optimized_program(model, replace(options, dim={**options.dim, **pinned}), needs_bounds=False)
+    return program
 
 
 def _as_declared(model: onnx.ModelProto) -> dict[str, Any]:

@@ -54,7 +54,9 @@ def _arrays(path: Path, program: Program, ports: Sequence[Input]) -> dict[str, A
             loaded = np.load(file, allow_pickle=False)
             arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
-        raise CompileError(f"cannot read {printable(str(error.filename))}: {error.strerror}. Check the path.") from None
+        raise CompileError(
+            f"cannot read {printable(Path(error.filename or path).name)}: {error.strerror}. Check the path."
+        ) from None
     except (ValueError, EOFError, DecodeError, zipfile.BadZipFile):
         raise CompileError("it is damaged, or is not plain arrays. Save it with numpy.save or numpy.savez.") from None
     if len(arrays) == len(ports) == 1:

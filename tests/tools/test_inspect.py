@@ -58,7 +58,7 @@ def test_dims_are_grouped_and_name_the_shapes(cli, save):
     assert ["n", "2..9", "--dim", "n,", "n2"] in rows
     assert ["m", "1..?", "no", "bound", "yet", "m"] in rows
     assert "float32[m + n, 3]" in out and "--dim m=1..MAX" in out
-    assert "supposing" in cli("inspect", model, "--dim", "n2=2..9")[1]
+    assert "m = 1, for want of a bound" in cli("inspect", model, "--dim", "n2=2..9")[1]
 
 
 def test_names_stay_text(cli, save, tmp_path):

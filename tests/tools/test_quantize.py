@@ -71,6 +71,20 @@ def test_a_state_is_calibrated_on_its_own_history(cli, save, tmp_path):
     np.testing.assert_allclose(g, 18, atol=0.2)
 
 
+def test_a_dense_layer_with_a_row_for_a_bias_can_be_quantised_or_left_out(cli, save, tmp_path):
+    model = save(
+        "(float[1, 4] x) => (float[1, 2] y) { a = MatMul(x, u) b = Add(a, c) y = MatMul(b, v) }",
+        u=(4, 6),
+        c=(1, 6),
+        v=(6, 2),
+    )
+    np.save(tmp_path / "x.npy", np.random.default_rng(0).normal(size=(9, 4)))
+    for flags, are_integer in ((), [True, True]), (("--exclude", "a"), [False, True]):
+        assert cli("quantize", model, "--data", tmp_path / "x.npy", "-o", tmp_path / "q.onnx", *flags)[0] == 0
+        nodes = compiled(tmp_path / "q.onnx").plan.program.graph.nodes
+        assert [node.is_integer for node in nodes if isinstance(node, Conv)] == are_integer
+
+
 def test_refusals_write_nothing(cli, cnn, int8_cnn, images, tmp_path):
     np.save(tmp_path / "nan.npy", np.full((3, 16, 16), np.nan))
     for words, message in [
