@@ -19,7 +19,7 @@ from onnx2c.memory.boundary import lower_program
 from onnx2c.memory.lifetimes import Storage, outside_arena
 from onnx2c.memory.parts import share_parts
 from onnx2c.memory.placement import place
-from onnx2c.memory.plan import Compute, Control, Copy, Plan, Region, Step, Stream, nodes_of
+from onnx2c.memory.plan import Compute, Control, Copy, Plan, Region, Step, Stream, layers_of, nodes_of
 from onnx2c.memory.segments import Segments, Taste, Way
 from onnx2c.options import Options
 
@@ -205,7 +205,11 @@ def _too_large(smallest: Plan, budget: int) -> BudgetError:
     names = [f"{node.origin.operator} {quoted(node.origin.name, 60)}" for node in nodes[:1] + nodes[1:][-1:]]
     where = " streamed through to ".join(names) or "the inputs and outputs"
     remedies = ["lower the bounds given with --dim"] * bool(smallest.program.fields)
-    remedies += ["quantise it with `onnx2c quantize`"] * any(b.dtype.kind == "f" for b in smallest.blocks)
+    ends = *(port.view for port in smallest.program.inputs), *smallest.boundary.outputs
+    if any(layer.is_integer for step in smallest.steps for layer in layers_of(step)):
+        remedies += ["pass integers with --quantized-io"] * any(view.dtype.kind == "f" for view in ends)
+    elif any(buffer.dtype.kind == "f" for buffer in smallest.blocks):
+        remedies.append("quantise it with `onnx2c quantize`")
     remedies += ["keep a large input in your own buffer with --external", "make that part of the model smaller"]
     state = f" + state {smallest.state_bytes}" * bool(smallest.state_bytes)
     return BudgetError(

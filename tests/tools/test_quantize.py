@@ -59,6 +59,12 @@ def test_a_float_model_has_no_integer_ends(cnn):
         compiled(cnn, quantized_io=True)
 
 
+def test_a_refusal_names_the_next_step(cnn, int8_cnn):
+    for model, remedy in (cnn, "onnx2c quantize"), (int8_cnn, "--quantized-io"):
+        with pytest.raises(CompileError, match=remedy):
+            compiled(model, ram=100)
+
+
 def test_a_state_is_calibrated_on_its_own_history(cli, save, tmp_path):
     model = save(
         "(float[1, 4] x, float[1, 4] h) => (float[1, 4] g) { a = MatMul(x, w) g = Add(a, h) }",
