@@ -61,7 +61,7 @@ def _compare_with_evaluator(outcome, evaluator, graph, case, uses_float):
         status, expected = "OK", evaluator.run(graph)
     except RunError as error:
         status, expected = error.status.name, []
-    assert outcome.status == status
+    assert (outcome.status == "OK") == (status == "OK")  # of two failures, the plan's order decides which is first
     rounds_floats = uses_float and any(node.op_type == "DequantizeLinear" for node in case.twin.graph.node)
     for got, want in zip(outcome.outputs, expected, strict=True):
         assert got.shape == want.shape

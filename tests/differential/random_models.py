@@ -7,14 +7,16 @@ import numpy as np
 import onnx
 from graph_builder import RUNS, Builder, Value
 from hypothesis import strategies as st
-from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, residual
+from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, global_pool, padded_conv, pool, residual
 from onnx import helper
-from tensor_steps import TENSOR_STEPS, activation, with_constant, with_earlier
+from tensor_steps import TENSOR_STEPS, activation, concat, split, strided_slice, with_constant, with_earlier
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "cortex-m3", "cortex-m7", "cortex-m33+nodsp", "cortex-m55+nofp")
 _LARGEST_TENSOR = 6000
 _KEEPING_SHAPE = [activation, with_constant, with_earlier, residual]
 _KEEPING_SHAPE += [functools.partial(step, keeps_shape=True) for step in (conv, conv, dense)]
+_CHAINING = [conv, conv, conv, conv, pool, residual, residual, padded_conv, activation, with_earlier, with_constant]
+_CHAINING += [concat, split, strided_slice, global_pool]
 
 
 @dataclass(repr=False)
@@ -81,11 +83,11 @@ def remember(g, x):
     return combined(g, "Add", Value(g.pick(past, g.state[past]), x.shapes), x)
 
 
-def _first_input(g, bounds):
-    spatial = g.pick(2, 2, 1, 2, 0)
+def _first_input(g, bounds, is_chain):
+    spatial = g.pick(2, 2, 1, 2, 2 * is_chain)
     shape = [g.pick(1, 1, 1, 1, 2, 3), g.pick(*CHANNELS[:9]), *(g.integer(1, 36 // spatial) for _ in range(spatial))]
-    if spatial == 1 and g.one_in(6):
-        shape[2] += 140  # more rows than a stream has calls
+    if is_chain:
+        shape[1:3] = min(shape[1], 6), shape[2] + g.pick(10, 10, 140 if spatial == 1 else 20)
     shapes, axes = np.array([shape] * RUNS), list(shape)
     for axis in g.pick((), (), (), (2,), (2,), (0,), (3,), (2, 3), (0, 2), (1,)):
         if axis < len(shape):
@@ -120,10 +122,11 @@ def _options(g, outputs, cpus):
 @st.composite
 def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq", "qoperator", "mixed")):
     g, bounds = Builder(draw, draw(st.sampled_from(styles))), {}
-    g.values.append(_first_input(g, bounds))
+    is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
+    g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, branch, loop, remember]
-    steps = g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop])
-    for _ in range(g.pick(1, 2, 3, 4, 5, 6, 8)):
+    steps = _CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop])
+    for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]
         if (y := g.pick(*steps)(g, x)) and y.size <= _LARGEST_TENSOR:
             g.values.append(y)
