@@ -148,7 +148,7 @@ class _Replay:
     def _stream(self, stream: Stream) -> None:
         for item in range(self._size(stream.stages[0].rows.result.shape[0])):
             only = stream.stages[0]
-            firsts = range(0, self._size(only.rows.height), only.band)[:: -1 if stream.is_backward else 1]
+            firsts = range(0, max(self._size(only.rows.height), 1), only.band)[:: -1 if stream.is_backward else 1]
             for call in stream.calls or [Call(0, first) for first in firsts]:
                 self._band(stream, call.stage, item, call.first_row)
         self.read(stream.stages[-1].rows.result.buffer, "the end of its stream")
@@ -177,7 +177,8 @@ class _Replay:
             <= (row := y * window.stride + tap * window.dilation - self._size(window.before))
             < self._size(view.shape[1])
         ]
-        results = [self._row(stream, rows.result, item, row) for row in ([0] if rows.is_sum else band)] if band else []
+        written = [0] * (bool(band) or first == 0) if rows.is_sum else band  # a sum of no rows is still cleared
+        results = [self._row(stream, rows.result, item, row) for row in written]
         if results and results[-1][0].stop - results[0][0].start != sum(len(tags) for _, tags in results):
             raise PlanError(f"a band of {origin} is not in one piece")
         for buffer, span, tags in needed + [(rows.result.buffer, *r) for r in results if rows.is_sum and first]:

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from networks import Network, Value
-from support import SANITIZERS, WARNINGS, Built, compiled, oracle
+from support import SANITIZERS, WARNINGS, Built, compiled, oracle, parse
 
+from onnx2c.memory.checker import check_plan
 from onnx2c.memory.plan import Stream
 from onnx2c.verify.executable import Executable, Request
 
@@ -56,3 +57,11 @@ def test_an_integer_model_keeps_no_float(name, tmp_path):
     assert not built.manifest["uses_float"]
     for inputs in (net.data(rows=rows) for rows in (1, 4, 9)):
         np.testing.assert_allclose(built.outputs(*inputs)[0].astype(int), oracle(model, inputs)[0], atol=1)
+
+
+def test_a_mean_of_no_rows_is_nan_and_its_plan_is_proved(tmp_path):
+    model = parse("(float[1,3,n] x) => (y) { y = GlobalAveragePool(x) }")
+    built = Built(model, tmp_path, dim="n=0..5")
+    plan = built.compilation.plan
+    check_plan(plan, {plan.program.fields["n"]: 0})
+    assert np.isnan(built.outputs(np.zeros((1, 3, 0)))[0]).all()
