@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.convolution import conv_layer, factor, stored_weights
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
@@ -75,8 +76,8 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
-    require(a.rank == b.rank == 2, "its operands are not matrices")
-    y = matmul(a.transpose([1, 0]) if transA else a, b.transpose([1, 0]) if transB else b)
+    require(b.rank == 2 and (a.rank == 2 or current().opset >= 29), "its operands are not matrices")
+    y = matmul(a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.transpose([1, 0]) if transB else b)
     is_exact = is_float(a.dtype) or (float(alpha).is_integer() and float(beta).is_integer())
     wide = a.dtype if is_exact else DOUBLE
     y = y.cast(wide) * alpha
