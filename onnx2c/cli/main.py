@@ -15,7 +15,7 @@ from onnx2c.cli import drop_in, inspect, quantize, verify
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
-# Each has `add_parser(commands)`, and imports what is slow only when it runs.
+# Each has `add_parser(commands)`, and imports what `compile` does not need only when it runs.
 COMMANDS = (compile_command, inspect, verify, quantize)
 
 

@@ -25,10 +25,10 @@ def helper_source(name: str, helper: Callable[[str], str], string_bytes: int) ->
     """The definition, with `$name` for its own name. `helper` gives the names of those that it calls."""
     macro, dtype = name, None
     for suffix, candidate in _types().items():
-        if name.endswith(f"_{suffix}") and name.removesuffix(f"_{suffix}") in _macros():
+        if name.endswith(f"_{suffix}") and name.removesuffix(f"_{suffix}") in _MACROS:
             macro, dtype = name.removesuffix(f"_{suffix}"), candidate
     facts = {"string_bytes": string_bytes} | (_facts(dtype) if dtype is not None else {})
-    return str(_macros()[macro](facts, helper)).strip()
+    return str(_MACROS[macro](facts, helper)).strip()
 
 
 @cache
@@ -37,13 +37,15 @@ def _types() -> dict[str, DType]:
     return {type_suffix(dtype): dtype for dtype in dtypes}
 
 
-@cache
-def _macros() -> dict[str, Any]:
+def _load_macros() -> dict[str, Any]:
     folder = Path(__file__).parent
     environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters["float"] = float_literal
     modules = [environment.from_string(path.read_text("utf-8")).module for path in sorted(folder.glob("*.j2"))]
     return {name: macro for module in modules for name, macro in vars(module).items() if callable(macro)}
+
+
+_MACROS = _load_macros()
 
 
 def _facts(dtype: DType) -> dict[str, Any]:
