@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from onnx2c.ir.dtypes import INT8, Array
+from onnx2c.ir.dtypes import INT8, INT16, INT32, Array
 from onnx2c.ir.layers import Conv, Layer, Requantization, Window
 
 
@@ -25,6 +25,7 @@ class FixedConv:
     """A plain or depthwise convolution with int8 weights, whose widths are constants."""
 
     layer: Conv
+    offsets: Array | None  # of a plain one whose weights had a zero point: see `in_bytes`
     requantization: Requantization
     width: int
     out_width: int
@@ -32,7 +33,7 @@ class FixedConv:
 
     @classmethod
     def of(cls, layer: Layer) -> FixedConv | None:
-        if not isinstance(layer, Conv) or layer.requantization is None or layer.weights.dtype != INT8:
+        if not isinstance(layer, Conv) or layer.requantization is None:
             return None
         requantization = layer.requantization
         width, out_width, before = layer.source.shape[2], layer.result.shape[2], layer.columns.before
@@ -40,14 +41,22 @@ class FixedConv:
             return None
         if not (width and out_width and layer.weights.size and (layer.groups == 1 or layer.is_depthwise)):
             return None
+        weights, offsets = in_bytes(layer.weights)
+        if offsets is not None and layer.is_depthwise:
+            return None
+        layer = replace(layer, weights=weights)
         if layer.columns.taps == 1:  # so that a dilation of 1 means that the taps are neighbours
             layer = replace(layer, columns=replace(layer.columns, dilation=1))
-        return cls(layer, requantization, width, out_width, before)
+        return cls(layer, offsets, requantization, width, out_width, before)
 
     @property
     def depth(self) -> int:
         """The products in one sum."""
         return int(self.layer.weights[0].size)
+
+    @property
+    def weight_bytes(self) -> int:
+        return int(self.layer.weights.size) + (8 if self.offsets is None else 12) * self.layer.out_channels
 
     @property
     def clamp(self) -> tuple[int, int]:
@@ -79,6 +88,18 @@ def spans(window: Window, before: int, width: int, out_width: int, tile: int) ->
 
     tiles = map(tile_at, range(0, out_width, tile))
     return [Span(len(list(alike)), pixels, inside) for (pixels, inside), alike in groupby(tiles)]
+
+
+def in_bytes(weights: Array) -> tuple[Array, Array | None]:
+    """Weights with a zero point, as int8 and an int32 offset for each filter. Other weights stay, and have none.
+
+    A sum of `x * (byte + offset)` is that of `x * byte`, plus the offset times that of `x`. A byte is -128, which
+    slows some kernels, only in a filter that needs all 256 levels.
+    """
+    if weights.dtype != INT16:
+        return weights, None
+    offsets = weights.max(axis=(1, 2, 3)).astype(INT32) - 127
+    return (weights - offsets[:, None, None, None]).astype(INT8), offsets
 
 
 def groups_of(size: int, total: int) -> list[tuple[int, int]]:

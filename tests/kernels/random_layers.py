@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Softmax, Window
 from onnx2c.ir.views import new_view
 
@@ -11,7 +11,18 @@ CHANNELS = [1, 2, 3, 4, 7, 8, 10, 16, 22, 33]
 WIDTHS = [1, 1, 2, 3, 5, 8, 13]
 
 
-def conv(rng, *, dtype=INT8, channels=None, out_channels=None, groups=1, size=None, rows=None, columns=None):
+def conv(
+    rng,
+    *,
+    dtype=INT8,
+    channels=None,
+    out_channels=None,
+    groups=1,
+    size=None,
+    rows=None,
+    columns=None,
+    has_zero_point=False,
+):
     """`size` is (height, width). A window that is given has the same padding at both ends."""
     channels, out_channels = channels or groups * _pick(rng, CHANNELS), out_channels or groups * _pick(rng, CHANNELS)
     source, result, rows, columns = _windowed(rng, dtype, channels, out_channels, size, rows, columns)
@@ -20,10 +31,13 @@ def conv(rng, *, dtype=INT8, channels=None, out_channels=None, groups=1, size=No
         weights, bias = (rng.standard_normal(each).astype(FLOAT) for each in (shape, out_channels))
         return Conv(result, source, *_clamp(rng, dtype), weights, bias, rows, columns)
     weights = _weights(rng, shape)
+    if has_zero_point:  # one for the layer, or one for each filter
+        zero_points = rng.choice([-128, -19, 0, 7, 127], (_pick(rng, [1, out_channels]), 1, 1, 1))
+        weights = (weights - zero_points).astype(INT16)
     spread = 74 * np.sqrt(np.square(weights.astype(float)).reshape(out_channels, -1).sum(axis=1)) + 1
     bias = rng.normal(0, spread)
     huge = rng.random(out_channels) < _pick(rng, [0, 0, 0.3])  # as dead channels have in real models
-    bias[huge] = rng.uniform(-1, 1, huge.sum()) * (2**31 - 1 - 2**14 * weights[0].size)
+    bias[huge] = rng.uniform(-1, 1, huge.sum()) * (2**31 - 1 - 2**14 * (1 + has_zero_point) * weights[0].size)
     bound = (128 * np.abs(weights.astype(int)).reshape(out_channels, -1).sum(axis=1) + np.abs(bias)).max()
     scale = _requantization(rng, 50 / np.maximum(spread, np.abs(bias)), bound)
     padding = _pick(rng, [-128, 0, 127, int(rng.integers(-128, 128))])
@@ -90,6 +104,20 @@ def convolutions(rng, number, dtype=INT8):
         lambda rng, dtype: depthwise(rng, dtype=dtype, channels=3, multiplier=2),
     ]
     return [kinds[index % len(kinds)](rng, dtype=dtype) for index in range(number)]
+
+
+def with_zero_points(rng):
+    """Plain convolutions of every build: odd and joined strips, signals, deep and dense ones."""
+    same = Window(3, before=1)
+    shapes = [
+        {"channels": 3, "size": (3, 7), "rows": same, "columns": same},
+        {"channels": 9, "out_channels": 10, "size": (3, 9), "rows": same, "columns": same},
+        {"channels": 22, "size": (9, 1), "rows": Window(5, 2, 1, 2), "columns": Window()},
+        {"channels": 71, "out_channels": 13, "size": (3, 5), "rows": Window(), "columns": Window()},
+        {"channels": 332, "out_channels": 37, "size": (1, 1), "rows": Window(), "columns": Window()},
+        {},
+    ]
+    return [conv(rng, has_zero_point=True, **shape) for shape in shapes]
 
 
 def _pick(rng, choices):

@@ -39,6 +39,12 @@ def test_awkward_layers(cpu):
 
 
 @each_cpu
+def test_weights_with_a_zero_point(cpu):
+    names = rig.check(cpu, random_layers.with_zero_points(np.random.default_rng(8)), only=FAMILIES[cpu])
+    assert {name.split()[2] for name in names} >= {"1", "2"}
+
+
+@each_cpu
 def test_the_dilation_of_a_single_tap_means_nothing(cpu):
     layer = random_layers.conv(np.random.default_rng(1), size=(3, 5), rows=SAME, columns=Window(dilation=2))
     assert rig.check(cpu, [layer], only=FAMILIES[cpu])
@@ -98,7 +104,7 @@ def test_convolutions_that_are_left_to_other_kernels(cpu):
     rng, family = np.random.default_rng(6), helium if FAMILIES[cpu] == "helium" else scalar
     layer = random_layers.pointwise(rng)
     declined = [
-        replace(layer, weights=layer.weights.astype(np.int16)),
+        random_layers.depthwise(rng, has_zero_point=True),
         with_width(layer, Symbol("width", 1, 9)),
         random_layers.conv(rng, groups=2, channels=4, out_channels=6),
         random_layers.conv(rng, dtype=np.dtype(np.float32)),

@@ -86,8 +86,12 @@ def test_winograd(rng):
         random_layers.conv(rng, channels=channels, out_channels=out, size=size, **square(Window(3, before=before)))
         for channels, out, size, before in shapes
     ]
+    layers.append(
+        random_layers.conv(rng, channels=24, out_channels=16, size=(4, 8), has_zero_point=True, **square(SAME_3))
+    )
     layers = [replace(layer, bias=np.clip(layer.bias, -(2**28), 2**28)) for layer in layers]
-    assert len(check(layers, only="dsp winograd")) == 3
+    assert len(check(layers[:-1], only="dsp winograd")) == 3
+    assert check(layers[-1:], only="dsp winograd")
     variants = dsp.kernels(layers[0], parse_cpu(CPU))
     assert all(kernel.needs_flash_budget == ("winograd" in kernel.name) for kernel in variants)
 
@@ -102,6 +106,19 @@ def test_sums_on_either_side_of_what_mixed_weights_can_hold(rng, weight):
         layer = replace(layer, weights=np.full_like(layer.weights, weight), bias=np.full(2, bias, np.int32))
         layers.append(replace(layer, low=-128, high=127, requantization=Requantization(np.full(2, 2**29), 14, 0, 0)))
     check(layers, only="dsp conv")
+
+
+def test_weights_with_a_zero_point(rng):
+    layers = random_layers.with_zero_points(rng)
+    layers += [
+        random_layers.depthwise(rng, has_zero_point=True),
+        random_layers.conv(rng, groups=2, has_zero_point=True),
+    ]
+    names = check(layers)
+    assert kinds(names) == {"conv", "depthwise", "shared"}
+    assert any("direct" in name for name in names)
+    dense = layers[4]
+    assert min(kernel.weight_bytes for kernel in dsp.kernels(dense, parse_cpu(CPU))) < 1.1 * dense.weights.size
 
 
 def test_pools_and_sums(rng):
@@ -152,7 +169,6 @@ def test_what_is_declined(rng):
     layer = random_layers.conv(rng)
     assert dsp.kernels(layer, parse_cpu(CPU))
     assert not dsp.kernels(layer, parse_cpu("cortex-m33+nodsp"))
-    assert not dsp.kernels(replace(layer, weights=layer.weights.astype(np.int16)), parse_cpu(CPU))
     assert not dsp.kernels(random_layers.conv(rng, dtype=np.dtype("float32")), parse_cpu(CPU))
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool
 from onnx2c.kernels.dsp import add, conv, depthwise, pool, shared, winograd
 from onnx2c.kernels.kernel import Kernel
@@ -32,7 +31,7 @@ def _variants(layer: Layer) -> Iterable[Kernel]:
     if isinstance(layer, Conv) and layer.requantization:
         if layer.is_depthwise:
             return depthwise.kernels(layer, layer.requantization)
-        if layer.groups == 1 and layer.weights.dtype == INT8:
+        if layer.groups == 1:
             return (*conv.kernels(layer, layer.requantization), *winograd.kernels(layer, layer.requantization))
     if isinstance(layer, Pool):
         return pool.kernels(layer)

@@ -10,14 +10,15 @@ from math import gcd
 import numpy as np
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import Array
+from onnx2c.ir.dtypes import INT16, Array
 from onnx2c.ir.layers import Conv, Requantization, Window
-from onnx2c.kernels.dsp import frame, multiply
+from onnx2c.kernels.dsp import frame, input_sums, multiply
 from onnx2c.kernels.dsp.assembly import Function
 from onnx2c.kernels.dsp.multiply import Product
 from onnx2c.kernels.dsp.patch import Geometry, gather, in_pairs
 from onnx2c.kernels.dsp.requantize import Scaling
 from onnx2c.kernels.dsp.wrapper import Weights, those_that_fit, wrap
+from onnx2c.kernels.geometry import in_bytes
 from onnx2c.kernels.kernel import Kernel
 
 TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
@@ -44,6 +45,7 @@ def kernels(layer: Conv, requantization: Requantization) -> Iterator[Kernel]:
 
 def _plans(layer: Conv, scaling: Scaling) -> Iterator[Plan]:
     height, width = upper(layer.result.shape[1]), upper(layer.result.shape[2])
+    has_offsets = layer.weights.dtype == INT16
     for geometry in _geometries(layer):
         taps = len(geometry.taps)
         is_dense = geometry.row_taps == width == 1 and geometry.taps == ((0, 0),)
@@ -55,12 +57,11 @@ def _plans(layer: Conv, scaling: Scaling) -> Iterator[Plan]:
                 bands.append(band)
             if channels > max(layer.out_channels, 2):
                 continue
+            shape = geometry.steps, taps, layer.out_channels, channels
             is_mixed = multiply.can_mix(layer.weights, layer.bias, scaling, channels)
             for is_direct in (False, True) if can_be_direct and pixels == 1 else (False,):
                 for budget in FAST_CODE_BYTES, SMALL_CODE_BYTES:
-                    product = Product(
-                        geometry.steps, taps, layer.out_channels, channels, scaling, is_mixed, is_direct, budget
-                    )
+                    product = Product(*shape, scaling, has_offsets, is_mixed, is_direct, budget)
                     yield from (Plan(geometry, product, pixels, band) for band in bands)
 
 
@@ -90,9 +91,9 @@ def _geometries(layer: Conv) -> Iterator[Geometry]:
         yield replace(plain, row_taps=1, taps=tuple((tap, starts[0]) for tap in _tap_order(layer.rows)))
 
 
-def _in_patch_order(layer: Conv, geometry: Geometry) -> Array:
+def _in_patch_order(layer: Conv, weights: Array, geometry: Geometry) -> Array:
     """The weights as [out channel, step, tap, 2]."""
-    strips = layer.weights.reshape(layer.out_channels, geometry.row_taps, -1, geometry.strip_bytes)
+    strips = weights.reshape(layer.out_channels, geometry.row_taps, -1, geometry.strip_bytes)
     if len(geometry.taps) > 1:
         strips = strips[:, :, _tap_order(layer.columns if layer.columns.taps > 1 else layer.rows)]
     return np.swapaxes(in_pairs(strips), 2, 3).reshape(layer.out_channels, geometry.steps, -1, 2)
@@ -105,7 +106,9 @@ def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:
     is_pointwise = layer.weights.shape[1:3] == (1, 1) and geometry.taps == ((0, 0),) and layer.columns.stride == 1
 
     def pack() -> Array:
-        return multiply.pack(product, _in_patch_order(layer, geometry), layer.bias, requantization.multipliers)
+        weights, offsets = in_bytes(layer.weights)
+        ordered = _in_patch_order(layer, weights, geometry)
+        return multiply.pack(product, ordered, layer.bias, requantization.multipliers, offsets)
 
     return wrap(
         f"conv {plan.pixels}x{product.block_channels}"
@@ -123,7 +126,7 @@ def _kernel(layer: Conv, requantization: Requantization, plan: Plan) -> Kernel:
 
 @lru_cache(maxsize=512)
 def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> Function:
-    code = Function(frame.SIZE)
+    code = Function(frame.input_sum(pixels) if product.has_offsets else frame.SIZE)
     for register, slot in ("r0", frame.ROWS), ("r1", frame.OUT), ("r2", frame.WEIGHTS):
         code.store(register, slot)
     if product.is_direct:
@@ -141,6 +144,8 @@ def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> F
         with code.loop(len(offsets), "r0", frame.TILES_LEFT):
             if not product.is_direct:
                 gather(code, geometry, tile)
+            if product.has_offsets:
+                code.call(input_sums.routine(geometry, tile, product.is_direct))
             code.call(multiply.routine(product, tile.reads))
             if len(offsets) > 1:
                 code.add_to_slot(frame.COLUMN, offsets[1] - offsets[0], "r0")

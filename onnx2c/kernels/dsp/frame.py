@@ -14,3 +14,8 @@
     RETURN,
     SIZE,
 ) = range(0, 48, 4)
+
+
+def input_sum(pixel: int) -> int:
+    """These follow the others, where the weights have a zero point."""
+    return SIZE + 4 * pixel

@@ -1,7 +1,8 @@
 """Multiply a patch by all the weights, one block of output channels at a time.
 
 A block's weights are a stream of words: its biases, then for each step and column tap one word for every two channels,
-then its multipliers. Such a word holds two weights of channel A in its even bytes, and two of channel B in the odd.
+then its multipliers, then its offsets if it has any (see `in_bytes`). Such a word holds two weights of channel A in its
+even bytes, and two of channel B in the odd.
 
 If they are *mixed*, each halfword is instead the number `256 * b + a`. SMLAD on the word as it is then sums
 `256 * B + A`, and on its even bytes `A`, so one SXTB16 serves both channels and a subtraction parts them at the end.
@@ -9,7 +10,6 @@ If they are *mixed*, each halfword is instead the number `256 * b + a`. SMLAD on
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -19,9 +19,11 @@ from onnx2c.ir.dtypes import Array
 from onnx2c.kernels.dsp import frame
 from onnx2c.kernels.dsp.assembly import Code, registers_except
 from onnx2c.kernels.dsp.block import Block, Operand, Value, scheduled
+from onnx2c.kernels.dsp.patch import PATCH, patch_steps
 from onnx2c.kernels.dsp.requantize import Scaling
+from onnx2c.kernels.geometry import in_bytes
 
-PATCH, WEIGHTS = "r0", "r1"
+WEIGHTS = "r1"
 FREE = registers_except(PATCH, WEIGHTS)
 BYTES_PER_OUTPUT = 24  # at least, of the code that starts and finishes a sum
 MAX_MIXED_SHIFT = 15  # so that 256 times the rounding constant fits
@@ -38,6 +40,7 @@ class Product:
     out_channels: int
     block_channels: int
     scaling: Scaling
+    has_offsets: bool
     is_mixed: bool
     is_direct: bool  # the patch is the input row itself, and is widened anew for each block
     code_budget: int  # bytes, for one routine
@@ -48,7 +51,7 @@ class Product:
 
     @property
     def block_bytes(self) -> int:
-        return 8 * self.block_channels + self.steps * self.step_bytes
+        return 4 * (2 + self.has_offsets) * self.block_channels + self.steps * self.step_bytes
 
     @property
     def weight_bytes(self) -> int:
@@ -64,22 +67,28 @@ def block_channels(channels: int, size: int) -> Array:
 def can_mix(weights: Array, bias: Array, scaling: Scaling, size: int) -> bool:
     """Whether every halfword fits in 16 bits, and 256 times every sum of a channel B in 32."""
     channels = block_channels(len(weights), size)
-    a, b = (weights[channels[:, odd::2].ravel()].reshape(channels.size // 2, -1).astype(np.int64) for odd in (0, 1))
-    bound = 128 * np.abs(b).sum(axis=1) + np.abs(bias[channels[:, 1::2].ravel()].astype(np.int64))
-    fits = int(bound.max()) << scaling.left < 2**23 and (256 * b + a).min() >= -(2**15)
+    stored, _ = in_bytes(weights)
+    a, b = (stored[channels[:, odd::2]].astype(np.int64) for odd in (0, 1))
+    bounds = 128 * np.abs(weights.astype(np.int64)).sum(axis=(1, 2, 3)) + np.abs(bias.astype(np.int64))
+    fits = int(bounds[channels[:, 1::2]].max()) << scaling.left < 2**23 and (256 * b + a).min() >= -(2**15)
     return bool(fits and scaling.shift <= MAX_MIXED_SHIFT)
 
 
-def pack(product: Product, weights: Array, bias: Array, multipliers: Array) -> Array:
+def pack(product: Product, weights: Array, bias: Array, multipliers: Array, offsets: Array | None) -> Array:
     """`weights` is [out channel, step, column tap, 2]."""
     channels = block_channels(product.out_channels, product.block_channels)
     a, b = (weights[channels[:, odd::2]].astype(np.int64) for odd in (0, 1))
-    biases = bias[channels].astype(np.int64)
-    if product.is_mixed:
-        biases[:, 1::2] = 256 * biases[:, 1::2] + biases[:, 0::2]
+
+    def like_sums(terms: Array) -> Array:
+        blocks = terms[channels].astype(np.int64)
+        if product.is_mixed:
+            blocks[:, 1::2] = 256 * blocks[:, 1::2] + blocks[:, 0::2]
+        return blocks
+
     halves = (256 * b + (a if product.is_mixed else a % 256)) % 2**16
     words = np.moveaxis(halves[..., 0] + (halves[..., 1] << 16), 1, -1).reshape(len(channels), -1)
-    return np.concatenate([biases, words, multipliers[channels]], axis=1).astype(np.uint32)
+    last = [] if offsets is None else [like_sums(offsets)]
+    return np.concatenate([like_sums(bias), words, multipliers[channels], *last], axis=1).astype(np.uint32)
 
 
 @lru_cache(maxsize=512)
@@ -165,20 +174,11 @@ class _Routine:
 
     def _steps(self, block: Block, sums: Sums, count: int) -> None:
         offset = 4 * self.product.block_channels
-        for strips in self._patch_steps(block, count):
+        for strips in patch_steps(block, count, self.strips, self.product.is_direct):
             for tap in self.reads:
                 for channel in range(0, self.product.block_channels, 2):
                     self._multiply(block, sums, channel, block.load(WEIGHTS, offset), [strips[at] for at in tap])
                     offset += 4
-
-    def _patch_steps(self, block: Block, count: int) -> Iterator[list[Value]]:
-        if self.product.is_direct:
-            for offset in range(0, 2 * count, 4):
-                word = block.load(PATCH, offset)
-                yield from ([block.widen(word, odd)] for odd in (0, 1))
-        else:
-            for step in range(count):
-                yield [block.load(PATCH, 4 * (step * self.strips + strip)) for strip in range(self.strips)]
 
     def _multiply(self, block: Block, sums: Sums, channel: int, word: Value, inputs: list[Value]) -> None:
         def add(pixel: int, odd: int, weights: Value) -> None:
@@ -199,9 +199,18 @@ class _Routine:
                 for odd in 0, 1:
                     add(pixel, odd, both[odd])
 
+    def _add_offsets(self, block: Block, sums: Sums, start: int) -> None:
+        for channel in range(self.product.block_channels):
+            offset = block.load(WEIGHTS, start + 4 * channel)
+            for pixel, totals in enumerate(sums):
+                inputs = block.slot(frame.input_sum(pixel))
+                totals[channel] = block.accumulate("mla", inputs, offset, total=totals[channel])
+
     def _finish(self, block: Block, sums: Sums, steps: int) -> None:
         product = self.product
         multipliers = 4 * product.block_channels + steps * product.step_bytes
+        if product.has_offsets:
+            self._add_offsets(block, sums, multipliers + 4 * product.block_channels)
         scalings = [(product.scaling, block.slot(frame.ROUNDING))] * 2
         if product.is_mixed:
             scalings[1] = product.scaling.times_256(), block.slot(frame.ROUNDING_256)

@@ -19,7 +19,7 @@ from onnx2c.ir.dtypes import Array
 from onnx2c.ir.layers import Window
 from onnx2c.kernels.dsp import frame
 from onnx2c.kernels.dsp.assembly import Code, address, registers_except
-from onnx2c.kernels.dsp.block import Block, Operand, scheduled
+from onnx2c.kernels.dsp.block import Block, Operand, Value, scheduled
 
 PATCH, COUNTER = "r0", "r12"
 SOURCES = "r1", "r2", "r3", "lr"
@@ -102,6 +102,17 @@ def in_pairs(weights: Array) -> Array:
     length = weights.shape[-1]
     with_zero = np.pad(weights, [(0, 0)] * (weights.ndim - 1) + [(0, 1)])
     return with_zero[..., [[*pair, length][:2] for pair in _pairs(length)]]
+
+
+def patch_steps(block: Block, count: int, strips: int, is_direct: bool) -> Iterator[list[Value]]:
+    """The words of the next steps from PATCH. A direct patch is the input row itself, and is widened as it is read."""
+    if is_direct:
+        for offset in range(0, 2 * count, 4):
+            word = block.load(PATCH, offset)
+            yield from ([block.widen(word, odd)] for odd in (0, 1))
+    else:
+        for step in range(count):
+            yield [block.load(PATCH, 4 * (step * strips + strip)) for strip in range(strips)]
 
 
 def gather(code: Code, geometry: Geometry, tile: Tile) -> None:

@@ -74,7 +74,7 @@ def _kernel(conv: FixedConv, run: int, band: int) -> Kernel:
         write=write,
         cycles=cycles,
         code_bytes=sum(code.code_bytes + 80 for code in routines),
-        weight_bytes=layer.weights.size + 8 * layer.out_channels,
+        weight_bytes=conv.weight_bytes,
         band=band,
         scratch_bytes=band * strip_bytes * copies,
         stack_bytes=max(code.stack_bytes for code in routines) + 160,

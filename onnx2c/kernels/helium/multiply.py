@@ -28,13 +28,17 @@ def _chunks(conv: FixedConv) -> tuple[range, range]:
 
 
 def pack(conv: FixedConv) -> Array:
-    """For each group of channels: biases, weights as [chunk][channel] with the resident ones first, multipliers."""
+    """For each group of channels: biases, weights as [chunk][channel] with the resident ones first, any offsets,
+    and multipliers.
+    """
     filters, (resident, streamed) = conv.filters(), _chunks(conv)
     parts = []
     for first in range(0, len(filters), _CHANNELS):
         group = slice(first, first + _CHANNELS)
         parts.append(words(padded(conv.layer.bias[group], _CHANNELS)))
         parts += [padded(filters[group, at : at + VECTOR_BYTES].ravel(), 4) for at in (*resident, *streamed)]
+        if conv.offsets is not None:
+            parts.append(words(padded(conv.offsets[group], _CHANNELS)))
         parts.append(words(padded(conv.requantization.multipliers[group], _CHANNELS)))
     return np.concatenate(parts)
 
@@ -45,6 +49,7 @@ def routine(conv: FixedConv, pixels: int, tile_step: int) -> VectorRoutine:
     code = VectorRoutine("multiply", parameters)
     code.use_all_vectors()
     stream, tiles_left = code.slot(), code.slot()
+    input_sums = [] if conv.offsets is None else [code.slot() for _ in range(pixels)]
     code.load_fifth_argument(_SPARE)
     code(f"str {_SPARE}, {tiles_left}", f"str r0, {stream}")
     code(f"mov {_OUT}, r1", f"mov {_PATCHES[1]}, r3", f"mov {_PATCHES[0]}, r2")
@@ -52,6 +57,8 @@ def routine(conv: FixedConv, pixels: int, tile_step: int) -> VectorRoutine:
     with code.while_unequal(1):
         code(f"ldr {_STREAM}, {stream}")
         _load_resident(code, conv, patches)
+        for patch, resident, slot in zip(patches, _RESIDENT, input_sums, strict=False):
+            _sum_inputs(code, conv, patch.register, resident, slot)
         loops = len(_chunks(conv)[1]) >= 2 * _UNROLLED  # and then needs the spare register
         if not loops:
             code.set(_SPARE, conv.requantization.zero_point)
@@ -60,7 +67,7 @@ def routine(conv: FixedConv, pixels: int, tile_step: int) -> VectorRoutine:
                 _accumulate(code, conv, patches, channels)
                 if loops:
                     code.set(_SPARE, conv.requantization.zero_point)
-                _finish(code, conv, pixels, channels)
+                _finish(code, conv, pixels, channels, input_sums)
         code.add(_OUT, (pixels - 1) * conv.layer.out_channels)
         for patch in patches:
             patch.restart_at(tile_step)
@@ -79,6 +86,18 @@ def _load_resident(code: VectorRoutine, conv: FixedConv, patches: list[Pointer])
         for at, vector in zip(_chunks(conv)[0], vectors, strict=False):
             _load(code, vector, patch, at, masked=conv.depth - at < VECTOR_BYTES)
         patch.move_to(0)
+
+
+def _sum_inputs(code: VectorRoutine, conv: FixedConv, patch: str, vectors: tuple[str, ...], slot: str) -> None:
+    (total, pointer, *_), (resident, streamed) = _SUMS[0], _chunks(conv)
+    code(f"movs {total}, #0", f"mov {pointer}, {patch}")
+    code(*(f"vaddva.s8 {total}, {vector}" for vector in vectors[: len(resident)]))
+    for size, trips in groups_of(4, len(streamed)):
+        with code.repeat(trips, _SPARE):
+            for _ in range(size):
+                code.advancing(f"vldrb.u8 {_STREAMED[0]}", pointer, VECTOR_BYTES)
+                code(f"vaddva.s8 {total}, {_STREAMED[0]}")
+    code(f"str {total}, {slot}")
 
 
 def _accumulate(code: VectorRoutine, conv: FixedConv, patches: list[Pointer], channels: int) -> None:
@@ -112,13 +131,17 @@ def _accumulate(code: VectorRoutine, conv: FixedConv, patches: list[Pointer], ch
         patch.restart_at(-done)
 
 
-def _finish(code: VectorRoutine, conv: FixedConv, pixels: int, channels: int) -> None:
+def _finish(code: VectorRoutine, conv: FixedConv, pixels: int, channels: int, input_sums: list[str]) -> None:
     """The first pixel's results go to the bottom halves of 32-bit lanes, and the second's to the top halves."""
     scale, out_channels = conv.requantization, conv.layer.out_channels
-    results, sums, multipliers, free = "q0", "q1", "q2", _SUMS[0][0]
+    results, sums, multipliers, offsets, free = "q0", "q1", "q2", "q3", _SUMS[0][0]
+    if input_sums:
+        code(f"vldrw.u32 {offsets}, [{_STREAM}], #{VECTOR_BYTES}")
     code(f"vldrw.u32 {multipliers}, [{_STREAM}], #{VECTOR_BYTES}")
-    for half, totals in zip("bt", _SUMS[:pixels], strict=False):
+    for pixel, (half, totals) in enumerate(zip("bt", _SUMS[:pixels], strict=False)):
         code(*(f"vmov {sums}[{lane + 2}], {sums}[{lane}], {totals[lane]}, {totals[lane + 2]}" for lane in (0, 1)))
+        if input_sums:
+            code(f"ldr {free}, {input_sums[pixel]}", f"vmla.s32 {sums}, {offsets}, {free}")
         code.scale(sums, multipliers, scale.left)
         code.narrow(results, sums, scale.shift, half)
     code.to_bytes(results, results, _SPARE)

@@ -10,9 +10,9 @@ import numpy as np
 
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import INT8, INT16, INT32, Array
+from onnx2c.ir.dtypes import Array
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax
-from onnx2c.kernels.geometry import padded
+from onnx2c.kernels.geometry import in_bytes, padded
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
@@ -77,9 +77,8 @@ def _stack_bytes(layer: Layer) -> int:
 
 def _weight_bytes(layer: Layer) -> int:
     if isinstance(layer, Conv):
-        return layer.weights.nbytes // (1 + (layer.weights.dtype == INT16)) + 4 * (1 + layer.is_integer) * len(
-            layer.bias
-        )
+        weights, offsets = in_bytes(layer.weights)
+        return weights.nbytes + 4 * len(layer.bias) * (1 + layer.is_integer + (offsets is not None))
     return _exponentials(layer).nbytes if isinstance(layer, Softmax) and layer.is_integer else 0
 
 
@@ -109,10 +108,7 @@ def _values(layer: Layer, unit: Unit) -> dict[str, Any]:
 
 
 def _conv_constants(layer: Conv, store: Callable[[str, Any], str]) -> dict[str, Any]:
-    weights, offsets = layer.weights, None
-    if weights.dtype == INT16:  # they had a zero point, and go back to a byte each
-        offsets = weights.min(axis=(1, 2, 3)).astype(INT32) + 128
-        weights = (weights - offsets[:, None, None, None]).astype(INT8)
+    weights, offsets = in_bytes(layer.weights)
     padding = np.full(weights.shape[3], layer.padding, layer.source.dtype)
     return {
         "copies_pixel": False,

@@ -60,7 +60,7 @@ def _kernel(conv: FixedConv, core: type[Core], pixels: int, band: int) -> Kernel
         write=write,
         cycles=lambda count: math.ceil(count * conv.out_width / pixels) * per_tile * core.cycles_per_instruction,
         code_bytes=code.code_bytes + 80 + 60 * pixels,
-        weight_bytes=layer.weights.size + 8 * layer.out_channels,
+        weight_bytes=conv.weight_bytes,
         band=band,
         scratch_bytes=scratch_bytes,
         stack_bytes=code.stack_bytes + 112 + 40 * pixels,

@@ -28,6 +28,11 @@ class Core(Routine, ABC):
         super().__init__(hint, parameters, thumb2=isinstance(self, Thumb2))
         self.conv = conv
 
+    def offsets(self) -> Array:
+        """[out channels, 4]: the bytes of each filter's offset. Where there are none, [out channels, 0]."""
+        offsets = self.conv.offsets
+        return words(np.zeros((self.conv.layer.out_channels, 0)) if offsets is None else offsets[:, None])
+
     @abstractmethod
     def multipliers(self) -> Array:
         """[out channels, 4]: the bytes of the word that `take_multiplier` expects in MULTIPLIER."""

@@ -38,9 +38,10 @@ def patch_bytes(conv: FixedConv, pixels: int) -> int:
 
 
 def pack(code: Core) -> Array:
-    """Bias, weights and multiplier of each channel, from the last to the first."""
+    """Bias, weights, any offset, and multiplier of each channel, from the last to the first."""
     conv = code.conv
-    return np.hstack([words(conv.layer.bias[:, None]), padded(conv.filters(), 4), code.multipliers()])[::-1]
+    parts = [words(conv.layer.bias[:, None]), padded(conv.filters(), 4), code.offsets(), code.multipliers()]
+    return np.hstack(parts)[::-1]
 
 
 def routine(conv: FixedConv, core: type[Core], pixels: int) -> Core:
@@ -50,6 +51,9 @@ def routine(conv: FixedConv, core: type[Core], pixels: int) -> Core:
     code(f"str {_PATCHES}, {patches}")
     for out in outs:  # less one, as the channel counts down to 1
         code(f"ldm r2!, {{{TEMPORARY}}}", f"subs {TEMPORARY}, #1", f"str {TEMPORARY}, {out}")
+    input_sums = [] if conv.offsets is None else [code.slot() for _ in range(pixels)]
+    if input_sums:
+        _sum_inputs(code, input_sums)
     for register, value in ((_HALF, 0x8000), (_CHANNEL, conv.layer.out_channels)):
         code.set(TEMPORARY, value)
         code(f"mov {register}, {TEMPORARY}")
@@ -57,8 +61,28 @@ def routine(conv: FixedConv, core: type[Core], pixels: int) -> Core:
         code(f"ldr {_PATCHES}, {patches}")
         _start_sums(code, sums)
         _accumulate(code, sums)
+        if input_sums:
+            _add_offsets(code, sums, input_sums)
         _finish(code, sums, outs)
     return code
+
+
+def _sum_inputs(code: Core, slots: list[str]) -> None:
+    """For each word's pixels: what `both` and `second` would be if every weight were 1."""
+    totals, (word, low) = ("r4", "r5", "r6", "r7")[: len(slots)], _INPUTS[:2]
+    code(*(f"movs {total}, #0" for total in totals))
+    with code.until(_PATCHES, _END, code.conv.depth, 2 * len(slots), TEMPORARY):
+        for both, second in zip(totals[::2], totals[1::2], strict=True):
+            code(f"ldm {_PATCHES}!, {{{word}}}", f"add {both}, {word}", f"sxth {low}, {word}")
+            code(f"subs {word}, {word}, {low}", f"asrs {word}, {word}, #16", f"add {second}, {word}")
+    code(*(f"str {total}, {slot}" for total, slot in zip(totals, slots, strict=True)))
+
+
+def _add_offsets(code: Core, sums: tuple[_Sums, ...], slots: list[str]) -> None:
+    code(f"ldm {_STREAM}!, {{{VALUE}}}")
+    for total, slot in zip((total for pair in sums for total in pair), slots, strict=True):
+        code(f"ldr {TEMPORARY}, {slot}")
+        code.multiply_add(total, TEMPORARY, VALUE, spare=TEMPORARY)
 
 
 def _steps(conv: FixedConv) -> int:

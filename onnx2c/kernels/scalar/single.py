@@ -20,10 +20,10 @@ _UNROLLED = 4  # inputs: their 32 weights are as far as Thumb-1 reaches
 
 
 def pack(code: Core) -> Array:
-    """For each group of channels: its weights as [depth][channel], then the bias and multiplier of each channel."""
+    """For each group of channels: its weights as [depth][channel], then each one's offset, bias and multiplier."""
     layer = code.conv.layer
     filters = code.conv.filters() if code.thumb2 else code.conv.filters() ^ np.int8(-128)
-    scales = np.hstack([words(layer.bias[:, None]), code.multipliers()])
+    scales = np.hstack([code.offsets(), words(layer.bias[:, None]), code.multipliers()])
     groups = (slice(first, first + len(_SUMS)) for first in range(0, layer.out_channels, len(_SUMS)))
     return np.concatenate([np.append(padded(filters[group].T.ravel(), 4), scales[group]) for group in groups])
 
@@ -33,7 +33,8 @@ def routine(conv: FixedConv, core: type[Core]) -> Core:
     spilled = [code.slot() for _ in _SUMS]
     patch, out, start, counter = (code.slot() for _ in range(4))
     code(f"str {_PATCH}, {patch}", f"str r2, {out}")
-    _find_start(code, start)
+    input_sum = "" if conv.offsets is None else code.slot()
+    _find_start(code, start, input_sum)
     for channels, groups in groups_of(len(_SUMS), conv.layer.out_channels):
         sums = _SUMS[:channels]
         with code.repeat(groups, counter, TEMPORARY):
@@ -43,15 +44,16 @@ def routine(conv: FixedConv, core: type[Core]) -> Core:
             for total, slot in zip(sums, spilled, strict=False):
                 code(f"mov {TEMPORARY}, {total}", f"str {TEMPORARY}, {slot}")
             code(f"ldr {_OUT}, {out}")
-            _finish(code, channels)
+            _finish(code, channels, input_sum)
             code(f"str {_OUT}, {out}")
     return code
 
 
-def _find_start(code: Core, start: str) -> None:
+def _find_start(code: Core, start: str, input_sum: str) -> None:
+    """`input_sum` is a slot for the sum of the patch, where the weights have offsets."""
     total = _SUMS[0]
     code(f"movs {total}, #0")
-    if not code.thumb2:
+    if input_sum or not code.thumb2:
         patch = Pointer(code, _PATCH)
         for size, trips in groups_of(_UNROLLED, code.conv.depth):
             with code.until(_PATCH, _END, trips, size, TEMPORARY):
@@ -59,7 +61,9 @@ def _find_start(code: Core, start: str) -> None:
                     code.load_signed(_INPUT, patch, at)
                     code(f"subs {total}, {total}, {_INPUT}")
                 patch.restart_at(size)
-        code(f"lsls {total}, {total}, #7")
+        if input_sum:
+            code(f"rsbs {_INPUT}, {total}, #0", f"str {_INPUT}, {input_sum}")
+        code(f"movs {total}, #0" if code.thumb2 else f"lsls {total}, {total}, #7")
     code(f"str {total}, {start}")
 
 
@@ -77,12 +81,16 @@ def _accumulate(code: Core, sums: tuple[str, ...]) -> None:
     code.add(_STREAM, -code.conv.depth * len(sums) % 4)
 
 
-def _finish(code: Core, channels: int) -> None:
+def _finish(code: Core, channels: int, input_sum: str) -> None:
     """Requantise the sums at the bottom of the stack."""
     sums, out = _PATCH, Pointer(code, _OUT)
     code(f"mov {sums}, sp")
     with code.until(_OUT, _END, channels, 1, TEMPORARY):
-        code(f"ldm {sums}!, {{{VALUE}}}", f"ldm {_STREAM}!, {{{TEMPORARY}, {MULTIPLIER}}}", f"add {VALUE}, {TEMPORARY}")
+        code(f"ldm {sums}!, {{{VALUE}}}")
+        if input_sum:
+            code(f"ldm {_STREAM}!, {{{TEMPORARY}}}", f"ldr {MULTIPLIER}, {input_sum}")
+            code.multiply_add(VALUE, TEMPORARY, MULTIPLIER, spare=TEMPORARY)
+        code(f"ldm {_STREAM}!, {{{TEMPORARY}, {MULTIPLIER}}}", f"add {VALUE}, {TEMPORARY}")
         code.take_multiplier()
         code.requantize(VALUE)
         code.store(out, 0)
