@@ -19,6 +19,7 @@ from onnx2c.frontend.dimensions import BATCH
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds, trace_model
 from onnx2c.frontend.quantized_io import with_quantized_io
+from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.memory.plan import Plan
 from onnx2c.memory.search import Planner
@@ -81,13 +82,13 @@ def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options)
 
 
 def best_fit(planner: Planner, name: str, options: Options) -> Compilation:
-    sizes = []
+    tried = []
     for plan in planner.plans():
         files = generate(plan, name, options)
         if options.flash is None or files.manifest["flash_bytes"] <= options.flash:
             return Compilation(plan, files, files.manifest)
-        sizes.append(files.manifest)
-    raise _too_much_flash(min(sizes, key=lambda manifest: manifest["flash_bytes"]), options.flash or 0)
+        tried.append(files)
+    raise _too_much_flash(min(tried, key=lambda files: files.manifest["flash_bytes"]), options.flash or 0)
 
 
 def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | bytes]) -> None:
@@ -104,9 +105,11 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
         raise CompileError(f"cannot write into {place}: {error.strerror}. Choose another folder.") from None
 
 
-def _too_much_flash(smallest: Mapping[str, Any], budget: int) -> BudgetError:
-    needed, weights = smallest["flash_bytes"], smallest["weight_bytes"]
-    remedy = "quantise it with `onnx2c quantize`" if smallest["uses_float"] else "use a model with fewer weights"
+def _too_much_flash(smallest: Files, budget: int) -> BudgetError:
+    needed, weights = smallest.manifest["flash_bytes"], smallest.manifest["weight_bytes"]
+    nodes = smallest.interface.plan.program.graph.walk()
+    is_float = any(isinstance(node, Conv) and node.weights.dtype.kind == "f" for node in nodes)
+    remedy = "quantise it with `onnx2c quantize`" if is_float else "use a model with fewer weights"
     return BudgetError(
         f"the model does not fit in {budget} bytes of flash: it is {needed - budget} bytes short. "
         f"The smallest budget that works is --flash {needed} (weights {weights} + about {needed - weights} of code). "

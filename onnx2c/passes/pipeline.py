@@ -10,6 +10,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
 from onnx2c.passes.channels import drop_idle_channels
 from onnx2c.passes.epilogues import fold_epilogues
+from onnx2c.passes.flatten import fold_shuffles
 from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
@@ -44,6 +45,8 @@ PASSES: tuple[Pass, ...] = (
     _in_every_graph(fold_padding),
     settle_layout,
     _in_every_graph(fuse),
+    _in_every_graph(fold_shuffles),
+    prune,
     _in_every_graph(stand_signals_upright),
     _in_every_graph(drop_idle_channels),
     prune,

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from networks import Network, residual_network
+from networks import Network, Value, residual_network
 from support import compiled, oracle, parse
 
 from onnx2c.frontend.model import trace_model
@@ -101,3 +101,11 @@ def test_inner_indices_take_32_bits():
     model = parse("(float[50,4] x) => (a, b) { k = ArgMax<axis = 1>(x)  a = Cast<to = 1>(k)  b = Gather(x, k) }")
     program = optimized(model, [np.random.default_rng(0).random((50, 4), np.float32)])
     assert all(view.dtype != np.int64 for node in program.graph.nodes for view in node.results)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_channels_first_flatten_folds_into_the_dense_layer(dtype):
+    net = Network(dtype)
+    x = net.conv(net.input(2, 3, 5, 4), 6)
+    model = net.model(net.dense(Value(net.node("Flatten", x.name), 6 * 3 * 5, 2), 7))
+    assert kinds(optimized(model, net.data(), atol=1 if net.is_quantized else 1e-5)) == {"Conv": 2}
