@@ -1,4 +1,4 @@
-"""Write a function in Thumb assembly, and keep count of its size and of the instructions that it runs."""
+"""Write Thumb assembly, and keep count of its size and of the instructions that it runs."""
 
 from __future__ import annotations
 
@@ -9,46 +9,31 @@ from dataclasses import dataclass
 from onnx2c.kernels.kernel import Unit
 
 LOW_REGISTERS = tuple(f"r{number}" for number in range(8))
-_SAVED_BYTES = 36  # r4 to r11, and lr
+MAX_IMMEDIATE = 4095  # of a Thumb-2 sum, load or store
+SAVED_BYTES = 36  # r4 to r11, and lr
 
 # How many instructions a Thumb-1 branch can jump back over, with a margin.
 _CONDITIONAL_REACH = 120
 _UNCONDITIONAL_REACH = 1000
 
 
-class Routine:
-    """A leaf function that may use r0 to r12 and lr. Calling it appends instructions.
+class Assembly:
+    """A run of instructions. Calling it appends some.
 
     Without `thumb2` it keeps to Armv6-M, where some steps need a `spare` low register, which they overwrite. Constants
     are built from immediates, as literal pools fail in execute-only memory.
     """
 
-    def __init__(self, hint: str, parameters: str, thumb2: bool = True) -> None:
-        self.hint = hint
-        self.parameters = parameters
+    def __init__(self, thumb2: bool = True) -> None:
         self.thumb2 = thumb2
-        self.executed = 0.0  # instructions in one call
+        self.executed = 0.0  # instructions in one pass through it
         self._lines: list[str] = []
-        self._frame_bytes = 0
         self._trips = 1.0
         self._labels = 0
 
     def __call__(self, *instructions: str) -> None:
         self._lines += instructions
         self.executed += self._trips * len(instructions)
-
-    @property
-    def code_bytes(self) -> int:
-        return 24 + len(self._lines) * (4 if self.thumb2 else 2)
-
-    @property
-    def stack_bytes(self) -> int:
-        return _SAVED_BYTES + self._frame_bytes
-
-    def slot(self) -> str:
-        """The address of a new word on the stack. Slots follow each other, from sp."""
-        self._frame_bytes += 4
-        return f"[sp, #{self._frame_bytes - 4}]"
 
     def set(self, register: str, value: int) -> None:
         """In Thumb-1 the register must be a low one."""
@@ -72,15 +57,22 @@ class Routine:
         """Add any constant. Thumb-2 needs no spare, nor does a low register that changes by 510 or less."""
         operation, rest = ("add" if value > 0 else "sub"), abs(value)
         if self.thumb2:
-            while rest:
-                below = 0 if rest < 4096 else rest.bit_length() - 8  # an immediate has 12 bits, or any 8 in a row
-                self(f"{operation} {register}, {register}, #{rest >> below << below}")
-                rest %= 1 << below
+            self.set_sum(register, register, value)
         elif register in LOW_REGISTERS and rest <= 510:
             self(*(f"{operation}s {register}, #{part}" for part in (min(rest, 255), rest - 255) if part > 0))
         elif value:
             self.set(spare, value)
             self(f"add {register}, {spare}")
+
+    def set_sum(self, register: str, source: str, value: int) -> None:
+        """`source` plus any constant, in Thumb-2. It leaves the flags alone."""
+        operation, rest = "sub" if value < 0 else "add", abs(value)
+        while rest > MAX_IMMEDIATE:
+            below = rest.bit_length() - 8  # a larger immediate is eight bits at any position
+            self(f"{operation} {register}, {source}, #{rest >> below << below}")
+            source, rest = register, rest % (1 << below)
+        if rest or source != register:
+            self(f"{operation}w {register}, {source}, #{rest}")
 
     def label(self) -> str:
         self._labels += 1
@@ -141,6 +133,29 @@ class Routine:
                 yield
                 self(f"cmp {pointer}, {end}")
 
+
+class Routine(Assembly):
+    """A leaf function that may use r0 to r12 and lr."""
+
+    def __init__(self, hint: str, parameters: str, thumb2: bool = True) -> None:
+        super().__init__(thumb2)
+        self.hint = hint
+        self.parameters = parameters
+        self._frame_bytes = 0
+
+    @property
+    def code_bytes(self) -> int:
+        return 24 + len(self._lines) * (4 if self.thumb2 else 2)
+
+    @property
+    def stack_bytes(self) -> int:
+        return SAVED_BYTES + self._frame_bytes
+
+    def slot(self) -> str:
+        """The address of a new word on the stack. Slots follow each other, from sp."""
+        self._frame_bytes += 4
+        return f"[sp, #{self._frame_bytes - 4}]"
+
     def define(self, unit: Unit) -> str:
         """Put the function into the C file, and return its name."""
         return unit.assembly(self.hint, self.parameters, [*self._entry(), *self._lines, *self._exit()])
@@ -162,7 +177,7 @@ class Routine:
 class Pointer:
     """A register that reaches any offset from where it started, by moving when an immediate is too short."""
 
-    code: Routine
+    code: Assembly
     register: str
     moved: int = 0
 

@@ -189,6 +189,6 @@ def test_loads_are_grouped_as_far_as_registers_allow():
 
 def test_a_loop_counts_its_body_each_time():
     code = Code()
-    with code.loop(10, "r1"):
-        code.emit("ldr r2, [r0, #0]", "ldr r3, [r0, #4]")
+    with code.repeat(10, "r1"):
+        code("ldr r2, [r0, #0]", "ldr r3, [r0, #4]")
     assert code.cycles == 1 + 10 * (3 + 2) + 9 * 2

@@ -35,9 +35,9 @@ def _function(layer: Add, unroll: int) -> Function:
         for pointer in FIRST, SECOND, OUT:
             code.add(pointer, count)
 
-    code.emit(f"ldr {SECOND}, [r0, #4]", f"ldr {FIRST}, [r0, #0]")
+    code(f"ldr {SECOND}, [r0, #4]", f"ldr {FIRST}, [r0, #0]")
     for register, value in zip((*MULTIPLIERS, BIAS), (*layer.multipliers, layer.bias), strict=True):
-        code.move(register, int(value))
+        code.set(register, int(value))
     code.unrolled(size, 4 * unroll, COUNTER, add_elements)
     code.leave()
     return code

@@ -1,4 +1,4 @@
-"""Thumb-2 text that keeps count of its own size and time, so that a kernel's estimate cannot drift from its code."""
+"""Thumb-2 that keeps count of its own size and time, so that a kernel's estimate cannot drift from its code."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onnx2c.kernels.kernel import Unit
+from onnx2c.kernels.routine import MAX_IMMEDIATE, SAVED_BYTES, Assembly
 
 REGISTERS = (*(f"r{number}" for number in range(13)), "lr")
-MAX_OFFSET = 4095
-SAVED_BYTES = 36  # r4 to r11, and lr
 
 # Times are those of a Cortex-M4, halfway between memory with no wait states and flash with five behind a small cache.
 CACHE_BYTES = 1024
@@ -28,7 +27,7 @@ class Unfit(Exception):
 def address(base: str, offset: int | str) -> str:
     if isinstance(offset, str):
         return f"[{base}, {offset}]"
-    if not 0 <= offset <= MAX_OFFSET:
+    if not 0 <= offset <= MAX_IMMEDIATE:
         raise Unfit
     return f"[{base}, #{offset}]"
 
@@ -44,53 +43,34 @@ def _size(line: str) -> int:
     return 4
 
 
-class Code:
-    """A run of instructions. Its loops have constant trip counts, so `cycles` is the time of one pass through it."""
+class Code(Assembly):
+    """Its loops have constant trip counts, so `cycles` is the time of one pass through it."""
 
     def __init__(self, hint: str = "routine") -> None:
+        super().__init__()
         self.hint = hint
         self.size = 0
         self.cycles = 0.0
-        self._lines: list[str | Code] = []  # code stands for a call to it
-        self._called_size = 0
-        self._depth = 0
+        self._calls: dict[int, Code] = {}  # by line
         self._after_load = False
 
-    def emit(self, *lines: str) -> None:
-        for line in lines:
+    def __call__(self, *instructions: str) -> None:
+        super().__call__(*instructions)
+        for line in instructions:
             is_load = line.startswith("ldr")
-            self._lines.append(line)
             self.size += _size(line)
             self.cycles += 2 if is_load and not self._after_load else 1
             self._after_load = is_load
 
-    def label(self, name: str | int) -> None:
-        self._lines.append(f"{name}:")
+    def place(self, label: str) -> None:
+        super().place(label)
         self._after_load = False
 
     def load(self, register: str, slot: int) -> None:
-        self.emit(f"ldr {register}, {address('sp', slot)}")
+        self(f"ldr {register}, {address('sp', slot)}")
 
     def store(self, register: str, slot: int) -> None:
-        self.emit(f"str {register}, {address('sp', slot)}")
-
-    def move(self, register: str, value: int) -> None:
-        high, low = divmod(value % 2**32, 2**16)
-        self.emit(f"movw {register}, #{low}")
-        if high:
-            self.emit(f"movt {register}, #{high}")
-
-    def add(self, register: str, amount: int, source: str | None = None) -> None:
-        """Add any constant, and leave the flags alone."""
-        source = source or register
-        operation, rest = "sub" if amount < 0 else "add", abs(amount)
-        while rest > MAX_OFFSET:
-            dropped = rest.bit_length() - 8  # an immediate is eight bits at any position
-            part = rest >> dropped << dropped
-            self.emit(f"{operation} {register}, {source}, #{part}")
-            source, rest = register, rest - part
-        if rest or source != register:
-            self.emit(f"{operation}w {register}, {source}, #{rest}")
+        self(f"str {register}, {address('sp', slot)}")
 
     def add_to_slot(self, slot: int, amount: int, spare: str) -> None:
         if amount:
@@ -104,46 +84,40 @@ class Code:
 
     def call(self, routine: Code) -> None:
         """A routine shares its caller's stack slots, and may use every register."""
-        self._lines.append(routine)
-        self._after_load = False
-        self.size += 4
-        self.cycles += 1 + routine.cycles + 2 * BRANCH_REFILL
-        self._called_size += routine.size
+        self._calls[len(self._lines)] = routine
+        self("bl")
+        self.cycles += routine.cycles + 2 * BRANCH_REFILL
 
     @property
     def routines(self) -> set[Code]:
-        return {line for line in self._lines if isinstance(line, Code)}
+        return set(self._calls.values())
 
     def define(self, unit: Unit, hint: str, parameters: str) -> str:
         """Write it and its routines into the C file, and return its name."""
-        lines = [x if isinstance(x, str) else f"bl {x.define(unit, x.hint, 'void')}" for x in self._lines]
-        return unit.assembly(hint, parameters, lines)
+        calls = {at: f"bl {routine.define(unit, routine.hint, 'void')}" for at, routine in self._calls.items()}
+        return unit.assembly(hint, parameters, [calls.get(at, line) for at, line in enumerate(self._lines)])
+
+    def _fetched_bytes(self) -> int:
+        return self.size + sum(routine.size for routine in self._calls.values())
 
     @contextmanager
-    def _repeated(self, times: int) -> Iterator[int]:
-        self._depth += 1
-        self.label(self._depth)
-        cycles, size = self.cycles, self.size + self._called_size
-        yield self._depth
-        size = self.size + self._called_size - size
+    def body(self, trips: float) -> Iterator[str]:
+        cycles, size = self.cycles, self._fetched_bytes()
+        with super().body(trips) as again:
+            yield again
+        size = self._fetched_bytes() - size
         stalls = size * CODE_STALL_PER_BYTE if size > CACHE_BYTES else 0
-        self.cycles += (times - 1) * (self.cycles - cycles + BRANCH_REFILL + stalls)
-        self._depth -= 1
+        self.cycles += (trips - 1) * (self.cycles - cycles + BRANCH_REFILL + stalls)
 
     @contextmanager
-    def loop(self, times: int, counter: str, slot: int | None = None) -> Iterator[None]:
-        """Count down in a register. Given a stack slot, the count waits there and the body may use the register."""
-        if times == 1:
+    def repeat_in_slot(self, trips: int, slot: int, spare: str) -> Iterator[None]:
+        """The count waits on the stack, so the body may use every register."""
+        with self.repeat(trips, spare):
+            if trips > 1:
+                self.store(spare, slot)
             yield
-            return
-        self.move(counter, times)
-        with self._repeated(times) as start:
-            if slot is not None:
-                self.store(counter, slot)
-            yield
-            if slot is not None:
-                self.load(counter, slot)
-            self.emit(f"subs {counter}, {counter}, #1", f"bne {start}b")
+            if trips > 1:
+                self.load(spare, slot)
 
     @contextmanager
     def while_lower(self, times: int, step_back: Callable[[], None] | None = None) -> Iterator[None]:
@@ -152,20 +126,21 @@ class Code:
         With `step_back`, call that and make one pass more. This is how a remainder is done without code of its own:
         as a whole block that overlaps the one before.
         """
-        with self._repeated(times + bool(step_back)) as start:
+        with self.body(times + bool(step_back)) as again:
             yield
-            self.emit(f"blo {start}b")
+            self(f"blo {again}")
         if step_back:
-            self.emit("bhi 9f")
+            done = self.label()
+            self(f"bhi {done}f")
             step_back()
-            self.emit(f"b {start}b")
-            self.label(9)
+            self(f"b {again}")
+            self.place(done)
 
     def unrolled(self, total: int, unroll: int, counter: str, body: Callable[[int], None]) -> None:
         """Do `total` items, `unroll` at a time. `body(n)` does n items and moves its pointers past them."""
         passes, rest = divmod(total, unroll)
         if passes:
-            with self.loop(passes, counter):
+            with self.repeat(passes, counter):
                 body(unroll)
         if rest:
             body(rest)
@@ -177,7 +152,7 @@ class Function(Code):
     def __init__(self, frame: int = 0) -> None:
         super().__init__()
         self._frame = frame + (frame + SAVED_BYTES) % 8
-        self.emit("push {r4-r11, lr}")
+        self("push {r4-r11, lr}")
         self.add("sp", -self._frame)
 
     @property
@@ -186,5 +161,5 @@ class Function(Code):
 
     def leave(self) -> None:
         self.add("sp", self._frame)
-        self.emit("pop {r4-r11, pc}")
+        self("pop {r4-r11, pc}")
         self.cycles += 2 * (SAVED_BYTES // 4 + BRANCH_REFILL)

@@ -169,4 +169,4 @@ def scheduled(code: Code, registers: Sequence[str]) -> Iterator[Block]:
     """Append a block to `code`, with its values in `registers`."""
     block = Block()
     yield block
-    code.emit(*block.lines(registers))
+    code(*block.lines(registers))

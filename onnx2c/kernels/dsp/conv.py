@@ -130,18 +130,18 @@ def _function(geometry: Geometry, product: Product, pixels: int, band: int) -> F
     for register, slot in ("r0", frame.ROWS), ("r1", frame.OUT), ("r2", frame.WEIGHTS):
         code.store(register, slot)
     if product.is_direct:
-        code.emit("ldr r3, [r0, #0]")
+        code("ldr r3, [r0, #0]")
     code.store("r3", frame.PATCH)
-    code.move("r0", product.scaling.rounding)
+    code.set("r0", product.scaling.rounding)
     code.store("r0", frame.ROUNDING)
     if product.is_mixed:
-        code.emit("lsl r0, r0, #8")
+        code("lsl r0, r0, #8")
         code.store("r0", frame.ROUNDING_256)
 
     for tile, offsets in geometry.runs(band, pixels):
-        code.move("r0", offsets[0])
+        code.set("r0", offsets[0])
         code.store("r0", frame.COLUMN)
-        with code.loop(len(offsets), "r0", frame.TILES_LEFT):
+        with code.repeat_in_slot(len(offsets), frame.TILES_LEFT, "r0"):
             if not product.is_direct:
                 gather(code, geometry, tile)
             if product.has_offsets:

@@ -27,14 +27,14 @@ def routine(geometry: Geometry, tile: Tile, is_direct: bool) -> Code:
         code.add(PATCH, count * (2 if is_direct else 4 * len(tile.strips)))
 
     code.load(PATCH, frame.PATCH)
-    code.move(ONES, 0x10001)
+    code.set(ONES, 0x10001)
     for total in totals:
-        code.move(total, 0)
-    with code.loop(geometry.row_taps, ROWS_LEFT):
+        code.set(total, 0)
+    with code.repeat(geometry.row_taps, ROWS_LEFT):
         code.unrolled(geometry.strip_bytes // 2, UNROLL, COUNTER, add_steps)
         if geometry.strip_bytes % 2:
             add_steps(1, "smlabb")  # the upper half beside a lone position is arbitrary
     for pixel, total in enumerate(totals):
         code.store(total, frame.input_sum(pixel))
-    code.emit("bx lr")
+    code("bx lr")
     return code

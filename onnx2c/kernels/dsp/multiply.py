@@ -136,10 +136,10 @@ class _Routine:
         code.store("lr", frame.RETURN)
         code.load(WEIGHTS, frame.WEIGHTS)
         code.load(PATCH, frame.PATCH)
-        code.add("r2", (blocks - 1) * product.block_bytes + looped * product.step_bytes, WEIGHTS)
+        code.set_sum("r2", WEIGHTS, (blocks - 1) * product.block_bytes + looped * product.step_bytes)
         code.store("r2", frame.WEIGHTS_LIMIT)
         if passes:
-            code.add("r2", (looped - unroll) * self.patch_step_bytes, PATCH)
+            code.set_sum("r2", PATCH, (looped - unroll) * self.patch_step_bytes)
             code.store("r2", frame.PATCH_LIMIT)
         with code.while_lower(blocks, step_back if odd_channels else None):
             sums = self._loop(unroll, passes) if passes else None
@@ -163,7 +163,7 @@ class _Routine:
         code, width = self.code, self.product.block_channels
         held = FREE[-self.outputs :]
         sums: Sums = [list(held[start : start + width]) for start in range(0, self.outputs, width)]
-        code.emit(*(f"ldr {total}, [{WEIGHTS}, #{4 * (index % width)}]" for index, total in enumerate(held)))
+        code(*(f"ldr {total}, [{WEIGHTS}, #{4 * (index % width)}]" for index, total in enumerate(held)))
         with code.while_lower(passes):
             with scheduled(code, FREE[: -self.outputs]) as block:
                 self._steps(block, sums, unroll)

@@ -141,10 +141,10 @@ def _gather_rows(code: Code, geometry: Geometry, tile: Tile, sources: dict[int, 
     for register, slot in (PATCH, frame.PATCH), (rows, frame.ROWS), (column, frame.COLUMN):
         code.load(register, slot)
     if any(len(strip.inside) < geometry.strip_bytes for strip in strips.values()):
-        code.move(padding, geometry.padding % 2**16 * 0x10001)
-    with code.loop(geometry.row_taps, taps_left):
-        code.emit(*(f"ldr {source}, {address(rows, 4 * row)}" for row, source in sources.items()))
-        code.emit(*(f"add {source}, {source}, {column}" for source in sources.values()))
+        code.set(padding, geometry.padding % 2**16 * 0x10001)
+    with code.repeat(geometry.row_taps, taps_left):
+        code(*(f"ldr {source}, {address(rows, 4 * row)}" for row, source in sources.items()))
+        code(*(f"add {source}, {source}, {column}" for source in sources.values()))
         ahead = along_strips(code, geometry.strip_bytes, unroll, widen, step_bytes, sources.values())
         if geometry.row_taps > 1:
             code.add(PATCH, ahead)
@@ -158,7 +158,7 @@ def along_strips(
     then from the step after the last. Pairs count from where the `sources` point, and their steps from PATCH."""
     passes, rest = divmod(length, 4 * unroll) if length >= 8 * unroll else (0, length)
     if passes:
-        with code.loop(passes, COUNTER):
+        with code.repeat(passes, COUNTER):
             write(_pairs(4 * unroll))
             code.add(PATCH, 2 * unroll * step_bytes)
             for source in sources:

@@ -101,15 +101,15 @@ def _channel_sum(layer: ChannelSum) -> Kernel:
         code.add(source, count * channels)
 
     def add_quad(lanes: range) -> None:
-        code.move(even, 0)
-        code.move(odd, 0)
+        code.set(even, 0)
+        code.set(odd, 0)
         code.unrolled(width, SUM_UNROLL, columns_left, add_columns)
         with scheduled(code, spare) as block:
             for index, lane in enumerate(lanes):
                 block.store(_add_lane(block, block.load(out, 4 * index), [even, odd], lane), out, 4 * index)
 
-    code.emit(f"ldr {source}, [r0, #0]")
-    with code.loop(channels // 4, quads_left):
+    code(f"ldr {source}, [r0, #0]")
+    with code.repeat(channels // 4, quads_left):
         add_quad(range(4))
         code.add(source, 4 - width * channels)
         code.add(out, 16)

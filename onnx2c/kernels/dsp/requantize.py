@@ -41,8 +41,8 @@ def clamp_function(size: int, low: int, high: int) -> Function:
     """`f(row)` clamps `size` bytes in place. Kernels only saturate, which in most layers is the activation too."""
     row, lows, highs, counter = "r0", "r1", "r2", "r3"
     code = Function()
-    code.move(lows, low % 256 * 0x01010101)
-    code.move(highs, high % 256 * 0x01010101)
+    code.set(lows, low % 256 * 0x01010101)
+    code.set(highs, high % 256 * 0x01010101)
 
     def clamp(count: int, width: int = 4) -> None:
         kind = "b" if width == 1 else ""

@@ -131,7 +131,7 @@ def function(
         for row, index in sweep.input_rows.items():
             block.store(block.load("r0", 4 * index), "sp", frame.rows[row])
     for value, slot in frame.constants.items():
-        code.move("r2", value)
+        code.set("r2", value)
         code.store("r2", slot)
 
     passes, odd_channels = divmod(sweep.channels, sweep.lanes)
@@ -139,11 +139,11 @@ def function(
     lead = 0  # OUT_SLOT holds `out + lead`, such that adding AT gives the place of the tile's results
     for reads, places in sweep.runs():
         first_pixel, first_column = places[0]
-        code.move(AT, first_column * sweep.channels)
+        code.set(AT, first_column * sweep.channels)
         code.add_to_slot(OUT_SLOT, (first_pixel - first_column) * sweep.channels - lead, "r2")
         lead = (first_pixel - first_column) * sweep.channels
-        with code.loop(len(places), "r2", TILES_SLOT):
-            code.add("r2", (passes - 1) * sweep.lanes, AT)
+        with code.repeat_in_slot(len(places), TILES_SLOT, "r2"):
+            code.set_sum("r2", AT, (passes - 1) * sweep.lanes)
             code.store("r2", LIMIT_SLOT)
             if weight_bytes:
                 code.load(WEIGHTS, WEIGHTS_SLOT)

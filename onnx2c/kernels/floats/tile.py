@@ -8,7 +8,7 @@ function computes every channel of `tiles` tiles, one after the other.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -77,7 +77,7 @@ class Function:
     stack_bytes: int
 
 
-class Engine(Protocol):
+class Engine(Hashable, Protocol):
     """Writes tiles for one kind of CPU."""
 
     name: str

@@ -14,6 +14,7 @@ DEPTHWISE_PARAMETERS = (
 INPUTS, WEIGHTS, INPUTS_END = "r1", "r2", "lr"
 SUMS = "r8", "r9", "r10", "r11"
 SUMS_SLOT, INPUTS_SLOT, FRAME_BYTES = 0, 4, 8
+EACH_FOUR, EACH_INPUT = "1", "2"  # labels
 
 
 @cache
@@ -21,7 +22,7 @@ def conv_function() -> Function:
     """The products of a patch with filters of `size` bytes that follow each other. It reads whole words of each."""
     size, three_sizes = "r3", "r12"
     code = _opening()
-    code.emit(f"add {INPUTS_END}, {INPUTS}, {size}", f"add {three_sizes}, {size}, {size}, lsl #1")
+    code(f"add {INPUTS_END}, {INPUTS}, {size}", f"add {three_sizes}, {size}, {size}, lsl #1")
     _start_four(code)
     with scheduled(code, registers_except(INPUTS, WEIGHTS, INPUTS_END, size, three_sizes, *SUMS)) as block:
         word = block.load(INPUTS, 0)
@@ -33,7 +34,7 @@ def conv_function() -> Function:
                 block.accumulate("smlad", inputs[odd], block.widen(weights, odd), total=total)
     _next_inputs(code, 4)
     code.load("r0", INPUTS_SLOT)
-    code.emit(f"sub r0, {INPUTS}, r0", f"sub {WEIGHTS}, {WEIGHTS}, r0", f"add {WEIGHTS}, {WEIGHTS}, {size}, lsl #2")
+    code(f"sub r0, {INPUTS}, r0", f"sub {WEIGHTS}, {WEIGHTS}, r0", f"add {WEIGHTS}, {WEIGHTS}, {size}, lsl #2")
     return _closing(code)
 
 
@@ -43,7 +44,7 @@ def depthwise_function() -> Function:
     channel = "r3"
     code = _opening()
     code.load("r0", code.stack_bytes + 4)
-    code.emit(f"add {INPUTS_END}, {INPUTS}, r0, lsl #2")
+    code(f"add {INPUTS_END}, {INPUTS}, r0, lsl #2")
     _start_four(code)
 
     def add_two_channels(block: Block, inputs: Value, half: int) -> None:
@@ -68,23 +69,23 @@ def _opening() -> Function:
 
 
 def _start_four(code: Function) -> None:
-    code.label(1)
+    code.place(EACH_FOUR)
     code.load(INPUTS, INPUTS_SLOT)
-    code.emit(*(f"mov {total}, #0" for total in SUMS))
-    code.label(2)
+    code(*(f"mov {total}, #0" for total in SUMS))
+    code.place(EACH_INPUT)
 
 
 def _next_inputs(code: Function, step: int) -> None:
-    code.emit(f"adds {INPUTS}, #{step}", f"adds {WEIGHTS}, #{step}", f"cmp {INPUTS}, {INPUTS_END}", "blo 2b")
+    code(f"adds {INPUTS}, #{step}", f"adds {WEIGHTS}, #{step}", f"cmp {INPUTS}, {INPUTS_END}", f"blo {EACH_INPUT}b")
 
 
 def _closing(code: Function) -> Function:
     count_slot = code.stack_bytes  # the fifth argument
     code.load("r0", SUMS_SLOT)
     code.load("r4", count_slot)
-    code.emit(f"stm r0!, {{{', '.join(SUMS)}}}", "subs r4, #4")
+    code(f"stm r0!, {{{', '.join(SUMS)}}}", "subs r4, #4")
     code.store("r0", SUMS_SLOT)
     code.store("r4", count_slot)
-    code.emit("bgt 1b")
+    code(f"bgt {EACH_FOUR}b")
     code.leave()
     return code

@@ -75,10 +75,11 @@ def _function(plan: Plan) -> Function:
     for register, slot in ("r1", frame.OUT), ("r2", frame.WEIGHTS), ("r3", frame.PATCH):
         code.store(register, slot)
     code.load("r1", code.stack_bytes)  # the fifth argument: count
-    code.emit("ldm r0, {r4-r6}", "mov r7, r6", "subs r1, r1, #1", "beq 9f", "ldr r7, [r0, #20]")
-    code.move("r1", plan.out_width * plan.out_channels)
-    code.label(9)
-    code.move("r2", plan.scaling.rounding)
+    lone_row = code.label()
+    code("ldm r0, {r4-r6}", "mov r7, r6", "subs r1, r1, #1", f"beq {lone_row}f", "ldr r7, [r0, #20]")
+    code.set("r1", plan.out_width * plan.out_channels)
+    code.place(lone_row)
+    code.set("r2", plan.scaling.rounding)
     slots = [frame.SECOND_ROW, frame.ROUNDING, *frame.ROWS]
     for register, slot in zip(["r1", "r2", "r4", "r5", "r6", "r7"], slots, strict=True):
         code.store(register, slot)
@@ -88,9 +89,9 @@ def _function(plan: Plan) -> Function:
     tile_width, done = 2 * plan.squares, 0
     for squares, firsts in _runs(plan):
         code.add_to_slot(frame.OUT, (firsts[0] - done) * plan.out_channels, "r0")
-        code.move("r0", (firsts[0] - plan.before) * plan.channels)
+        code.set("r0", (firsts[0] - plan.before) * plan.channels)
         code.store("r0", frame.COLUMN)
-        with code.loop(len(firsts), "r0", frame.TILES):
+        with code.repeat_in_slot(len(firsts), frame.TILES, "r0"):
             for square, inside in enumerate(squares):
                 code.load(PATCH, frame.PATCH)
                 code.add(PATCH, 4 * square)

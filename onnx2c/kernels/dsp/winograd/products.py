@@ -23,11 +23,11 @@ def multiply_tile(plan: Plan) -> Code:
 
     code.store("lr", frame.RETURN)
     code.load(WEIGHTS, frame.WEIGHTS)
-    code.add("r2", blocks * plan.block_bytes, WEIGHTS)
+    code.set_sum("r2", WEIGHTS, blocks * plan.block_bytes)
     code.store("r2", frame.WEIGHTS_LIMIT)
     with code.while_lower(blocks, step_back if odd_channels else None):
         code.load(PATCH, frame.PATCH)
-        code.add("r2", POSITIONS * plan.position_bytes, PATCH)
+        code.set_sum("r2", PATCH, POSITIONS * plan.position_bytes)
         code.store("r2", frame.PRODUCTS)
         code.add("r2", 4 * POSITIONS * plan.sums)
         code.store("r2", frame.PRODUCTS_LIMIT)
@@ -37,7 +37,7 @@ def multiply_tile(plan: Plan) -> Code:
         code.add(WEIGHTS, 8 * plan.block_channels)
         code.read_flash(plan.block_bytes)
         code.load("r2", frame.WEIGHTS_LIMIT)
-        code.emit(f"cmp {WEIGHTS}, r2")
+        code(f"cmp {WEIGHTS}, r2")
     code.add_to_slot(frame.OUT, (2 * plan.squares - 1) * plan.out_channels, "r2")
     code.load("pc", frame.RETURN)
     return code
@@ -67,8 +67,8 @@ def _multiply_position(code: Code, plan: Plan) -> None:
         code.add(WEIGHTS, 4 * count * plan.block_channels)
 
     if passes:
-        code.emit(*(f"mov {total}, #0" for total in sums.values()))
-        with code.loop(passes, "r2", frame.COUNTER):
+        code(*(f"mov {total}, #0" for total in sums.values()))
+        with code.repeat_in_slot(passes, frame.COUNTER, "r2"):
             with scheduled(code, spare) as block:
                 add_steps(block, plan.unroll)
             advance(plan.unroll)

@@ -36,7 +36,7 @@ def transform_input(plan: Plan, inside: tuple[bool, ...]) -> Code:
                     )
 
     if not all(inside):
-        code.move(padding, plan.padding % 2**16 * 0x10001)
+        code.set(padding, plan.padding % 2**16 * 0x10001)
     for operation, *rows in INPUT_TRANSFORM:
         with scheduled(code, spare) as block:
             column = block.slot(frame.COLUMN)
@@ -45,7 +45,7 @@ def transform_input(plan: Plan, inside: tuple[bool, ...]) -> Code:
         ahead = along_strips(code, plan.channels, 1, partial(transform, operation), step_bytes, sources)
         code.add(PATCH, ahead + 3 * plan.position_bytes)
     code.add_to_slot(frame.COLUMN, 2 * plan.channels, "r1")
-    code.emit("bx lr")
+    code("bx lr")
     return code
 
 
@@ -70,10 +70,10 @@ def transform_output(code: Code, plan: Plan) -> None:
 
     code.load(out_rows[0], frame.OUT)
     code.load(out_rows[1], frame.SECOND_ROW)
-    code.emit(f"add {out_rows[1]}, {out_rows[1]}, {out_rows[0]}")
-    code.add("r2", plan.block_channels, out_rows[0])
+    code(f"add {out_rows[1]}, {out_rows[1]}, {out_rows[0]}")
+    code.set_sum("r2", out_rows[0], plan.block_channels)
     code.store("r2", frame.OUT)
-    with code.loop(plan.squares, counter, frame.COUNTER):
+    with code.repeat_in_slot(plan.squares, frame.COUNTER, counter):
         with scheduled(code, registers_except(PATCH, WEIGHTS, *out_rows)) as block:
             for channel in range(plan.block_channels):
                 finish(block, channel)
