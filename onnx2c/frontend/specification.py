@@ -20,6 +20,20 @@ _REMEDY = "Export the model again."
 _SINGLE, _VARIADIC = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Variadic
 _SUBGRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
+# For ONNX Runtime's operators, which have no schema in ONNX. Any other attribute of theirs is one integer.
+_UNLISTED_TYPES = {
+    **dict.fromkeys(["alpha", "clip", "epsilon"], "FLOAT"),
+    **dict.fromkeys(["activation_alpha", "activation_beta"], "FLOATS"),
+    **dict.fromkeys(["axes", "dilations", "kernel_shape", "pads", "strides"], "INTS"),
+    **dict.fromkeys(["auto_pad", "direction"], "STRING"),
+    "activations": "STRINGS",
+}
+
+
+def check_unlisted_attributes(attributes: Attributes) -> None:
+    for name, attribute in attributes.items():
+        _check_type(name, attribute, _UNLISTED_TYPES.get(name, "INT"))
+
 
 def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int, attributes: Attributes) -> None:
     """The attributes, the number of inputs and outputs, and the types of the inputs."""
@@ -28,8 +42,7 @@ def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int
     for name, attribute in attributes.items():
         if name not in known:
             raise CompileError(f"{version} has no attribute {quoted(name)}. {_REMEDY}")
-        if attribute.type != int(known[name].type):
-            raise CompileError(f"its attribute {quoted(name)} must be of the type {known[name].type.name}. {_REMEDY}")
+        _check_type(name, attribute, known[name].type.name)
     if missing := [name for name, about in known.items() if about.required and name not in attributes]:
         raise CompileError(f"it lacks the attribute {quoted(missing[0])}. {_REMEDY}")
     if not schema.min_input <= len(inputs) <= schema.max_input:
@@ -87,6 +100,11 @@ def type_of(value: Value) -> onnx.TypeProto:
         return onnx.TypeProto()
     shape = [extent if isinstance(extent, int) else None for extent in value.shape]
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+def _check_type(name: str, attribute: onnx.AttributeProto, wanted: str) -> None:
+    if attribute.type != onnx.AttributeProto.AttributeType.Value(wanted):
+        raise CompileError(f"its attribute {quoted(name)} must be of the type {wanted}. {_REMEDY}")
 
 
 def _may_be_optional(formal: Any) -> bool:

@@ -24,7 +24,7 @@ from onnx2c.frontend.onnx_graph import (
     opsets_of,
 )
 from onnx2c.frontend.registry import Operator, find_operator
-from onnx2c.frontend.specification import check_shapes, check_signature, resolved, type_of
+from onnx2c.frontend.specification import check_shapes, check_signature, check_unlisted_attributes, resolved, type_of
 from onnx2c.frontend.stored import array_of
 from onnx2c.frontend.support import schema_of
 from onnx2c.frontend.tensor import Tensor, tensor_of
@@ -147,6 +147,8 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         return _call(function, inputs, scope.nested(attributes=defaults | attributes))
     schema = schema_of(node, scope.opsets)
+    if schema is None:
+        check_unlisted_attributes(attributes)
     if schema is None or scope.origin:
         return _defined_results(node, schema, inputs, attributes, scope)
     check_signature(schema, inputs, len(node.output), attributes)

@@ -51,6 +51,8 @@ def _forest(
     nodes_values_as_tensor: Array | None = None,
 ) -> Forest:
     """From the older form, in which a node is known by its tree and its number there. A tree's first is its root."""
+    columns = nodes_treeids, nodes_featureids, nodes_modes, nodes_truenodeids, nodes_falsenodeids
+    require(all(len(column) == len(nodes_nodeids) for column in columns), "its lists of nodes differ in length")
     votes = defaultdict(list)
     for tree, node, target, weight in zip(trees, nodes, targets, weights, strict=True):
         votes[tree, node].append((target, weight))
@@ -58,6 +60,8 @@ def _forest(
         list(zip(nodes_treeids, nodes_nodeids, strict=True)),
         _numbers(nodes_values, nodes_values_as_tensor),
     )
+    require(len(set(names)) == len(names) == len(thresholds), "its nodes do not each have one number and one value")
+    require(votes.keys() <= set(names), "it has a weight for a node that does not exist")
     inner, outer = (
         [k for k, mode in enumerate(nodes_modes) if (mode == "LEAF") == is_leaf] for is_leaf in (False, True)
     )
