@@ -64,9 +64,16 @@ class Geometry:
         sizes = [pixels] * whole + [rest] * bool(rest)
         if rest == 1 and whole and pixels > 2:  # a lone pixel is slow
             sizes[-2:] = [pixels - 1, 2]
+        least, most = min(start for _, start in self.taps), max(start for _, start in self.taps) + self.strip_bytes
+        inner: dict[int, Tile] = {}  # tiles with no padding are all alike, and a long row has thousands
         tiles, first = [], 0
         for size in sizes:
-            tiles.append(self._tile(range(first, first + size)))
+            offset, end = least + first * self.pixel_bytes, most + (first + size - 1) * self.pixel_bytes
+            if band == 1 and offset >= 0 and end <= self.row_bytes:
+                inner[size] = inner.get(size) or self._tile(range(first, first + size))[0]
+                tiles.append((inner[size], offset))
+            else:
+                tiles.append(self._tile(range(first, first + size)))
             first += size
         for tile, run in groupby(tiles, key=lambda placed: placed[0]):
             yield tile, [offset for _, offset in run]

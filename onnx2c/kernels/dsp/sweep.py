@@ -61,11 +61,18 @@ class Sweep:
 
     def runs(self) -> Iterator[tuple[Reads, list[tuple[int, int]]]]:
         """Each run of equal tiles, with the first pixel and the first input column of each."""
+        least, most = min(self.tap_columns), max(self.tap_columns)
+        inner: Reads = ()  # whole tiles with no padding are all alike, and a long row has thousands
         tiles = []
         for first in range(0, self.out_width, self.pixels):
-            pixels = [self.inside(pixel) for pixel in range(first, min(first + self.pixels, self.out_width))]
-            start = min((column for taps in pixels for column in taps.values()), default=0)
-            reads = tuple(tuple((tap, (at - start) * self.channels) for tap, at in taps.items()) for taps in pixels)
+            start, last = first * self.stride + least, first + self.pixels - 1
+            is_inner = start >= 0 and last < self.out_width and last * self.stride + most < self.width
+            reads = inner
+            if not (is_inner and inner):
+                pixels = [self.inside(pixel) for pixel in range(first, min(last + 1, self.out_width))]
+                start = min((column for taps in pixels for column in taps.values()), default=0)
+                reads = tuple(tuple((tap, (at - start) * self.channels) for tap, at in taps.items()) for taps in pixels)
+                inner = reads if is_inner else inner
             tiles.append((reads, (first, start)))
         for reads, run in groupby(tiles, key=lambda tile: tile[0]):
             yield reads, [place for _, place in run]
