@@ -50,6 +50,17 @@ _PRELUDE = """\
 #define {macro}_WEIGHTS
 #endif"""
 
+_ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
+#pragma GCC diagnostic ignored "-Woverlength-strings"
+#endif
+
+/* A long call is an indirect branch, which faults under branch target identification unless it lands on this. */
+#if defined(__ARM_FEATURE_BTI_DEFAULT)
+#define ONNX2C_LANDING_PAD "    bti\n"
+#else
+#define ONNX2C_LANDING_PAD
+#endif"""
+
 
 @dataclass
 class _Definition:
@@ -106,7 +117,9 @@ class Unit:
         opening = ['.pushsection .text.$name,\\"ax\\",%progbits', ".syntax unified", ".thumb", ".balign 4"]
         opening += [".global $name", ".hidden $name", ".thumb_func", ".type $name, %function", "$name:"]
         body = [line if line.endswith(":") else f"    {line}" for line in lines]
-        quoted = "\n".join(f'    "{line}\\n"' for line in [*opening, *body, ".size $name, . - $name", ".popsection"])
+        texts = [f'    "{line}\\n"' for line in [*opening, *body, ".size $name, . - $name", ".popsection"]]
+        texts[len(opening) - 1] += " ONNX2C_LANDING_PAD"
+        quoted = "\n".join(texts)
         return self.function(f"{self.prefix}_asm_{hint}", f"void $name({parameters});\n__asm__(\n{quoted});")
 
     def helper(self, name: str) -> str:
@@ -180,7 +193,7 @@ class Unit:
             for condition, name in self._switches.items()
         ]
         if any("__asm__" in definition.text for definition in self._code.values()):
-            switches.append('#if defined(__GNUC__)\n#pragma GCC diagnostic ignored "-Woverlength-strings"\n#endif')
+            switches.append(_ASSEMBLY_PRELUDE)
         includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
         return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
 

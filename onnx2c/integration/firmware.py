@@ -13,7 +13,7 @@ from onnx2c.integration.cache import Cache, Compiled
 from onnx2c.integration.request import KINDS, Model
 from onnx2c.options import parse_size
 from onnx2c.target.cpu import CORES, Feature, parse_cpu
-from onnx2c.target.toolchain import ProbeError, Toolchain, detect_cpu, lacks_cpu_flags, predefined_macros
+from onnx2c.target.toolchain import ProbeError, Toolchain, detect_cpu, lacks_cpu_flags, predefined_macros, reserves_r9
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,12 @@ def _with_cpu(job: Job, report: Report) -> Model:
             if lacks_cpu_flags(job.toolchain):
                 report.warn(
                     f"no -mcpu was found for {job.model.name}, so it gets portable C. Add that flag, or {keyword}."
+                )
+            elif reserves_r9(job.toolchain):
+                cpu, origin = "generic", "as the flags reserve r9"
+                report.warn(
+                    f"the flags reserve r9, which the fast kernels borrow, so {job.model.name} gets portable C. "
+                    f"If no interrupt handler relies on r9, name the CPU with {keyword}."
                 )
         except ProbeError as error:
             origin = "as the compiler gave no answer"

@@ -78,6 +78,11 @@ def lacks_cpu_flags(toolchain: Toolchain) -> bool:
     return "__ARM_ARCH_4T__" in macros and not any(flag.startswith(("-mcpu=", "-march=")) for flag in toolchain.flags)
 
 
+def reserves_r9(toolchain: Toolchain) -> bool:
+    """The AAPCS lets a platform keep a base address there, on which interrupt handlers then rely at any moment."""
+    return any(re.fullmatch(r"-ffixed-(r9|sb)|-msingle-pic-base|-frwpi|-mfdpic", flag) for flag in toolchain.flags)
+
+
 def _features(macros: Mapping[str, str]) -> Feature:
     helium = int(macros.get("__ARM_FEATURE_MVE", "0"))
     enabled = {
