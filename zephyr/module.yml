@@ -4,7 +4,3 @@ build:
   kconfig: zephyr/Kconfig
 samples:
   - examples/zephyr
-package-managers:
-  pip:
-    requirement-files:
-      - onnx2c/integration/requirements.txt

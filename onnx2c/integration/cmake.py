@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2c import names
-from onnx2c.errors import CompileError, UsageError
+from onnx2c.errors import CompileError, UsageError, quoted
 from onnx2c.integration import firmware, linker_script, zephyr
 from onnx2c.integration.cache import Cache, compiler_files
 from onnx2c.integration.cmake_target import CMakeTarget
@@ -63,7 +63,7 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
     (board.warn if board else firmware.warn_of_soft_float)(built, report)
     watched += firmware.publish(built)  # so that a deleted file comes back
     cache.drop_unused()
-    watched += (Path(file) for one in built for file in one.compiled.inputs)
+    watched += (_listable(Path(file)) for one in built for file in one.compiled.inputs)
     return "".join(
         [
             *(_command("message", "STATUS", f"onnx2c: {note}") for note in report.notes),
@@ -94,6 +94,16 @@ def _linker_setup(model: Model, target: CMakeTarget, source_dir: Path) -> Linker
     if not script.is_file():
         raise UsageError(f"{model.name}: the LINKER_SCRIPT {script} does not exist.")
     return dataclasses.replace(setup, scripts=(str(script),), search_path=(*setup.search_path, str(script.parent)))
+
+
+def _listable(file: Path) -> Path:
+    """A model names its own files of weights, and CMake would split such a name or never see the file change."""
+    if ";" in str(file) or "\\" in file.as_posix() or str(file).count("[") != str(file).count("]"):
+        raise CompileError(
+            f"CMake cannot watch {quoted(str(file))}, whose name has a semicolon, a backslash or a lone bracket. "
+            "Save the model with its weights under another name."
+        )
+    return file
 
 
 def _attach(one: Built, link_math: bool) -> str:

@@ -24,8 +24,7 @@ _BOARD_KEYS = {"ram": "maximum_ram_size", "flash": "maximum_size"}
 def answer(request: Mapping[str, Any], folder: Path) -> str:
     report, cache = Report(DIALECT.spell), Cache(folder / "cache")
     toolchain = Toolchain.of(request["compiler"], request["flags"])
-    lines = filter(None, map(str.strip, request["models"].splitlines()))
-    models = [parse_line(line, Path(request["project_dir"])) for line in lines]
+    models = [parse_line(line, Path(request["project_dir"])) for line in model_lines(request["models"])]
     output = folder / "generated"
     jobs = [Job(model, toolchain, {k: _home(model, k, request["board"]) for k in KINDS}, output) for model in models]
     built = firmware.build(jobs, cache, report)
@@ -40,6 +39,12 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
             "uses_float": any(one.compiled.manifest["uses_float"] for one in built),
         }
     )
+
+
+def model_lines(text: str) -> list[str]:
+    """PlatformIO's lists may also stand on one line, split by a comma and a space."""
+    between = r"""\n|(?<=\.onnx)[,\s]+(?=[^\s,-][^,\n]*\.onnx)|,\s+(?=[^,="'\n]*\.onnx(?!\S*["']))"""
+    return list(filter(None, map(str.strip, re.split(between, text, flags=re.IGNORECASE))))
 
 
 def parse_line(line: str, project: Path) -> Model:

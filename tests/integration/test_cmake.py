@@ -3,6 +3,7 @@ import re
 import shutil
 import time
 
+import onnx
 import pytest
 from integration.projects import DIGITS, EXAMPLES, QEMU, ROOT, CMakeProject, run, save_deep_model, save_scaling_model
 
@@ -240,3 +241,21 @@ def test_warnings_for_soft_float_and_for_a_section_that_the_script_lacks(tmp_pat
     assert "digits cannot use Helium" in said
     assert "link.ld does not place the section .typo of scale" in said
     assert said.count("CMake Warning at") == 3
+
+
+def test_names_of_external_data_stay_text_and_a_reserved_r9_is_respected(tmp_path):
+    lines = FIRMWARE + "target_compile_options(firmware PRIVATE -ffixed-r9)\n"
+    lines += "onnx2c_add_model(math MODEL m.onnx TARGET firmware)"
+    main = '#include <math.h>\n#include "math_v.h"\nint main(void) { return isnan(NAN) ? 0 : MATH_V_ARENA_BYTES; }'
+    project = CMakeProject.create(tmp_path, lines, {"main.c": main, "link.ld": LINK_SCRIPT})
+
+    def keep_weights_in(name):
+        save_scaling_model(tmp_path / "m.onnx", 2)
+        model = onnx.load(tmp_path / "m.onnx")
+        onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location=name, size_threshold=0)
+
+    keep_weights_in("w) message(FATAL_ERROR ${CMAKE_VERSION}) #@A@ $<1:x> [1]")
+    assert "CPU generic, as the flags reserve r9" in project.configure()
+    assert "Re-running" not in project.build()
+    keep_weights_in("a[b")
+    assert "CMake cannot watch" in project.configure(fails=True)

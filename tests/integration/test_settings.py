@@ -7,7 +7,7 @@ import pytest
 from onnx2c.cli.arguments import add_compile_options, compile_options
 from onnx2c.errors import UsageError
 from onnx2c.integration import cmake
-from onnx2c.integration.platformio import parse_line
+from onnx2c.integration.platformio import model_lines, parse_line
 from onnx2c.integration.request import command_line, parse_settings
 from onnx2c.options import Options
 
@@ -80,3 +80,10 @@ def test_platformio_lines_as_people_type_them(line):
 def test_bad_lines(line, message):
     with pytest.raises(UsageError, match=re.escape(message)):
         parse_line(line, Path())
+
+
+@pytest.mark.parametrize("gap", ["\n", ", ", ",\n"])
+def test_platformio_models_on_one_line_or_on_several(gap):
+    lines = ["a.onnx", "my b.onnx --dim n=1, m=2", "c.onnx --external x, y", "d.onnx"]
+    assert [line.rstrip(",") for line in model_lines(gap.join(lines))] == lines
+    assert model_lines('"one, two.onnx"') == ['"one, two.onnx"']
