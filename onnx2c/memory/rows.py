@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.limits import MOST_LAYER_EXTENT
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import STRING, bits
@@ -81,6 +83,13 @@ def row_nodes(nodes: Sequence[Node]) -> dict[Node, RowNode]:
 
 def _of_layer(layer: Layer) -> RowNode:
     sources = [layer.source, layer.other] if isinstance(layer, Add) else [layer.source]
+    if (
+        longest := max(dims.upper(n) for view in (layer.result, *sources) for n in view.shape[1:3])
+    ) > MOST_LAYER_EXTENT:
+        raise CompileError(
+            f"{layer.origin.operator} node {quoted(layer.origin.name)} works on {longest:,} rows or columns, and the "
+            f"limit is {MOST_LAYER_EXTENT:,}. Run the model on shorter pieces of its input."
+        )
     window = layer.rows if isinstance(layer, Conv | Pool) else Window()
     return RowNode(layer, layer.result, tuple(RowInput(source, window) for source in sources))
 
