@@ -11,7 +11,6 @@ import numpy as np
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.dimensions import Dimensions
-from onnx2c.frontend.limits import MOST_FOLDED_BYTES, MOST_PRIMITIVES, MOST_RANK, MOST_TENSOR_BYTES
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, STRING, Array
@@ -21,10 +20,12 @@ from onnx2c.ir.rewrite import Rewriter, substitute
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of, walk
 from onnx2c.ir.uses import reads, symbols_in
 from onnx2c.ir.views import Buffer, View, constant_view
+from onnx2c.limits import MOST_FOLDED_BYTES, MOST_PRIMITIVES, MOST_RANK, MOST_TENSOR_BYTES
 from onnx2c.options import Options
 
 _SMALL_BYTES = 256  # a constant this small is always worth storing
 _SMALL_COUNT = 32  # a tensor this small may be part of the shape arithmetic
+_MOST_SPELLED_OUT = 12  # definitions within each other
 _MOST_FOLDING_WORK = 2**25
 _STEP_WORK = 2**12  # one step of an Update takes about as long as this many elements of a Map
 
@@ -140,12 +141,14 @@ class Builder:
                 return None  # it fails at run time, if it is ever reached
         return evaluator.memory[buffer]
 
-    def spelled_out(self, expr: Expr) -> Expr:
+    def spelled_out(self, expr: Expr, depth: int = 0) -> Expr:
         """The expression with loads from unfolded constants replaced by their definitions."""
 
         def read(buffer: Buffer, offset: Dim) -> Expr:
             node = self._unfolded[buffer][0]
-            return self.spelled_out(node.at_offset(offset)) if isinstance(node, Map) else algebra.load(buffer, offset)
+            if isinstance(node, Map) and depth < _MOST_SPELLED_OUT:
+                return self.spelled_out(node.at_offset(offset), depth + 1)
+            return algebra.load(buffer, offset)
 
         return Rewriter(buffers=self._unfolded, read=read).expr(expr)
 

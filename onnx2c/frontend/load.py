@@ -14,10 +14,10 @@ from google.protobuf.message import DecodeError
 from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.limits import MOST_RECORDS, MOST_STORED_BYTES
 from onnx2c.frontend.onnx_graph import opsets_of
 from onnx2c.frontend.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
 from onnx2c.frontend.structure import check_structure
+from onnx2c.limits import MOST_RECORDS, MOST_STORED_BYTES
 
 OLDEST_OPSET = 7
 

@@ -10,12 +10,12 @@ from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.builder import Builder
 from onnx2c.frontend.dimensions import Dimensions
 from onnx2c.frontend.onnx_graph import declared_shape, local_functions, opsets_of
+from onnx2c.frontend.specification import check_declared_type
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.support import check_operators
 from onnx2c.frontend.tensor import Tensor, tensor_of
 from onnx2c.frontend.tracer import Scope, trace_graph
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.dtypes import type_name
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import DimGroup, Input, Program
 from onnx2c.ir.views import View, new_view
@@ -100,9 +100,7 @@ def _trace_once(
     for value, result in zip(model.graph.output, values, strict=True):
         if not isinstance(result, Tensor):
             raise CompileError(f"the output {quoted(value.name)} is not a tensor. Export it with tensor outputs.")
-        if (code := value.type.tensor_type.elem_type) and dtype_of(code) != result.dtype:
-            both = f"declared as {type_name(dtype_of(code))}, but is {type_name(result.dtype)}"
-            raise CompileError(f"the output {quoted(value.name)} is {both}. Export the model again.")
+        check_declared_type(value, result, "the output")
         results.append(View(result.buffer, result.shape))
         if (claimed := declared_shape(value)) is not None and len(claimed) == result.rank:
             output_axes += [(dim, axis) for dim, axis in zip(result.shape, claimed, strict=True) if axis is not None]

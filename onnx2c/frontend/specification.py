@@ -10,14 +10,16 @@ import onnx
 from onnx.defs import OpSchema
 
 from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor
 from onnx2c.frontend.values import Value
-from onnx2c.ir.dtypes import DType
+from onnx2c.ir.dtypes import DType, type_name
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
 _REMEDY = "Export the model again."
 _SINGLE, _VARIADIC = OpSchema.FormalParameterOption.Single, OpSchema.FormalParameterOption.Variadic
+_FLAGS = ("center_point_box", "exclusive", "reverse")  # unlike transA and its kin, not "any but 0"
 _SUBGRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
 # For ONNX Runtime's operators, which have no schema in ONNX. Any other attribute of theirs is one integer.
@@ -43,6 +45,8 @@ def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int
         if name not in known:
             raise CompileError(f"{version} has no attribute {quoted(name)}. {_REMEDY}")
         _check_type(name, attribute, known[name].type.name)
+        if name in _FLAGS and attribute.i not in (0, 1):
+            raise CompileError(f"its attribute {quoted(name)} is {attribute.i}, not 0 or 1. {_REMEDY}")
     if missing := [name for name, about in known.items() if about.required and name not in attributes]:
         raise CompileError(f"it lacks the attribute {quoted(missing[0])}. {_REMEDY}")
     if not schema.min_input <= len(inputs) <= schema.max_input:
@@ -81,6 +85,13 @@ def check_shapes(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]
     except Exception as error:  # its C++ raises many kinds
         cause = printable(str(error).rpartition("Error] ")[2].strip())[:300]
         raise CompileError(f"the ONNX specification rejects it ({cause}). {_REMEDY}") from None
+
+
+def check_declared_type(port: onnx.ValueInfoProto, value: Value, what: str) -> None:
+    code = port.type.tensor_type.elem_type
+    if code and isinstance(value, Tensor) and dtype_of(code) != value.dtype:
+        both = f"declared as {type_name(dtype_of(code))}, but is {type_name(value.dtype)}"
+        raise CompileError(f"{what} {quoted(port.name)} is {both}. {_REMEDY}")
 
 
 def resolved(node: onnx.NodeProto, inputs: Sequence[Value], attributes: Attributes) -> onnx.NodeProto:

@@ -10,8 +10,8 @@ import onnx
 from onnx import numpy_helper
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.limits import MOST_RANK, MOST_STORED_BYTES
 from onnx2c.ir.dtypes import BOOL, INT64, UINT8, Array, DType, bits, type_name
+from onnx2c.limits import MOST_RANK, MOST_STORED_BYTES
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 LFS_POINTER = b"version https://git-lfs"

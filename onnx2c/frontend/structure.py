@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 import onnx
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.limits import MOST_NESTING, MOST_NODES
 from onnx2c.frontend.onnx_graph import FunctionKey, domain_name, function_key, local_functions, subgraphs
+from onnx2c.limits import MOST_NESTING, MOST_NODES
 
 
 def check_structure(model: onnx.ModelProto) -> None:

@@ -54,6 +54,7 @@ class Tensor(View):
     def items(self) -> list[Expr]:
         count = sizes.static(self.size, "the length of an input that holds sizes or axes")
         sizes.require(count <= _MOST_OPERANDS, f"an input that holds sizes or axes has {count} elements")
+        sizes.require(self.rank <= 1, f"an input that holds sizes or axes has the rank {self.rank}, not 1")
         data = self.constant
         return [self.flat(k) if data is None else algebra.const(data.flat[k], self.dtype) for k in range(count)]
 

@@ -12,7 +12,6 @@ import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.builder import Output, current
-from onnx2c.frontend.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
 from onnx2c.frontend.onnx_graph import (
     FunctionKey,
     declared_shape,
@@ -24,13 +23,21 @@ from onnx2c.frontend.onnx_graph import (
     opsets_of,
 )
 from onnx2c.frontend.registry import Operator, find_operator
-from onnx2c.frontend.specification import check_shapes, check_signature, check_unlisted_attributes, resolved, type_of
+from onnx2c.frontend.specification import (
+    check_declared_type,
+    check_shapes,
+    check_signature,
+    check_unlisted_attributes,
+    resolved,
+    type_of,
+)
 from onnx2c.frontend.stored import array_of
 from onnx2c.frontend.support import schema_of
 from onnx2c.frontend.tensor import Tensor, tensor_of
 from onnx2c.frontend.values import Value, tensors_in
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.views import constant_view
+from onnx2c.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
 
 
 class NodeError(CompileError):
@@ -67,6 +74,8 @@ class Subgraph:
         names = [value.name for value in self.graph.input]
         if len(inputs) != len(names):
             raise CompileError(f"its subgraph takes {len(names)} inputs, but gets {len(inputs)}. Export it again.")
+        for port, value in zip(self.graph.input, inputs, strict=True):
+            check_declared_type(port, value, "its subgraph's input")
         scope = dataclasses.replace(self.scope, is_in_subgraph=True)
         return trace_graph(self.graph, dict(zip(names, inputs, strict=True)), scope)
 
@@ -149,7 +158,8 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
     schema = schema_of(node, scope.opsets)
     if schema is None:
         check_unlisted_attributes(attributes)
-    if schema is None or scope.origin:
+    # ONNX's own bodies are trusted, but one that calls another function leaves its checks to that one.
+    if schema is None or (scope.origin and not schema.has_context_dependent_function):  # type: ignore[attr-defined]
         return _defined_results(node, schema, inputs, attributes, scope)
     check_signature(schema, inputs, len(node.output), attributes)
     results = _defined_results(node, schema, list(inputs), attributes, scope)

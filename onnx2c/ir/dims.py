@@ -13,6 +13,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from onnx2c.errors import CompileError
+from onnx2c.limits import MOST_FORMULA_DEPTH, MOST_FORMULA_LEAVES
+
 Dim: TypeAlias = "int | Formula"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
@@ -79,6 +82,7 @@ class Atom(Formula):
     """A formula that is not a sum or a product."""
 
     is_opaque = False
+    leaf_count, depth = 1, 0
 
 
 class Variable(Atom):
@@ -113,6 +117,11 @@ class Binary(Atom):
         self.is_opaque = is_opaque(left) or is_opaque(right)
         self._key = (operator, (left, right) if operator == "//" else frozenset([left, right]))
         self._hash = hash(self._key)
+        atoms = [atom for side in (left, right) for monomial in terms(side) for atom in monomial]
+        self.leaf_count = sum([atom.leaf_count for atom in atoms])
+        self.depth = 1 + max([atom.depth for atom in atoms], default=0)
+        if self.leaf_count > MOST_FORMULA_LEAVES or self.depth > MOST_FORMULA_DEPTH:
+            raise CompileError("a size is too long a formula of the model's dimensions. Pin them with --dim NAME=N.")
 
     def interval(self) -> tuple[int, int]:
         left, right = bounds(self.left), bounds(self.right)

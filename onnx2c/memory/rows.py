@@ -8,7 +8,6 @@ from functools import cached_property
 from typing import NamedTuple
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.limits import MOST_LAYER_EXTENT
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import STRING, bits
@@ -17,6 +16,7 @@ from onnx2c.ir.nodes import Map, Node, Producer
 from onnx2c.ir.scalar import Guard, walk
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
+from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.elementwise import follows
 
 

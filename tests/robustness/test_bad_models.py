@@ -42,6 +42,10 @@ def test_mutants(tmp_path):
         ("float[2] x", "y = IsNaN (x)", "declared as float32, but is bool"),
         ("float[2, 3] x, float[2] w", "y = Mul (x, w)", "Mul node"),
         ("float[2, 2] x, int64[1, 1] s", "y = Reshape (x, s)", "Reshape node"),
+        ("float[2] x", "y = Mod (x, x)", "fmod of 1"),
+        ("float[2] x, int64 a", "y = CumSum <reverse = 2> (x, a)", "not 0 or 1"),
+        ("float[3, 5] x, int64[1] t", "y = SoftmaxCrossEntropyLoss (x, t)", "specification rejects it"),
+        ("float[1, 1, 2] x", "y = ConvTranspose <output_padding = [3]> (x, x)", "output_padding of 3"),
         ("float[-7] x", "y = Abs (x)", "an axis of size -7"),
         ("float[4294967296, 4294967296] x", "y = Abs (x)", "more than 1 GiB"),
         (f"float[{', '.join('1' * 100)}] x", "y = Abs (x)", "100 axes"),
@@ -54,6 +58,24 @@ def test_invalid_graph(tmp_path, inputs, nodes, cause):
 def test_layer_with_millions_of_rows(tmp_path):
     model = parse("(float[9000000, 2] x) => (float y) <float[2, 2] w = {1, 2, 3, 4}> { y = MatMul (x, w) }")
     assert_refused(model, tmp_path, "9,000,000 rows")
+
+
+def chain(step, count):
+    """`step` turns @ into #, from v0 on."""
+    return " ".join(step.replace("@", f"v{k}").replace("#", f"v{k + 1}") for k in range(count))
+
+
+def test_size_whose_formula_doubles_with_each_layer(tmp_path):
+    pool = "#p = MaxPool <kernel_shape = [2], strides = [3], pads = [1, 1], ceil_mode = 1> (@)"
+    nodes = chain(f"{pool} # = Concat <axis = 2> (#p, #p)", 60)
+    model = parse(f"(float[1, 1, n] v0) => (float v60) {{ {nodes} }}")
+    assert "too long a formula" in trial(model.SerializeToString(), tmp_path, "--dim=n=1..1000")
+
+
+def test_long_chain_of_constants(tmp_path):
+    nodes = f"v0 = ConstantOfShape (s) {chain('# = Cos (@)', 300)} y = ReduceSum (v300)"
+    model = parse(f"() => (float y) <int64[1] s = {{1000}}> {{ {nodes} }}")
+    assert trial(model.SerializeToString(), tmp_path) == "compiled"
 
 
 def weighted():

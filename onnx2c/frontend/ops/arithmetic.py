@@ -7,6 +7,7 @@ import math
 import operator
 from collections.abc import Callable
 
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require
@@ -73,6 +74,7 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
 @op("Mod")
 def modulo(a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
     require(fmod in (0, 1), f"its fmod is {fmod}, not 0 or 1")
+    require(bool(fmod) or not is_float(a.dtype) or current().opset >= 28, "floats need an fmod of 1 before opset 28")
 
     def floored(x: Expr, y: Expr) -> Expr:
         rest = apply("rem", x, y)

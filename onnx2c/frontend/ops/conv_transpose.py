@@ -44,6 +44,7 @@ def conv_transpose(
     one_of(auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad")
     windows, extents = [], []
     for axis, (extent, extra) in enumerate(zip(x.shape[2:], output_padding or [0] * rank, strict=True)):
+        require(0 <= extra < max(strides[axis], dilations[axis]), f"its output_padding of {extra} is out of range")
         whole = (extent - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1 + extra
         before: Dim = 0 if auto_pad == "VALID" else pads[axis]
         count = whole if auto_pad == "VALID" else whole - before - pads[rank + axis]

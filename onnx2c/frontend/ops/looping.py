@@ -140,6 +140,7 @@ def _carried_size(first: Dim, output: int, axis: int, growth: int | None, counte
 def _learn(findings: _Findings, goes_on: Expr, carried: Sequence[Tensor], following: Sequence[Tensor]) -> bool:
     """Whether the trace shows something that it did not allow for."""
     before = findings.may_stop, dict(findings.growth)
+    sizes.require(goes_on.dtype == BOOL, "the condition that its body gives is not a bool")
     findings.may_stop |= not _is_true(goes_on)
     for k, (old, new) in enumerate(zip(carried, following, strict=True)):
         change = f"a carried value changes from {old.describe()} to {new.describe()}"

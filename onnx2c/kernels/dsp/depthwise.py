@@ -39,7 +39,7 @@ class Plan:
 
     @cached_property
     def edges(self) -> list[tuple[int, ...]]:
-        return list(dict.fromkeys(tuple(self.sweep.inside(pixel)) for pixel in range(self.sweep.out_width)))
+        return list(dict.fromkeys(tuple(dict(pixel)) for reads, _ in self.sweep.runs() for pixel in reads))
 
     @property
     def parks(self) -> bool:

@@ -29,6 +29,7 @@ def _per_feature(values: Sequence[float], x: Tensor, dtype: DType) -> Tensor:
 
 @op("Scaler", domain=ML)
 def scaler(x: Tensor, *, offset: Sequence[float], scale: Sequence[float]) -> Tensor:
+    same(len(offset), len(scale), "the numbers of its offsets and its scales")
     wide = real(x)
     return ((wide - _per_feature(offset, x, wide.dtype)) * _per_feature(scale, x, wide.dtype)).cast(FLOAT)
 

@@ -7,6 +7,7 @@ MOST_SUBGRAPH_NODES = 20_000  # counted each time that a branch or a loop's body
 MOST_NESTING = 32  # of subgraphs and functions
 MOST_RANK = 32
 MOST_LAYER_EXTENT = 2**18  # rows or columns: the planner takes time for each
+MOST_FORMULA_LEAVES, MOST_FORMULA_DEPTH = 500, 100  # of one size, written out
 MOST_TENSOR_BYTES = 2**30
 MOST_FOLDED_BYTES = 2**28  # in all
 MOST_PRIMITIVES = 200_000
