@@ -107,9 +107,9 @@ def _too_large(cause: str) -> CompileError:
 
 
 @functools.cache
-def _fields(kind: Any) -> tuple[list[str], list[str]]:
+def _fields(descriptor: Any) -> tuple[list[str], list[str]]:
     """Of a kind of record: the fields that hold records, and those that hold text."""
-    fields = kind.DESCRIPTOR.fields
+    fields = descriptor.fields
     return [f.name for f in fields if f.type == f.TYPE_MESSAGE], [f.name for f in fields if f.type == f.TYPE_STRING]
 
 
@@ -117,7 +117,7 @@ def _records(model: onnx.ModelProto) -> Iterator[Any]:
     records: list[Any] = [model]
     for record in records:  # which grows as it is read
         yield record
-        for name in _fields(type(record))[0]:
+        for name in _fields(record.DESCRIPTOR)[0]:
             value = getattr(record, name)
             inner = value if hasattr(value, "extend") else [value] * record.HasField(name)
             if len(records) + len(inner) > MOST_RECORDS:
@@ -129,7 +129,7 @@ def _records(model: onnx.ModelProto) -> Iterator[Any]:
 
 def _repair_text(record: Any) -> None:
     """Protobuf gives bytes for a name that is not UTF-8. It becomes text, with escapes such as `\\xff`."""
-    for name in _fields(type(record))[1]:
+    for name in _fields(record.DESCRIPTOR)[1]:
         value = getattr(record, name)
         if isinstance(value, bytes):
             setattr(record, name, value.decode(errors="backslashreplace"))

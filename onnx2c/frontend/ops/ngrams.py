@@ -35,6 +35,7 @@ def tf_idf_vectorizer(
     """The number of distinct tokens, to the power of the longest n-gram, must be below 2⁶³."""
     one_of(mode, ("TF", "IDF", "TFIDF"), "mode")
     require(x.rank in (1, 2) and min(*ngram_indexes, max_skip_count) >= 0, "its rank, indexes or skips are not valid")
+    require(1 <= min_gram_length <= max_gram_length, "its min_gram_length and max_gram_length are not a range")
     pool = np.array(pool_strings, STRING) if x.dtype == STRING else np.array(pool_int64s, INT64)
     vocabulary, digits = np.unique(pool, return_inverse=True)
     tokens = positions_among(x.reshape([1, *x.shape][-2:]).cast(pool.dtype), vocabulary)
