@@ -102,7 +102,9 @@ def pool(g, x):
     if "pads" in attributes and g.one_in(3):
         (before, after), strides = np.reshape(attributes["pads"], (2, -1)), np.array(attributes["strides"])
         last = -(-(x.shapes[:, 2:] + before + after - attributes["kernel_shape"]) // strides)
-        shapes[:, 2:], attributes["ceil_mode"] = last + (last * strides < x.shapes[:, 2:] + before), 1
+        # For a last window that starts in the padding, ONNX Runtime infers one shape and computes another.
+        if np.all(last * strides < x.shapes[:, 2:] + before):
+            shapes[:, 2:], attributes["ceil_mode"] = last + 1, 1
     if g.one_in(2):
         return g.move("MaxPool", x, shapes=shapes, **attributes)
     name = g.node("AveragePool", g.real(x), count_include_pad=g.pick(0, 1), **attributes)

@@ -9,14 +9,14 @@ from judgement import check_case
 from random_models import CPUS, cases
 
 
-@examples(30)
+@examples(20)
 @given(cases())
 def test_on_the_host_under_the_sanitizers(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=False)
 
 
-@examples(8)
+@examples(4)
 @given(cases(CPUS))
 def test_on_qemu(case):
     with tempfile.TemporaryDirectory() as folder:

@@ -74,6 +74,9 @@ def casts(targets):
 )
 def test_operations(tmp_path, machine, dtype):
     values = worst(dtype)
+    if machine != "host" and dtype in (FLOAT, DOUBLE):
+        # Newlib's pow(-1, NaN) is 1, and its cosf and libgcc's sum of doubles lose bits near 2**63.
+        values = values[(values != -1) & ~np.isin(abs(values), [2.0**63, 2.0**64])]
     if dtype == BOOL:
         binary, unary = [*ORDER, *BITWISE], ["not"]
     elif is_integer(dtype):
