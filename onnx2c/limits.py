@@ -1,7 +1,7 @@
 """How large a model may be. docs/limits.md lists these; each lies far above what fits a microcontroller."""
 
 MOST_STORED_BYTES = 2**28  # the file and its external data
-MOST_RECORDS = 1_000_000  # nodes, attributes, tensors and the like
+MOST_RECORDS = 500_000  # nodes, attributes, tensors and the like
 MOST_NODES = 100_000  # with each call of a function written out
 MOST_SUBGRAPH_NODES = 20_000  # counted each time that a branch or a loop's body is traced
 MOST_NESTING = 32  # of subgraphs and functions

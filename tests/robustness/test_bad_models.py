@@ -60,6 +60,13 @@ def test_layer_with_millions_of_rows(tmp_path):
     assert_refused(model, tmp_path, "9,000,000 rows")
 
 
+def test_operand_types_of_an_operator_with_no_schema(tmp_path):
+    model = seeds.own_models()["runtime"]
+    bias = next(tensor for tensor in model.graph.initializer if tensor.name == "b")
+    bias.CopyFrom(numpy_helper.from_array(np.ones(2, np.float32), "b"))
+    assert_refused(model, tmp_path, "its bias is not int32")
+
+
 def chain(step, count):
     """`step` turns @ into #, from v0 on."""
     return " ".join(step.replace("@", f"v{k}").replace("#", f"v{k + 1}") for k in range(count))

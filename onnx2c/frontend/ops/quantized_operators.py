@@ -15,10 +15,11 @@ from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axes, normal_axis, require
 from onnx2c.frontend.tensor import Tensor, constant, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dtypes import FLOAT, DType
+from onnx2c.ir.dtypes import FLOAT, INT32, DType, is_float, is_integer
 
 
 def _real(x: Tensor, scale: Tensor, zero: Tensor | None = None, axis: int = 0) -> Tensor:
+    require(is_integer(x.dtype) and is_float(scale.dtype), "it needs integer operands with float scales")
     return dequantize_linear(x, scale.cast(FLOAT), zero, axis=axis)
 
 
@@ -93,6 +94,7 @@ def qgemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Tensor:
+    require(c is None or c.dtype == INT32, "its bias is not int32")
     bias = c and elementwise(dequantized, c, a_scale * b_scale * alpha, constant(0, c.dtype))
     weights = _real(b, b_scale * alpha, b_zero, axis=0 if transB else 1)
     y = gemm(_real(a, a_scale, a_zero), weights, bias, transA=transA, transB=transB)
