@@ -44,7 +44,7 @@ def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int
     for name, attribute in attributes.items():
         if name not in known:
             raise CompileError(f"{version} has no attribute {quoted(name)}. {_REMEDY}")
-        _check_type(name, attribute, onnx.AttributeProto.AttributeType.Name(int(known[name].type)))
+        _check_type(name, attribute, known[name].type.name)  # type: ignore[attr-defined]
         if name in _FLAGS and attribute.i not in (0, 1):
             raise CompileError(f"its attribute {quoted(name)} is {attribute.i}, not 0 or 1. {_REMEDY}")
     if missing := [name for name, about in known.items() if about.required and name not in attributes]:
