@@ -10,7 +10,7 @@ import onnx2c
 PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
-    *("errors", "names", "target", "options", "ir"),
+    *("errors", "limits", "names", "templates", "target", "options", "ir"),
     *("frontend", "passes", "kernels", "memory", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from onnx2c import __version__
 from onnx2c.codegen import self_test
@@ -24,14 +21,9 @@ from onnx2c.kernels.templates import float_literal
 from onnx2c.memory import costs
 from onnx2c.memory.plan import Plan, Region
 from onnx2c.options import Options
+from onnx2c.templates import environment_beside
 
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+_ENVIRONMENT = environment_beside(__file__, ends_in_newline=True)
 _ENVIRONMENT.filters |= {"float": float_literal, "upper_bound": dims.upper}
 _HEADER = _ENVIRONMENT.get_template("header.h.j2")
 

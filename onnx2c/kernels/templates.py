@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
+
+from onnx2c.templates import environment_beside
 
 
 def float_literal(value: float) -> str:
@@ -19,12 +19,7 @@ def float_literal(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_ENVIRONMENT = environment_beside(__file__)
 _ENVIRONMENT.filters["float"] = float_literal
 _ENVIRONMENT.globals["inf"] = math.inf
 

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
-
-import jinja2
 
 from onnx2c.errors import printable
 from onnx2c.report import terminal
+from onnx2c.templates import environment_beside
 
-_ENVIRONMENT = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).parent),
-    undefined=jinja2.StrictUndefined,
-    autoescape=True,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+_ENVIRONMENT = environment_beside(__file__, is_html=True, ends_in_newline=True)
 _ENVIRONMENT.filters |= {"number": "{:,}".format, "printable": printable}
 
 

@@ -8,7 +8,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import jinja2
 import numpy as np
 import onnx
 from onnx import numpy_helper
@@ -18,6 +17,7 @@ from onnx2c.compiler import Compilation
 from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits
 from onnx2c.ir.scalar import Status
 from onnx2c.target.cpu import Cpu
+from onnx2c.templates import environment_beside
 from onnx2c.verify import qemu
 from onnx2c.verify.qemu import FirmwareError
 
@@ -57,8 +57,7 @@ class Executable:
     ) -> None:
         self._interface, self._cpu, self.path = compilation.files.interface, cpu, folder.resolve() / "model.elf"
         compilation.write(folder)
-        text = Path(__file__).with_name("driver.c.j2").read_text("utf-8")
-        template = jinja2.Template(text, trim_blocks=True, lstrip_blocks=True, keep_trailing_newline=True)
+        template = environment_beside(__file__, ends_in_newline=True).get_template("driver.c.j2")
         sources = [folder / "onnx2c-driver.c", folder / f"{self._interface.prefix}.c"]
         values = {"interface": self._interface, "manifest": compilation.manifest, "hooks": hooks}
         sources[0].write_text(template.render(values, stack_depth=_STACK_DEPTH), "utf-8")

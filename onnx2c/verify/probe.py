@@ -9,8 +9,6 @@ from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import jinja2
-
 from onnx2c.codegen.files import generate
 from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
 from onnx2c.codegen.interface import Interface
@@ -20,34 +18,9 @@ from onnx2c.memory.plan import Plan, Region, Stream
 from onnx2c.memory.rows import row_bytes
 from onnx2c.options import Options
 from onnx2c.target.cpu import Cpu
+from onnx2c.templates import environment_beside
 from onnx2c.verify import counting
 from onnx2c.verify.executable import Executable, Outcome, Request
-
-_HOOKS = jinja2.Template(
-    """\
-/* Where each layer's result lies, and how many calls it takes until that is worth logging. */
-static struct { const void *start; int32_t bytes, period, calls; } driver_layers[] = {
-{% for start, bytes, period in places %}
-    { {{ start }}, {{ bytes }}, {{ period }}, 0 },
-{% endfor %}
-    { NULL, 0, 1, 0 }
-};
-
-__attribute__((noinline)) void {{ p }}_before_layer(int layer) { (void)layer; board_mark(); }
-
-__attribute__((noinline)) void {{ p }}_after_layer(int layer)
-{
-    int32_t head[2] = {0, 0};
-    board_mark();
-    if (driver_requests_left) return;
-    head[0] = layer;
-    if (++driver_layers[layer].calls % driver_layers[layer].period == 0) head[1] = driver_layers[layer].bytes;
-    board_log(head, sizeof head);
-    board_log(driver_layers[layer].start, (size_t)head[1]);
-}
-""",
-    trim_blocks=True,
-)
 
 
 class Probe:
@@ -60,7 +33,8 @@ class Probe:
         options = dataclasses.replace(options, hooks=True, step=None, self_test=False)
         files = generate(plan, original.manifest["name"], options)
         self._layers = numbered_layers(plan)
-        hooks = _HOOKS.render(p=files.interface.prefix, places=[_place(files.interface, one) for one in self._layers])
+        template = environment_beside(__file__).get_template("probe.c.j2")
+        hooks = template.render(p=files.interface.prefix, places=[_place(files.interface, one) for one in self._layers])
         self._executable = Executable(Compilation(plan, files, files.manifest), folder, cpu, flags, cc, hooks)
         self._log = self._executable.path.with_name("log")
 

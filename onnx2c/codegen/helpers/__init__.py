@@ -19,6 +19,7 @@ from onnx2c.codegen.literals import literal
 from onnx2c.ir.c_types import type_suffix, value_type
 from onnx2c.ir.dtypes import FLOAT, DType, bits, is_float, is_integer, is_narrow_float, limits
 from onnx2c.kernels.templates import float_literal
+from onnx2c.templates import environment_beside
 
 
 def helper_source(name: str, helper: Callable[[str], str], string_bytes: int) -> str:
@@ -38,10 +39,9 @@ def _types() -> dict[str, DType]:
 
 
 def _load_macros() -> dict[str, Any]:
-    folder = Path(__file__).parent
-    environment = jinja2.Environment(undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment = environment_beside(__file__)
     environment.filters["float"] = float_literal
-    modules = [environment.from_string(path.read_text("utf-8")).module for path in sorted(folder.glob("*.j2"))]
+    modules = [environment.get_template(name).module for name in environment.list_templates(["j2"])]
     return {name: macro for module in modules for name, macro in vars(module).items() if callable(macro)}
 
 
