@@ -9,10 +9,11 @@ from dataclasses import dataclass
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.nests import Nest, write_nest
 from onnx2c.codegen.operations import bare
+from onnx2c.codegen.sort import write_sort
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
-from onnx2c.ir.dtypes import INT32, INT64, bits, is_float
+from onnx2c.ir.dtypes import INT32, INT64, bits
 from onnx2c.ir.nodes import Check, Map, Measure, Node, Origin, Sort, Update
 from onnx2c.ir.views import Buffer
 from onnx2c.names import word
@@ -59,7 +60,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
     assert isinstance(node, Map | Update | Sort)
     body = Body(unit, node.result.buffer)
     if isinstance(node, Sort):
-        _write_sort(body, node)
+        write_sort(body, node)
         return define(unit, hint, body)
     nest = Nest(node.indices, node.offset, node.body).merged() if isinstance(node, Map) else None
     indices = nest.indices if nest else node.indices
@@ -99,55 +100,3 @@ def write_test(body: Body, node: Measure | Check, target: str) -> None:
     if least < low:
         body.fail_if(f"{value} < {low}", "BAD_VALUE")
     body.lines.append(f"{target} = {f'(int32_t){value}' if node.value.dtype == INT64 else bare(value)};")
-
-
-def _write_sort(body: Body, node: Sort) -> None:
-    """A heap of the first k elements so far, with the one that comes last at its root. It needs no scratch."""
-    unit, source = body.unit, node.source
-    rows, count, kept = source.shape[0], source.shape[1], node.result.shape[1]
-
-    order = Body(unit)
-    start, first, second = (Symbol(name, 0, dims.upper(source.size)) for name in ("start", "a", "b"))
-    order.bind({start: "start", first: "a", second: "b"})
-    x, y = (algebra.load(source.buffer, start + at) for at in (first, second))
-    x, y = (y, x) if node.descending else (x, y)
-    is_less = (x < y) | (x.eq(x) & ~y.eq(y)) if is_float(x.dtype) else x < y
-    is_more = (y < x) | (y.eq(y) & ~x.eq(x)) if is_float(x.dtype) else y < x
-    precedes = is_less | (~is_more & algebra.apply("lt", first, second))
-    order.prepare(precedes)
-    order.lines.append(f"return {bare(order.value(precedes))};")
-    parameters = ", ".join([*order.parameters(), "int32_t start", "int32_t a", "int32_t b"])
-    lines = "".join(f"    {line}\n" for line in ["(void)start;", *order.lines])
-    compare = unit.function("precedes", f"static inline bool $name({parameters})\n{{\n{lines}}}")
-
-    body.pointers |= order.pointers
-    row = Index(rows)
-    with body.loops([row]):
-        before = f"{compare}({', '.join([*order.pointers.values(), body.dim(row * count)])}, "
-        k = body.dim(kept, is_bare=False)
-        text = _SORT.replace("BEFORE(", before).replace("COUNT", body.dim(count)).replace("KEPT", k)
-        body.lines.extend(text.replace("START", body.dim(row * kept)).splitlines())
-
-
-_SORT = """\
-int32_t *heap = out + START, size = 0;
-for (int32_t next = 0; KEPT > 0 && (next < COUNT || size > 1); next++) {
-    int32_t item = next, at = 0;
-    if (next < KEPT) { /* fill the heap */
-        for (at = size++; at > 0 && BEFORE(heap[(at - 1) / 2], item); at = (at - 1) / 2) heap[at] = heap[(at - 1) / 2];
-        heap[at] = item;
-        continue;
-    }
-    if (next >= COUNT) { /* move its root behind it */
-        item = heap[--size];
-        heap[size] = heap[0];
-    } else if (!BEFORE(item, heap[0])) {
-        continue;
-    }
-    for (int32_t child = 1; child < size; at = child, child = 2 * at + 1) {
-        child += child + 1 < size && BEFORE(heap[child], heap[child + 1]);
-        if (!BEFORE(item, heap[child])) break;
-        heap[at] = heap[child];
-    }
-    heap[at] = item;
-}"""
