@@ -15,6 +15,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, bits
 from onnx2c.ir.nodes import Check, Map, Measure, Node, Origin, Sort, Update
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.views import Buffer
 from onnx2c.names import word
 
@@ -90,7 +91,7 @@ def write_test(body: Body, node: Measure | Check, target: str) -> None:
         body.prepare(node.condition)
         body.fail_if(f"!{body.value(node.condition)}", node.status.name)
         return
-    (low, high), (least, most) = node.symbol.bounds, algebra.value_range(node.value)
+    (low, high), (least, most) = node.symbol.bounds, value_range(node.value)
     body.prepare(node.value)
     value = body.value(node.value)
     if least < low or most > high:

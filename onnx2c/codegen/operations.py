@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2c.codegen.unit import Unit
-from onnx2c.ir.algebra import value_range
 from onnx2c.ir.c_types import type_suffix, value_type
 from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Apply, Const, Size
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<="}

@@ -15,6 +15,7 @@ from onnx2c.ir.dims import Dim, Index, Shape, Symbol
 from onnx2c.ir.dtypes import INT64
 from onnx2c.ir.evaluate import Evaluator, RunError
 from onnx2c.ir.nodes import Check, Measure
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Const, Expr, Status
 from onnx2c.options import LARGEST_SIZE
@@ -76,7 +77,7 @@ def operand(value: Expr) -> Dim:
         return current().data_sizes[value]
     value = algebra.clip(value, -LARGEST_SIZE, LARGEST_SIZE)
     exact = _exact_range(value)
-    symbol = Symbol("operand", *(exact or algebra.value_range(value)))
+    symbol = Symbol("operand", *(exact or value_range(value)))
     if exact and exact[0] == exact[1]:
         return exact[0]
     if not exact:

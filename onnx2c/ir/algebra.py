@@ -23,10 +23,10 @@ from onnx2c.ir.dtypes import (
     is_float,
     is_integer,
     is_narrow_float,
-    limits,
     type_name,
 )
 from onnx2c.ir.operations import COMPARISONS, compute, convert
+from onnx2c.ir.ranges import MONOTONIC, fits, value_range
 from onnx2c.ir.scalar import (
     Apply,
     Computed,
@@ -44,6 +44,7 @@ from onnx2c.ir.scalar import (
 from onnx2c.ir.views import Buffer
 
 _DIM_LIMIT = 2**40  # larger constants, such as the INT64_MAX that ends a Slice, stay out of formulas
+_ON_FORMULAS = {**MONOTONIC, "min": dims.minimum, "max": dims.maximum}
 
 
 def const(value: Any, dtype: DType) -> Const:
@@ -66,9 +67,9 @@ def lift(operand: Operand, dtype: DType = INT64) -> Expr:
     low, high = operand.bounds
     if low == high and not operand.is_opaque:
         return const(low, dtype)
-    if dtype == INT64 or (dtype == INT32 and _fits(low, high, dtype)):
+    if dtype == INT64 or (dtype == INT32 and fits(low, high, dtype)):
         return Size(operand, dtype)
-    return Apply("cast", (Size(operand, INT32 if _fits(low, high, INT32) else INT64),), dtype)
+    return Apply("cast", (Size(operand, INT32 if fits(low, high, INT32) else INT64),), dtype)
 
 
 def as_dim(expr: Expr) -> Dim | None:
@@ -204,47 +205,12 @@ def trusted_index(value: Expr, low: int, high: int) -> Dim:
 def checked_index(value: Operand, extent: Dim, *, negative: bool = True) -> Dim:
     """An index from data. A negative one counts from the end if allowed; one outside ends the run with BAD_INDEX."""
     expr = lift(value)
-    expr = cast(expr, INT32 if is_integer(expr.dtype) and _fits(*value_range(expr), INT32) else INT64)
+    expr = cast(expr, INT32 if is_integer(expr.dtype) and fits(*value_range(expr), INT32) else INT64)
     is_inside = (expr >= (-extent if negative else 0)) & (expr < extent)
     checked = guard(is_inside, cast(expr, INT32), Status.BAD_INDEX)
     if negative and value_range(expr)[0] < 0:
         checked = select(checked < 0, checked + extent, checked)
     return trusted_index(checked, 0, dims.upper(extent) - 1)
-
-
-def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
-    """Bounds of an integer or bool expression, looking `depth` levels into it."""
-    whole = limits(expr.dtype)
-    if isinstance(expr, Const):
-        return int(expr.value), int(expr.value)
-    if isinstance(expr, Size):
-        return dims.bounds(expr.dim)
-    if isinstance(expr, Load) and expr.buffer.data is not None and expr.buffer.data.size:
-        return int(expr.buffer.data.min()), int(expr.buffer.data.max())
-    if isinstance(expr, Load) or not depth:
-        return whole
-    operands = (expr.body,) if isinstance(expr, Reduce) else expr.children[isinstance(expr, Select | Guard) :]
-    if not all(is_integer(operand.dtype) or operand.dtype == BOOL for operand in operands):
-        return whole
-    ranges = [value_range(operand, depth - 1) for operand in operands]
-    ends = [end for bounds in ranges for end in bounds]
-    if isinstance(expr, Reduce):
-        is_never_empty = all(dims.lower(index.extent) > 0 for index in expr.indices)
-        ends = ends if expr.operation in ("min", "max") and is_never_empty else list(whole)
-    elif isinstance(expr, Apply) and expr.operation != "cast":
-        combine = _MONOTONIC.get(expr.operation)
-        ends = [combine(a, b) for a in ranges[0] for b in ranges[1]] if combine else list(whole)
-    return (min(ends), max(ends)) if _fits(min(ends), max(ends), expr.dtype) else whole
-
-
-_MONOTONIC: dict[str, Callable[[Any, Any], Any]] = {
-    "add": lambda a, b: a + b,
-    "sub": lambda a, b: a - b,
-    "mul": lambda a, b: a * b,
-    "min": min,
-    "max": max,
-}
-_ON_FORMULAS = {**_MONOTONIC, "min": dims.minimum, "max": dims.maximum}
 
 
 def _of_one_type(operands: Sequence[Operand]) -> tuple[Expr, ...]:
@@ -256,18 +222,14 @@ def _of_one_type(operands: Sequence[Operand]) -> tuple[Expr, ...]:
     return lifted
 
 
-def _fits(low: int, high: int, dtype: DType) -> bool:
-    return limits(dtype)[0] <= low and high <= limits(dtype)[1]
-
-
 def _keeps_every_value(expr: Expr, between: DType, final: DType) -> bool:
     """Whether a cast through the type `between` is the same as a direct one."""
     if is_float(expr.dtype):
         return is_float(between) and between.itemsize >= max(4, expr.dtype.itemsize)
     if is_float(between):
         is_exact = between.itemsize >= 4 and max(map(abs, value_range(expr))) <= 2**24
-        return is_exact and (not is_integer(final) or _fits(*value_range(expr), final))
-    return is_integer(between) and _fits(*value_range(expr), between)
+        return is_exact and (not is_integer(final) or fits(*value_range(expr), final))
+    return is_integer(between) and fits(*value_range(expr), between)
 
 
 def _in_formulas(operation: str, operands: tuple[Expr, ...], dtype: DType) -> Expr | None:
@@ -287,7 +249,7 @@ def _in_formulas(operation: str, operands: tuple[Expr, ...], dtype: DType) -> Ex
         result = left // right if operation == "div" else left % right
     if result is None or max(map(abs, dims.bounds(result))) > _DIM_LIMIT:
         return None
-    return lift(result, dtype) if _fits(*dims.bounds(result), dtype) else None
+    return lift(result, dtype) if fits(*dims.bounds(result), dtype) else None
 
 
 def _compare_formulas(operation: str, left: Dim, right: Dim) -> Expr | None:

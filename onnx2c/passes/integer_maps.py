@@ -17,6 +17,7 @@ from onnx2c.ir.dtypes import INT8, INT32, bits, is_float, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
@@ -114,7 +115,7 @@ def _as_fixed_point(form: Linear, target: Quantized) -> Expr | None:
         if not rule or not abs(bias) < 2**29 or abs(bias - round(bias)) * ratio > 0.125:
             return None
         total = terms[0]
-        if (max(map(abs, algebra.value_range(total))) + abs(round(bias))) << rule.left >= 2**31:
+        if (max(map(abs, value_range(total))) + abs(round(bias))) << rule.left >= 2**31:
             total = clip(total, -reach - round(bias), reach - round(bias))
         total += round(bias)
         scaled = algebra.apply("plus_high32", total * 2**rule.left, int(rule.multipliers[0]), rule.rounding)

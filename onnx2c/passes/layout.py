@@ -14,6 +14,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import INT32, INT64, limits
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, loads, operands_of, walk
 from onnx2c.ir.uses import reads, renamed, transformed, with_bodies
@@ -88,7 +89,7 @@ def _in_stored_form(node: Map) -> list[Map]:
     order, body = _axis_order(node), node.body
     if flipped := operands_of(body, "flip"):
         body = flipped[0]
-    elif body.dtype == INT64 and max(map(abs, algebra.value_range(body))) <= limits(INT32)[1]:
+    elif body.dtype == INT64 and max(map(abs, value_range(body))) <= limits(INT32)[1]:
         body = algebra.cast(body, INT32)
     if body is node.body and order == sorted(order):
         return [node]

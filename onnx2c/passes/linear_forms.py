@@ -11,6 +11,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT8, INT32
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Apply, Const, Expr, Reduce, Size, operands_of
 from onnx2c.passes.fixed_point import per_tensor
 
@@ -77,7 +78,7 @@ def _of_sum(total: Reduce) -> Linear | None:
     zero_point = -form.offset / factor if factor else math.inf
     if not abs(zero_point) < 2**16 or abs(zero_point - round(zero_point)) > 1e-9:
         return None
-    if (max(map(abs, algebra.value_range(term))) + abs(zero_point)) * dims.upper(count) >= 2**31:
+    if (max(map(abs, value_range(term))) + abs(zero_point)) * dims.upper(count) >= 2**31:
         return None
     return Linear({algebra.reduction("add", total.indices, cast(term, INT32) - round(zero_point)): factor}, 0.0)
 

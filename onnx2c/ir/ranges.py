@@ -1,0 +1,55 @@
+"""Proved bounds on the values of integer expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from onnx2c.ir import dims
+from onnx2c.ir.dtypes import BOOL, DType, is_integer, limits
+from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size
+
+# Operations whose extremes lie at the ends of their operands' ranges.
+MONOTONIC: dict[str, Callable[[Any, Any], Any]] = {
+    "add": lambda a, b: a + b,
+    "sub": lambda a, b: a - b,
+    "mul": lambda a, b: a * b,
+    "min": min,
+    "max": max,
+}
+
+
+def fits(low: int, high: int, dtype: DType) -> bool:
+    return limits(dtype)[0] <= low and high <= limits(dtype)[1]
+
+
+def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
+    """Bounds of an integer or bool expression, looking `depth` levels into it."""
+    whole = limits(expr.dtype)
+    if isinstance(expr, Const):
+        return int(expr.value), int(expr.value)
+    if isinstance(expr, Size):
+        return dims.bounds(expr.dim)
+    if isinstance(expr, Load) and expr.buffer.data is not None and expr.buffer.data.size:
+        return int(expr.buffer.data.min()), int(expr.buffer.data.max())
+    if isinstance(expr, Load) or not depth:
+        return whole
+    operands = _value_operands(expr)
+    if not all(is_integer(operand.dtype) or operand.dtype == BOOL for operand in operands):
+        return whole
+    ranges = [value_range(operand, depth - 1) for operand in operands]
+    ends = [end for bounds in ranges for end in bounds]
+    if isinstance(expr, Reduce):
+        is_never_empty = all(dims.lower(index.extent) > 0 for index in expr.indices)
+        ends = ends if expr.operation in ("min", "max") and is_never_empty else list(whole)
+    elif isinstance(expr, Apply) and expr.operation != "cast":
+        combine = MONOTONIC.get(expr.operation)
+        ends = [combine(a, b) for a in ranges[0] for b in ranges[1]] if combine else list(whole)
+    return (min(ends), max(ends)) if fits(min(ends), max(ends), expr.dtype) else whole
+
+
+def _value_operands(expr: Expr) -> Sequence[Expr]:
+    """Those that the value is made of, which a condition is not."""
+    if isinstance(expr, Reduce):
+        return (expr.body,)
+    return expr.children[1:] if isinstance(expr, Select | Guard) else expr.children
