@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
+from collections.abc import Sequence
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
@@ -11,7 +12,7 @@ from onnx2c.ir.layers import Conv, Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
-from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
+from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Stage, Step, Stream
 from onnx2c.options import LARGEST_SIZE
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
@@ -149,3 +150,12 @@ def stage_stack(stage: Stage) -> int:
 
 def stage_code(stage: Stage) -> int:
     return 130 if stage.kernel else code_of(stage.rows.node)
+
+
+def code_bytes(steps: Sequence[Step]) -> int:
+    """Of a whole plan. A kernel that several layers share counts once."""
+    stages = [stage for step in steps if isinstance(step, Stream) for stage in step.stages]
+    kernels = {stage.kernel.code_key or stage: stage.kernel.code_bytes for stage in stages if stage.kernel}
+    rest = sum(code_of(step.node) for step in steps if isinstance(step, Compute))
+    calls = 20 * sum(not isinstance(step, Control) for step in steps)
+    return 200 + sum(kernels.values()) + sum(map(stage_code, stages)) + rest + calls

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx2c.errors import BudgetError, quoted
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import symbols_in
@@ -19,13 +18,15 @@ from onnx2c.memory.boundary import lower_program
 from onnx2c.memory.lifetimes import Storage, outside_arena
 from onnx2c.memory.parts import share_parts
 from onnx2c.memory.placement import place
-from onnx2c.memory.plan import Compute, Control, Copy, Plan, Region, Step, Stream, layers_of, nodes_of
+from onnx2c.memory.plan import Copy, Plan, Region, nodes_of
+from onnx2c.memory.refusal import too_large
 from onnx2c.memory.segments import Segments, Taste, Way
 from onnx2c.options import Options
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
 _MOST_PLACEMENTS = 12
 _SEARCH_WORK = 1_500_000  # ways looked at, for each limit on the stack
+_LAVISH = Taste(0.0, has_flash_to_spare=True)
 _FAIR = Taste(1e-6)  # a kilobyte of flash must gain a thousandth of the time
 _THRIFTY = (Taste(1e-5), Taste(1e-4), Taste(1e-2, slowest=4))
 _SMALLEST = Taste(1.0, slowest=math.inf)
@@ -69,11 +70,12 @@ class Planner:
         """Plans within the RAM budget, the best first, then with less and less flash."""
         tastes = [self._taste]
         if self._options.flash is not None:
-            is_lavish = self._options.optimize == "speed" and self._segments.can_use_spare_flash
-            tastes = [Taste(0.0, has_flash_to_spare=True)] * is_lavish + tastes + [*_THRIFTY, _SMALLEST]
+            if self._options.optimize == "speed" and self._segments.can_use_spare_flash:
+                tastes.insert(0, _LAVISH)
+            tastes += [*_THRIFTY, _SMALLEST]
         budget = self._options.ram
         if budget is not None and (smallest := self.smallest()).ram_bytes > budget:
-            raise _too_large(smallest, budget)
+            raise too_large(smallest, budget)
         for taste in dict.fromkeys(tastes):
             plan = self._smallest(taste) if self._options.optimize == "ram" else self._fastest(taste, budget)
             if budget is None or plan.ram_bytes <= budget:
@@ -128,7 +130,8 @@ class Planner:
             cover = _cheapest_cover(ways, len(self._steps))
             peak = max([self._segments.at_start, *(way.peak for way in cover)])
             yield _Candidate(cover, peak)
-            if peak <= floor or not (count := count - 1):
+            count -= 1
+            if peak <= floor or count == 0:
                 return
             limit = max(min(peak * (floor / peak) ** (1 / count), peak - 1), floor) if count > 1 else floor
 
@@ -146,7 +149,7 @@ class Planner:
                 is_stepped=self._options.step is not None,
                 has_fast=self._options.fast_ram is not None,
                 stack_bytes=-(-candidate.stack // 8) * 8,
-                code_bytes=_code_bytes(steps),
+                code_bytes=costs.code_bytes(steps),
                 cycles=candidate.cycles,
             )
         return self._placed[candidate]
@@ -178,45 +181,3 @@ def _cheapest_cover(ways: Sequence[Way], count: int) -> tuple[Way, ...]:
         cover.append(arrivals[count])
         count = cover[-1].start
     return tuple(reversed(cover))
-
-
-def _code_bytes(steps: Sequence[Step]) -> int:
-    stages = [stage for step in steps if isinstance(step, Stream) for stage in step.stages]
-    kernels = {stage.kernel.code_key or stage: stage.kernel.code_bytes for stage in stages if stage.kernel}
-    rest = sum(costs.code_of(step.node) for step in steps if isinstance(step, Compute))
-    calls = 20 * sum(not isinstance(step, Control) for step in steps)
-    return 200 + sum(kernels.values()) + sum(map(costs.stage_code, stages)) + rest + calls
-
-
-def peak_step(plan: Plan) -> int:
-    """The step at which the most bytes of the arena are alive."""
-    changes = [0] * (len(plan.steps) + 3)
-    for block in (block for buffer, block in plan.blocks.items() if buffer not in plan.parts):
-        changes[block.first + 1] += block.size * (block.region is Region.ARENA)
-        changes[block.last + 2] -= block.size * (block.region is Region.ARENA)
-    alive = [0]
-    for change in changes:
-        alive.append(alive[-1] + change)
-    return max(range(len(plan.steps)), key=lambda now: (alive[now + 2], bool(nodes_of(plan.steps[now]))), default=0)
-
-
-def _too_large(smallest: Plan, budget: int) -> BudgetError:
-    nodes = nodes_of(smallest.steps[peak_step(smallest)]) if smallest.steps else []
-    names = [f"{node.origin.operator} {quoted(node.origin.name, 60)}" for node in nodes[:1] + nodes[1:][-1:]]
-    where = " streamed through to ".join(names) or "the inputs and outputs"
-    remedies = ["lower the bounds given with --dim"] * bool(smallest.program.fields)
-    ends = *(port.view for port in smallest.program.inputs), *smallest.boundary.outputs
-    if any(layer.is_integer for step in smallest.steps for layer in layers_of(step)):
-        remedies += ["pass integers with --quantized-io"] * any(view.dtype.kind == "f" for view in ends)
-    elif any(buffer.dtype.kind == "f" for buffer in smallest.blocks):
-        remedies.append("quantise it with `onnx2c quantize`")
-    remedies += ["keep a large input in your own buffer with --external", "make that part of the model smaller"]
-    state = f" + state {smallest.state_bytes}" * bool(smallest.state_bytes)
-    return BudgetError(
-        f"the model does not fit in {budget} bytes of RAM: it is {smallest.ram_bytes - budget} bytes short. "
-        f"The smallest budget that works is --ram {smallest.ram_bytes} "
-        f"(arena {smallest.arena_bytes}{state} + stack {smallest.stack_bytes}), with the peak at {where}. "
-        f"Give it that much, or {', or '.join(remedies)}.",
-        "ram",
-        smallest.ram_bytes,
-    )
