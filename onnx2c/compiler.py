@@ -37,13 +37,13 @@ class Compilation:
     def summary(self) -> str:
         figures = self.manifest
         pinned = [quoted(group.name, 40) for group in self.plan.program.groups if group.source == BATCH]
-        return (
-            f"{figures['name']}: arena {figures['arena_bytes']:,} B, stack {figures['stack_bytes']:,} B, "
-            + f"state {figures['state_bytes']:,} B, " * bool(figures["state_bytes"])
-            + f"fast {figures['fast_bytes']:,} B, " * bool(figures["fast_bytes"])
-            + f"weights {figures['weight_bytes']:,} B, {figures['macs']:,} multiply-adds, for {figures['cpu']}"
-            + f"; {', '.join(pinned)} pinned to 1" * bool(pinned)
+        kinds = ["arena", "stack", *(kind for kind in ("state", "fast") if figures[f"{kind}_bytes"])]
+        memories = ", ".join(f"{kind} {figures[f'{kind}_bytes']:,} B" for kind in kinds)
+        line = (
+            f"{figures['name']}: {memories}, weights {figures['weight_bytes']:,} B, "
+            f"{figures['macs']:,} multiply-adds, for {figures['cpu']}"
         )
+        return f"{line}; {', '.join(pinned)} pinned to 1" if pinned else line
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         name, manifest = self.manifest["name"], json.dumps(self.manifest, indent=2) + "\n"

@@ -129,4 +129,4 @@ def _advice(errors: Mapping[str, Accuracy], facts: Mapping[str, Any], options: O
         lines.append(f"Still in float: {', '.join(floats[:_MOST_NAMED])}{more}.")
     if not options.quantized_io:
         lines.append("Inputs and outputs are still float. Compile with --quantized-io to pass int8.")
-    return [*["\n".join(lines)] * bool(lines), *problems_text(facts)]
+    return ["\n".join(lines), *problems_text(facts)] if lines else problems_text(facts)

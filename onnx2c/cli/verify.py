@@ -105,7 +105,8 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _error(error: float, is_in_steps: bool) -> str:
-    return f"{error:.3g}" + f" step{'s' * (error != 1)}" * is_in_steps
+    unit = " step" if error == 1 else " steps"
+    return f"{error:.3g}{unit if is_in_steps else ''}"
 
 
 def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
@@ -149,7 +150,8 @@ def _verdict(findings: Findings, options: Options, reference: str) -> str:
     if findings.refused:
         statuses = ", ".join(f"ONNX2C_{status}" for status in dict.fromkeys(findings.refused))
         lines.append(f"Not compared: {_samples(len(findings.refused))} outside what it was compiled for ({statuses}).")
-    lines += [f"A stepped run took up to {findings.step_calls:,} calls."] * bool(options.step)
+    if options.step:
+        lines.append(f"A stepped run took up to {findings.step_calls:,} calls.")
     lines += ["The self-test passes."] * options.self_test
     return "\n".join([*lines, f"OK: on {_samples(findings.compared)}, the C on {place} agrees with {reference}."])
 

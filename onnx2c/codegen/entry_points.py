@@ -36,9 +36,13 @@ class EntryPoints:
         prefix, parameters = self._interface.prefix, self._interface.parameters()
         steps = self._steps()
         declared = ", ".join(parameters.values())
-        opening = [" ".join(f"(void){name};" for name in parameters), *["onnx2c_status_t status;"] * self._can_fail]
+        opening = [" ".join(f"(void){name};" for name in parameters)]
+        if self._can_fail:
+            opening.append("onnx2c_status_t status;")
         whole = [*self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
-        functions = [_AT, self._init(), *self._reset()]
+        functions = [_AT, self._init()]
+        if self._plan.boundary.carries:
+            functions.append(self._reset())
         if self._plan.is_stepped:
             stepping = [f"while ((status = {prefix}_step({', '.join(parameters)})) == ONNX2C_BUSY) {{}}"]
             functions.append(
@@ -56,23 +60,24 @@ class EntryPoints:
 
     def _init(self) -> str:
         lines = [f"arena->dims.{field.c_name} = {field.symbol.bounds[1]};" for field in self._interface.fields]
-        lines += ["memset(&arena->sizes, 0, sizeof arena->sizes);"] * bool(self._plan.symbols)
-        lines += ["arena->progress.step = 0;"] * self._plan.is_stepped
-        return _function(
-            f"void {self._interface.prefix}_init({self._interface.prefix}_arena_t *arena)", lines or ["(void)arena;"]
-        )
+        if self._plan.symbols:
+            lines.append("memset(&arena->sizes, 0, sizeof arena->sizes);")
+        if self._plan.is_stepped:
+            lines.append("arena->progress.step = 0;")
+        prefix = self._interface.prefix
+        return _function(f"void {prefix}_init({prefix}_arena_t *arena)", lines or ["(void)arena;"])
 
-    def _reset(self) -> list[str]:
+    def _reset(self) -> str:
         boundary, prefix = self._plan.boundary, self._interface.prefix
         lines = ["memset(state, 0, sizeof *state);"]
         lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
         for carry in boundary.carries:
             port = self._plan.program.inputs[carry.input]
-            if (scale := self._plan.program.quantization.get(("input", port.name))) and not is_float(port.view.dtype):
+            scale = self._plan.program.quantization.get(("input", port.name))
+            if scale and not is_float(port.view.dtype) and bits(port.view.dtype) == 8:
                 block = self._plan.blocks[port.view.buffer]
-                fill = f"memset(AT(state, {block.offset}), {scale.zero_point}, {block.size});"
-                lines += [f"{fill} /* a real zero */"] * (bits(port.view.dtype) == 8)
-        return [_function(f"void {prefix}_reset({prefix}_state_t *state)", lines)] * bool(boundary.carries)
+                lines.append(f"memset(AT(state, {block.offset}), {scale.zero_point}, {block.size}); /* a real zero */")
+        return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
 
     def _read_dims(self) -> list[str]:
         """The dims are copied, so that the outputs' extents stay those of the last run."""
@@ -99,7 +104,7 @@ class EntryPoints:
     def _resume(self) -> list[str]:
         cases = [f"case {number + 1}: goto resume_{number};" for number in self._resumable]
         return [
-            *["int32_t spent = 0;"] * bool(cases),
+            *(["int32_t spent = 0;"] if cases else []),
             "const int32_t step = arena->progress.step;",
             "arena->progress.step = 0;",
             *["switch (step) {", *cases, "default: break;", "}"],
@@ -118,16 +123,23 @@ class EntryPoints:
         lines, depth = [], 0
         for number, step in enumerate(self._plan.steps):
             flow = step.flow if isinstance(step, Control) else None
-            depth -= flow in (Flow.ELSE, Flow.END_IF, Flow.END_LOOP)
+            if flow in (Flow.ELSE, Flow.END_IF, Flow.END_LOOP):
+                depth -= 1
             lines += ["    " * depth + line if line else "" for line in self._step(number, step)]
-            depth += flow in (Flow.IF, Flow.ELSE, Flow.LOOP)
+            if flow in (Flow.IF, Flow.ELSE, Flow.LOOP):
+                depth += 1
         return lines
 
     def _step(self, number: int, step: Step) -> list[str]:
         if isinstance(step, Control):
             flag = self._field(step.flag) if step.flag else ""
-            texts = {Flow.IF: f"if ({flag}) {{", Flow.ELSE: "} else {", Flow.WHILE: f"if (!{flag}) break;"}
-            return [(texts | {Flow.LOOP: "for (;;) {"}).get(step.flow, "}")]
+            texts = {
+                Flow.IF: f"if ({flag}) {{",
+                Flow.ELSE: "} else {",
+                Flow.LOOP: "for (;;) {",
+                Flow.WHILE: f"if (!{flag}) break;",
+            }
+            return [texts.get(step.flow, "}")]
         if isinstance(step, Copy):
             return self._copy(step)
         if isinstance(step, Compute) and isinstance(node := step.node, Measure | Check) and not reads(node):
@@ -139,10 +151,8 @@ class EntryPoints:
         work = sum(map(costs.work_of, nodes_of(step)))
         self._unit.symbols_used.clear()
         if isinstance(step, Stream):
-            callee, more = (
-                stream_function(self._unit, step, self._options.cpu, self._hooks),
-                [self._interface.address(step.workspace)],
-            )
+            callee = stream_function(self._unit, step, self._options.cpu, self._hooks)
+            more = [self._interface.address(step.workspace)]
         else:
             is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
             is_split = work > (self._options.step or math.inf) / 4
@@ -168,7 +178,7 @@ class EntryPoints:
         most, piece = self._options.step, "arena->progress.piece"
         total = "" if callee.pieces is None else self._size(callee.pieces)
         if most is None:
-            return [call(*["0", total] * bool(total))]
+            return [call("0", total) if total else call()]
         count = 1 if callee.pieces is None else max(dims.upper(callee.pieces), 1)
         together = max(most * count // (4 * work), 1) if total else 1
         cost = max(min(work * min(together, count) // count, most), 1)
@@ -201,7 +211,7 @@ class EntryPoints:
         if step.offset != 0:
             target = f"(uint8_t *){target} + {self._size(step.offset * element_bits // 8, is_bare=False)}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
-        return [f"memcpy({target}, {origin}, (size_t){size});"] * (target != origin)
+        return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]
 
 
 def _describe(node: Node) -> str:

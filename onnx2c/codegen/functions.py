@@ -45,7 +45,9 @@ def define(
     sizes = [f"int32_t {unit.symbol(symbol)}" for symbol in symbols]
     unit.symbols_used.clear()
     parameters = ", ".join([*body.parameters(is_disjoint=is_disjoint), *sizes, *more]) or "void"
-    lines = "".join(f"    {line}\n" for line in [*body.lines, *["return ONNX2C_OK;"] * body.can_fail])
+    lines = "".join(f"    {line}\n" for line in body.lines)
+    if body.can_fail:
+        lines += "    return ONNX2C_OK;\n"
     returned = "onnx2c_status_t" if body.can_fail else "void"
     name = unit.function(hint, f"static ONNX2C_NOINLINE {returned} $name({parameters})\n{{\n{lines}}}")
     return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
@@ -57,7 +59,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
     if isinstance(node, Measure | Check):
         body = Body(unit)
         write_test(body, node, "*size")
-        return define(unit, hint, body, ["int32_t *size"] * isinstance(node, Measure))
+        return define(unit, hint, body, ["int32_t *size"] if isinstance(node, Measure) else [])
     assert isinstance(node, Map | Update | Sort)
     body = Body(unit, node.result.buffer)
     if isinstance(node, Sort):
@@ -68,7 +70,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
     is_split = is_split and bool(indices)
     if nest and bits(node.result.dtype) < 8:  # the bits after the last element are zero
         last = body.dim((node.result.size * bits(node.result.dtype) - 1) // 8)
-        body.lines.append(f"if ({'first == 0 && ' * is_split}{last} >= 0) out[{last}] = 0;")
+        body.lines.append(f"if ({'first == 0 && ' if is_split else ''}{last} >= 0) out[{last}] = 0;")
     with body.loops(indices[: int(is_split)], "first", "end"):
         if nest:
             write_nest(body, nest.inner() if is_split else nest)
@@ -76,7 +78,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
             assert isinstance(node, Update)
             _write_update(body, node, indices[int(is_split) :])
     pieces = indices[0].extent if is_split else None
-    return define(unit, hint, body, PIECE_PARAMETERS * is_split, is_disjoint=is_disjoint, pieces=pieces)
+    return define(unit, hint, body, PIECE_PARAMETERS if is_split else [], is_disjoint=is_disjoint, pieces=pieces)
 
 
 def _write_update(body: Body, node: Update, indices: Sequence[Index]) -> None:

@@ -69,7 +69,11 @@ class Interface:
 
     def parameters(self) -> dict[str, str]:
         """Of `run` and `step`: each name, and its declaration."""
-        kinds = ["arena", *["state"] * bool(self.plan.boundary.carries), *["fast"] * self.plan.has_fast]
+        kinds = ["arena"]
+        if self.plan.boundary.carries:
+            kinds.append("state")
+        if self.plan.has_fast:
+            kinds.append("fast")
         found = {kind: f"{self.prefix}_{kind}_t *{kind}" for kind in kinds}
         for port in self.externals:
             found[port.parameter] = f"{'const ' * (port.kind == 'input')}{port.c_type} *{port.parameter}"
@@ -81,7 +85,8 @@ class Interface:
         if block.region is not Region.EXTERNAL:
             return f"AT({block.region.value}, {block.offset})"
         port = next(port for port in self.externals if port.view.buffer is buffer)
-        return f"({'const ' * (port.kind == 'input')}void *)" * port.is_opaque + port.parameter
+        cast = "(const void *)" if port.kind == "input" else "(void *)"
+        return cast + port.parameter if port.is_opaque else port.parameter
 
     def _ports(self, kind: str, described: list[tuple[str, View, tuple[int | str, ...]]]) -> list[Port]:
         program, ports = self.plan.program, []

@@ -43,7 +43,9 @@ def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks) -> Calle
             for buffer in callee.buffers
         ]
         arguments += [*map(unit.symbol, callee.symbols), f"work + {stream.scratch_offsets[number]}"]
-        arguments += [*[f"piece / {count}"] * (batch != 1), f"(int32_t){rows}[call]"]
+        if batch != 1:
+            arguments.append(f"piece / {count}")
+        arguments.append(f"(int32_t){rows}[call]")
         call = hooks.around(stream.stages[number].rows.node, f"{callee.name}({', '.join(arguments)});")
         body.lines.append(f"    case {number}: {call} break;")
     body.lines.extend(["    default: break;", "    }", "}"])
@@ -75,7 +77,10 @@ def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee
     else:
         _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
     return define(
-        unit, function_hint(node.origin), body, ["uint8_t *work", *["int32_t item"] * (item != 0), "int32_t top"]
+        unit,
+        function_hint(node.origin),
+        body,
+        ["uint8_t *work", *(["int32_t item"] if item != 0 else []), "int32_t top"],
     )
 
 
@@ -124,7 +129,9 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     arguments = ["rows", target, count, f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
     lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
     if is_one_call:
-        body.lines.extend(["(void)top;"] * (not any(re.search(r"\btop\b", line) for line in lines)) + lines)
+        if not any(re.search(r"\btop\b", line) for line in lines):
+            body.lines.append("(void)top;")
+        body.lines.extend(lines)
     else:
         _bottom(body, stage)
         body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))

@@ -146,10 +146,6 @@ class Unit:
             self._symbol_names[symbol] = f"n{len(self._symbol_names)}_{word(symbol.name)[-24:].lstrip('_')}"
         return self._symbol_names[symbol]
 
-    @property
-    def symbol_names(self) -> list[str]:
-        return list(self._symbol_names.values())
-
     def kernel(self, hint: str, layer: Layer, chosen: Kernel, portable: Kernel) -> tuple[str, list[Symbol]]:
         """Define a layer's kernel. Returns its name, and the symbols that it takes after the usual parameters."""
         outer, self.symbols_used = self.symbols_used, {}

@@ -58,10 +58,12 @@ class Report:
     warnings: list[str] = field(default_factory=list)
 
     def note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        if text not in self.notes:
+            self.notes.append(text)
 
     def warn(self, text: str) -> None:
-        self.warnings += [text] * (text not in self.warnings)
+        if text not in self.warnings:
+            self.warnings.append(text)
 
 
 def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:

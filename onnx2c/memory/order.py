@@ -97,5 +97,6 @@ def _greedy(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) ->
             unread[buffer] -= 1
         for reader in reversed(readers[result]):
             missing[reader] -= 1
-            ready += [reader] * (not missing[reader])
+            if not missing[reader]:
+                ready.append(reader)
     return order

@@ -64,7 +64,7 @@ class Segments:
         self._storage, self._steps, self._options = storage, steps, options
         self._spans = storage.lifetimes(steps)
         self._sizes = {
-            b: aligned(b.byte_size(options.max_string), 4) * (b not in storage.elsewhere) for b in self._spans
+            b: 0 if b in storage.elsewhere else aligned(b.byte_size(options.max_string), 4) for b in self._spans
         }
         changes = [0] * (len(steps) + 3)
         for buffer, (first, last) in self._spans.items():
@@ -186,7 +186,8 @@ class Segments:
     def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Way:
         stream = scheduled([choice.stage for choice in picked])
         handing_out = 14 * len(stream.calls) * dims.upper(picked[0].stage.rows.result.shape[0])
-        cycles, cost = (sum(values) + handing_out for values in zip(*((c.cycles, c.cost) for c in picked), strict=True))
+        cycles = sum(choice.cycles for choice in picked) + handing_out
+        cost = sum(choice.cost for choice in picked) + handing_out
         return Way(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)
 
     def _peak(self, start: int, end: int, step: Step) -> int:
@@ -196,7 +197,9 @@ class Segments:
             return peak
         result = self._storage.whole(result)
         if end - start > 1 and (first := buffer_written(self._steps[start])):
-            peak += self._sizes[result] * (self._spans[result][0] > start) - self._sizes[first]
+            peak -= self._sizes[first]  # it goes through a ring instead
+            if self._spans[result][0] > start:
+                peak += self._sizes[result]
         if result in pinned or self._spans[result][0] != end - 1:
             return peak
         dying = [b for b in buffers_read(step) if b not in pinned and self._spans[b][1] < end]
@@ -217,13 +220,16 @@ def _needs(choice: _Choice) -> tuple[int, int, int]:
 def _frugal_sets(choices: Sequence[Sequence[_Choice]]) -> Iterator[tuple[_Choice, ...]]:
     """A kernel for each stage: the best ones, then the best under lower and lower limits on scratch and on stack."""
     seen = set()
-    scratches, stacks = (
-        dict.fromkeys([1 << 30, (least + max(_needs(own[0])[k] for own in choices)) // 2, least])
-        for k in range(2)
-        for least in [max(min(_needs(choice)[k] for choice in own) for own in choices)]
-    )
+    scratches = _falling_limits([[choice.scratch for choice in own] for own in choices])
+    stacks = _falling_limits([[choice.stack for choice in own] for own in choices])
     for scratch, stack in itertools.product(scratches, stacks):
         fitting = [[c for c in own if c.scratch <= scratch and c.stack <= stack] for own in choices]
         if all(fitting) and (key := tuple(id(own[0]) for own in fitting)) not in seen:
             seen.add(key)
             yield tuple(own[0] for own in fitting)
+
+
+def _falling_limits(needs: Sequence[Sequence[int]]) -> list[int]:
+    """From none down to the least that every stage can meet. A stage's needs start with its best kernel's."""
+    least, of_best = max(map(min, needs)), max(own[0] for own in needs)
+    return list(dict.fromkeys([1 << 30, (least + of_best) // 2, least]))

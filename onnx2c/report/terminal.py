@@ -20,7 +20,8 @@ _MARKS = {
 def as_text(facts: Mapping[str, Any]) -> str:
     ports = [(kind, port["name"], port_type(port)) for kind in ("input", "output") for port in facts[f"{kind}s"]]
     sections = [heading(facts), table(["", "name", "type"], ports)]
-    sections += [dims_text(facts)] * bool(facts["dims"])
+    if facts["dims"]:
+        sections.append(dims_text(facts))
     if facts["layers"]:
         legend = (f"{word}: {about}" for word, about in marks_used(facts).items())
         sections += [_layers(facts), "\n".join(legend)]
@@ -83,11 +84,11 @@ def totals(facts: Mapping[str, Any]) -> dict[str, str]:
     lines = {
         "supposing": supposed and f"{supposed}, for want of a bound",
         "RAM": f"{memory['ram']}: {parts}",
-        "fast RAM": memory["fast"] * (memory["fast"] != "0 B"),
+        "fast RAM": "" if memory["fast"] == "0 B" else memory["fast"],
         "smallest RAM": f"{memory['smallest_ram']}, with an arena of {memory['smallest_arena']} (--optimize ram)",
         "flash": f"about {memory['flash']}, of which weights {memory['weight']}",
         "multiply-adds": f"{facts['macs']:,}",
-        "in float": f"{fallbacks} of {len(facts['layers'])} layers" * bool(fallbacks),
+        "in float": f"{fallbacks} of {len(facts['layers'])} layers" if fallbacks else "",
     }
     return {what: figure for what, figure in lines.items() if figure}
 

@@ -15,7 +15,9 @@ _API_VERSIONS = (1, 2)  # a QEMU takes only some, and the calls that the plugin 
 def marks(executable: Executable, requests: Sequence[Request], host_compiler: str) -> list[int] | None:
     """The instructions run before each `board_mark`. None if the plugin cannot be built, or QEMU takes none."""
     plugin = executable.path.with_name("count.so")
-    flags = ["-O2", "-shared", "-fPIC", *["-Wl,-undefined,dynamic_lookup"] * (sys.platform == "darwin")]
+    flags = ["-O2", "-shared", "-fPIC"]
+    if sys.platform == "darwin":
+        flags.append("-Wl,-undefined,dynamic_lookup")
     for version in _API_VERSIONS:
         with contextlib.suppress(FirmwareError):
             call([host_compiler, *flags, f"-DAPI_VERSION={version}", BOARD_FOLDER / "count.c", "-o", plugin], None)

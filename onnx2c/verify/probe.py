@@ -54,7 +54,8 @@ class Probe:
         outcome = self._executable.run(requests)[-1]
         logged: list[deque[bytes]] = [deque() for _ in self._layers]
         for number, data in self._events():
-            logged[number].extend([data] * bool(data))
+            if data:
+                logged[number].append(data)
         return outcome, logged
 
     def _events(self) -> Iterator[tuple[int, bytes]]:

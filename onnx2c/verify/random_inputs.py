@@ -62,8 +62,9 @@ def _sizes(
     """A model may take only some sizes, such as multiples of its stride."""
     free = [symbol for symbol in dict.fromkeys(plan.program.fields.values()) if symbol not in held]
     largest = {symbol: symbol.bounds[1] for symbol in free}
-    choices = [largest] * (number == 0) + [{symbol: symbol.bounds[0] for symbol in free}] * (number == 1)
-    for attempt in range(_RANDOM_SIZES * bool(free)):
+    smallest = {symbol: symbol.bounds[0] for symbol in free}
+    choices = {0: [largest], 1: [smallest]}.get(number, [])
+    for attempt in range(_RANDOM_SIZES if free else 0):
         drawn = {symbol: int(generator.randint(symbol.bounds[0], symbol.bounds[1] + 1)) for symbol in free}
         unit = 1 << attempt
         choices.append({symbol: min(-(-size // unit) * unit, symbol.bounds[1]) for symbol, size in drawn.items()})
