@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from differential import assert_matches, floats, ints, status_of, trace
+from evaluation import assert_matches, ints, normal, status_of, trace
 from support import parse
 
 from onnx2c.errors import CompileError
@@ -18,7 +18,7 @@ def test_branches_of_different_sizes():
             then_branch = a () => (float[] p, float[1] q) { p = Concat <axis = 0> (x, x) q = ReduceSum (x) },
             else_branch = b () => (float[] p, float[1] q) { p = Identity (x) q = Constant <value_floats = [2.0]> () }>
     }""")
-    assert_matches(model, [True, floats(3)], [False, floats(4)], [True, floats(1)], dim="n=1..4")
+    assert_matches(model, [True, normal(3)], [False, normal(4)], [True, normal(1)], dim="n=1..4")
 
 
 SQUEEZE_IF_ONE = parse("""(float[2, n] x) => (y) {
@@ -32,12 +32,12 @@ SQUEEZE_IF_ONE = parse("""(float[2, n] x) => (y) {
 @pytest.mark.parametrize(("bounds", "n"), [("n=1", 1), ("n=2..5", 3)])
 def test_known_condition_leaves_no_branch(bounds, n):
     assert count(trace(SQUEEZE_IF_ONE, dim=bounds), If) == 0
-    assert_matches(SQUEEZE_IF_ONE, [floats(2, n)], dim=bounds)
+    assert_matches(SQUEEZE_IF_ONE, [normal(2, n)], dim=bounds)
 
 
 def test_branches_of_different_ranks_keep_the_one_for_the_largest_sizes():
-    assert_matches(SQUEEZE_IF_ONE, [floats(2, 5)], [floats(2, 2)], dim="n=1..5")
-    assert status_of(SQUEEZE_IF_ONE, [floats(2, 1)], dim="n=1..5") == "BAD_DIM"
+    assert_matches(SQUEEZE_IF_ONE, [normal(2, 5)], [normal(2, 2)], dim="n=1..5")
+    assert status_of(SQUEEZE_IF_ONE, [normal(2, 1)], dim="n=1..5") == "BAD_DIM"
 
 
 def test_rank_chosen_by_data_is_refused():
@@ -83,14 +83,14 @@ def growing(step):
 
 def test_steady_growth_is_bounded_by_the_trips():
     assert [group.dim.bounds[1] for group in trace(growing("x"), dim="n=1..2").groups] == [2, 8]
-    assert_matches(growing("x"), [floats(1)], [floats(2)], dim="n=1..2")
+    assert_matches(growing("x"), [normal(1)], [normal(2)], dim="n=1..2")
 
 
 def test_faster_growth_needs_a_bound():
     with pytest.raises(CompileError, match="--dim m="):
         require_bounds(trace(growing("v"), dim="n=1..2"))
-    assert_matches(growing("v"), [floats(1)], [floats(2)], dim="n=1..2 m=1..16")
-    assert status_of(growing("v"), [floats(2)], dim="n=1..2 m=1..15") == "OVER_BOUND"
+    assert_matches(growing("v"), [normal(1)], [normal(2)], dim="n=1..2 m=1..16")
+    assert status_of(growing("v"), [normal(2)], dim="n=1..2 m=1..15") == "OVER_BOUND"
 
 
 def test_nested_loops_capture_values_and_swap_states():
@@ -106,7 +106,7 @@ def test_nested_loops_capture_values_and_swap_states():
             }>
         }>
     }""")
-    assert_matches(model, *([np.int64(n), floats(2), floats(4)[2:]] for n in (0, 1, 4)))
+    assert_matches(model, *([np.int64(n), normal(2), normal(4)[2:]] for n in (0, 1, 4)))
 
 
 def test_rows_sized_by_data_must_agree():
@@ -126,7 +126,7 @@ def test_scan_axes_and_directions():
                 t = Add (row, q)
             }>
     }""")
-    assert_matches(model, *([floats(2), floats(2, n), floats(n, 2)] for n in (1, 4)), dim="n=1..4")
+    assert_matches(model, *([normal(2), normal(2, n), normal(n, 2)] for n in (1, 4)), dim="n=1..4")
 
 
 def test_scan_of_opset_8_with_lengths():
@@ -134,7 +134,7 @@ def test_scan_of_opset_8_with_lengths():
         last, y = Scan (lengths, h, x) <num_scan_inputs = 1, directions = [1],
             body = b (float[1] s, float[1] p) => (float[1] t, float[1] row) { t = Add (s, p) row = Neg (t) }>
     }"""
-    assert_matches(parse(text, opset=8), [ints(2, 3), floats(2, 1), floats(2, 3, 1)])
+    assert_matches(parse(text, opset=8), [ints(2, 3), normal(2, 1), normal(2, 3, 1)])
 
 
 COLLECTING = parse("""(float[n, 2] x, int64 k) => (float[2, n] y, float[2] z) {
@@ -154,8 +154,8 @@ COLLECTING = parse("""(float[n, 2] x, int64 k) => (float[2, n] y, float[2] z) {
 
 def test_loop_over_a_sequence_is_unrolled():
     assert count(trace(COLLECTING, dim="n=3"), Loop) == 0
-    assert_matches(COLLECTING, [floats(3, 2), np.int64(0)], [floats(3, 2), np.int64(-1)], dim="n=3")
-    assert status_of(COLLECTING, [floats(3, 2), np.int64(3)], dim="n=3") == "BAD_INDEX"
+    assert_matches(COLLECTING, [normal(3, 2), np.int64(0)], [normal(3, 2), np.int64(-1)], dim="n=3")
+    assert status_of(COLLECTING, [normal(3, 2), np.int64(3)], dim="n=3") == "BAD_INDEX"
 
 
 def test_sequence_of_variable_length_is_refused():

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from differential import assert_matches, floats, ints, status_of, trace
+from evaluation import assert_matches, ints, normal, status_of, trace
 from support import parse
 
 from onnx2c.errors import CompileError
@@ -22,13 +22,13 @@ def test_equal_dimensions_share_the_written_name_and_every_bound():
 
 
 def test_variable_inputs_are_not_broadcast_in_silence():
-    assert status_of(ADD, [floats(1), floats(3), floats(2)], default_max=4) == "BAD_DIM"
+    assert status_of(ADD, [normal(1), normal(3), normal(2)], default_max=4) == "BAD_DIM"
 
 
 def test_variable_size_broadcasts_against_a_fixed_one():
     model = parse("(float[n] a, float[3] b) => (float[3] y) { y = Add (a, b) }")
-    assert_matches(model, [floats(1), floats(3)], [floats(3), floats(3)], dim="n=1..3")
-    assert status_of(model, [floats(2), floats(3)], dim="n=1..3") == "BAD_DIM"
+    assert_matches(model, [normal(1), normal(3)], [normal(3), normal(3)], dim="n=1..3")
+    assert status_of(model, [normal(2), normal(3)], dim="n=1..3") == "BAD_DIM"
 
 
 def test_missing_bounds_name_their_flags():
@@ -77,7 +77,7 @@ def test_one_value_gives_one_size():
         y = Add (zeros, wide)
     }""")
     assert groups(model, dim="wide_0=0..5") == {"zeros_0": ({"zeros_0", "wide_0"}, (0, 5))}
-    assert_matches(model, [ints(0), floats(1, 2)], [ints(5), floats(1, 2)], dim="zeros_0=0..5")
+    assert_matches(model, [ints(0), normal(1, 2)], [ints(5), normal(1, 2)], dim="zeros_0=0..5")
 
 
 def test_shape_arithmetic_leaves_no_code():
@@ -107,5 +107,5 @@ def test_run_time_axes_with_a_declared_shape_are_a_checked_view():
     model = parse("(float[3, 4] x, int64[1] axes) => (float[3, 1, 4] y) { y = Unsqueeze (x, axes) }")
     nodes = trace(model).graph.nodes
     assert {type(node) for node in nodes} - {Measure} == {Check}
-    assert_matches(model, [floats(3, 4), ints(-2)])
-    assert status_of(model, [floats(3, 4), np.int64([0])]) == "BAD_VALUE"
+    assert_matches(model, [normal(3, 4), ints(-2)])
+    assert status_of(model, [normal(3, 4), np.int64([0])]) == "BAD_VALUE"

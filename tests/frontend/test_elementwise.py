@@ -1,8 +1,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
-from differential import check_node, floats, ints, node_model, trace
+from evaluation import ints, normal, trace
 from onnx import TensorProto
+from single_nodes import check_node, node_model
 
 from onnx2c.errors import CompileError
 
@@ -48,7 +49,7 @@ def test_integers_broadcast(operator):
 
 @pytest.mark.parametrize("operator", ["Min", "Max", "Sum"])
 def test_variadic_broadcast(operator):
-    check_node(operator, floats(2, 3, 4), floats(3, 1), floats(4), floats())
+    check_node(operator, normal(2, 3, 4), normal(3, 1), normal(4), normal())
 
 
 @pytest.mark.parametrize("exponent", [*np.float32([2, 3, 0.5, -1.5, 0]), np.int64(-3)])

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from differential import check_node, floats, ints, node_model, status_of, trace
+from evaluation import ints, normal, status_of, trace
+from single_nodes import check_node, node_model
 
 from onnx2c.errors import CompileError
 
-X = floats(3, 4)
+X = normal(3, 4)
 REPEATS = np.float32([[2, 1, 2, 0], [0, 0, 0, 3], [2, 1, 2, 0]])
 
 
@@ -25,14 +26,14 @@ def test_evenly_spaced_indices_need_no_table(indices):
 
 @pytest.mark.parametrize("reduction", ["add", "mul", "min", "max"])
 def test_scatter_combines_repeated_indices(reduction):
-    check_node("ScatterElements", X, ints(1, 1, -1, 0).reshape(2, 2), floats(2, 2), axis=1, reduction=reduction)
+    check_node("ScatterElements", X, ints(1, 1, -1, 0).reshape(2, 2), normal(2, 2), axis=1, reduction=reduction)
     check_node("ScatterND", X, ints(2, 0, -1).reshape(3, 1), REPEATS, reduction=reduction)
 
 
 @pytest.mark.parametrize("index", [3, -4, 2**32, -(2**63)])
 @pytest.mark.parametrize("operator", ["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"])
 def test_bad_index_is_a_status(operator, index):
-    updates = {"ScatterElements": [floats(1, 1)], "ScatterND": [floats(1, 4)]}.get(operator, [])
+    updates = {"ScatterElements": [normal(1, 1)], "ScatterND": [normal(1, 4)]}.get(operator, [])
     inputs = [X, ints(index).reshape(1, 1), *updates]
     assert status_of(node_model(operator, inputs, given=3), inputs) == "BAD_INDEX"
 
@@ -44,7 +45,7 @@ def test_bad_constant_index_is_refused():
 
 @pytest.mark.parametrize("name", ["Sum", "Mean", "Prod", "Min", "Max", "L1", "L2", "SumSquare", "LogSum", "LogSumExp"])
 def test_reduce(name):
-    x = abs(floats(2, 3, 4))
+    x = abs(normal(2, 3, 4))
     check_node(f"Reduce{name}", x, ints(-1, 0), keepdims=0)
     check_node(f"Reduce{name}", x, ints(2))
 
@@ -52,7 +53,7 @@ def test_reduce(name):
 def test_reduce_corner_cases():
     check_node("ReduceSum", X, ints(), noop_with_empty_axes=1)
     check_node("ReduceMax", X, ints())
-    check_node("ReduceMin", floats(2, 0), ints(1))
+    check_node("ReduceMin", normal(2, 0), ints(1))
     check_node("ReduceMax", X > 1, ints(0))
     check_node("ReduceMean", ints(1, 2, -9, 2).reshape(2, 2), ints(1))
     check_node("ReduceLogSumExp", X * 1000, ints(1))

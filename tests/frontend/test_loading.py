@@ -1,7 +1,8 @@
 import numpy as np
 import onnx
 import pytest
-from differential import assert_computes, assert_matches, floats, node_model, trace
+from evaluation import assert_computes, assert_matches, normal, trace
+from single_nodes import node_model
 from support import parse
 
 from onnx2c.errors import CompileError
@@ -10,7 +11,7 @@ from onnx2c.frontend.load import load_model
 
 @pytest.fixture
 def split_model(tmp_path):
-    model = node_model("Add", [floats(300), floats(300)], given=1)
+    model = node_model("Add", [normal(300), normal(300)], given=1)
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights.bin")
     return tmp_path / "model.onnx"
 
@@ -18,7 +19,7 @@ def split_model(tmp_path):
 def test_external_data_is_read_and_listed(split_model):
     source = load_model(split_model)
     assert source.files == ("weights.bin",)
-    assert_computes(source.model, [([floats(300)], [2 * floats(300)])])
+    assert_computes(source.model, [([normal(300)], [2 * normal(300)])])
 
 
 @pytest.mark.parametrize("damage", [lambda path: path.unlink(), lambda path: path.write_bytes(b"short")])
@@ -47,7 +48,7 @@ def test_old_opset_is_converted():
     model = parse(
         "(float[2, 3] a, float[2] b) => (float[2, 3] y) { y = Add <broadcast = 1, axis = 0> (a, b) }", opset=6
     )
-    assert_computes(load_model(model).model, [([floats(2, 3), floats(2)], [floats(2, 3) + floats(2)[:, None]])])
+    assert_computes(load_model(model).model, [([normal(2, 3), normal(2)], [normal(2, 3) + normal(2)[:, None]])])
 
 
 def test_newer_opset_is_refused():
@@ -73,7 +74,7 @@ def test_damaged_graph(nodes, problem):
 
 def test_unsorted_and_unused_nodes_do_no_harm():
     model = parse("(float[2] x) => (float[2] y) { y = Neg (z) noise = RandomNormalLike (x) z = Abs (x) }")
-    assert_computes(model, [([floats(2)], [-np.abs(floats(2))])])
+    assert_computes(model, [([normal(2)], [-np.abs(normal(2))])])
 
 
 def with_function(body):
@@ -83,7 +84,7 @@ def with_function(body):
 
 
 def test_local_function_with_a_default_attribute():
-    assert_matches(with_function("y = LeakyRelu <alpha: float = @slope> (x)"), [floats(4)])
+    assert_matches(with_function("y = LeakyRelu <alpha: float = @slope> (x)"), [normal(4)])
 
 
 def test_recursive_function_is_refused():

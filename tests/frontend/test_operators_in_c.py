@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from runtime_oracle import Fed, fed, normal, one_node
+from evaluation import normal
+from single_nodes import Fed, fed, one_node
 from support import Built, oracle, parse
 
 HOSTILE = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 2**31, -(2**31), 0])

@@ -3,8 +3,9 @@
 import ml_dtypes
 import numpy as np
 import pytest
+from evaluation import integers, normal
 from onnx.reference import ReferenceEvaluator
-from runtime_oracle import Fed, agree, check, count, evaluate, fed, integers, normal, one_node
+from single_nodes import Fed, agree, check, count, evaluate, fed, one_node
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.ops.packed_formats import FORMATS
@@ -33,7 +34,7 @@ def check_with_reference(operator, *inputs, **settings):
     """For operators that ONNX Runtime lacks."""
     model = one_node(operator, inputs, opset=29, **settings)
     with np.errstate(all="ignore"):
-        expected = ReferenceEvaluator(model).run(None, {"in0": inputs[0].array})
+        expected = ReferenceEvaluator(model).run(None, {"x0": inputs[0].array})
     agree(model, fed(inputs), expected, atol=0)
     return expected[0]
 

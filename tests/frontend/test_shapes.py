@@ -2,11 +2,12 @@ import itertools
 
 import numpy as np
 import pytest
-from differential import assert_computes, check_node, floats, ints, node_model, status_of, trace
+from evaluation import assert_computes, ints, normal, status_of, trace
+from single_nodes import check_node, node_model
 
 from onnx2c.errors import CompileError
 
-X = floats(2, 3, 4)
+X = normal(2, 3, 4)
 INT64 = np.iinfo(np.int64)
 
 
@@ -16,8 +17,8 @@ def test_reshape(shape):
 
 
 def test_reshape_of_nothing():
-    check_node("Reshape", floats(0, 4), ints(4, 0), allowzero=1)
-    check_node("Reshape", floats(0, 4), ints(-1, 2))
+    check_node("Reshape", normal(0, 4), ints(4, 0), allowzero=1)
+    check_node("Reshape", normal(0, 4), ints(-1, 2))
 
 
 @pytest.mark.parametrize("axes", [(0,), (-1, 0), (4, 1, -3)])
@@ -52,7 +53,7 @@ def test_run_time_slice_agrees_with_python_everywhere():
     places = [INT64.min, -4, -1, 0, 2, 3, INT64.max]
     cases = []
     for n, start, end, step in itertools.product([0, 3], places, places, [INT64.min, -2, -1, 1, 2, INT64.max]):
-        x = floats(n)
+        x = normal(n)
         first = max(start, -n)  # ONNX clamps a start into the tensor even when it steps backwards
         cases.append(([x, ints(start), ints(end), ints(0), ints(step)], [x[first:end:step]]))
     assert_computes(node_model("Slice", cases[0][0], given=5, symbolic=1), cases, dim={"x0_0": (0, 5)})
@@ -77,19 +78,19 @@ def test_attribute_forms_of_old_opsets():
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "wrap"])
 def test_pad(mode):
     check_node("Pad", X, ints(1, 2, 0, 1), np.float32(7), ints(-1, 1), mode=mode)
-    check_node("Pad", floats(5), ints(-1, 2), mode=mode, expected=[np.pad(floats(5)[1:], (0, 2), mode)])
-    check_node("Pad", floats(3), ints(7, 8), mode=mode, expected=[np.pad(floats(3), (7, 8), mode)])
+    check_node("Pad", normal(5), ints(-1, 2), mode=mode, expected=[np.pad(normal(5)[1:], (0, 2), mode)])
+    check_node("Pad", normal(3), ints(7, 8), mode=mode, expected=[np.pad(normal(3), (7, 8), mode)])
 
 
 def test_concat_and_split():
-    check_node("Concat", X, floats(2, 0, 4), X[:, :1], X, axis=-2, data=4)
+    check_node("Concat", X, normal(2, 0, 4), X[:, :1], X, axis=-2, data=4)
     check_node("Split", X, ints(1, 0, 3), axis=-1, outputs=3)
-    check_node("Split", floats(2, 7), axis=1, num_outputs=3, outputs=3)
+    check_node("Split", normal(2, 7), axis=1, num_outputs=3, outputs=3)
 
 
 def test_repetition():
-    check_node("Expand", floats(3, 1), ints(2, 1, 4))
-    check_node("Expand", floats(1, 3), ints(0, 1))
+    check_node("Expand", normal(3, 1), ints(2, 1, 4))
+    check_node("Expand", normal(1, 3), ints(0, 1))
     check_node("Tile", X, ints(2, 1, 3))
 
 
@@ -99,9 +100,9 @@ def test_trilu(upper, k):
 
 
 def test_rearrangement():
-    check_node("DepthToSpace", floats(1, 8, 2, 3), blocksize=2)
-    check_node("DepthToSpace", floats(1, 8, 2, 3), blocksize=2, mode="CRD")
-    check_node("SpaceToDepth", floats(1, 2, 4, 6), blocksize=2)
+    check_node("DepthToSpace", normal(1, 8, 2, 3), blocksize=2)
+    check_node("DepthToSpace", normal(1, 8, 2, 3), blocksize=2, mode="CRD")
+    check_node("SpaceToDepth", normal(1, 2, 4, 6), blocksize=2)
     check_node("ReverseSequence", X, ints(3, 2), batch_axis=0, time_axis=1)
     check_node("OneHot", ints(0, -1, 7, 2), np.int64(4), np.float32([2, 5]), axis=0)
     check_node("Flatten", X, axis=-1)
@@ -124,6 +125,6 @@ def test_range(operands):
 
 def test_generators():
     check_node("ConstantOfShape", ints(2, 0, 3), data=0)
-    check_node("EyeLike", floats(3, 4), k=1)
+    check_node("EyeLike", normal(3, 4), k=1)
     check_node("Shape", X, start=-2)
     check_node("Size", X)

@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from runtime_oracle import Fed, check, evaluate, normal, one_node, traced
+from evaluation import normal
+from single_nodes import Fed, check, evaluate, one_node, traced
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.evaluate import repeats

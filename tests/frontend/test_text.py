@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from runtime_oracle import Fed, check, evaluate, integers
+from evaluation import integers
+from single_nodes import Fed, check, evaluate
 
 from onnx2c.ir.evaluate import RunError
 

@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 import pytest
-from runtime_oracle import Fed, check, count, evaluate, integers, normal
+from evaluation import integers, normal
+from single_nodes import Fed, check, count, evaluate
 
 from onnx2c.errors import CompileError
 from onnx2c.ir.evaluate import RunError
