@@ -93,7 +93,7 @@ def main() -> int:
     print(f"{'network':20}{'multiply-adds':>14}{'cycles each':>13}{'limit':>7}{'with wait states':>18}")
     for build, limit in ((plain_stack, 1.5), (inverted_residuals, 2.4)):
         net = Network()
-        counts = measure(net.finish(build(net)), image, {})
+        counts = measure(net.finish(build(net)), image[None])
         each, waiting = counts.cycles / net.macs, (counts.cycles + counts.flash_stalls) / net.macs
         is_over |= each > limit
         print(f"{build.__name__:20}{net.macs:14}{each:13.2f}{limit:7}{waiting:18.2f}")

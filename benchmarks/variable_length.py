@@ -61,8 +61,7 @@ def main() -> int:
             values = 0.2 * rng.standard_normal(shape, np.float32)
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, weights))
         pinned, variable = (
-            measure(model, x, {"frames": FRAMES}, dim={"frames": bounds}).instructions
-            for bounds in (FRAMES, (1, MOST_FRAMES))
+            measure(model, x, dim={"frames": bounds}).instructions for bounds in (FRAMES, (1, MOST_FRAMES))
         )
         worst = max(worst, variable / pinned)
         print(f"{name:14}{pinned:10}{variable:10}{variable / pinned:7.2f}")

@@ -1,4 +1,4 @@
-/* QEMU TCG plugin: counts what runs between count_start() and count_stop().
+/* QEMU TCG plugin: counts what runs between two calls of board_mark().
  *
  * Instructions are exact. Cycles are an estimate for a Cortex-M4 on zero-wait-state memory, from
  * the timings in its Technical Reference Manual. The estimate keeps tuning honest: an LDM of eight
@@ -40,7 +40,7 @@ typedef struct {
 typedef struct block {
     uint64_t start, end, instructions, cycles, runs, branches, stalls;
     uint16_t *line_cycles;
-    enum { BODY, START, STOP } role;
+    bool is_mark;
     const char *symbol;
     struct block *next;
 } block;
@@ -119,8 +119,8 @@ static void on_access(unsigned cpu, uint32_t info, uint64_t address, void *data)
 static void on_run(unsigned cpu, void *data)
 {
     block *b = data;
-    if (b->role != BODY) {
-        counting = b->role == START;
+    if (b->is_mark) {
+        counting = !counting;
         previous = NULL;
     } else if (counting) {
         b->runs++;
@@ -135,7 +135,7 @@ static void on_translate(uint64_t id, struct tb *tb)
     block *b = calloc(1, sizeof *b);
     const char *symbol = qemu_plugin_insn_symbol(qemu_plugin_tb_get_insn(tb, 0));
     b->symbol = strdup(symbol && *symbol ? symbol : "?");
-    b->role = !strcmp(b->symbol, "count_start") ? START : !strcmp(b->symbol, "count_stop") ? STOP : BODY;
+    b->is_mark = !strcmp(b->symbol, "board_mark");
     b->start = b->end = qemu_plugin_tb_vaddr(tb);
     b->instructions = qemu_plugin_tb_n_insns(tb);
     b->line_cycles = calloc(b->instructions / 4 + 2, sizeof *b->line_cycles);
