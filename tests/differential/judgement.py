@@ -52,7 +52,7 @@ def _tiny_runs(case, options):
     first, *others = case.runs[0]
     names = [axis.dim_param for axis in case.model.graph.input[0].type.tensor_type.shape.dim]
     may_be_empty = [name != "" and options.dim[name][0] == 0 for name in names]
-    sizes = (0, 1) if any(may_be_empty) else ()
+    sizes = (0, 1) if any(may_be_empty) and not options.state else ()  # a state must keep its shape
     return [[first[tuple(slice(size if cut else None) for cut in may_be_empty)], *others] for size in sizes]
 
 
