@@ -1,6 +1,7 @@
 """Runs the build step from a checkout, with any Python: nothing needs to be installed."""
 
 import sys
+from importlib.machinery import PathFinder
 from pathlib import Path
 
 if __name__ == "__main__":
@@ -10,6 +11,7 @@ if __name__ == "__main__":
             "CMake, or with custom_onnx2c_python in PlatformIO."
         )
     sys.path[0] = str(Path(__file__).resolve().parents[2])
+    sys.meta_path.insert(0, PathFinder)  # or an editable install of another onnx2c would be found before this one
 
     from onnx2c.integration.main import main
 
