@@ -15,6 +15,7 @@ from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Map, Update
+from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
@@ -57,9 +58,9 @@ class _Replay:
         self._seen: set[Step] = set()  # the copies that have run in the present loop
 
     def _size(self, dim: Dim) -> int:
-        if not dims.variables(dim) <= self._sizes.keys():
-            return dims.upper(dim)
-        return max(Evaluator(symbols=self._sizes).size(dim), 0)
+        """At the given sizes, and at the bound for any other."""
+        known = Rewriter({symbol: int(size) for symbol, size in self._sizes.items()})
+        return max(dims.upper(known.dim(dim)), 0)
 
     def _bytes(self, buffer: Buffer) -> int:
         return Buffer(buffer.dtype, self._size(buffer.size)).byte_size(self._plan.program.string_bytes)

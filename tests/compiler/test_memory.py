@@ -167,3 +167,10 @@ def test_the_checker_catches_a_short_ring_a_wrong_direction_and_a_moved_buffer()
     ):
         with pytest.raises(PlanError):
             check_plan(broken)
+
+
+def test_the_checker_takes_given_sizes_beside_ones_that_depend_on_data():
+    model = parse("""(float[1,1,rows,6] x, bool[6] keep) => (y) <float[2,1,1,1] w = {1, 2}> {
+        kept = Compress<axis = 3>(x, keep)  y = Conv(kept, w) }""")
+    plan = compiled(model, dim="rows=2..9").plan
+    check_plan(plan, {plan.program.fields["rows"]: 4})
