@@ -22,6 +22,7 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, constant_view
+from onnx2c.passes.channel_scales import scaled_by_channel
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two
 from onnx2c.passes.linear_forms import Linear, linear_form
 
@@ -42,14 +43,19 @@ def _in_integers(expr: Expr) -> Expr:
         return expr
     if (table := _as_table(expr)) is not None:
         return table
-    if isinstance(choice := operands[0], Select):  # a Concat or a Pad
+    if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
         sides = (_in_integers(algebra.quantize(side, *operands[1:])) for side in (choice.then, choice.otherwise))
-        return algebra.select(choice.condition, *sides)
+        looked_up = (
+            _as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
+        )
+        return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
     target = per_tensor(expr, "quantize")
     if target is None or expr.dtype != INT8:
         return expr
     form = linear_form(target.operand)
     fixed = _as_fixed_point(form, target) if form else _as_extreme(*operands)
+    if fixed is None:
+        fixed = scaled_by_channel(target)
     return expr if fixed is None else fixed
 
 

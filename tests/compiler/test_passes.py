@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from networks import Network, Value, residual_network
-from support import compiled, oracle, parse
+from support import Built, compiled, oracle, parse
 
 from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import run_program
@@ -109,3 +109,14 @@ def test_a_channels_first_flatten_folds_into_the_dense_layer(dtype):
     x = net.conv(net.input(2, 3, 5, 4), 6)
     model = net.model(net.dense(Value(net.node("Flatten", x.name), 6 * 3 * 5, 2), 7))
     assert kinds(optimized(model, net.data(), atol=1 if net.is_quantized else 1e-5)) == {"Conv": 2}
+
+
+@pytest.mark.parametrize("operator", ["PRelu", "Add", "Sub", "Mul", "Div"])
+@pytest.mark.parametrize("relu", [False, True])
+def test_a_constant_for_each_channel_needs_no_float(operator, relu, tmp_path):
+    net = Network()
+    values = np.float32([0.3, -1.7, 2.5, 0.01, -0.4, 1]).reshape(6, 1, 1)
+    model = net.model(net.apply(operator, net.input(1, 9, 8, 6), Value(net.constant(values), 6), relu=relu))
+    built, inputs = Built(model, tmp_path), net.data()
+    np.testing.assert_allclose(built.outputs(*inputs)[0].astype(int), oracle(model, inputs)[0], rtol=0, atol=1)
+    assert not built.manifest["uses_float"]
