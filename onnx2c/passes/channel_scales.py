@@ -13,6 +13,7 @@ from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
 from onnx2c.ir.views import constant_view
+from onnx2c.passes.elementwise import line_after
 from onnx2c.passes.fixed_point import Quantized, per_tensor
 
 _LEAST_SHIFT = 12  # the multipliers' rounding then moves a result by at most a 64th of a step
@@ -51,16 +52,13 @@ def _line(expr: Expr, channel: Index) -> tuple[Expr, Array, Array] | None:
     source = per_tensor(expr, "dequantize")
     if source and source.operand.dtype == INT8 and not _is_constant(expr):
         return source.operand, np.asarray(source.scale), np.asarray(-source.scale * source.zero_point)
-    if not isinstance(expr, Apply) or expr.operation not in ("add", "sub", "mul", "div"):
+    if not isinstance(expr, Apply) or len(expr.operands) != 2:
         return None
     is_first = _is_constant(expr.operands[1])
     inner, other = expr.operands if is_first else expr.operands[::-1]
-    line = _line(inner, channel) if _is_constant(other) and (is_first or expr.operation != "div") else None
+    line = _line(inner, channel) if _is_constant(other) else None
     if line is None:
         return None
     (level, slope, offset), values = line, Evaluator().tabulate([channel], other).astype(DOUBLE)
-    if expr.operation in ("mul", "div"):
-        factor = values if expr.operation == "mul" else 1 / values
-        return level, slope * factor, offset * factor
-    sign = -1 if expr.operation == "sub" else 1
-    return (level, slope, offset + sign * values) if is_first else (level, sign * slope, values + sign * offset)
+    changed = line_after(expr.operation, slope, offset, values, is_first=is_first)
+    return (level, *changed) if changed else None

@@ -16,7 +16,7 @@ from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Apply, Expr, Guard, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, flatten
-from onnx2c.passes.elementwise import element_of, follows
+from onnx2c.passes.elementwise import element_of, follows, line_after
 
 
 class _Epilogue(NamedTuple):
@@ -95,11 +95,5 @@ def _parsed(expr: Expr, element: Expr, channel: Dim, start: _Epilogue) -> _Epilo
         )
     if (low, high) != (-math.inf, math.inf):
         return None
-    sign = -1 if expr.operation == "sub" else 1
-    if expr.operation in ("add", "sub"):
-        pair = (scale, offset + sign * values) if is_first else (sign * scale, values + sign * offset)
-        return _Epilogue(*pair, low, high)
-    if expr.operation == "mul" or (expr.operation == "div" and is_first):
-        factor = values if expr.operation == "mul" else 1 / values
-        return _Epilogue(scale * factor, offset * factor, low, high)
-    return None
+    line = line_after(expr.operation, scale, offset, values, is_first=is_first)
+    return _Epilogue(*line, low, high) if line else None

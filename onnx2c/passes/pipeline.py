@@ -27,7 +27,6 @@ def _in_every_graph(rewrite: Pass) -> Pass:
     def everywhere(graph: Graph) -> Graph:
         return rewrite(Graph(tuple(with_bodies(node, everywhere) for node in graph.nodes), graph.results))
 
-    everywhere.__name__ = rewrite.__name__
     return everywhere
 
 
