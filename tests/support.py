@@ -18,12 +18,16 @@ def parse(text, opset=21):
     return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> model {text}')
 
 
-def oracle(model, inputs):
+def reference_session(model):
     """ONNX Runtime with its optimisations off."""
     settings = onnxruntime.SessionOptions()
     settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), settings)
+    return onnxruntime.InferenceSession(model.SerializeToString(), settings)
+
+
+def oracle(model, inputs):
+    session = reference_session(model)
     return session.run(None, {port.name: np.asarray(x) for port, x in zip(session.get_inputs(), inputs, strict=True)})
 
 

@@ -1,10 +1,9 @@
 """What a random model's C must satisfy."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from graph_builder import NUDGE
-from support import SANITIZERS, WARNINGS
+from support import SANITIZERS, WARNINGS, reference_session
 
 from onnx2c.compiler import translate
 from onnx2c.errors import BudgetError
@@ -28,7 +27,7 @@ def check_case(case, folder, *, on_qemu):
         Request([x for name, x in zip(names, inputs, strict=True) if name not in options.state], is_stepped=run != 1)
         for run, inputs in enumerate(runs)
     ]
-    reference, carried = _session(case.model), {}
+    reference, carried = reference_session(case.model), {}
     for run, outcome in enumerate(executable.run(requests)):
         feed = dict(zip(names, runs[run], strict=True)) | carried
         evaluator = bind_inputs(plan.program, list(feed.values()))
@@ -82,13 +81,6 @@ def _budget(case):
     return int(refusal.value.needed * case.ram_factor)
 
 
-def _session(model):
-    settings = onnxruntime.SessionOptions()
-    settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), settings)
-
-
 def _distance(a, b):
     return np.abs(a.astype(float) - b).max()
 
@@ -101,7 +93,7 @@ def _compare(outputs, expected, twin, feed):
         allowed = _float_rounding(want)
         if not _distance(got, want) <= allowed:
             if not nudged:
-                session = _session(twin)
+                session = reference_session(twin)
                 nudged = [session.run(None, feed | {NUDGE: np.array(steps, np.float32)}) for steps in _NUDGES]
             allowed += 2 * max(_distance(results[k], want) for results in nudged)
         assert _distance(got, want) <= allowed, f"output {k} is {_distance(got, want)} off, with {allowed} allowed"

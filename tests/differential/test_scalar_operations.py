@@ -25,7 +25,6 @@ from onnx2c.verify.executable import Executable, Request
 EVERY_TYPE = map(onnx.helper.tensor_dtype_to_np_dtype, sorted(onnx.helper.get_all_tensor_dtypes()))
 TYPES = [dtype for dtype in EVERY_TYPE if dtype == BOOL or is_float(dtype) or is_integer(dtype)]
 NARROW_FLOATS = list(filter(is_narrow_float, TYPES))
-WIDE_TYPES = [dtype for dtype in TYPES if dtype not in NARROW_FLOATS]
 MACHINES = ["host", *["cortex-m0plus", "cortex-m4", "cortex-m55"] * (FACTOR > 1)]
 
 ORDER = ["min", "max", "eq", "lt", "le"]
