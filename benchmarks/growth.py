@@ -14,9 +14,9 @@ from onnx import helper, numpy_helper
 
 from onnx2c.codegen.files import generate
 from onnx2c.frontend.model import trace_model
-from onnx2c.memory.search import Planner
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
+from onnx2c.planner.search import Planner
 
 
 def _model(nodes: list[onnx.NodeProto], weights: dict[str, tuple[int, ...]], shape: list[int]) -> onnx.ModelProto:

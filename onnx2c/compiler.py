@@ -21,10 +21,10 @@ from onnx2c.frontend.model import require_bounds, trace_model
 from onnx2c.frontend.quantized_io import with_quantized_io
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
-from onnx2c.memory.plan import Plan
-from onnx2c.memory.search import Planner
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
+from onnx2c.planner.plan import Plan
+from onnx2c.planner.search import Planner
 
 
 @dataclass(frozen=True)

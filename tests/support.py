@@ -5,8 +5,8 @@ import onnx
 import onnxruntime
 
 from onnx2c.compiler import translate
-from onnx2c.memory.checker import check_plan
 from onnx2c.options import Options
+from onnx2c.planner.checker import check_plan
 from onnx2c.verify.executable import Executable, Request
 
 WARNINGS = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-promotion", "-Wvla", "-Werror"]

@@ -11,7 +11,7 @@ PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
     *("errors", "limits", "names", "templates", "target", "options", "ir"),
-    *("frontend", "passes", "kernels", "memory", "codegen", "compiler"),
+    *("frontend", "passes", "kernels", "planner", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]
 

@@ -65,7 +65,7 @@ def _run(arguments: argparse.Namespace) -> None:
     from onnx2c.compiler import optimized_program
     from onnx2c.frontend.load import load_model
     from onnx2c.frontend.onnx_graph import declared_shape
-    from onnx2c.memory.search import Planner
+    from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model
     names = _dimension_names(model)

@@ -55,7 +55,7 @@ def _run(arguments: argparse.Namespace) -> None:
     from onnx2c.compiler import write_files
     from onnx2c.frontend.load import load_model
     from onnx2c.ir.dtypes import is_float
-    from onnx2c.memory.boundary import lower_program
+    from onnx2c.planner.boundary import lower_program
     from onnx2c.quantize.accuracy import accuracy, outputs_of
     from onnx2c.quantize.calibration import quantized, require_float
     from onnx2c.report.facts import inspect_model

@@ -10,8 +10,8 @@ from onnx2c.codegen.interface import Port
 from onnx2c.codegen.unit import Unit
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import STRING, bits, type_name
-from onnx2c.memory.plan import Plan
 from onnx2c.options import Options
+from onnx2c.planner.plan import Plan
 
 _HALVES = {"float16": "_Float16", "bfloat16": "__bf16"}
 _ON_ERROR = """\

@@ -17,9 +17,9 @@ from onnx2c.ir.dtypes import STRING, bits, is_float
 from onnx2c.ir.nodes import Check, Measure, Node, Producer
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
-from onnx2c.memory import costs
-from onnx2c.memory.plan import Compute, Control, Copy, Flow, Step, Stream, buffer_written, buffers_read, nodes_of
 from onnx2c.options import Options
+from onnx2c.planner import costs
+from onnx2c.planner.plan import Compute, Control, Copy, Flow, Step, Stream, buffer_written, buffers_read, nodes_of
 
 _SIZES = "arena->sizes."
 _AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"

@@ -18,9 +18,9 @@ from onnx2c.ir.scalar import Expr, walk
 from onnx2c.ir.uses import parts
 from onnx2c.ir.views import View
 from onnx2c.kernels.templates import float_literal
-from onnx2c.memory import costs
-from onnx2c.memory.plan import Plan, Region
 from onnx2c.options import Options
+from onnx2c.planner import costs
+from onnx2c.planner.plan import Plan, Region
 from onnx2c.templates import environment_beside
 
 _ENVIRONMENT = environment_beside(__file__, ends_in_newline=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from onnx2c.errors import printable
 from onnx2c.ir import dims
 from onnx2c.ir.nodes import Node, Producer
-from onnx2c.memory.plan import Plan, Stage, Stream, buffer_written, nodes_of
+from onnx2c.planner.plan import Plan, Stage, Stream, buffer_written, nodes_of
 
 
 class NumberedLayer(NamedTuple):

@@ -9,8 +9,8 @@ from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import STRING, bits, is_narrow_float, type_name
 from onnx2c.ir.program import Quantization
 from onnx2c.ir.views import Buffer, View
-from onnx2c.memory.plan import Plan, Region
 from onnx2c.names import distinct, field_name, word
+from onnx2c.planner.plan import Plan, Region
 
 _PORT_SUFFIXES = ("_dim", "_count", "_bytes", "_rank", "_shape", "_scale", "_zero_point")
 

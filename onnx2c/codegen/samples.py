@@ -10,7 +10,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import BOOL, STRING, Array, DType, bits, is_float, limits
 from onnx2c.ir.program import Input, Program
-from onnx2c.memory.plan import Boundary
+from onnx2c.planner.plan import Boundary
 
 # Wide integers are indices, masks, counts or axes. These ranges are tried in turn, until the model accepts one.
 STYLES = ((0, 3), (0, 1), (1, 1), (0, 0))

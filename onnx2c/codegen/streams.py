@@ -19,8 +19,8 @@ from onnx2c.ir.nodes import Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.views import Buffer, View, flatten, unflatten
 from onnx2c.kernels import portable
-from onnx2c.memory.plan import Stage, Stream
-from onnx2c.memory.rows import RowInput
+from onnx2c.planner.plan import Stage, Stream
+from onnx2c.planner.rows import RowInput
 from onnx2c.target.cpu import Cpu
 
 

@@ -12,7 +12,7 @@ A kernel is the body of one C function, written for one layer, that computes a b
   to 8 and keeps nothing between calls.
 - It touches no byte outside those rows, `out` and `scratch`, and `out` overlaps no input row unless it is `in_place`.
 
-So a kernel knows nothing of the height of its layer, and serves every schedule in `onnx2c.memory` alike.
+So a kernel knows nothing of the height of its layer, and serves every schedule in `onnx2c.planner` alike.
 """
 
 from __future__ import annotations

@@ -23,8 +23,8 @@ from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import View
-from onnx2c.memory.search import Planner
 from onnx2c.options import Options
+from onnx2c.planner.search import Planner
 from onnx2c.report.layers import buffer_facts, layer_facts
 
 _FIGURES = ("arena", "state", "fast", "stack", "ram", "weight", "flash")

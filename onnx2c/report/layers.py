@@ -11,8 +11,8 @@ from onnx2c.ir.dtypes import INT8, is_float
 from onnx2c.ir.layers import Conv, Layer
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.uses import reads
-from onnx2c.memory import costs
-from onnx2c.memory.plan import Control, Flow, Plan, Region, Stream
+from onnx2c.planner import costs
+from onnx2c.planner.plan import Control, Flow, Plan, Region, Stream
 
 _CONVERSIONS = frozenset(["quantize", "dequantize"])
 

@@ -14,9 +14,9 @@ from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
 from onnx2c.codegen.interface import Interface
 from onnx2c.compiler import Compilation
 from onnx2c.ir.evaluate import Evaluator
-from onnx2c.memory.plan import Plan, Region, Stream
-from onnx2c.memory.rows import row_bytes
 from onnx2c.options import Options
+from onnx2c.planner.plan import Plan, Region, Stream
+from onnx2c.planner.rows import row_bytes
 from onnx2c.target.cpu import Cpu
 from onnx2c.templates import environment_beside
 from onnx2c.verify import counting

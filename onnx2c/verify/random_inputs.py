@@ -12,7 +12,7 @@ from onnx2c.codegen.samples import STYLES, cleared_state, input_shape, random_va
 from onnx2c.errors import CompileError
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import Array
-from onnx2c.memory.plan import Plan
+from onnx2c.planner.plan import Plan
 from onnx2c.verify.data import Sample
 from onnx2c.verify.reference import Reference, RefusedInputs
 

@@ -14,9 +14,9 @@ from onnx2c.ir.dtypes import Array, bits, is_integer
 from onnx2c.ir.evaluate import Evaluator, bind_inputs
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.views import Buffer
-from onnx2c.memory.checker import matching
-from onnx2c.memory.costs import float_operations
-from onnx2c.memory.plan import Control, Copy, Flow, Plan, nodes_of
+from onnx2c.planner.checker import matching
+from onnx2c.planner.costs import float_operations
+from onnx2c.planner.plan import Control, Copy, Flow, Plan, nodes_of
 from onnx2c.verify.comparison import Difference, Tolerance
 from onnx2c.verify.executable import decoded
 from onnx2c.verify.probe import whole_result

@@ -10,8 +10,8 @@ from support import Built, compiled, oracle, parse
 
 from onnx2c.errors import BudgetError
 from onnx2c.ir.evaluate import run_program
-from onnx2c.memory.checker import PlanError, check_plan
-from onnx2c.memory.plan import Region, Stream
+from onnx2c.planner.checker import PlanError, check_plan
+from onnx2c.planner.plan import Region, Stream
 from onnx2c.verify.executable import Request
 
 M4 = "cortex-m4"

@@ -8,8 +8,8 @@ from support import SANITIZERS, WARNINGS, reference_session
 from onnx2c.compiler import translate
 from onnx2c.errors import BudgetError
 from onnx2c.ir.evaluate import RunError, bind_inputs
-from onnx2c.memory.checker import check_plan
 from onnx2c.options import Options
+from onnx2c.planner.checker import check_plan
 from onnx2c.verify.executable import Executable, Request
 
 _NUDGES = (-0.13, 0.13, -0.01, 0.01)  # fixed point may be off by an eighth of a step before it rounds

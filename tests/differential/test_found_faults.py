@@ -5,8 +5,8 @@ import pytest
 from networks import Network, Value
 from support import SANITIZERS, WARNINGS, Built, compiled, oracle, parse
 
-from onnx2c.memory.checker import check_plan
-from onnx2c.memory.plan import Stream
+from onnx2c.planner.checker import check_plan
+from onnx2c.planner.plan import Stream
 from onnx2c.verify.executable import Executable, Request
 
 

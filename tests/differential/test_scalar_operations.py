@@ -17,8 +17,8 @@ from onnx2c.ir.evaluate import run_program
 from onnx2c.ir.nodes import Graph, Map, Origin
 from onnx2c.ir.program import Input, Program
 from onnx2c.ir.views import new_view
-from onnx2c.memory.search import Planner
 from onnx2c.options import Options
+from onnx2c.planner.search import Planner
 from onnx2c.target.cpu import parse_cpu
 from onnx2c.verify.executable import Executable, Request
 

@@ -19,7 +19,7 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.memory.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
+from onnx2c.planner.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
 
 _GARBAGE = -1
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import UINT8
 from onnx2c.ir.views import Buffer, View
-from onnx2c.memory.plan import Call, Ring, Stage, Stream, aligned
-from onnx2c.memory.rows import RowNode, row_bytes
+from onnx2c.planner.plan import Call, Ring, Stage, Stream, aligned
+from onnx2c.planner.rows import RowNode, row_bytes
 
 _DONE = 1 << 40  # the oldest row that a finished stage needs
 

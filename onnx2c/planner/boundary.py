@@ -11,9 +11,9 @@ from onnx2c.ir.nodes import Check, Origin
 from onnx2c.ir.program import Program
 from onnx2c.ir.scalar import Const, Status
 from onnx2c.ir.views import View, new_view
-from onnx2c.memory.lowering import Lowering
-from onnx2c.memory.plan import Boundary, Carry, Compute, Copy, Step
 from onnx2c.options import Options
+from onnx2c.planner.lowering import Lowering
+from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step
 
 
 def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:

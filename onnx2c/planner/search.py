@@ -13,15 +13,15 @@ from functools import cached_property
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import symbols_in
-from onnx2c.memory import costs
-from onnx2c.memory.boundary import lower_program
-from onnx2c.memory.lifetimes import Storage, outside_arena
-from onnx2c.memory.parts import share_parts
-from onnx2c.memory.placement import place
-from onnx2c.memory.plan import Copy, Plan, Region, nodes_of
-from onnx2c.memory.refusal import too_large
-from onnx2c.memory.segments import Segments, Taste, Way
 from onnx2c.options import Options
+from onnx2c.planner import costs
+from onnx2c.planner.boundary import lower_program
+from onnx2c.planner.lifetimes import Storage, outside_arena
+from onnx2c.planner.parts import share_parts
+from onnx2c.planner.placement import place
+from onnx2c.planner.plan import Copy, Plan, Region, nodes_of
+from onnx2c.planner.refusal import too_large
+from onnx2c.planner.segments import Segments, Taste, Way
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
 _MOST_PLACEMENTS = 12

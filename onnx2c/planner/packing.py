@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnx2c.memory.overlap import Overlap
-from onnx2c.memory.plan import aligned
+from onnx2c.planner.overlap import Overlap
+from onnx2c.planner.plan import aligned
 
 _UNLIMITED = 1 << 62
 _SEARCH_WORK = 400_000  # pairs of items looked at, in all, by the search that follows the first answer

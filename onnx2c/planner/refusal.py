@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from onnx2c.errors import BudgetError, quoted
-from onnx2c.memory.plan import Plan, Region, layers_of, nodes_of
+from onnx2c.planner.plan import Plan, Region, layers_of, nodes_of
 
 
 def too_large(smallest: Plan, budget: int) -> BudgetError:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
-from onnx2c.memory.plan import Boundary, Control, Flow, Part, Region, Step, Stream, buffer_written, buffers_read
+from onnx2c.planner.plan import Boundary, Control, Flow, Part, Region, Step, Stream, buffer_written, buffers_read
 
 
 def outside_arena(program: Program, boundary: Boundary) -> dict[Buffer, Region]:

@@ -14,13 +14,13 @@ from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.memory import costs
-from onnx2c.memory.lifetimes import Storage
-from onnx2c.memory.overlap import Overlap, overlaps
-from onnx2c.memory.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
-from onnx2c.memory.rows import RowNode, row_bytes, row_nodes
-from onnx2c.memory.schedule import scheduled
 from onnx2c.options import Options
+from onnx2c.planner import costs
+from onnx2c.planner.lifetimes import Storage
+from onnx2c.planner.overlap import Overlap, overlaps
+from onnx2c.planner.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
+from onnx2c.planner.rows import RowNode, row_bytes, row_nodes
+from onnx2c.planner.schedule import scheduled
 
 _MOST_STAGES = 32
 _MOST_CALLS = 128  # of one stage in a stream, which bounds the table of calls in flash

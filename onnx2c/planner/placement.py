@@ -7,12 +7,12 @@ from collections.abc import Sequence
 
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
-from onnx2c.memory import costs
-from onnx2c.memory.lifetimes import Storage
-from onnx2c.memory.overlap import overlaps
-from onnx2c.memory.packing import Item, link, lowest_offset, pack
-from onnx2c.memory.plan import Block, Boundary, Region, Step, Stream, aligned, buffer_written, buffers_read
-from onnx2c.memory.schedule import scheduled
+from onnx2c.planner import costs
+from onnx2c.planner.lifetimes import Storage
+from onnx2c.planner.overlap import overlaps
+from onnx2c.planner.packing import Item, link, lowest_offset, pack
+from onnx2c.planner.plan import Block, Boundary, Region, Step, Stream, aligned, buffer_written, buffers_read
+from onnx2c.planner.schedule import scheduled
 
 
 def place(

@@ -11,8 +11,8 @@ from onnx2c.ir.nodes import Check, Graph, If, Loop, Measure, Node, Origin, Produ
 from onnx2c.ir.scalar import Expr, Status
 from onnx2c.ir.uses import renamed
 from onnx2c.ir.views import Buffer, View, new_view
-from onnx2c.memory.order import ordered
-from onnx2c.memory.plan import Compute, Control, Copy, Flow, Step
+from onnx2c.planner.order import ordered
+from onnx2c.planner.plan import Compute, Control, Copy, Flow, Step
 
 
 class Lowering:

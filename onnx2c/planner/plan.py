@@ -15,7 +15,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.memory.rows import RowNode
+from onnx2c.planner.rows import RowNode
 
 SIZE_BYTES = 4  # of each field in the arena and the state that holds a size
 MOST_ROWS_ON_STACK = 48  # a longer table of row pointers goes in the scratch

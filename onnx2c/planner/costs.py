@@ -12,8 +12,8 @@ from onnx2c.ir.layers import Conv, Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
-from onnx2c.memory.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Stage, Step, Stream
 from onnx2c.options import LARGEST_SIZE
+from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Stage, Step, Stream
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
 _STREAM_STACK = 56

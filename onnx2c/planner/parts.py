@@ -15,7 +15,7 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load, Select, loads
 from onnx2c.ir.uses import symbols_in
 from onnx2c.ir.views import Buffer
-from onnx2c.memory.plan import Compute, Copy, Part, Step, buffer_written
+from onnx2c.planner.plan import Compute, Copy, Part, Step, buffer_written
 
 
 def share_parts(steps: Sequence[Step], elsewhere: Collection[Buffer]) -> tuple[list[Step], dict[Buffer, Part]]:
