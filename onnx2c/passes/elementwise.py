@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import Array
 from onnx2c.ir.nodes import Map, Node
 from onnx2c.ir.scalar import Expr, Load, loads
 from onnx2c.ir.views import View, flatten
@@ -22,19 +21,3 @@ def follows(node: Node | None, view: View) -> bool:
         return False
     sites = [site for site in loads(node.body) if site.buffer is view.buffer]
     return sites == [Load(view.buffer, node.offset)]
-
-
-def line_after(
-    operation: str, slope: Array, offset: Array, constants: Array, *, is_first: bool
-) -> tuple[Array, Array] | None:
-    """The slope and offset once `x * slope + offset` is the first or the second operand of an operation with constants.
-
-    None if that is no longer a line.
-    """
-    if operation in ("add", "sub"):
-        sign = -1 if operation == "sub" else 1
-        return (slope, offset + sign * constants) if is_first else (sign * slope, constants + sign * offset)
-    if operation == "mul" or (operation == "div" and is_first):
-        factor = constants if operation == "mul" else 1 / constants
-        return slope * factor, offset * factor
-    return None

@@ -22,9 +22,10 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, constant_view
+from onnx2c.passes.affine import Affine
 from onnx2c.passes.channel_scales import scaled_by_channel
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two
-from onnx2c.passes.linear_forms import Linear, linear_form
+from onnx2c.passes.linear_forms import linear_form
 
 
 def make_integer_maps(graph: Graph) -> Graph:
@@ -95,24 +96,24 @@ def _as_table(expr: Expr) -> Expr | None:
     return algebra.load(constant_view(table, "table").buffer, algebra.trusted_index(site, low, high) - low)
 
 
-def _pair(form: Linear, target: Quantized) -> tuple[tuple[int, int], int, int] | None:
-    steps = form.scaled(1 / target.scale)
-    ratios = tuple(steps.terms.values())
+def _pair(form: Affine, target: Quantized) -> tuple[tuple[int, int], int, int] | None:
+    steps = form.times(1 / target.scale)
+    ratios = tuple(map(float, steps.scales.values()))
     if (
         len(ratios) != 2
-        or any(term.dtype != INT8 for term in form.terms)
+        or any(term.dtype != INT8 for term in form.scales)
         or not math.isfinite(sum(ratios) + steps.offset)
     ):
         return None
-    return sum_of_two((ratios[0], ratios[1]), steps.offset + target.zero_point)
+    return sum_of_two((ratios[0], ratios[1]), float(steps.offset) + target.zero_point)
 
 
-def _as_fixed_point(form: Linear, target: Quantized) -> Expr | None:
-    terms = [cast(term, INT32) for term in form.terms]
+def _as_fixed_point(form: Affine, target: Quantized) -> Expr | None:
+    terms = [cast(term, INT32) for term in form.scales]
     if pair := _pair(form, target):
         level = algebra.apply("shr", terms[0] * pair[0][0] + terms[1] * pair[0][1] + pair[1], pair[2])
-    elif len(terms) == 1 and 2**-20 < (ratio := next(iter(form.terms.values())) / target.scale) < 2**8:
-        bias = form.offset / target.scale / ratio
+    elif len(terms) == 1 and 2**-20 < (ratio := float(*form.scales.values()) / target.scale) < 2**8:
+        bias = float(form.offset) / target.scale / ratio
         reach = math.ceil(256 / ratio)  # a sum beyond this saturates anyway
         rule = requantization(np.array([ratio]), target.zero_point, reach)
         is_truncated = any(operands_of(part, "div") for part in walk(terms[0]))
@@ -137,7 +138,7 @@ def _add_layer(node: Map, uses: Uses) -> Add | None:
     form = target and linear_form(target.operand)
     if not (form and target and node.result.dtype == INT8 and (pair := _pair(form, target))):
         return None
-    buffers = [term.buffer for term in form.terms if isinstance(term, Load) and term.offset == node.offset]
+    buffers = [term.buffer for term in form.scales if isinstance(term, Load) and term.offset == node.offset]
     if len(buffers) != 2 or not all(dims.equal(buffer.size, node.result.size) for buffer in buffers):
         return None
     shapes = [layer.result.shape for b in buffers if isinstance(layer := uses.producer.get(b), Layer)]

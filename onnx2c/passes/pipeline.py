@@ -1,4 +1,4 @@
-"""The passes, in order."""
+"""The passes, in phases. A new pass goes into the first phase that starts with all that it needs."""
 
 from __future__ import annotations
 
@@ -23,41 +23,55 @@ from onnx2c.passes.windows import drop_cropped_rows, fold_padding, stand_signals
 Pass = Callable[[Graph], Graph]
 
 
-def _in_every_graph(rewrite: Pass) -> Pass:
-    def everywhere(graph: Graph) -> Graph:
-        return rewrite(Graph(tuple(with_bodies(node, everywhere) for node in graph.nodes), graph.results))
+def _form_layers(graph: Graph) -> Graph:
+    """After it, a layer holds the bias, normalisation and clamp that followed it, and computes no row that is cut.
 
-    return everywhere
+    Layers are still in float, between the Maps that dequantise and quantise.
+    """
+    return _run(graph, fold_epilogues, drop_cropped_rows, fold_epilogues)
 
 
-PASSES: tuple[Pass, ...] = (
-    _in_every_graph(fold_epilogues),
-    _in_every_graph(drop_cropped_rows),
-    _in_every_graph(fold_epilogues),
-    _in_every_graph(make_integer_layers),
-    settle_layout,
-    _in_every_graph(fuse_up_to_quantization),
-    _in_every_graph(make_integer_maps),
-    settle_layout,
-    _in_every_graph(fold_epilogues),
-    _in_every_graph(fuse),
-    _in_every_graph(fold_padding),
-    settle_layout,
-    _in_every_graph(fuse),
-    _in_every_graph(fold_shuffles),
-    prune,
-    _in_every_graph(stand_signals_upright),
-    _in_every_graph(drop_idle_channels),
-    prune,
-)
+def _lower_to_integers(graph: Graph) -> Graph:
+    """After it, whatever runs from integers to integers holds no float, if 32 bits are proved to suffice.
+
+    Every rounding is then fixed: later phases change no bit of an integer result.
+    """
+    graph = settle_layout(_run(graph, make_integer_layers))
+    return settle_layout(_run(graph, fuse_up_to_quantization, make_integer_maps))
+
+
+def _fuse_maps(graph: Graph) -> Graph:
+    """After it, each Map that is left is worth a tensor of its own, and layers have taken in what they can of Maps."""
+    graph = settle_layout(_run(graph, fold_epilogues, fuse, fold_padding))
+    return prune(_run(graph, fuse, fold_shuffles))
+
+
+def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
+    """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
+    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
+    return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 
 def optimize(program: Program, step: int | None = None) -> Program:
     """`step` is the most multiply-adds that should run without a pause."""
     graph = settle_layout(prune(program.graph))
     scales = port_scales(dataclasses.replace(program, graph=graph))
-    for rewrite in PASSES:
-        graph = rewrite(graph)
-    if step is not None:
-        graph = _in_every_graph(lambda inner: cut_dense_layers(inner, step))(graph)
+    graph = _form_layers(graph)
+    graph = _lower_to_integers(graph)
+    graph = _fuse_maps(graph)
+    graph = _shape_for_kernels(graph, step)
     return dataclasses.replace(program, graph=graph, quantization=scales)
+
+
+def _run(graph: Graph, *passes: Pass) -> Graph:
+    """Each pass in turn, on the graph and on every graph within it."""
+    for rewrite in passes:
+        graph = _in_every_graph(rewrite)(graph)
+    return graph
+
+
+def _in_every_graph(rewrite: Pass) -> Pass:
+    def everywhere(graph: Graph) -> Graph:
+        return rewrite(Graph(tuple(with_bodies(node, everywhere) for node in graph.nodes), graph.results))
+
+    return everywhere

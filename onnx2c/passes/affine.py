@@ -1,0 +1,74 @@
+"""Recognise `x * scale + offset` in a float expression, with any number of terms and a clamp around the whole."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import DOUBLE, Array
+from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
+
+
+class Affine(NamedTuple):
+    """`clamp(sum(term * scale) + offset, low, high)`. A scale or the offset is one number, or one for each channel."""
+
+    scales: dict[Expr, Array]
+    offset: Array
+    low: float = -math.inf
+    high: float = math.inf
+
+    @classmethod
+    def of(cls, term: Expr, scale: float = 1, offset: float = 0) -> Affine:
+        return cls({term: np.asarray(scale, DOUBLE)}, np.asarray(offset, DOUBLE))
+
+    @property
+    def is_clamped(self) -> bool:
+        return (self.low, self.high) != (-math.inf, math.inf)
+
+    def times(self, factor: Array | float) -> Affine:
+        """Without the clamp."""
+        return Affine({term: scale * factor for term, scale in self.scales.items()}, self.offset * factor)
+
+
+def affine_form(expr: Expr, as_term: Callable[[Expr], Affine | None], channel: Dim = 0) -> Affine | None:
+    """`as_term` gives the form of each part that the caller takes for an `x`. Constants may vary along `channel`."""
+    if is_constant(expr) and expr.variables <= {channel}:
+        values = Evaluator().tabulate([channel] if expr.variables else [], expr).astype(DOUBLE)
+        return None if np.isnan(values).any() else Affine({}, values)
+    if form := as_term(expr):
+        return form
+    if not isinstance(expr, Apply) or expr.operation not in ("add", "sub", "mul", "div", "min", "max"):
+        return None
+    left = affine_form(expr.operands[0], as_term, channel)
+    right = left and affine_form(expr.operands[1], as_term, channel)
+    with np.errstate(all="ignore"):
+        return _combined(expr.operation, left, right) if left and right else None
+
+
+def is_constant(expr: Expr) -> bool:
+    """Whether it reads only constants, in a way that is cheap to tabulate."""
+    is_stored = all(buffer.data is not None for buffer in expr.buffers)
+    return is_stored and not any(isinstance(part, Guard | Reduce) for part in walk(expr))
+
+
+def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:
+    if not left.scales and operation in ("min", "max", "mul"):
+        left, right = right, left
+    if operation in ("min", "max"):
+        bound = float(right.offset.flat[0])
+        if right.scales or np.any(right.offset != bound):
+            return None
+        low, high = (max(left.low, bound), left.high) if operation == "max" else (left.low, min(left.high, bound))
+        return left._replace(low=low, high=high) if low <= high else None
+    if left.is_clamped or right.is_clamped:
+        return None
+    if operation in ("mul", "div"):
+        return None if right.scales else left.times(right.offset if operation == "mul" else 1 / right.offset)
+    right = right.times(1 if operation == "add" else -1)
+    shared = {term: scale + right.scales[term] for term, scale in left.scales.items() if term in right.scales}
+    return Affine(left.scales | right.scales | shared, left.offset + right.offset)
