@@ -24,7 +24,7 @@ _LONGEST_INLINE = 72
 
 
 @dataclass
-class _Block:
+class _Scope:
     index: Index | None = None
     is_barrier: bool = False  # it may not run at all, so nothing that loads or can fail leaves it
     lines: list[str] = field(default_factory=list)
@@ -37,7 +37,7 @@ class Body:
         self.pointers: dict[Buffer, str] = {result: "out"} if result else {}
         self.can_fail = False
         self._result = result
-        self._blocks = [_Block()]
+        self._blocks = [_Scope()]
         self._indices: dict[Variable, str] = {}
         self._readers: Counter[Expr] = Counter()
         self._numbers, self._loop_numbers = itertools.count(), itertools.count()
@@ -77,7 +77,7 @@ class Body:
             return
         index, limit = indices[0], end or self.dim(indices[0].extent)
         name = self._indices[index] = f"i{next(self._loop_numbers)}"
-        with self._block(_Block(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
+        with self._block(_Scope(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
             yield
         self._close(f"for (int32_t {name} = {first}; {name} < {limit}; {name}++)", block)
         del self._indices[index]
@@ -89,7 +89,7 @@ class Body:
             yield
             return
         test = bare(self.value(condition))
-        with self._block(_Block(is_barrier=True)) as block:
+        with self._block(_Scope(is_barrier=True)) as block:
             yield
         self._close(f"if ({test})", block)
 
@@ -216,7 +216,7 @@ class Body:
     def _selected(self, expr: Select) -> str:
         condition, sides = self.value(expr.condition), []
         for side in expr.then, expr.otherwise:
-            with self._block(_Block(is_barrier=True)) as block:
+            with self._block(_Scope(is_barrier=True)) as block:
                 sides.append((self.value(side), block))
         if not any(block.lines for _, block in sides):
             return f"({condition} ? {sides[0][0]} : {sides[1][0]})"
@@ -227,12 +227,12 @@ class Body:
         return chosen
 
     @contextlib.contextmanager
-    def _block(self, block: _Block) -> Iterator[_Block]:
+    def _block(self, block: _Scope) -> Iterator[_Scope]:
         self._blocks.append(block)
         yield block
         self._blocks.pop()
 
-    def _close(self, opening: str, block: _Block) -> None:
+    def _close(self, opening: str, block: _Scope) -> None:
         if opening == "else":
             opening = f"{self.lines.pop()} else"
         self.lines.extend([f"{opening} {{", *(f"    {line}" for line in block.lines), "}"])

@@ -14,13 +14,12 @@ from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Index, Symbol
-from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.views import Buffer, View, flatten, unflatten
 from onnx2c.kernels import portable
 from onnx2c.planner.plan import Stage, Stream
-from onnx2c.planner.rows import RowInput
 from onnx2c.target.cpu import Cpu
 
 
@@ -124,7 +123,7 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     pointers, slot = [], r * rows.taps
     for source in rows.inputs:
         pointers += _row_pointers(body, stream, stage, source, item, y + r, slot)
-        slot += source.window.taps
+        slot += source.rows.taps
     lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
     arguments = ["rows", target, count, f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
     lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
@@ -137,20 +136,18 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
         body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))
 
 
-def _row_pointers(
-    body: Body, stream: Stream, stage: Stage, source: RowInput, item: Dim, y: Dim, slot: Dim
-) -> list[str]:
+def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, item: Dim, y: Dim, slot: Dim) -> list[str]:
     """Fill the table from `slot` on, for the output row `y`."""
-    (view, window), layer = source, stage.rows.node
+    view, window, fill = source
     height, tap = view.shape[1], positions([window.taps])[0]
     body.bind({tap: "tap"} if isinstance(tap, Index) else {})
     row = body.dim(y * window.stride + tap * window.dilation - window.before, is_bare=False)
     address = _row_address(body, stream, view, item, row)
-    if window.before != 0 or not dims.at_most((stage.rows.height - 1) * window.stride + window.span, height):
+    if window.may_pad(height, stage.rows.height):
         padding = "NULL"
-        if isinstance(layer, Conv):
-            length = dims.upper(view.shape[2]) * layer.channels
-            padding = body.unit.constant("padding_row", np.full(length, layer.padding, view.dtype))
+        if fill is not None:
+            length = dims.upper(view.shape[2] * view.shape[3])
+            padding = body.unit.constant("padding_row", np.full(length, fill, view.dtype))
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
     lines = [f"rows[{body.dim(slot + tap)}] = {address};"]
     return _loop(f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines

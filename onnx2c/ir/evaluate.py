@@ -10,8 +10,7 @@ import numpy as np
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import INT32, INT64, Array, is_float
-from onnx2c.ir.evaluate_layers import evaluate_layer
-from onnx2c.ir.layers import Add, Layer
+from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Check, Graph, If, Loop, Map, Measure, Node, Sort, Update
 from onnx2c.ir.operations import OPERATIONS, compute
 from onnx2c.ir.program import Program
@@ -68,8 +67,7 @@ class Evaluator:
         if isinstance(node, Map):
             self._store(node.result, self.tabulate(node.position, node.body))
         elif isinstance(node, Layer):
-            sources = [node.source, node.other] if isinstance(node, Add) else [node.source]
-            self._store(node.result, evaluate_layer(node, [self.array(view) for view in sources], self.size))
+            self._store(node.result, node.evaluate([self.array(each.view) for each in node.operands], self.size))
         elif isinstance(node, Update):
             self._store(node.result, self.array(node.initial).copy())
             self._update(node, node.indices)

@@ -167,10 +167,10 @@ class _Replay:
         stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
         rows, origin = stage.rows, stage.rows.node.origin
         band = range(first, min(first + stage.band, self._size(rows.height)))
-        by_rows = {view.buffer for view, _ in rows.inputs}
+        by_rows = {view.buffer for view, *_ in rows.inputs}
         needed = [
             (view.buffer, *self._row(stream, view, item, row))
-            for view, window in rows.inputs
+            for view, window, _ in rows.inputs
             for y in band
             for tap in range(window.taps)
             if view.buffer.data is None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
-from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
@@ -56,7 +56,7 @@ def cycles_of(node: Node) -> int:
 def macs_of(node: Node) -> int:
     """Multiply-adds of one pass over the node, at the bounds of its dimensions."""
     if isinstance(node, Layer):
-        return node.macs if isinstance(node, Conv) else 0
+        return node.macs
     sums = [part for part in _expressions(node) if isinstance(part, Reduce) and part.operation == "add"]
     products = [r for r in sums if any(isinstance(p, Apply) and p.operation == "mul" for p in walk(r.body))]
     return positions_of(node) * sum(dims.upper(dims.product(i.extent for i in r.indices)) for r in products)

@@ -70,7 +70,7 @@ def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buf
 
 def _trailed_view(chain: Sequence[RowNode], source: Buffer) -> View | None:
     """The one view that the chain reads a tensor through, if it reads it only by rows."""
-    views = {view for row in chain for view, _ in row.inputs if view.buffer is source}
+    views = {view for row in chain for view, *_ in row.inputs if view.buffer is source}
     if len(views) != 1 or not all(row.has_fixed_addresses for row in chain):
         return None
     (view,) = views

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import STRING, bits
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Window
+from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import Map, Node, Producer
 from onnx2c.ir.scalar import Guard, walk
 from onnx2c.ir.uses import reads
@@ -20,21 +19,16 @@ from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.elementwise import follows
 
 
-class RowInput(NamedTuple):
-    view: View
-    window: Window
-
-
 @dataclass(frozen=True, eq=False)
 class RowNode:
     node: Producer
     result: View
-    inputs: tuple[RowInput, ...]
+    inputs: tuple[Operand, ...]
 
     @property
     def is_sum(self) -> bool:
         """Its rows are those of its input, and all add to the one row of its result."""
-        return isinstance(self.node, ChannelSum)
+        return isinstance(self.node, Layer) and self.node.sums_rows
 
     @property
     def height(self) -> Dim:
@@ -42,19 +36,19 @@ class RowNode:
 
     @property
     def taps(self) -> int:
-        return sum(source.window.taps for source in self.inputs)
+        return sum(source.rows.taps for source in self.inputs)
 
     @property
     def can_stream(self) -> bool:
         """Whether it reads the same rows, or fewer, at every smaller size."""
-        return dims.upper(self.height) > 1 and all(isinstance(source.window.before, int) for source in self.inputs)
+        return dims.upper(self.height) > 1 and all(isinstance(source.rows.before, int) for source in self.inputs)
 
     @cached_property
     def has_fixed_addresses(self) -> bool:
         """Whether each of its rows lies at one address at every size, which an overlap needs."""
         shapes = [view.shape for view in (self.result, *(source.view for source in self.inputs))]
         is_fixed = all(isinstance(dims.product(shape[1 + (shape[0] == 1) :]), int) for shape in shapes)
-        return is_fixed and all(isinstance(source.window.before, int) for source in self.inputs)
+        return is_fixed and all(isinstance(source.rows.before, int) for source in self.inputs)
 
     def reads_by_rows(self, view: View) -> bool:
         """Whether it reads the tensor only through windows on these very rows."""
@@ -82,7 +76,7 @@ def row_nodes(nodes: Sequence[Node]) -> dict[Node, RowNode]:
 
 
 def _of_layer(layer: Layer) -> RowNode:
-    sources = [layer.source, layer.other] if isinstance(layer, Add) else [layer.source]
+    sources = [operand.view for operand in layer.operands]
     if (
         longest := max(dims.upper(n) for view in (layer.result, *sources) for n in view.shape[1:3])
     ) > MOST_LAYER_EXTENT:
@@ -90,8 +84,7 @@ def _of_layer(layer: Layer) -> RowNode:
             f"{layer.origin.operator} node {quoted(layer.origin.name)} works on {longest:,} rows or columns, and the "
             f"limit is {MOST_LAYER_EXTENT:,}. Run the model on shorter pieces of its input."
         )
-    window = layer.rows if isinstance(layer, Conv | Pool) else Window()
-    return RowNode(layer, layer.result, tuple(RowInput(source, window) for source in sources))
+    return RowNode(layer, layer.result, layer.operands)
 
 
 def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
@@ -100,5 +93,5 @@ def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
     is_plain = all(b.dtype != STRING and bits(b.dtype) >= 8 for b in (node.result.buffer, *sources))
     if shape is None or not is_plain or any(isinstance(part, Guard) for part in walk(node.body)):
         return None
-    inputs = tuple(RowInput(View(buffer, shape), Window()) for buffer in sources)
+    inputs = tuple(Operand(View(buffer, shape)) for buffer in sources)
     return RowNode(node, View(node.result.buffer, shape), inputs)

@@ -39,7 +39,8 @@ class Schedule(NamedTuple):
     rings: tuple[Ring, ...]  # for each stage but the last
     scratch_offsets: tuple[int, ...]  # where the workspace is free while each stage runs
     ring_bytes: int
-    # For each tensor from outside: how far the result's near end must stay behind its near end to share its memory.
+    # For each tensor from outside: by how many bytes the result must start before it to share its memory. With that
+    # lead, writing never catches up with the oldest row that is still to be read. A backward run mirrors this.
     leads: Mapping[Hashable, int]
 
     def workspace_bytes(self, stages: Sequence[Stage]) -> int:
@@ -71,7 +72,7 @@ def _shape_of(chain: tuple[RowNode, ...]) -> tuple[_Shape, list[View]]:
     edges = []
     for row in chain:
         own = []
-        for view, window in row.inputs:
+        for view, window, _ in row.inputs:
             if view.buffer not in stages and view not in views[len(chain) :]:
                 views.append(view)
             source = stages[view.buffer] if view.buffer in stages else views.index(view, len(chain))
@@ -91,42 +92,43 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
         for source, oldest, _ in needs[stage]:
             readers[source].append((stage, oldest))
     calls: list[Call] = []
-    taken, made = [0] * count, [0] * count + list(shape.heights[count:])
-    held, masks, since = [0] * count, [0] * count, [-1] * count  # rows in a ring at most; the calls that it is live in
+    bands_done, rows_done = [0] * count, [0] * count + list(shape.heights[count:])
+    # For each ring: the most rows that it holds, a bit for each call that it is live in, and where its life began.
+    ring_rows, masks, live_from = [0] * count, [0] * count, [-1] * count
     own_calls = [0] * count
-    leads = dict.fromkeys(range(count, len(made)), 0)
+    leads = dict.fromkeys(range(count, len(rows_done)), 0)
 
     def oldest_needed(source: int) -> int:
-        return min([oldest[taken[reader]] for reader, oldest in readers[source]])
+        return min([oldest[bands_done[reader]] for reader, oldest in readers[source]])
 
     def run(stage: int) -> None:
-        band = taken[stage]
+        band = bands_done[stage]
         for source, _, newest in needs[stage]:
-            while made[source] < newest[band]:
+            while rows_done[source] < newest[band]:
                 run(source)
         now, end = len(calls), ends[stage][band]
         calls.append(Call(stage, firsts[stage][band]))
         own_calls[stage] |= 1 << now
         if stage < count - 1:
-            held[stage] = max(held[stage], end - min(oldest_needed(stage), made[stage]))
-            since[stage] = now if since[stage] < 0 else since[stage]
+            ring_rows[stage] = max(ring_rows[stage], end - min(oldest_needed(stage), rows_done[stage]))
+            live_from[stage] = now if live_from[stage] < 0 else live_from[stage]
         else:
             for source in leads:
                 leads[source] = max(
                     leads[source], end * shape.row_bytes[stage] - oldest_needed(source) * shape.row_bytes[source]
                 )
-        taken[stage], made[stage] = band + 1, end
+        bands_done[stage], rows_done[stage] = band + 1, end
         for source, _, _ in needs[stage]:
-            if source < count and since[source] >= 0 and oldest_needed(source) >= made[source]:
-                masks[source] |= (2 << now) - (1 << since[source])
-                since[source] = -1
+            if source < count and live_from[source] >= 0 and oldest_needed(source) >= rows_done[source]:
+                masks[source] |= (2 << now) - (1 << live_from[source])
+                live_from[source] = -1
 
     for _ in firsts[-1]:
         run(count - 1)
     for stage in range(count - 1):
-        masks[stage] |= (1 << len(calls)) - (1 << since[stage]) if since[stage] >= 0 else 0
+        masks[stage] |= (1 << len(calls)) - (1 << live_from[stage]) if live_from[stage] >= 0 else 0
     # A band is written in one piece, so a ring holds whole bands, unless it holds the whole tensor.
-    slots = [min(aligned(held[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
+    slots = [min(aligned(ring_rows[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
     sizes = [aligned(max(rows, 1) * size, 8) for rows, size in zip(slots, shape.row_bytes, strict=False)]
     offsets = _packed(sizes, masks)
     tops = [offset + size for offset, size in zip(offsets, sizes, strict=True)]

@@ -1,4 +1,4 @@
-"""The ways to run each stretch of consecutive steps: alone or as one stream, with this kernel or that."""
+"""The candidates for each stretch of consecutive steps: alone or as one stream, with this kernel or that."""
 
 from __future__ import annotations
 
@@ -29,16 +29,16 @@ _BAND_BYTES = (1 << 30, 1024, 0)  # limits on a band that are tried: wide bands 
 
 
 @dataclass(frozen=True)
-class Taste:
-    """How kernels are weighed."""
+class Objective:
+    """What the planner minimises: cycles, plus a price for each byte of flash."""
 
-    cycles_per_byte: float  # the share of the whole time that a byte of flash is worth
+    flash_price: float  # the share of the whole time that a byte of flash is worth
     slowest: float = 2.5  # a kernel this many times slower than the layer's best is never worth what it saves
     has_flash_to_spare: bool = False
 
 
 @dataclass(frozen=True, eq=False)
-class Way:
+class Candidate:
     """One step that does the work of `steps[start:end]`."""
 
     start: int
@@ -80,32 +80,32 @@ class Segments:
             node: min(self._cycles_alone(node, k) for k in kernels) for node, kernels in self._kernels.items()
         }
         self._total_cycles = sum(best.get(n) or self._runs[n.origin] * costs.cycles_of(n) for n in nodes)
-        self._choices: dict[tuple[Node, int | None, Taste], list[_Choice]] = {}
+        self._choices: dict[tuple[Node, int | None, Objective], list[_Choice]] = {}
 
     @property
     def can_use_spare_flash(self) -> bool:
         return any(kernel.needs_flash_budget for kernels in self._kernels.values() for kernel in kernels)
 
-    def ways(self, taste: Taste) -> list[Way]:
-        found = [way for start in range(len(self._steps)) for way in self._alone(start, taste)]
+    def candidates(self, objective: Objective) -> list[Candidate]:
+        found = [candidate for start in range(len(self._steps)) for candidate in self._alone(start, objective)]
         for start, end in self._chains():
             chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
-            options = dict.fromkeys(tuple(self._band(row, limit, taste) for row in chain) for limit in _BAND_BYTES)
+            options = dict.fromkeys(tuple(self._band(row, limit, objective) for row in chain) for limit in _BAND_BYTES)
             for bands in options:
-                choices = [self._choose(row, band, taste) for row, band in zip(chain, bands, strict=True)]
+                choices = [self._choose(row, band, objective) for row, band in zip(chain, bands, strict=True)]
                 found += (self._streamed(start, end, picked) for picked in _frugal_sets(choices))
         return found
 
-    def _alone(self, start: int, taste: Taste) -> Iterator[Way]:
+    def _alone(self, start: int, objective: Objective) -> Iterator[Candidate]:
         step = self._steps[start]
         if isinstance(step, Compute) and isinstance(step.node, Layer):
             row = self._rows[step.node]
             for band in None, 1:
-                yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, taste))
+                yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, objective))
         else:
             stack = costs.stack_of(step.node) if isinstance(step, Compute) else 32
             cycles = costs.step_cycles(step) * (self._runs[step.node.origin] if isinstance(step, Compute) else 1)
-            yield Way(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
+            yield Candidate(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
 
     def _chains(self) -> list[tuple[int, int]]:
         """Stretches whose inner results are read only within them, and only by rows. The shortest, if too many."""
@@ -134,21 +134,22 @@ class Segments:
         spent = itertools.accumulate(work for work, _, _ in found)
         return [(start, end) for (_, start, end), total in zip(found, spent, strict=True) if total <= _MOST_WORK]
 
-    def _band(self, row: RowNode, limit: int, taste: Taste) -> int:
+    def _band(self, row: RowNode, limit: int, objective: Objective) -> int:
         height, size = dims.upper(row.height), row_bytes(row.inputs[0].view if row.is_sum else row.result)
-        best = min(self._choose(row, None, taste), key=lambda choice: choice.cost).stage
+        best = min(self._choose(row, None, objective), key=lambda choice: choice.cost).stage
         band = min(best.band, max(limit // max(size, 1), 1))
         return band * -(-height // (band * _MOST_CALLS))
 
     def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
         return self._runs[node.origin] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band))
 
-    def _choose(self, row: RowNode, band: int | None, taste: Taste) -> list[_Choice]:
+    def _choose(self, row: RowNode, band: int | None, objective: Objective) -> list[_Choice]:
         """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
-        key = row.node, band, taste
+        key = row.node, band, objective
         if key not in self._choices:
             every = [
-                self._priced(Stage(row, k, band or self._own_band(row, k)), taste) for k in self._usable(row, taste)
+                self._priced(Stage(row, k, band or self._own_band(row, k)), objective)
+                for k in self._usable(row, objective)
             ]
             kept: list[_Choice] = []
             for choice in sorted(every, key=lambda choice: choice.cost):
@@ -158,12 +159,12 @@ class Segments:
             self._choices[key] = kept
         return self._choices[key]
 
-    def _usable(self, row: RowNode, taste: Taste) -> list[Kernel | None]:
+    def _usable(self, row: RowNode, objective: Objective) -> list[Kernel | None]:
         if not isinstance(row.node, Layer):
             return [None]
-        offered = [k for k in self._kernels[row.node] if taste.has_flash_to_spare or not k.needs_flash_budget]
+        offered = [k for k in self._kernels[row.node] if objective.has_flash_to_spare or not k.needs_flash_budget]
         cycles = [self._cycles_alone(row.node, kernel) for kernel in offered]
-        most = taste.slowest * min(cycles) + self._total_cycles / 500
+        most = objective.slowest * min(cycles) + self._total_cycles / 500
         return [kernel for kernel, taken in zip(offered, cycles, strict=True) if taken <= most]
 
     def _own_band(self, row: RowNode, kernel: Kernel | None) -> int:
@@ -176,19 +177,19 @@ class Segments:
             band = min(band, max(self._options.step * height // costs.work_of(row.node), 1))
         return min(band, height)
 
-    def _priced(self, stage: Stage, taste: Taste) -> _Choice:
+    def _priced(self, stage: Stage, objective: Objective) -> _Choice:
         cycles, price = self._runs[stage.rows.node.origin] * costs.stage_cycles(stage), 0.0
         if kernel := stage.kernel:
             sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
-            price = (kernel.weight_bytes + kernel.code_bytes / sharers) * taste.cycles_per_byte * self._total_cycles
+            price = (kernel.weight_bytes + kernel.code_bytes / sharers) * objective.flash_price * self._total_cycles
         return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage), cycles, cycles + price)
 
-    def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Way:
+    def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Candidate:
         stream = scheduled([choice.stage for choice in picked])
         handing_out = 14 * len(stream.calls) * dims.upper(picked[0].stage.rows.result.shape[0])
         cycles = sum(choice.cycles for choice in picked) + handing_out
         cost = sum(choice.cost for choice in picked) + handing_out
-        return Way(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)
+        return Candidate(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)
 
     def _peak(self, start: int, end: int, step: Step) -> int:
         pinned, result = self._storage.pinned, buffer_written(step)

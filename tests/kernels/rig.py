@@ -15,7 +15,6 @@ import numpy as np
 
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir.dims import value_of
-from onnx2c.ir.evaluate_layers import evaluate_layer
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Window
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.target.cpu import Feature, parse_cpu
@@ -36,7 +35,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
     cases, entries = [], []
     for layer in layers:
         operands = [_random_tensor(rng, layer.source) for _ in range(1 + isinstance(layer, Add))]
-        expected = evaluate_layer(layer, operands, size)
+        expected = layer.evaluate(operands, size)
         kernels = kernels_for(layer, cpu)
         for kernel in (kernel for kernel in kernels if kernel.name.startswith(only)):
             function, symbols = unit.kernel("kernel", layer, kernel, kernels[0])

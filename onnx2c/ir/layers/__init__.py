@@ -1,0 +1,12 @@
+"""The primitives that have kernels, with a file for each kind. `layer.py` says what a kind must declare."""
+
+from onnx2c.ir.layers.add import Add
+from onnx2c.ir.layers.channel_sum import ChannelSum
+from onnx2c.ir.layers.conv import Conv
+from onnx2c.ir.layers.layer import Layer, Operand, Size
+from onnx2c.ir.layers.pool import Pool
+from onnx2c.ir.layers.requantization import Requantization
+from onnx2c.ir.layers.softmax import Softmax
+from onnx2c.ir.layers.window import Window
+
+__all__ = ["Add", "ChannelSum", "Conv", "Layer", "Operand", "Pool", "Requantization", "Size", "Softmax", "Window"]

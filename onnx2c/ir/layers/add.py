@@ -1,0 +1,29 @@
+"""The sum of two quantised tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers.layer import Layer, Operand, Size
+from onnx2c.ir.views import View
+
+
+@dataclass(frozen=True, eq=False)
+class Add(Layer):
+    """Two int8 tensors of one shape: `(source * multipliers[0] + other * multipliers[1] + bias) >> shift`."""
+
+    other: View
+    multipliers: tuple[int, int]  # of up to 24 bits; the sum is proved to fit in 32
+    bias: int  # holds the zero points and the rounding
+    shift: int  # 1..22
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return Operand(self.source), Operand(self.other)
+
+    def reference(self, inputs: Sequence[Array], size: Size) -> Array:
+        return np.asarray((inputs[0] * self.multipliers[0] + inputs[1] * self.multipliers[1] + self.bias) >> self.shift)

@@ -1,0 +1,71 @@
+"""Convolutions, and dense layers as their 1x1 case."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2c.ir.dims import product, upper
+from onnx2c.ir.dtypes import DOUBLE, INT64, Array
+from onnx2c.ir.layers.layer import Layer, Operand, Size
+from onnx2c.ir.layers.requantization import Requantization
+from onnx2c.ir.layers.window import Window, taps_of
+
+
+@dataclass(frozen=True, eq=False)
+class Conv(Layer):
+    """`bias + sum(source * weights)` over a window, with `padding` as the value outside the source.
+
+    - Float: float32 weights and bias. If the weights are integers, the sum is multiplied by `scales` before the bias
+      is added; they stay integers in flash.
+    - Integer: the input's zero point is `padding`, and is folded into the int32 bias already. The sum is proved to fit
+      in 32 bits. Weights are int8, or int16 where they had a zero point, and then a channel's span at most 255.
+    """
+
+    weights: Array  # [out channels, row taps, column taps, channels of a group]
+    bias: Array  # [out channels]
+    rows: Window
+    columns: Window
+    padding: int = 0
+    scales: Array | None = None  # float32 [out channels]
+    requantization: Requantization | None = None  # a multiplier for each out channel
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (Operand(self.source, self.rows, self.padding),)
+
+    @property
+    def pads_columns(self) -> bool:
+        return self.columns.may_pad(self.source.shape[2], self.result.shape[2])
+
+    @property
+    def groups(self) -> int:
+        return int(self.channels // self.weights.shape[3])
+
+    @property
+    def is_depthwise(self) -> bool:
+        """One filter for each channel, with no depth multiplier."""
+        return self.groups == self.channels == self.out_channels > 1
+
+    @property
+    def macs(self) -> int:
+        return upper(product(self.result.shape[:3])) * self.weights.size
+
+    def sum_bound(self) -> int:
+        """No partial or whole integer sum, with or without the bias, is greater in magnitude."""
+        magnitudes = np.abs(self.weights.astype(np.int64)).reshape(len(self.weights), -1).sum(axis=1)
+        return int((128 * magnitudes + np.abs(self.bias.astype(np.int64))).max())
+
+    def reference(self, inputs: Sequence[Array], size: Size) -> Array:
+        groups, depth = self.groups, self.weights.shape[3]
+        weights = self.weights.astype(DOUBLE).reshape(groups, self.out_channels // groups, -1, depth)
+        sums = np.zeros([size(extent) for extent in self.result.shape])
+        taps = taps_of(inputs[0].astype(DOUBLE), self.rows, self.columns, self.result.shape, self.padding, size)
+        for tap, read in enumerate(taps):
+            grouped = read.reshape(-1, groups, depth).transpose(1, 0, 2) @ weights[:, :, tap].transpose(0, 2, 1)
+            sums += grouped.transpose(1, 0, 2).reshape(sums.shape)
+        if self.requantization:
+            return self.requantization.apply(sums.astype(INT64) + self.bias, self.requantization.multipliers)
+        return np.asarray((sums if self.scales is None else sums * self.scales) + self.bias)
