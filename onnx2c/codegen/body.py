@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.literals import literal
 from onnx2c.codegen.operations import bare, c_operation
+from onnx2c.codegen.sums import Span, levels_of
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type, type_suffix, value_type
@@ -182,17 +183,23 @@ class Body:
 
     def _reduced(self, reductions: Sequence[Reduce]) -> list[str]:
         first = reductions[0]
-        nothing = self.value(algebra.identity(first.operation, first.dtype))
-        totals = [self.named(nothing, first.dtype, is_constant=False) for _ in reductions]
         terms = [first.body]
         terms += (substitute(r.body, dict(zip(r.indices, first.indices, strict=True))) for r in reductions[1:])
         if len(terms) > 1:
             self.prepare(*terms)
-        with self.loops(first.indices):
-            for total, term in zip(totals, terms, strict=True):
-                so_far = Load(Buffer(first.dtype, 1), 0)  # stands for a value of unknown range
-                step = Apply(first.operation, (so_far, term), first.dtype)
-                combined = c_operation(step, [total, self.value(term)], self.unit)
+        return self._totals(first.operation, terms, levels_of(first))
+
+    def _totals(self, operation: str, terms: Sequence[Expr], levels: Sequence[Sequence[Span]]) -> list[str]:
+        dtype = terms[0].dtype
+        nothing = self.value(algebra.identity(operation, dtype))
+        totals = [self.named(nothing, dtype, is_constant=False) for _ in terms]
+        with contextlib.ExitStack() as loops:
+            for span in levels[0]:
+                loops.enter_context(self.loops([span.index], self.dim(span.first), self.dim(span.end)))
+            values = self._totals(operation, terms, levels[1:]) if levels[1:] else map(self.value, terms)
+            for total, term, value in zip(totals, terms, values, strict=True):
+                so_far = Load(Buffer(dtype, 1), 0)  # stands for a value of unknown range
+                combined = c_operation(Apply(operation, (so_far, term), dtype), [total, value], self.unit)
                 self.lines.append(f"{total} = {bare(combined)};")
         return totals
 

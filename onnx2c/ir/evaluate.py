@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
-from onnx2c.ir.dtypes import INT32, INT64, Array, is_float
+from onnx2c.ir.dtypes import DOUBLE, INT32, INT64, Array, is_float
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Check, Graph, If, Loop, Map, Measure, Node, Sort, Update
 from onnx2c.ir.operations import OPERATIONS, compute
@@ -18,6 +18,7 @@ from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, 
 from onnx2c.ir.views import Buffer, View
 
 _CHUNK = 1 << 21  # elements worked on at once, which bounds the memory used
+_MOST_SUMMED_NARROW = 256  # terms of a float sum; more are added in double, as the C adds them in blocks
 
 
 class RunError(Exception):
@@ -188,8 +189,9 @@ class _Grid:
         nothing = algebra.identity(expr.operation, expr.dtype).value
         terms = np.where(steps < extent, inner._reduced(expr, indices[1:]), nothing)
         combine: Callable[..., Any] = OPERATIONS[expr.operation].reduce  # type: ignore[attr-defined]
+        would_drift = expr.operation == "add" and is_float(expr.dtype) and len(steps) > _MOST_SUMMED_NARROW
         with np.errstate(all="ignore"):
-            return np.asarray(combine(terms, axis=0, dtype=expr.dtype))
+            return np.asarray(combine(terms, axis=0, dtype=DOUBLE if would_drift else expr.dtype), expr.dtype)
 
 
 def repeats(expr: Expr) -> int:

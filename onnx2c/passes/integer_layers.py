@@ -20,7 +20,7 @@ from onnx2c.passes.elementwise import element_of, follows
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
 
 _MOST_SUMMED = 2**22  # elements in a pool
-_MOST_CLASSES = 2**14  # beyond this, 32 bits cannot sum a Softmax finely enough
+_MOST_CLASSES = 2**22  # beyond this, the rounding of a Softmax's exponentials could add up to a quarter of a step
 
 
 def make_integer_layers(graph: Graph) -> Graph:
@@ -126,7 +126,8 @@ def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
 def _softmax(layer: Softmax, source: Quantized, target: Quantized) -> Softmax | None:
     if layer.channels > _MOST_CLASSES or not 2**-14 <= target.scale <= 1:
         return None
-    one = 2 ** min(31 - layer.channels.bit_length(), 22)
+    # A total of 32 bits is faster, but leaves each of many classes too few.
+    one = 2 ** min(31 - layer.channels.bit_length(), 22) if layer.channels < 2**11 else 2**31
     exponentials = np.trim_zeros(np.rint(one * np.exp(-source.scale * np.arange(256))).astype(np.uint32), "b")
     steps = round(2**48 / target.scale)
     return dataclasses.replace(layer, exponentials=exponentials, steps=steps, zero_point=target.zero_point)

@@ -15,6 +15,7 @@ from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
 from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.long_sums import cut_long_sums
 from onnx2c.passes.pauses import cut_dense_layers
 from onnx2c.passes.port_scales import port_scales
 from onnx2c.passes.prune import prune
@@ -48,7 +49,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
-    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
+    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels, cut_long_sums))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 

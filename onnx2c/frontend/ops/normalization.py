@@ -16,6 +16,8 @@ from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.scalar import Expr
 
+_MOST_SUMMED_PLAINLY = 128  # elements of a mean
+
 
 @op("BatchNormalization")
 def batch_normalization(
@@ -117,8 +119,24 @@ def _per_channel(values: Tensor, x: Tensor) -> Tensor:
 def _moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mean and the variance. Two passes, because the mean of squares loses a small variance."""
     count = dims.product(x.shape[axis] for axis in axes)
-    mean = reduce_axes("add", x, axes) / count
+    if dims.upper(count) <= _MOST_SUMMED_PLAINLY:
+        mean = reduce_axes("add", x, axes) / count
+    else:
+        mean = _mean_about_first(x, axes, count)
     return mean, reduce_axes("add", x - mean, axes, lambda e: e * e) / count
+
+
+def _mean_about_first(x: Tensor, axes: Sequence[int], count: Dim) -> Tensor:
+    """Exact for a flat input, where the division by a deviation near zero would magnify any rounding."""
+
+    def element(*at: Dim) -> Expr:
+        def value(*along: Dim) -> Expr:
+            return x[[along[list(axes).index(axis)] if axis in axes else k for axis, k in enumerate(at)]]
+
+        first = algebra.select(apply("lt", 0, count), value(*[0] * len(axes)), 0)
+        return first + algebra.sum_over([x.shape[axis] for axis in axes], lambda *k: value(*k) - first) / count
+
+    return build([1 if axis in axes else extent for axis, extent in enumerate(x.shape)], element)
 
 
 def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tensor, Tensor, Tensor]:
