@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from onnx2c.errors import CompileError
@@ -27,4 +28,6 @@ def compile_model(
 
     compilation = translate(model, Options.parse(**options))
     compilation.write(directory)
+    for warning in compilation.warnings:
+        warnings.warn(warning, stacklevel=2)
     return compilation.manifest

@@ -23,6 +23,7 @@ from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
+from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 
@@ -32,6 +33,10 @@ class Compilation:
     plan: Plan
     files: Files
     manifest: dict[str, Any]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        return self.plan.program.warnings
 
     @property
     def summary(self) -> str:
@@ -65,7 +70,7 @@ def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds:
     program = trace_model(model, options)
     if needs_bounds:
         require_bounds(program)
-    program = optimize(program, options.step)
+    program = optimize(with_state_zeros(program, options.state), options.step)
     return replace(program, quantization={**program.quantization, **scales})
 
 

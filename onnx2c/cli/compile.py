@@ -6,6 +6,7 @@ import argparse
 from typing import Any
 
 from onnx2c.cli.arguments import add_compile_options, compile_options
+from onnx2c.cli.progress import warn
 from onnx2c.compiler import translate
 from onnx2c.options import Options
 
@@ -22,4 +23,5 @@ def add_parser(commands: Any) -> None:
 def _run(arguments: argparse.Namespace) -> None:
     compilation = translate(arguments.model, Options.parse(**compile_options(arguments)))
     compilation.write(arguments.output)
+    warn(*compilation.warnings)
     print(compilation.summary)

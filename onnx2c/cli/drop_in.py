@@ -75,6 +75,8 @@ def _run(arguments: argparse.Namespace) -> None:
         log(_WARNING, f"the dimension {quoted(name)} is taken as 1. Set it with -d NAME:SIZE.")
     options = dataclasses.replace(options, dim={name: (given.get(name, 1),) * 2 for name in names})
     program = optimized_program(model, options)
+    for warning in program.warnings:
+        log(_WARNING, warning)
 
     # The caller's arrays are used in place, unless they may be misaligned or smaller than a size's bound.
     ports = [(p.name, p.view) for p in program.inputs] + list(

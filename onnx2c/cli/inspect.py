@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2c.cli.arguments import add_compile_options, compile_options, require_other_file
+from onnx2c.cli.progress import warn
 from onnx2c.options import Options
 
 
@@ -41,6 +42,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     inspection = inspect_model(arguments.model, options)
     facts = inspection.facts
+    warn(*inspection.program.warnings if inspection.program else ())
     if arguments.html:
         write_files(Path(arguments.html).parent, {Path(arguments.html).name: page.as_html(facts)})
     if arguments.json:

@@ -1,9 +1,14 @@
-"""Tell the user what long work is doing."""
+"""Tell the user what long work is doing, and what to beware of."""
 
 from __future__ import annotations
 
 import sys
 import time
+
+
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        print(f"onnx2c: warning: {warning}", file=sys.stderr)
 
 
 class Progress:

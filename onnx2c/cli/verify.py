@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from onnx2c.cli.arguments import DATA_FORMS, add_compile_options, compile_options
-from onnx2c.cli.progress import Progress
+from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import UsageError
 from onnx2c.options import Options
 from onnx2c.report.tables import shortened, table
@@ -77,6 +77,7 @@ def _run(arguments: argparse.Namespace) -> int:
     import_runtime()
     progress("compiling the model")
     compilation = translate(arguments.model, options)
+    warn(*compilation.warnings)
     model, _ = effective_model(load_model(arguments.model).model, options)
     reference = Reference(model)
     if arguments.data:

@@ -12,8 +12,9 @@ from onnx2c.codegen.literals import comment
 from onnx2c.codegen.streams import stream_function
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
+from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import STRING, bits, is_float
+from onnx2c.ir.dtypes import STRING, DType, bits
 from onnx2c.ir.nodes import Check, Measure, Node, Producer
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
@@ -73,10 +74,11 @@ class EntryPoints:
         lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
         for carry in boundary.carries:
             port = self._plan.program.inputs[carry.input]
-            scale = self._plan.program.quantization.get(("input", port.name))
-            if scale and not is_float(port.view.dtype) and bits(port.view.dtype) == 8:
+            if zero := self._plan.program.state_zeros.get(port.name):
                 block = self._plan.blocks[port.view.buffer]
-                lines.append(f"memset(AT(state, {block.offset}), {scale.zero_point}, {block.size}); /* a real zero */")
+                lines.append(
+                    f"{_fill(f'AT(state, {block.offset})', block.size, port.view.dtype, zero)} /* a real zero */"
+                )
         return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
 
     def _read_dims(self) -> list[str]:
@@ -212,6 +214,15 @@ class EntryPoints:
             target = f"(uint8_t *){target} + {self._size(step.offset * element_bits // 8, is_bare=False)}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
         return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]
+
+
+def _fill(address: str, size: int, dtype: DType, level: int) -> str:
+    """Set `size` bytes of integers to one level."""
+    width = bits(dtype)
+    if width > 8:
+        return f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {level};"
+    byte = sum(level % 2**width << first for first in range(0, 8, width))
+    return f"memset({address}, {byte}, {size});"
 
 
 def _describe(node: Node) -> str:

@@ -41,8 +41,6 @@ def cleared_state(program: Program, boundary: Boundary) -> dict[str, Array]:
     least = {symbol: symbol.bounds[0] for symbol in boundary.carried_sizes}
     state = {}
     for port in (program.inputs[carry.input] for carry in boundary.carries):
-        dtype, scale = port.view.dtype, program.quantization.get(("input", port.name))
-        is_quantized = scale and not is_float(dtype) and bits(dtype) == 8
-        zero = "" if dtype == STRING else scale.zero_point if scale and is_quantized else 0
-        state[port.name] = np.full(input_shape(port, least), zero, dtype)
+        zero = "" if port.view.dtype == STRING else program.state_zeros.get(port.name, 0)
+        state[port.name] = np.full(input_shape(port, least), zero, port.view.dtype)
     return state

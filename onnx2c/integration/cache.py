@@ -22,6 +22,7 @@ class Compiled:
     options: dict[str, Any]
     manifest: dict[str, Any]
     summary: str
+    warnings: list[str]
     inputs: dict[str, str | None]  # the digest of the model and of each file of external data
 
 
@@ -58,9 +59,10 @@ class Cache:
         inputs |= _digests(model.parent / name for name in compilation.manifest.get("files", ()))
         shutil.rmtree(entry, ignore_errors=True)
         compilation.write(entry / "files")
-        facts = {"options": options, "manifest": compilation.manifest, "summary": compilation.summary, "inputs": inputs}
+        facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
+        facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
         record.write_text(json.dumps(facts), "utf-8")  # last, so that an entry with a record is whole
-        return Compiled(entry / "files", options, compilation.manifest, compilation.summary, inputs)
+        return Compiled(entry / "files", **facts)
 
     def drop_unused(self) -> None:
         for entry in set(self.folder.glob("*")) - self.used:

@@ -77,6 +77,8 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     plans = budget.fit(cache)
     for plan in plans.values():
         report.note(plan.summary)
+        for warning in plan.warnings:
+            report.warn(f"{plan.manifest['name']}: {warning}")
     for claim in budget.claims:
         if (excess := budget.shortfall(claim.memory)) > 0:
             report.warn(

@@ -44,3 +44,5 @@ class Program:
     quantization: Mapping[tuple[str, str], Quantization] = field(
         default_factory=dict
     )  # by "input" or "output", and name
+    state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
+    warnings: tuple[str, ...] = ()  # what users must know of a model that compiles; each names a cause and a remedy

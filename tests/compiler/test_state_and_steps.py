@@ -70,3 +70,50 @@ def test_a_step_pauses_inside_a_loop_and_starts_afresh_after_a_failure(tmp_path)
     assert (failed.status, done.status) == ("BAD_INDEX", "OK")
     np.testing.assert_allclose(done.outputs[0], oracle(model, [5, x, 3])[0], atol=1e-5)
     assert done.calls >= 20
+
+
+def quantised_state(kind, zero, reading):
+    return parse(f"""({kind}[1] x, {kind}[2] state, {kind} given) => (y, next)
+        <float scale = {{0.5}}, {kind} zero = {{{zero}}}, {kind} other = {{1}}, int64[1] one = {{1}},
+         int64[1] three = {{3}}, {kind}[3,1] w = {{1, 2, 3}}> {{
+        joined = Concat<axis = 0>(state, x)  {reading}  next = Slice(joined, one, three) }}""")
+
+
+DEQUANTISED = "y = DequantizeLinear(joined, scale, zero)"
+
+
+@pytest.mark.parametrize(
+    ("kind", "zero", "reading"),
+    [
+        ("int8", -128, DEQUANTISED),
+        ("uint16", 32700, DEQUANTISED),
+        ("uint8", 3, "y = MatMulInteger(joined, w, zero)"),
+    ],
+)
+def test_reset_gives_a_moved_state_its_zero_point(kind, zero, reading, tmp_path):
+    built = Built(quantised_state(kind, zero, reading), tmp_path, state="state=next")
+    assert not built.outputs([zero], 0)[0].any()
+    assert not built.compilation.warnings
+
+
+def test_a_state_that_nothing_dequantises_takes_the_zero_point_of_its_output():
+    model = parse("""(float[1] x, uint8[2] state) => (next) <float scale = {0.5}, uint8 zero = {77},
+        int64[1] one = {1}, int64[1] two = {2}> {
+        new = QuantizeLinear(x, scale, zero)  old = Slice(state, one, two)  next = Concat<axis = 0>(old, new) }""")
+    assert compiled(model, state="state=next").plan.program.state_zeros == {"state": 77}
+
+
+@pytest.mark.parametrize(
+    ("reading", "why"),
+    [
+        ("y = DequantizeLinear(joined, scale, given)", "only at run time"),
+        (
+            "a = DequantizeLinear(joined, scale, zero)  b = "
+            "DequantizeLinear(state, scale, other) y = Concat<axis = 0>(a, b)",
+            "from -5 to 1",
+        ),
+    ],
+)
+def test_a_zero_point_that_cannot_be_known_is_reported(reading, why):
+    (warning,) = compiled(quantised_state("int8", -5, reading), state="state=next").warnings
+    assert "'state'" in warning and why in warning
