@@ -19,7 +19,8 @@ from onnx2c.ir.scalar import Expr, loads
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     left, right, shape = as_matrices(a, b)
-    y = _dense(left, right, left.shape[-1]) or row_sums(left, right, lambda i, j: factor(left, i) * factor(right, j))
+    y = _dense(left, right, left.shape[-1]) or _dense_from_left(left, right)
+    y = y or row_sums(left, right, lambda i, j: factor(left, i) * factor(right, j))
     return y.cast(a.dtype).reshape(shape)
 
 
@@ -63,6 +64,14 @@ def _dense(x: Tensor, w: Tensor, depth: Dim) -> Tensor | None:
     return conv_layer(
         x.reshape([1, rows, 1, depth]), stored[0][:, None, None], stored[1], [rows, 1], Window(), Window()
     )
+
+
+def _dense_from_left(w: Tensor, x: Tensor) -> Tensor | None:
+    """`w @ x`, as a filter bank is often applied, is the transpose of a dense layer on the transpose of `x`."""
+    if not current().is_constant(w.buffer) or current().is_constant(x.buffer):
+        return None
+    y = _dense(x.move_axis(-1, -2), w.move_axis(-1, -2), w.shape[-1])
+    return y and y.reshape([*x.shape[:-2], x.shape[-1], w.shape[-2]]).move_axis(-1, -2)
 
 
 @op("Gemm")

@@ -1,18 +1,20 @@
-"""DFT, STFT and the mel filters. Signals are transformed one at a time, so the scratch memory is that of one."""
+"""DFT, STFT and the mel filters. Signals are transformed one at a time: by a layer where one fits, else by loops."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 from onnx2c.frontend.axes import checked_axes
 from onnx2c.frontend.fourier import transform
 from onnx2c.frontend.loops import repeat
-from onnx2c.frontend.precision import widen, widened
+from onnx2c.frontend.precision import widened
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import measured, operand, require, same, size, static
+from onnx2c.frontend.spectra import has_kernel, spectra, spectra_of_frames
 from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant, pick
+from onnx2c.frontend.tensor import Tensor, build, constant, full, pick
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim
@@ -63,20 +65,24 @@ def dft(
     bins = dims.clamp(wanted, 0, max(map(dims.upper, shape)))
     count = dims.clamp(count, 1, 2 * dims.upper(bins) + 1)
 
+    def stored(row: Dim, n: Dim, part: Dim) -> Expr:
+        value = wide.flat(flatten([row // inner, n, row % inner, part], [outer, given, inner, parts]))
+        return select(apply("lt", n, given), value, 0)
+
     def one(row: Dim) -> Tensor:
-        def stored(n: Dim, part: Dim) -> Expr:
-            value = wide.flat(flatten([row // inner, n, row % inner, part], [outer, given, inner, parts]))
-            return select(apply("lt", n, given), value, 0)
-
         def conjugate(n: Dim, part: Dim) -> Expr:
-            value = stored(n, part) * (1 - 2 * part)
-            return select(apply("le", 2 * n, count), value, stored(count - n, part)) if is_doubled else value
+            value = stored(row, n, part) * (1 - 2 * part)
+            return select(apply("le", 2 * n, count), value, stored(row, count - n, part)) if is_doubled else value
 
-        spectrum = transform(conjugate if inverse else stored, count, wide.dtype, is_real=parts == 1)
+        spectrum = transform(conjugate if inverse else partial(stored, row), count, wide.dtype, is_real=parts == 1)
         element = (lambda k, part: spectrum(k, part) * (1 - 2 * part) / count) if inverse else spectrum
         return build([bins, 2 - is_doubled], element)
 
-    rows = _stacked(joined(lambda k: ~along.eq(k)), one)
+    signals = joined(lambda k: ~along.eq(k))
+    if not inverse and has_kernel(wide, signals, count):
+        rows = spectra_of_frames(build([signals, count], lambda row, n: stored(row, n, 0)), bins)
+    else:
+        rows = _stacked(signals, one)
     if inner == 1:
         return rows.reshape([*shape, 2 - is_doubled]).cast(x.dtype)
 
@@ -111,17 +117,23 @@ def stft(
     length = dims.clamp(length, 0, dims.upper(samples))
     frames = size((samples - length) // dims.maximum(step, 1) + 1, 1, most=samples)
     bins = length // 2 + 1 if onesided else length
+    wide, taper = widened(x), widened(window) if window else full([length], 1, widened(x).dtype)
+
+    def sample(row: Dim, n: Dim, part: Dim) -> Expr:
+        signal, frame = unflatten(row, [batch, frames])
+        return wide[signal, frame * dims.clamp(step, 1, samples) + n, part] * taper.flat(n)
 
     def one(row: Dim) -> Tensor:
-        signal, frame = unflatten(row, [batch, frames])
+        return build([bins, 2], transform(partial(sample, row), length, wide.dtype, is_real=parts == 1))
 
-        def sample(n: Dim, part: Dim) -> Expr:
-            value = widen(x[signal, frame * dims.clamp(step, 1, samples) + n, part])
-            return value * widen(window.flat(n)) if window else value
-
-        return build([bins, 2], transform(sample, length, sample(0, 0).dtype, is_real=parts == 1))
-
-    return _stacked(batch * frames, one).reshape([batch, frames, bins, 2]).cast(x.dtype)
+    known = taper.constant
+    if isinstance(step, int) and known is not None and has_kernel(wide, samples // math.gcd(step, known.size), length):
+        rows = spectra(wide.reshape([batch, samples]), known.ravel(), step, frames, bins)
+    elif has_kernel(wide, batch * frames, length):
+        rows = spectra_of_frames(build([batch * frames, length], lambda row, n: sample(row, n, 0)), bins)
+    else:
+        rows = _stacked(batch * frames, one)
+    return rows.reshape([batch, frames, bins, 2]).cast(x.dtype)
 
 
 @op("MelWeightMatrix")

@@ -7,6 +7,19 @@ from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.pool import Pool
 from onnx2c.ir.layers.requantization import Requantization
 from onnx2c.ir.layers.softmax import Softmax
+from onnx2c.ir.layers.spectrum import Spectrum
 from onnx2c.ir.layers.window import Window
 
-__all__ = ["Add", "ChannelSum", "Conv", "Layer", "Operand", "Pool", "Requantization", "Size", "Softmax", "Window"]
+__all__ = [
+    "Add",
+    "ChannelSum",
+    "Conv",
+    "Layer",
+    "Operand",
+    "Pool",
+    "Requantization",
+    "Size",
+    "Softmax",
+    "Spectrum",
+    "Window",
+]

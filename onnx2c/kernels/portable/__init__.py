@@ -1,4 +1,4 @@
-"""Plain C for every layer. These need no scratch and take any shape, so they stand in wherever no tuned kernel does."""
+"""Plain C for every layer. These take any shape and the least scratch, so they can stand in for tuned kernels."""
 
 from __future__ import annotations
 
@@ -11,7 +11,8 @@ import numpy as np
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import Array
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax
+from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax, Spectrum
+from onnx2c.kernels import fourier
 from onnx2c.kernels.geometry import in_bytes, padded
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
@@ -23,13 +24,11 @@ _LEVELS = 256
 
 
 def kernel(layer: Layer, cpu: Cpu) -> Kernel:
+    if isinstance(layer, Spectrum):
+        return fourier.portable(layer, cpu)
     name, cycles_each, code_bytes = _estimates(layer)
-    if cpu.has(Feature.THUMB) and not (layer.is_integer or cpu.has(Feature.FPU)):
-        cycles_each *= _SOFT_FLOAT_CYCLES / 3
-    elif cpu.has(Feature.THUMB) and not cpu.has(Feature.THUMB2):
-        cycles_each *= 1.6
     row = layer.source if isinstance(layer, ChannelSum) else layer.result
-    row_cycles = cycles_each * upper(row.shape[2] * row.shape[3])
+    row_cycles = slowdown(layer, cpu) * cycles_each * upper(row.shape[2] * row.shape[3])
     return Kernel(
         name=f"portable {name.removeprefix('integer_')}",
         write=lambda unit: render(f"portable/{name}.c.j2", **_values(layer, unit)),
@@ -39,6 +38,13 @@ def kernel(layer: Layer, cpu: Cpu) -> Kernel:
         stack_bytes=_stack_bytes(layer),
         in_place=isinstance(layer, Add | Softmax),
     )
+
+
+def slowdown(layer: Layer, cpu: Cpu) -> float:
+    """How many times longer plain C takes for the layer than on a Cortex-M4."""
+    if cpu.has(Feature.THUMB) and not (layer.is_integer or cpu.has(Feature.FPU)):
+        return _SOFT_FLOAT_CYCLES / 3
+    return 1.6 if cpu.has(Feature.THUMB) and not cpu.has(Feature.THUMB2) else 1
 
 
 def stand_in(layer: Layer, cpu: Cpu, tuned: Kernel) -> Kernel:
@@ -115,6 +121,5 @@ def _conv_constants(layer: Conv, store: Callable[[str, Any], str]) -> dict[str, 
         "W": value_type(weights.dtype),
         "weights": store("weights", weights),
         "offsets": None if offsets is None else store("weight_offsets", offsets),
-        "bias": store("bias", layer.bias),
         "padding": store("padding", padding) if layer.pads_columns else None,
     }

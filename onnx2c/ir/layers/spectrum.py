@@ -1,0 +1,50 @@
+"""The Fourier transform of frames of a real signal."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers.layer import Layer, Operand, Size
+from onnx2c.ir.layers.window import Window, taps_of
+
+_SHORTEST, _LONGEST = 8, 1 << 15
+_LARGEST_FACTOR = 13  # a butterfly's code grows with the square of its radix
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum(Layer):
+    """Each row of the result holds the bins `0..length / 2` of one frame, in float32. It has no clamp.
+
+    The source is the signal, cut into rows of one column. A frame is `rows.taps` neighbouring rows, none of them
+    padding, times `taper`. A bin is a real and an imaginary part, or if `is_power` the sum of their squares.
+    """
+
+    rows: Window
+    taper: Array  # float32 [length]: the window function
+    is_power: bool = False
+
+    @staticmethod
+    def takes(length: int) -> bool:
+        """Whether a frame can have this many samples."""
+        rest = length
+        for factor in range(2, _LARGEST_FACTOR + 1):
+            while rest > 1 and rest % factor == 0:
+                rest //= factor
+        return rest == 1 and length % 2 == 0 and _SHORTEST <= length <= _LONGEST
+
+    @property
+    def operands(self) -> tuple[Operand, ...]:
+        return (Operand(self.source, self.rows),)
+
+    @property
+    def length(self) -> int:
+        return len(self.taper)
+
+    def reference(self, inputs: Sequence[Array], size: Size) -> Array:
+        frames = np.concatenate(list(taps_of(inputs[0], self.rows, Window(), self.result.shape, 0, size)), axis=-1)
+        bins = np.ascontiguousarray(np.fft.rfft(frames * self.taper))
+        return np.asarray(bins.real**2 + bins.imag**2 if self.is_power else bins.view(bins.real.dtype))

@@ -1,0 +1,118 @@
+"""Straight-line C on complex numbers, which lie in memory as a real part and then an imaginary one."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterator
+from typing import ClassVar, TypeAlias
+
+from onnx2c.kernels.templates import float_literal
+
+Number: TypeAlias = tuple[str, ...]  # the C variables that hold it
+
+
+class Arithmetic(abc.ABC):
+    """Each operation appends its statements to `lines`. An address is a pointer and an offset in floats."""
+
+    width: ClassVar[int]  # the complex numbers that an operation works on at once
+    type: ClassVar[str]
+
+    def __init__(self, prefix: str = "t") -> None:
+        self.lines: list[str] = []
+        self.operations = 0  # instructions, if nothing spills
+        self._prefix = prefix
+
+    @abc.abstractmethod
+    def load(self, pointer: str, at: int) -> Number: ...
+
+    @abc.abstractmethod
+    def store(self, pointer: str, at: int, x: Number) -> None: ...
+
+    @abc.abstractmethod
+    def scatter(self, pointer: str, at: int, x: Number) -> None:
+        """Store at the further offsets in the C variable `places`."""
+
+    @abc.abstractmethod
+    def times(self, a: Number, b: Number) -> Number: ...
+
+    @abc.abstractmethod
+    def plus_i(self, a: Number, b: Number) -> Number:
+        """a + ib"""
+
+    @abc.abstractmethod
+    def minus_i(self, a: Number, b: Number) -> Number:
+        """a - ib"""
+
+    def plus(self, a: Number, b: Number) -> Number:
+        return self._let(*self._part_by_part(a, "+", b))
+
+    def minus(self, a: Number, b: Number) -> Number:
+        return self._let(*self._part_by_part(a, "-", b))
+
+    def tapered(self, a: Number, b: Number) -> Number:
+        """Each part of `a` times that of `b`."""
+        return self._let(*self._part_by_part(a, "*", b))
+
+    def scaled(self, x: Number, factor: float) -> Number:
+        return self._let(*(f"{part} * {float_literal(factor)}" for part in x))
+
+    def _part_by_part(self, a: Number, operator: str, b: Number) -> Iterator[str]:
+        return (f"{left} {operator} {right}" for left, right in zip(a, b, strict=True))
+
+    def _let(self, *values: str) -> Number:
+        names = tuple(f"{self._prefix}{self.operations + number}" for number in range(len(values)))
+        self._do(f"const {self.type} {', '.join(self._part_by_part(names, '=', values))};", len(values))
+        return names
+
+    def _do(self, statement: str, operations: int) -> None:
+        self.lines.append(statement)
+        self.operations += operations
+
+
+class Scalars(Arithmetic):
+    width, type = 1, "float"
+
+    def load(self, pointer: str, at: int) -> Number:
+        return self._let(f"{pointer}[{at}]", f"{pointer}[{at + 1}]")
+
+    def store(self, pointer: str, at: int, x: Number) -> None:
+        self._do(f"{pointer}[{at}] = {x[0]}; {pointer}[{at + 1}] = {x[1]};", 2)
+
+    def scatter(self, pointer: str, at: int, x: Number) -> None:
+        self.store(f"({pointer} + places)", at, x)
+
+    def times(self, a: Number, b: Number) -> Number:
+        product = self._let(f"{a[0]} * {b[0]} - {a[1]} * {b[1]}", f"{a[0]} * {b[1]} + {a[1]} * {b[0]}")
+        self.operations += 4
+        return product
+
+    def plus_i(self, a: Number, b: Number) -> Number:
+        return self._let(f"{a[0]} - {b[1]}", f"{a[1]} + {b[0]}")
+
+    def minus_i(self, a: Number, b: Number) -> Number:
+        return self._let(f"{a[0]} + {b[1]}", f"{a[1]} - {b[0]}")
+
+
+class Vectors(Arithmetic):
+    """Two numbers in a Helium vector."""
+
+    width, type = 2, "float32x4_t"
+
+    def load(self, pointer: str, at: int) -> Number:
+        return self._let(f"vldrwq_f32({pointer} + {at})")
+
+    def store(self, pointer: str, at: int, x: Number) -> None:
+        self._do(f"vstrwq_f32({pointer} + {at}, {x[0]});", 1)
+
+    def scatter(self, pointer: str, at: int, x: Number) -> None:
+        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer} + {at}, places, {x[0]});", 2)
+
+    def times(self, a: Number, b: Number) -> Number:
+        (half,) = self._let(f"vcmulq_f32({a[0]}, {b[0]})")
+        return self._let(f"vcmlaq_rot90_f32({half}, {a[0]}, {b[0]})")
+
+    def plus_i(self, a: Number, b: Number) -> Number:
+        return self._let(f"vcaddq_rot90_f32({a[0]}, {b[0]})")
+
+    def minus_i(self, a: Number, b: Number) -> Number:
+        return self._let(f"vcaddq_rot270_f32({a[0]}, {b[0]})")
