@@ -11,19 +11,23 @@ from onnx2c.ir.views import Buffer
 
 
 class Rewriter:
-    """Replaces `variables`, and turns each load from one of `buffers` into `read(buffer, offset)`."""
+    """Replaces `variables` and `parts`, and turns each load from one of `buffers` into `read(buffer, offset)`."""
 
     def __init__(
         self,
         variables: Mapping[Variable, Dim] | None = None,
         buffers: Container[Buffer] = (),
         read: Callable[[Buffer, Dim], Expr] = algebra.load,
+        parts: Mapping[Expr, Expr] | None = None,
     ) -> None:
         self._variables, self._buffers, self._read = dict(variables or {}), buffers, read
+        self._parts = parts or {}
         self._done: dict[Expr, Expr] = {}
 
     def expr(self, expr: Expr) -> Expr:
-        if expr.variables.isdisjoint(self._variables) and not any(b in self._buffers for b in expr.buffers):
+        if self._parts:
+            expr = self._parts.get(expr, expr)
+        elif expr.variables.isdisjoint(self._variables) and not any(b in self._buffers for b in expr.buffers):
             return expr
         if expr not in self._done:
             self._done[expr] = self._rebuilt(expr)
@@ -41,6 +45,8 @@ class Rewriter:
         return self._variables.get(atom, atom)
 
     def _rebuilt(self, expr: Expr) -> Expr:
+        if isinstance(expr, Const):
+            return expr
         if isinstance(expr, Size):
             return algebra.lift(self.dim(expr.dim), expr.dtype)
         if isinstance(expr, Load):
@@ -59,7 +65,7 @@ class Rewriter:
             return algebra.guard(self.expr(expr.condition), self.expr(expr.value), expr.status)
         assert isinstance(expr, Reduce)
         # Fresh indices, so that two copies of one reduction never capture each other's.
-        inner = Rewriter(self._variables, self._buffers, self._read)
+        inner = Rewriter(self._variables, self._buffers, self._read, self._parts)
         indices = []
         for index in expr.indices:
             indices.append(Index(inner.dim(index.extent)))

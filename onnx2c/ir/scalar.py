@@ -120,6 +120,11 @@ class Load(Expr):
     def __new__(cls, buffer: Buffer, offset: Dim) -> Load:
         return _intern(cls, buffer.dtype, buffer, (), (offset,), buffer=buffer, offset=offset)
 
+    @property
+    def is_inside(self) -> bool:
+        """Whether it is proved to lie within its buffer, even on the side of a Select that is not chosen."""
+        return dims.at_most(0, self.offset) and dims.at_most(self.offset + 1, self.buffer.size)
+
 
 class Apply(Expr):
     """One of `onnx2c.ir.operations`."""
@@ -183,15 +188,15 @@ class Computed(Atom):
         return isinstance(other, Computed) and self.value is other.value
 
 
-def walk(*roots: Expr) -> Iterator[Expr]:
-    """Each distinct subexpression once, from the roots down."""
+def walk(*roots: Expr, stop: Expr | None = None) -> Iterator[Expr]:
+    """Each distinct subexpression once, from the roots down, but not into `stop`."""
     seen: set[Expr] = set()
     pending = list(reversed(roots))
     while pending:
         if (expr := pending.pop()) not in seen:
             seen.add(expr)
             yield expr
-            pending += reversed(expr.children)
+            pending += () if expr is stop else reversed(expr.children)
 
 
 def loads(*roots: Expr) -> list[Load]:

@@ -12,20 +12,19 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
-from onnx2c.ir.dims import Index
-from onnx2c.ir.dtypes import INT8, INT32, bits, is_float, is_integer, limits
-from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.dtypes import INT8, INT32, is_float
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.ranges import value_range
-from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
+from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
-from onnx2c.ir.views import View, constant_view
+from onnx2c.ir.views import View
 from onnx2c.passes.affine import Affine
 from onnx2c.passes.channel_scales import scaled_by_channel
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two
 from onnx2c.passes.linear_forms import linear_form
+from onnx2c.passes.tables import as_table
+from onnx2c.passes.weighted_sums import weighted_sum
 
 
 def make_integer_maps(graph: Graph) -> Graph:
@@ -42,13 +41,11 @@ def make_integer_maps(graph: Graph) -> Graph:
 def _in_integers(expr: Expr) -> Expr:
     if not (operands := operands_of(expr, "quantize")):
         return expr
-    if (table := _as_table(expr)) is not None:
+    if (table := as_table(expr)) is not None:
         return table
     if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
         sides = (_in_integers(algebra.quantize(side, *operands[1:])) for side in (choice.then, choice.otherwise))
-        looked_up = (
-            _as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
-        )
+        looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
         return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
     target = per_tensor(expr, "quantize")
     if target is None or expr.dtype != INT8:
@@ -57,6 +54,8 @@ def _in_integers(expr: Expr) -> Expr:
     fixed = _as_fixed_point(form, target) if form else _as_extreme(*operands)
     if fixed is None:
         fixed = scaled_by_channel(target)
+    if fixed is None:
+        fixed = weighted_sum(target)
     return expr if fixed is None else fixed
 
 
@@ -71,29 +70,6 @@ def _as_extreme(real: Expr, scale: Expr, zero_point: Expr) -> Expr | None:
     if isinstance(real, Reduce):
         return algebra.reduction(real.operation, real.indices, levels[0])
     return algebra.apply(real.operation, *levels)
-
-
-def _as_table(expr: Expr) -> Expr | None:
-    sites, pending = set(), [expr]
-    while pending:  # not into the offsets of loads
-        if (part := pending.pop()) not in sites:
-            sites.add(part)
-            pending += () if isinstance(part, Load) else part.children
-    inputs = [part for part in sites if not isinstance(part, Apply | Select | Const)]
-    if (
-        len(inputs) != 1
-        or not isinstance(site := inputs[0], Load)
-        or not is_integer(site.dtype)
-        or bits(site.dtype) > 8
-    ):
-        return None
-    low, high = limits(site.dtype)
-    index, levels = Index(high - low + 1), np.arange(low, high + 1)
-    everywhere = Rewriter(buffers={site.buffer}, read=lambda *_: algebra.lift(index + low, site.dtype)).expr(expr)
-    table = Evaluator().tabulate([index], everywhere)
-    if table.dtype == site.dtype and np.array_equal(table, np.clip(levels, table[0], table[-1])):
-        return clip(site, int(table[0]), int(table[-1]))
-    return algebra.load(constant_view(table, "table").buffer, algebra.trusted_index(site, low, high) - low)
 
 
 def _pair(form: Affine, target: Quantized) -> tuple[tuple[int, int], int, int] | None:

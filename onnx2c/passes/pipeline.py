@@ -20,6 +20,7 @@ from onnx2c.passes.pauses import cut_dense_layers
 from onnx2c.passes.port_scales import port_scales
 from onnx2c.passes.prune import prune
 from onnx2c.passes.spectra import fold_powers
+from onnx2c.passes.tables import make_tables
 from onnx2c.passes.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 
 Pass = Callable[[Graph], Graph]
@@ -44,8 +45,8 @@ def _lower_to_integers(graph: Graph) -> Graph:
 
 def _fuse_maps(graph: Graph) -> Graph:
     """After it, each Map that is left is worth a tensor of its own, and layers have taken in what they can of Maps."""
-    graph = settle_layout(_run(graph, fold_epilogues, fuse, fold_padding, fold_powers))
-    return prune(_run(graph, fuse, fold_shuffles))
+    graph = settle_layout(_run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers))
+    return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:

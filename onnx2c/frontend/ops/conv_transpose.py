@@ -63,7 +63,7 @@ def conv_transpose(
     is_fixed = all(isinstance(window.before, int) for window in windows)
     is_dense = math.prod(map(_phase_taps, windows)) <= _MOST_GROWTH * math.prod(taps)
     if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w)):
-        return _by_phases(x, *stored, bias, windows, extents)
+        return _by_phases(x, *stored, bias, windows, extents, filters)
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
         def over_channels(source: list[Dim], tap: Sequence[Dim]) -> Expr:
@@ -92,9 +92,18 @@ def _sum_of_sources(
 
 
 def _by_phases(
-    x: Tensor, w: Array, scales: Array | None, bias: Tensor | None, windows: list[Window], extents: list[Dim]
+    x: Tensor,
+    w: Array,
+    scales: Array | None,
+    bias: Tensor | None,
+    windows: list[Window],
+    extents: list[Dim],
+    filters: int,
 ) -> Tensor:
-    """One convolution with a filter for each phase of the stride, whose results are then interleaved."""
+    """One convolution with a filter for each phase of the stride, whose results are then interleaved.
+
+    Within a group, the `filters` of one phase lie side by side, so that they are moved as one run.
+    """
     windows, extents, w = [*windows, Window()][:2], [*extents, 1][:2], w.reshape([*w.shape, 1][:4])
     (rows, row_count, top), (columns, column_count, left) = map(_phase_window, windows, extents)
     down, across = (window.stride for window in windows)
@@ -104,16 +113,18 @@ def _by_phases(
         column, column_phase = divmod(j * windows[1].dilation // columns.dilation, across)
         weights[:, row_phase, column_phase, -1 - row, -1 - column] = w[:, :, i, j]
     phases = down * across
-    scales = None if scales is None else scales.repeat(phases)
-    weights = weights.reshape(-1, *weights.shape[3:])
+    order = np.arange(len(w) * phases).reshape(-1, filters, phases).transpose(0, 2, 1).ravel()
+    scales = None if scales is None else scales[order // phases]
+    weights = weights.reshape(-1, *weights.shape[3:])[order]
     y = conv_layer(to_channels_last(x), weights, scales, [row_count, column_count], rows, columns)
     if bias:
         same(bias.size, len(w), "its biases and its output channels")
-        y += build([len(weights)], lambda k: bias.flat(k // phases))
+        y += build([len(weights)], lambda k: bias.flat(k // (phases * filters) * filters + k % filters))
 
     def interleaved(n: Dim, i: Dim, j: Dim, m: Dim) -> Expr:
         i, j = i + top, j + left
-        return y[n, i // down, j // across, m * phases + i % down * across + j % across]
+        phase = i % down * across + j % across
+        return y[n, i // down, j // across, (m // filters * phases + phase) * filters + m % filters]
 
     shape = (x.shape[0], *extents, len(w))
     return from_channels_last(y if y.shape == shape and top == left == 0 else build(shape, interleaved), x.rank)

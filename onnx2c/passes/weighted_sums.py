@@ -1,0 +1,99 @@
+"""A sum of int8 values whose weights are products of constants, in fixed point: a linear or a cubic Resize.
+
+Each factor keeps a table of its own, so the weights of an image take a row and a column, and not a plane.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.algebra import apply, cast
+from onnx2c.ir.dims import Index
+from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array
+from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of
+from onnx2c.ir.views import constant_view
+from onnx2c.passes.fixed_point import Quantized, per_tensor
+
+_FACTOR_BITS = 15  # so that the product of two fits
+_MOST_ERROR = 0.5  # in steps, were every rounding of a weight at its worst; the result is then still within one
+
+
+class _Term(NamedTuple):
+    indices: tuple[Index, ...]  # that it is summed over
+    factors: list[Const | Load]
+    source: Quantized
+
+    @property
+    def count(self) -> int:
+        return dims.upper(dims.product(index.extent for index in self.indices))
+
+
+def weighted_sum(target: Quantized) -> Expr | None:
+    """The level of `target.operand`, if that is such a sum."""
+    found = [_term(part) for part in _operands(target.operand, "add")]
+    terms = [term for term in found if term]
+    if len(terms) < len(found) or len({term.source.zero_point for term in terms}) > 1:
+        return None
+    greatest = [math.prod(map(_greatest, term.factors)) * term.source.scale / target.scale for term in terms]
+    reach = 255 * sum(term.count * weight for term, weight in zip(terms, greatest, strict=True))
+    if not 0 < reach < math.inf:
+        return None
+    shift = 31 - math.frexp(reach + 130)[1]
+    error = reach * max(len(term.factors) for term in terms) * 2.0**-_FACTOR_BITS
+    if error + 255 * sum(term.count for term in terms) * 2.0**-shift > _MOST_ERROR:
+        return None
+    weights = [_weight(term, term.source.scale / target.scale, shift) for term in terms]
+
+    def sums(values: Iterable[Expr]) -> Iterator[Expr]:
+        return (algebra.reduction("add", term.indices, value) for term, value in zip(terms, values, strict=True))
+
+    # The bias is the same for every channel of a pixel, so it leaves the innermost loop.
+    bias = functools.reduce(operator.add, sums(weights)) * -terms[0].source.zero_point
+    bias += (2 * target.zero_point + 1) << (shift - 1)
+    products = (cast(term.source.operand, INT32) * weight for term, weight in zip(terms, weights, strict=True))
+    scaled = functools.reduce(operator.add, sums(products), bias)
+    return cast(apply("saturate8", apply("shr", scaled, shift)), INT8)
+
+
+def _operands(expr: Expr, operation: str) -> list[Expr]:
+    """Those of a chain of one operation."""
+    return [leaf for part in operands_of(expr, operation) for leaf in _operands(part, operation)] or [expr]
+
+
+def _term(expr: Expr) -> _Term | None:
+    indices: tuple[Index, ...] = ()
+    if isinstance(expr, Reduce) and expr.operation == "add":
+        indices, expr = expr.indices, expr.body
+    parts = _operands(expr, "mul")
+    factors = [p for p in parts if isinstance(p, Const) or (isinstance(p, Load) and p.buffer.data is not None)]
+    rest = [per_tensor(part, "dequantize") for part in parts if part not in factors]
+    source = rest[0] if len(rest) == 1 else None
+    return _Term(indices, factors, source) if factors and source and source.operand.dtype == INT8 else None
+
+
+def _values(factor: Const | Load) -> Array:
+    return np.asarray(factor.value if isinstance(factor, Const) else factor.buffer.data, DOUBLE)
+
+
+def _greatest(factor: Const | Load) -> float:
+    return float(np.abs(_values(factor)).max(initial=0))
+
+
+def _weight(term: _Term, ratio: float, shift: int) -> Expr:
+    """The product of `ratio` and the factors, with `shift` bits after the point."""
+    weight, point = algebra.lift(1, INT32), 0
+    for number, factor in enumerate(term.factors):
+        if number > 1:
+            weight, point = apply("shr", weight, _FACTOR_BITS), point - _FACTOR_BITS
+        values = _values(factor) * (1 if number else ratio)
+        places = _FACTOR_BITS - math.frexp(float(np.abs(values).max()))[1]
+        table = constant_view(np.rint(np.ldexp(values, places)).astype(INT32)).buffer
+        weight, point = weight * algebra.load(table, getattr(factor, "offset", 0)), point + places
+    return apply("shr", weight, min(point - shift, 31)) if point > shift else weight * 2 ** (shift - point)
