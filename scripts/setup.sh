@@ -13,6 +13,10 @@ provided() {
         gcc-arm-none-eabi) command -v arm-none-eabi-gcc ;;
         libnewlib-arm-none-eabi) arm_has rdimon.specs ;;
         libstdc++-arm-none-eabi-newlib) arm_has libstdc++.a ;;
+        gcc-riscv64-unknown-elf) command -v riscv64-unknown-elf-gcc ;;
+        picolibc-riscv64-unknown-elf) [[ $(riscv64-unknown-elf-gcc -print-file-name=picolibc.specs) == /* ]] ;;
+        qemu-system-misc) command -v qemu-system-riscv32 ;;
+        llvm-19) command -v llvm-mca-19 ;;
         libc6-dev) echo '#include <stdio.h>' | gcc -E - ;;
         *) command -v "$1" ;;
     esac >/dev/null 2>&1

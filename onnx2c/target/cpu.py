@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import enum
+import re
 from dataclasses import dataclass
+from typing import cast
 
 from onnx2c.errors import UsageError, quoted
+from onnx2c.target import timing
+from onnx2c.target.timing import Kind, Timing
 
 
 class Feature(enum.Flag):
@@ -16,6 +20,11 @@ class Feature(enum.Flag):
     FPU = enum.auto()
     MVE = enum.auto()
     MVE_FLOAT = enum.auto()
+    RISCV = enum.auto()
+    RV32IM = enum.auto()  # RISC-V with 32 registers and a multiplier
+
+
+_SOFT_FLOAT_CYCLES: dict[Kind, int] = {"float": 50, "float_multiply_add": 100, "float_divide": 180, "float_compare": 30}
 
 
 @dataclass(frozen=True)
@@ -25,6 +34,27 @@ class Cpu:
 
     def has(self, feature: Feature) -> bool:
         return feature in self.features
+
+    @property
+    def core(self) -> str:
+        """Its name without modifiers."""
+        return self.name.partition("+")[0]
+
+    @property
+    def has_soft_float(self) -> bool:
+        """Whether arithmetic on floats is library calls. Of `generic` nothing is known."""
+        return self.features != Feature.NONE and not self.has(Feature.FPU)
+
+    @property
+    def timing(self) -> Timing:
+        return _TIMINGS.get(self.core, timing.IN_ORDER)
+
+    def cycles(self, **instructions: float) -> float:
+        """Of compiled C that runs so many instructions of each `timing.Kind`. Branches count as taken."""
+        table, library = self.timing, _SOFT_FLOAT_CYCLES if self.has_soft_float else {}
+        counts = cast("dict[Kind, float]", instructions)
+        own = sum(count * library.get(kind, table.costs[kind].cycles) for kind, count in counts.items())
+        return own * table.compiled + counts.get("branch", 0) * table.taken_branch
 
 
 _MAINLINE = Feature.THUMB | Feature.THUMB2
@@ -37,6 +67,15 @@ CORES = {
     "cortex-m3": _MAINLINE,
     **dict.fromkeys(["cortex-m4", "cortex-m7", "cortex-m33", "cortex-m35p"], _DSP),
     **dict.fromkeys(["cortex-m52", "cortex-m55", "cortex-m85"], _HELIUM),
+}
+
+# A core without a table of its own takes that of its nearest relative.
+_TIMINGS = {
+    **dict.fromkeys(["cortex-m0", "cortex-m0plus", "cortex-m1", "cortex-m23"], timing.CORTEX_M0),
+    "cortex-m3": timing.CORTEX_M3,
+    **dict.fromkeys(["cortex-m4", "cortex-m33", "cortex-m35p"], timing.CORTEX_M4),
+    "cortex-m7": timing.CORTEX_M7,
+    **dict.fromkeys(["cortex-m52", "cortex-m55", "cortex-m85"], timing.CORTEX_M55),
 }
 
 # GCC's modifiers, and what each takes away.
@@ -52,9 +91,12 @@ MODIFIERS = {
 
 def parse_cpu(text: str) -> Cpu:
     name = text.strip().lower().replace("cortex-m0+", "cortex-m0plus", text.strip().endswith("+"))
+    if name.startswith("rv"):
+        return Cpu(name, _riscv_features(name))
     core, *modifiers = name.split("+")
     if core not in CORES:
-        raise UsageError(f"unknown CPU {quoted(text)}. Use one of: {', '.join(CORES)}.")
+        known = ", ".join(CORES)
+        raise UsageError(f"unknown CPU {quoted(text)}. Use one of: {known}, or a RISC-V ISA string such as rv32imc.")
     features = CORES[core]
     for modifier in modifiers:
         if modifier not in MODIFIERS:
@@ -62,3 +104,24 @@ def parse_cpu(text: str) -> Cpu:
             raise UsageError(f"unknown CPU modifier in {quoted(text)}. Use any of: {known}.")
         features &= ~MODIFIERS[modifier]
     return Cpu(name, features)
+
+
+def riscv_extensions(isa: str) -> set[str]:
+    """The base and the extensions that an ISA string names, such as `i`, `m` and `zicsr`, without their versions."""
+    version = r"(?:\d+(?:p\d+)?)?"
+    found = re.fullmatch(
+        rf"rv32([ieg]{version}(?:_?[mafdqcbkhvpn]{version})*)((?:_?[zsx][a-z0-9]+)(?:_[a-z0-9]+)*)?", isa
+    )
+    if not found:
+        raise UsageError(
+            f"{quoted(isa)} is not a 32-bit RISC-V ISA string. Write it as for -march, like rv32imc or "
+            "rv32imafc_zicsr. For a 64-bit core use generic."
+        )
+    letters = re.sub(r"\d+(p\d+)?|_", "", found[1]).replace("g", "imafd").replace("d", "fd")
+    return {*letters, *(re.sub(r"\d+p\d+$", "", name) for name in (found[2] or "").split("_") if name)}
+
+
+def _riscv_features(isa: str) -> Feature:
+    extensions = riscv_extensions(isa)
+    features = Feature.RISCV | (Feature.FPU if extensions & {"f", "zfinx"} else Feature.NONE)
+    return features | (Feature.RV32IM if "i" in extensions and extensions & {"m", "zmmul"} else Feature.NONE)

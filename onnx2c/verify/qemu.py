@@ -1,4 +1,4 @@
-"""Build C for a Cortex-M, and run it on QEMU. The program's side of this is `board/board.h`."""
+"""Build C for a microcontroller, and run it on QEMU. The program's side of this is `board/board.h`."""
 
 from __future__ import annotations
 
@@ -9,18 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2c.errors import CompileError
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu, Feature, riscv_extensions
 
 BOARD_FOLDER = Path(__file__).parent / "board"
-GCC, SIZE, QEMU = "arm-none-eabi-gcc", "arm-none-eabi-size", "qemu-system-arm"
 STACK_BYTES = 256 << 10
 
-_DEBIAN_PACKAGES = {
-    GCC: "gcc-arm-none-eabi and libnewlib-arm-none-eabi",
-    SIZE: "binutils-arm-none-eabi",
-    QEMU: "qemu-system-arm",
-}
-_LINK = ("-nostartfiles", "--specs=nosys.specs", "-Wl,--gc-sections")
+_LINK = ("-nostartfiles", "-Wl,--gc-sections")
 _STATUSES = {98: "could not read or write one of its files", 99: "ended in a CPU fault"}
 
 
@@ -29,8 +23,35 @@ class FirmwareError(CompileError):
 
 
 @dataclass(frozen=True)
+class Toolchain:
+    gcc: str
+    size: str
+    qemu: str
+    library: str  # the flag that chooses the C library
+    debian_packages: str
+
+
+ARM = Toolchain(
+    "arm-none-eabi-gcc",
+    "arm-none-eabi-size",
+    "qemu-system-arm",
+    "--specs=nosys.specs",
+    "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
+)
+RISCV = Toolchain(
+    "riscv64-unknown-elf-gcc",
+    "riscv64-unknown-elf-size",
+    "qemu-system-riscv32",
+    "--specs=picolibc.specs",
+    "gcc-riscv64-unknown-elf, picolibc-riscv64-unknown-elf and qemu-system-misc",
+)
+
+
+@dataclass(frozen=True)
 class Board:
     machine: str
+    tools: Toolchain = ARM
+    options: tuple[str, ...] = ()  # for QEMU
     boot: int = 0
     code: int = 0x400
     code_bytes: int = (4 << 20) - 0x400
@@ -41,6 +62,7 @@ class Board:
 _M3, _M4, _M7 = Board("mps2-an385"), Board("mps2-an386"), Board("mps2-an500")
 _M33 = Board("mps2-an505", boot=0x1000_0000, code=0x1000_0400, data=0x3800_0000)
 _M55 = Board("mps3-an547", code=0x6000_0000, code_bytes=256 << 20, data=0x2100_0000)
+_VIRT = Board("virt", RISCV, ("-bios", "none"), 0x8000_0000, 0x8000_0400, (64 << 20) - 0x400, 0x8400_0000, 32 << 20)
 
 # A core that QEMU has no roomy board for runs on a larger one with the same instructions.
 BOARDS = {
@@ -53,16 +75,32 @@ BOARDS = {
 
 
 def board_for(cpu: Cpu) -> Board:
-    core = cpu.name.split("+")[0]
-    if core not in BOARDS:
-        raise FirmwareError(f"QEMU has no board for the CPU '{cpu.name}'. Use one of: {', '.join(BOARDS)}.")
-    return BOARDS[core]
+    if cpu.has(Feature.RISCV):
+        return _VIRT
+    if cpu.core not in BOARDS:
+        known = ", ".join([*BOARDS, "rv32imc"])
+        raise FirmwareError(f"QEMU has no board for the CPU '{cpu.name}'. Use one of: {known}.")
+    return BOARDS[cpu.core]
 
 
 def cpu_flags(cpu: Cpu) -> list[str]:
+    if cpu.has(Feature.RISCV):
+        return _riscv_flags(riscv_extensions(cpu.name))
     # "soft" would turn Helium off too.
     abi = "hard" if cpu.has(Feature.FPU) else "softfp" if cpu.has(Feature.MVE) else "soft"
     return ["-mthumb", f"-mcpu={cpu.name}", f"-mfloat-abi={abi}"]
+
+
+def _riscv_flags(extensions: set[str]) -> list[str]:
+    """Only for the standard extensions that a C library is built for, which are all that generated code uses."""
+    used = extensions | ({"m"} if "zmmul" in extensions else set())
+    if "e" in used:
+        abi, letters = "e", "emac"
+    elif "f" in used:
+        abi, letters = "f", "imafc" if {"m", "a", "c"} <= used else "imf"
+    else:
+        abi, letters = "", "imac"
+    return [f"-march=rv32{''.join(letter for letter in letters if letter in used)}", f"-mabi=ilp32{abi}"]
 
 
 def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str] = ("-O2",)) -> None:
@@ -91,24 +129,40 @@ def flash_bytes(cpu: Cpu, code: Path, roots: Sequence[str], flags: Sequence[str]
     """What the functions `roots` of an object take in flash, with all that they need from it and the libraries."""
     alone = code.with_suffix(".alone")
     command = [*_LINK, "-Wl,--unresolved-symbols=ignore-all", f"-Wl,-e,{roots[0]}", *(f"-Wl,-u,{r}" for r in roots)]
+    command.append("-Wl,--defsym=__flash_size=0x4000000")  # Picolibc's own script has only 64 KB
     _gcc(cpu, flags, [*command, str(code), "-lm", "-o", str(alone)])
-    listing = subprocess.run([_tool(SIZE), alone], capture_output=True, text=True, check=True).stdout
+    tools = board_for(cpu).tools
+    listing = subprocess.run([_found(tools.size, tools), alone], capture_output=True, text=True, check=True).stdout
     text, data = listing.splitlines()[1].split()[:2]
     return int(text) + int(data)
 
 
 def _gcc(cpu: Cpu, flags: Sequence[str], arguments: Sequence[str]) -> None:
-    own = [flag for flag in flags if not flag.endswith("nosys.specs")]  # GCC refuses it twice
-    command = [_tool(GCC), *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections", *own, *arguments]
+    tools = board_for(cpu).tools
+    own = [flag for flag in flags if not flag.endswith(tools.library.partition("=")[2])]  # GCC refuses it twice
+    command = [_found(tools.gcc, tools), tools.library, *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections"]
+    command += [*own, *arguments]
     built = subprocess.run(command, capture_output=True, text=True, errors="replace")
     if built.returncode:
-        raise FirmwareError(f"{GCC} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
+        raise FirmwareError(f"{tools.gcc} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
 
 
 def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequence[str] = ()) -> None:
     """The program's files are those in the folder of `firmware`. Its `main` must return 0. `options` go to QEMU."""
-    command = [_tool(QEMU), "-M", board_for(cpu).machine, "-display", "none", "-serial", "none", "-monitor", "none"]
-    command += ["-nic", "none", "-semihosting", *options, "-kernel", firmware.name]
+    board = board_for(cpu)
+    command = [_found(board.tools.qemu, board.tools), "-M", board.machine, *board.options, "-display", "none"]
+    command += [
+        "-serial",
+        "none",
+        "-monitor",
+        "none",
+        "-nic",
+        "none",
+        "-semihosting",
+        *options,
+        "-kernel",
+        firmware.name,
+    ]
     try:
         ran = subprocess.run(command, cwd=firmware.parent, timeout=timeout_seconds, capture_output=True, text=True)
     except subprocess.TimeoutExpired:
@@ -118,7 +172,7 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
         raise FirmwareError(f"the program for {cpu.name} on QEMU {cause}")
 
 
-def _tool(name: str) -> str:
+def _found(name: str, tools: Toolchain) -> str:
     if path := shutil.which(name):
         return path
-    raise FirmwareError(f"{name} is not on PATH. Install it; Debian and Ubuntu have it in {_DEBIAN_PACKAGES[name]}.")
+    raise FirmwareError(f"{name} is not on PATH. Install it; Debian and Ubuntu have it in {tools.debian_packages}.")

@@ -44,8 +44,13 @@ def call(*command):
 def compilers(cpu):
     """GCC and Clang, for the host and for the CPU."""
     flags = qemu.cpu_flags(parse_cpu(cpu))
-    headers = Path(call(qemu.GCC, "-print-file-name=libc.a").strip()).parent.parent / "include"
-    return [["gcc"], ["clang"], [qemu.GCC, *flags], ["clang", "--target=arm-none-eabi", *flags, "-isystem", headers]]
+    headers = Path(call(qemu.ARM.gcc, "-print-file-name=libc.a").strip()).parent.parent / "include"
+    return [
+        ["gcc"],
+        ["clang"],
+        [qemu.ARM.gcc, *flags],
+        ["clang", "--target=arm-none-eabi", *flags, "-isystem", headers],
+    ]
 
 
 def assert_clean(model, folder, levels=LEVELS, **options):
@@ -98,7 +103,7 @@ def test_headers_can_be_included_together_in_c_and_in_cpp(tmp_path):
 def test_an_integer_model_needs_no_float_no_heap_and_no_writable_global(tmp_path, cpu):
     compiled(every_layer(np.int8), cpu=cpu).write(tmp_path)
     firmware, flags = tmp_path / "model.elf", [*qemu.cpu_flags(parse_cpu(cpu)), "-Os", "-nostartfiles"]
-    call(qemu.GCC, *flags, "-Wl,--entry=model_run", tmp_path / "model.c", "-o", firmware)
+    call(qemu.ARM.gcc, *flags, "-Wl,--entry=model_run", tmp_path / "model.c", "-o", firmware)
     symbols = call("arm-none-eabi-nm", firmware)
     assert "model_run" in symbols
     assert not re.findall(r"\w*(?:__aeabi_(?:c?[fd]|u?[il]2[fd])|[sd]f[23]|alloc|sbrk)\w*", symbols)

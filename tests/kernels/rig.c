@@ -21,8 +21,16 @@ static union {
     uint8_t bytes[2 << 20];
 } image;
 
-/* Calls `kernel` with its four `arguments`, with `registers` in r4 to r11 and d8 to d15, and stores those back. */
+/* Calls `kernel` with its four `arguments`, with `registers` in those that a callee must keep, and stores them back. */
 void call_with_registers(Kernel *kernel, const uintptr_t *arguments, uint32_t *registers);
+#ifdef __riscv
+enum { REGISTER_WORDS = 12, CALL_FRAME_BYTES = 64 };
+#define EACH_SAVED(access, base) ".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" access " s\\n, 4*\\n(" base ")\n .endr\n"
+__asm__(".pushsection .text.call_with_registers, \"ax\"\n call_with_registers:\n"
+        "addi sp, sp, -64\n" EACH_SAVED("sw", "sp") "sw ra, 48(sp)\n sw a2, 52(sp)\n" EACH_SAVED("lw", "a2")
+        "mv t0, a0\n lw a0, 0(a1)\n lw a2, 8(a1)\n lw a3, 12(a1)\n lw a1, 4(a1)\n jalr t0\n"
+        "lw a2, 52(sp)\n" EACH_SAVED("sw", "a2") EACH_SAVED("lw", "sp") "lw ra, 48(sp)\n addi sp, sp, 64\n ret\n .popsection");
+#else
 enum { REGISTER_WORDS = 24, CALL_FRAME_BYTES = 40 + 64 };
 #if defined(__ARM_FP) || defined(__ARM_FEATURE_MVE)
 #define WITH_FPU(text, otherwise) text
@@ -38,6 +46,7 @@ __asm__(".pushsection .text.call_with_registers\n .syntax unified\n .thumb_func\
         "pop {r2}\n adds r2, #16\n stm r2!, {r4-r7}\n" WITH_FPU("vstm r2, {d8-d15}\n", "")
         LOW_FROM_HIGH "subs r2, #32\n stm r2!, {r4-r7}\n"
         WITH_FPU("vpop {d8-d15}\n", "add sp, #64\n") "pop {r4-r7}\n" HIGH_FROM_LOW "pop {r4-r7, pc}\n .popsection");
+#endif
 
 static void make_call(Kernel *kernel, const Call *call)
 {
@@ -60,7 +69,7 @@ static void make_call(Kernel *kernel, const Call *call)
 
 int main(void)
 {
-#ifndef __ARM_FEATURE_UNALIGNED
+#if defined(__arm__) && !defined(__ARM_FEATURE_UNALIGNED)
     *(volatile uint32_t *)0xE000ED14 |= 1u << 3; /* CCR.UNALIGN_TRP */
 #endif
     for (uint32_t index = 0; index < kernel_count; index++) {

@@ -161,7 +161,7 @@ def _entry_points(entries, conditions):
 
 def compile_with_clang(cpu, source, flags):
     """Like `qemu.compile_object`."""
-    libc = Path(subprocess.check_output([qemu.GCC, "-print-file-name=libc.a"], text=True).strip())
+    libc = Path(subprocess.check_output([qemu.ARM.gcc, "-print-file-name=libc.a"], text=True).strip())
     command = ["clang", "--target=arm-none-eabi", *qemu.cpu_flags(cpu), "-isystem", libc.parent.parent / "include"]
     if cpu.has(Feature.THUMB2):
         command.append("-munaligned-access")  # as GCC has by default
