@@ -15,6 +15,7 @@ import onnx
 from onnx2c import names
 from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
+from onnx2c.frontend.annotations import annotated_scales, variables_of, with_variables_as_ports
 from onnx2c.frontend.dimensions import BATCH
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds, trace_model
@@ -48,7 +49,14 @@ class Compilation:
             f"{figures['name']}: {memories}, weights {figures['weight_bytes']:,} B, "
             f"{figures['macs']:,} multiply-adds, for {figures['cpu']}"
         )
-        return f"{line}; {', '.join(pinned)} pinned to 1" if pinned else line
+        if pinned:
+            line += f"; {', '.join(pinned)} pinned to 1"
+        if count := len(self.plan.program.variables):
+            line += (
+                f"; {figures['name']}_state_t keeps {count} variable{'s' * (count > 1)} between runs "
+                "(with --stateless, each run starts afresh)"
+            )
+        return line
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         name, manifest = self.manifest["name"], json.dumps(self.manifest, indent=2) + "\n"
@@ -60,14 +68,18 @@ class Compilation:
 def effective_model(
     model: onnx.ModelProto, options: Options
 ) -> tuple[onnx.ModelProto, dict[tuple[str, str], Quantization]]:
-    """The model that the generated code computes, and the scales of the inputs and outputs that became integers."""
+    """The model that the generated code computes, and the scales that it states for inputs and outputs."""
     # A state's two ends have scales of their own, so they stay in float.
-    return with_quantized_io(model, {*options.state, *options.state.values()}) if options.quantized_io else (model, {})
+    kept = {*options.state, *options.state.values()}
+    model, scales = with_quantized_io(model, kept) if options.quantized_io else (model, {})
+    model = model if options.stateless else with_variables_as_ports(model)
+    return model, annotated_scales(model.graph) | scales
 
 
 def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True) -> Program:
+    variables = {} if options.stateless else variables_of(model)
     model, scales = effective_model(model, options)
-    program = trace_model(model, options)
+    program = replace(trace_model(model, options), variables=variables)
     if needs_bounds:
         require_bounds(program)
     program = optimize(with_state_zeros(program, options.state), options.step)

@@ -25,6 +25,7 @@ class Options:
     default_max: int | None = None
     max_string: int = 32
     state: Mapping[str, str] = field(default_factory=dict)
+    stateless: bool = False
     fast_ram: int | None = None
     external: tuple[str, ...] = ()
     step: int | None = None
@@ -114,6 +115,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "default_max": _count,
     "max_string": _count,
     "state": lambda value: _pairs(value, "INPUT=OUTPUT", str),
+    "stateless": _switch,
     "fast_ram": parse_size,
     "external": lambda value: tuple(split_list(value)),
     "step": _count,

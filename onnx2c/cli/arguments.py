@@ -32,6 +32,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
     switches = {
+        "--stateless": "start the variables of a .tflite model afresh in each run, so that it takes no state",
         "--quantized-io": "drop a leading QuantizeLinear and a trailing DequantizeLinear, so that firmware passes int8",
         "--hooks": "call your NAME_before_layer and NAME_after_layer around each layer",
         "--self-test": "also write NAME_self_test, which runs a known input and checks the output",

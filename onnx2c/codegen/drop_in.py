@@ -60,12 +60,18 @@ def single_file(plan: Plan, options: Options, style: Style, declared: Mapping[st
             if not isinstance(port.axes[axis], int)
         ]
     external = [f"({'const ' * (port.kind == 'input')}void *){port.parameter}" for port in interface.externals]
+    memories, start = ["&arena"], []
+    if plan.boundary.carries:
+        memories.append("&state")
+        start = [f"static {prefix}_state_t state;", "static bool has_started;"]
+        start += [f"if (!has_started) {prefix}_reset(&state);", "has_started = true;"]
     lines = [
         f"{'static ' * (not style.has_local_arena)}{prefix}_arena_t arena;",
         "onnx2c_status_t status;",
+        *start,
         f"{prefix}_init(&arena);",
         *before,
-        f"status = {prefix}_run({', '.join(['&arena', *external])});",
+        f"status = {prefix}_run({', '.join([*memories, *external])});",
         *checks,
         "if (status != ONNX2C_OK) { ONNX2C_ON_ERROR(status); return; }",
         *after,

@@ -14,7 +14,7 @@ from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import STRING, DType, bits
+from onnx2c.ir.dtypes import STRING, Array, DType, bits, is_integer
 from onnx2c.ir.nodes import Check, Measure, Node, Producer
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
@@ -74,12 +74,22 @@ class EntryPoints:
         lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
         for carry in boundary.carries:
             port = self._plan.program.inputs[carry.input]
-            if zero := self._plan.program.state_zeros.get(port.name):
+            if variable := self._plan.program.variables.get(port.name):
+                lines += self._set(f"AT(state, {self._plan.blocks[port.view.buffer].offset})", variable.initial)
+            elif zero := self._plan.program.state_zeros.get(port.name):
                 block = self._plan.blocks[port.view.buffer]
                 lines.append(
                     f"{_fill(f'AT(state, {block.offset})', block.size, port.view.dtype, zero)} /* a real zero */"
                 )
         return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
+
+    def _set(self, address: str, values: Array) -> list[str]:
+        """Over memory that is zero."""
+        if not any(values.tobytes()):
+            return []
+        if is_integer(values.dtype) and values.min() == values.max():
+            return [_fill(address, values.nbytes, values.dtype, int(values.min()))]
+        return [f"memcpy({address}, {self._unit.constant('initial', values)}, {values.nbytes});"]
 
     def _read_dims(self) -> list[str]:
         """The dims are copied, so that the outputs' extents stay those of the last run."""

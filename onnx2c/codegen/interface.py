@@ -55,7 +55,8 @@ class Interface:
         given = [port for k, port in enumerate(program.inputs) if k not in carried]
         self.inputs = self._ports("input", [(port.name, port.view, port.axes) for port in given])
         shapes = [tuple(n if isinstance(n, int) else str(n) for n in view.shape) for view in boundary.outputs]
-        self.outputs = self._ports("output", list(zip(program.output_names, boundary.outputs, shapes, strict=True)))
+        outputs = list(zip(program.output_names, boundary.outputs, shapes, strict=True))
+        self.outputs = self._ports("output", outputs[: len(outputs) - len(program.variables)])
         named = {axis for port in given for axis in port.axes}
         c_names = distinct(map(field_name, program.fields))
         self.fields = [

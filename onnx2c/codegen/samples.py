@@ -43,4 +43,4 @@ def cleared_state(program: Program, boundary: Boundary) -> dict[str, Array]:
     for port in (program.inputs[carry.input] for carry in boundary.carries):
         zero = "" if port.view.dtype == STRING else program.state_zeros.get(port.name, 0)
         state[port.name] = np.full(input_shape(port, least), zero, port.view.dtype)
-    return state
+    return state | {name: variable.initial for name, variable in program.variables.items()}

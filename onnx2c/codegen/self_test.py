@@ -46,7 +46,7 @@ def definition(unit: Unit, interface: Interface, *, uses_float: bool) -> str:
         element = f"((uint8_t *){_address(interface, port)})[i] = {unit.constant('test_input', raw)}[i % {raw.size}]"
         lines.append(f"for (size_t i = 0; i < {port.byte_size}; i++) {element};")
     lines.append(f"ok = {prefix}_run({', '.join(_arguments(interface))}) == ONNX2C_OK;")
-    for port, array in zip(interface.outputs, outputs, strict=True):
+    for port, array in zip(interface.outputs, outputs, strict=False):
         extent = f"{prefix}_{port.parameter}_dim"
         lines += [f"ok = ok && {extent}(arena, {axis}) == {n};" for axis, n in enumerate(array.shape)]
         lines += _comparison(unit, _address(interface, port), port, array, uses_float) if array.size else []

@@ -7,27 +7,29 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.formats import is_tflite
 from onnx2c.frontend.onnx_graph import opsets_of
 from onnx2c.frontend.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
 from onnx2c.frontend.structure import check_structure
 from onnx2c.limits import MOST_RECORDS, MOST_STORED_BYTES
 
+if TYPE_CHECKING:
+    from onnx2c.frontend.tflite.translation import Translation
+
 OLDEST_OPSET = 7
 
 _PYTORCH = "a PyTorch checkpoint. Export it to ONNX first, with torch.onnx.export."
 _KERAS = "a Keras model. Export it to ONNX first, with model.export(format='onnx') or tf2onnx."
-_TFLITE = "a TensorFlow Lite model. Convert it to ONNX first, with tf2onnx."
 _WEB_PAGE = "a web page. Download the raw file instead."
 _BY_SIGNATURE = {  # at an offset
     (0, LFS_POINTER): "a Git LFS pointer. Fetch the model with `git lfs pull`.",
-    (4, b"TFL3"): _TFLITE,
     (4, b"ORTM"): "in ONNX Runtime's own format. Give the .onnx file that it was made from.",
     (0, b"\x89HDF"): _KERAS,
     (0, b"\x80\x02\x8a\x0a"): _PYTORCH,
@@ -40,7 +42,7 @@ _BY_SUFFIX = {
     **dict.fromkeys([".pt", ".pth"], _PYTORCH),
     **dict.fromkeys([".h5", ".keras"], _KERAS),
     **dict.fromkeys([".data", ".onnx_data"], "the weights of a model. Give the .onnx file that lies beside it."),
-    ".tflite": _TFLITE,
+    ".tflite": "damaged, or is not a TensorFlow Lite model. Convert or copy it again.",
     ".pb": "not ONNX. If it is a TensorFlow graph, convert it with tf2onnx.",
 }
 
@@ -49,14 +51,17 @@ _BY_SUFFIX = {
 class Source:
     model: onnx.ModelProto
     files: tuple[str, ...] = ()  # external data that was read, relative to the model's folder
+    tflite: Translation | None = None  # what it was made from, which `verify` runs
 
 
 def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     if isinstance(given, onnx.ModelProto):
         model, folder = onnx.ModelProto(), None
         model.CopyFrom(given)
+    elif is_tflite(contents := _read(Path(given))):
+        return _from_tflite(contents)
     else:
-        model, folder = _read(Path(given)), Path(given).parent
+        model, folder = _parsed(contents, Path(given)), Path(given).parent
     if not model.graph.output or not model.opset_import:
         missing = "opset" if model.graph.output else "outputs"
         raise CompileError(f"the model has no {missing}: it is cut short or damaged. Export or copy it again.")
@@ -73,7 +78,18 @@ def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     return Source(_upgraded(model), tuple(sorted(files)))
 
 
-def _read(path: Path) -> onnx.ModelProto:
+def _from_tflite(contents: bytes) -> Source:
+    try:
+        # Imported here, so that an ONNX model never pays for loading that schema.
+        from onnx2c.frontend.tflite.translation import translate
+    except ModuleNotFoundError as error:
+        raise CompileError(f"a .tflite file needs a package ({error}). Run `pip install tflite`.") from None
+    translation = translate(contents)
+    check_structure(translation.model)
+    return Source(translation.model, tflite=translation)
+
+
+def _read(path: Path) -> bytes:
     shown = printable(str(path))
     if os.path.isdir(path):
         raise CompileError(f"{shown} is a folder. Give the .onnx file in it; convert a SavedModel with tf2onnx first.")
@@ -86,12 +102,16 @@ def _read(path: Path) -> onnx.ModelProto:
         raise CompileError(f"{shown} is an empty file. Export or copy the model again.")
     if len(contents) > MOST_STORED_BYTES:
         raise _too_large(f"{shown} is too large")
+    return contents
+
+
+def _parsed(contents: bytes, path: Path) -> onnx.ModelProto:
     try:
         model = onnx.load_model_from_string(contents)
     except DecodeError:
         model = onnx.ModelProto()
     if not model.HasField("graph"):
-        raise CompileError(f"{shown} is {_what_instead(contents, path.suffix.lower())}")
+        raise CompileError(f"{printable(str(path))} is {_what_instead(contents, path.suffix.lower())}")
     return model
 
 

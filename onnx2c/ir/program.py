@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import Array
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.views import View
 
@@ -33,6 +34,13 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
+class Variable(NamedTuple):
+    """State that the model declares itself. It is among the last inputs and results, and callers see neither end."""
+
+    output: str
+    initial: Array
+
+
 @dataclass(frozen=True)
 class Program:
     graph: Graph
@@ -45,4 +53,5 @@ class Program:
         default_factory=dict
     )  # by "input" or "output", and name
     state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
+    variables: Mapping[str, Variable] = field(default_factory=dict)  # by input
     warnings: tuple[str, ...] = ()  # what users must know of a model that compiles; each names a cause and a remedy

@@ -18,13 +18,14 @@ from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step
 
 def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:
     input_names = [port.name for port in program.inputs]
+    pairs = {**options.state, **{name: variable.output for name, variable in program.variables.items()}}
     carries = tuple(
         Carry(_find(source, input_names, "--state", "input"), _find(target, program.output_names, "--state", "output"))
-        for source, target in options.state.items()
+        for source, target in pairs.items()
     )
     for name in options.external:
         _find(name, [*input_names, *program.output_names], "--external", "input or output")
-        if name in options.state:
+        if name in pairs:
             raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)

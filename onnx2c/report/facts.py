@@ -101,9 +101,10 @@ def _as_traced(program: Program) -> dict[str, Any]:
         scale = program.quantization.get((kind, name))
         return {"name": name, "dtype": type_name(view.dtype), "shape": shape, **(scale._asdict() if scale else {})}
 
+    outputs = list(zip(program.output_names, program.graph.results, strict=True))
     return {
-        "inputs": [port("input", one.name, one.view) for one in program.inputs],
-        "outputs": [port("output", *pair) for pair in zip(program.output_names, program.graph.results, strict=True)],
+        "inputs": [port("input", one.name, one.view) for one in program.inputs if one.name not in program.variables],
+        "outputs": [port("output", *pair) for pair in outputs[: len(outputs) - len(program.variables)]],
         "dims": [
             {
                 "name": group.name,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,7 +35,7 @@ class Request:
 @dataclass(frozen=True)
 class Outcome:
     status: str  # "OK", "BAD_DIM" and so on
-    outputs: list[Array]  # none unless it is OK
+    outputs: list[Array]  # and then the variables; none unless it is OK
     calls: int  # of `step`
     stack_bytes: int  # 0 on the host
 
@@ -116,7 +116,14 @@ class Executable:
             shape, extents = extents[: port.view.rank], extents[port.view.rank :]
             raw = self._file("o", number, k).read_bytes()
             outputs.append(decoded(raw, port.view.dtype, shape, self._interface.plan.program.string_bytes))
+        outputs += [] if status else self._variables(number)
         return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes)
+
+    def _variables(self, number: int) -> Iterator[Array]:
+        plan = self._interface.plan
+        for port in filter(lambda port: port.name in plan.program.variables, plan.program.inputs):
+            raw = self._file("v", number).read_bytes()[plan.blocks[port.view.buffer].offset :]
+            yield decoded(raw, port.view.dtype, plan.program.variables[port.name].initial.shape, 0)
 
 
 def decoded(raw: bytes, dtype: DType, shape: Sequence[int], string_bytes: int) -> Array:

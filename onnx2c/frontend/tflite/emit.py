@@ -1,0 +1,188 @@
+"""Write ONNX nodes as Python expressions."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from onnx2c.errors import CompileError
+from onnx2c.ir.dtypes import BOOL, FLOAT, INT64, Array, DType
+from onnx2c.limits import MOST_NODES
+
+OPSET = 21
+_GIVES: dict[str, DType] = {
+    **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"], BOOL),
+    **dict.fromkeys(["Shape", "ArgMax", "ArgMin", "NonMaxSuppression"], INT64),
+    "DequantizeLinear": FLOAT,
+}
+_TYPED_BY_LAST = ("QuantizeLinear", "Where")
+
+
+def _binary(op_type: str) -> tuple[Callable[[Value, Term], Value], ...]:
+    def forward(left: Term, right: Term) -> Value:
+        dtype = next(side.dtype for side in (left, right) if isinstance(side, Value))
+        return node(op_type, *(side if isinstance(side, Value) else np.asarray(side, dtype) for side in (left, right)))
+
+    return forward, lambda self, other: forward(other, self)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor of the ONNX graph. In arithmetic, a number takes the type of the other side."""
+
+    name: str
+    dtype: DType
+
+    __array_ufunc__ = None
+    __add__, __radd__ = _binary("Add")
+    __sub__, __rsub__ = _binary("Sub")
+    __mul__, __rmul__ = _binary("Mul")
+    __truediv__, __rtruediv__ = _binary("Div")
+    __floordiv__ = _binary("Div")[0]  # of extents, which are never negative
+    __lt__, __gt__ = _binary("Less")
+    __le__, __ge__ = _binary("LessOrEqual")
+    __and__ = _binary("And")[0]
+    equals = _binary("Equal")[0]
+
+
+Held = Value | Array  # an array is a constant
+Term = Held | int | float | Sequence[int]  # Python's integers become int64, and its floats float32
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.nodes: list[onnx.NodeProto] = []  # of the graph or subgraph being written
+        self.initializers: list[onnx.TensorProto] = []
+        self.stem = ""  # of the names of new values
+        self.domains: set[str] = set()
+        self._taken: Counter[str] = Counter()
+        self._constants: dict[object, Value] = {}
+        self._written = 0
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        token = _WRITER.set(self)
+        try:
+            yield
+        finally:
+            _WRITER.reset(token)
+
+    def unique(self, wanted: str) -> str:
+        name = wanted
+        while self._taken[name]:
+            self._taken[wanted] += 1
+            name = f"{wanted}_{self._taken[wanted]}"
+        self._taken[name] = 1
+        return name
+
+    def new_value(self, kind: str, dtype: DType) -> Value:
+        return Value(self.unique(f"{self.stem}/{kind}"), dtype)
+
+    def value_of(self, term: Term) -> Value:
+        if isinstance(term, Value):
+            return term
+        array = np.asarray(term, None if hasattr(term, "dtype") else FLOAT if isinstance(term, float) else INT64)
+        key = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        if key not in self._constants:
+            self._constants[key] = self.new_value("constant", array.dtype)
+            self.initializers.append(numpy_helper.from_array(array, self._constants[key].name))
+        return self._constants[key]
+
+    def append(self, op_type: str, inputs: Sequence[Term | None], outputs: Sequence[Value], **attributes: Any) -> None:
+        self.count_work()
+        self.domains.add(attributes.get("domain", ""))
+        names = ["" if term is None else self.value_of(term).name for term in inputs]
+        self.nodes.append(helper.make_node(op_type, names, [value.name for value in outputs], **attributes))
+
+    def count_work(self) -> None:
+        self._written += 1
+        if self._written > MOST_NODES:
+            raise CompileError(f"the model comes to over {MOST_NODES:,} ONNX nodes. Use a smaller one.")
+
+
+_WRITER: ContextVar[Writer] = ContextVar("writer")
+
+
+def writer() -> Writer:
+    return _WRITER.get()
+
+
+def value_of(term: Term) -> Value:
+    return writer().value_of(term)
+
+
+def node(op_type: str, *inputs: Term | None, **attributes: Any) -> Value:
+    typed = inputs[-1 if op_type in _TYPED_BY_LAST else 0]
+    assert typed is not None
+    return nodes(op_type, inputs, [_GIVES.get(op_type, value_of(typed).dtype)], **attributes)[0]
+
+
+def nodes(op_type: str, inputs: Sequence[Term | None], dtypes: Sequence[DType], **attributes: Any) -> list[Value]:
+    """One node, with an output of each of these types."""
+    outputs = [writer().new_value(op_type, dtype) for dtype in dtypes]
+    writer().append(op_type, inputs, outputs, **attributes)
+    return outputs
+
+
+def cast(x: Held, dtype: DType) -> Held:
+    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
+        return x.astype(dtype)
+    return x if x.dtype == dtype else nodes("Cast", [x], [dtype], to=helper.np_dtype_to_tensor_dtype(dtype))[0]
+
+
+def clip(x: Value, low: float | None, high: float | None) -> Value:
+    return node("Clip", x, *(None if end is None else np.asarray(end, x.dtype) for end in (low, high)))
+
+
+def vector(items: Sequence[Value | int]) -> Term:
+    """Of int64 scalars."""
+    numbers = [item for item in items if isinstance(item, int)]
+    if len(numbers) == len(items):
+        return numbers
+    return node("Concat", *([k] if isinstance(k, int) else node("Reshape", k, [1]) for k in items), axis=0)
+
+
+def reshape(x: Term, shape: Sequence[Value | int]) -> Value:
+    return node("Reshape", x, vector(shape), allowzero=int(0 in shape))
+
+
+def part(x: Term, axis: int, start: Value | int, end: Value | int = 2**62, step: int = 1) -> Value:
+    return node("Slice", x, vector([start]), vector([end]), [axis], [step])
+
+
+def backwards(x: Term, axis: int) -> Value:
+    return part(x, axis, -1, -(2**62), -1)
+
+
+def described(value: Value, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
+
+
+class Body:
+    """A subgraph, which may read any value from outside. Nodes go to it within `with body.open()`."""
+
+    def __init__(self, *dtypes: DType) -> None:
+        self.inputs = [writer().new_value("carried", dtype) for dtype in dtypes]
+        self._nodes: list[onnx.NodeProto] = []
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        outer, writer().nodes = writer().nodes, self._nodes
+        try:
+            yield
+        finally:
+            writer().nodes = outer
+
+    def giving(self, results: Sequence[Term]) -> onnx.GraphProto:
+        with self.open():
+            outputs = [node("Identity", result) for result in results]
+        return helper.make_graph(self._nodes, "body", [*map(described, self.inputs)], [*map(described, outputs)])

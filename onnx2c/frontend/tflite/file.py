@@ -1,0 +1,236 @@
+"""Read a .tflite file into plain records. Every offset and index is followed here, so later code can trust them."""
+
+from __future__ import annotations
+
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import tflite as schema
+from flatbuffers.number_types import Int32Flags
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.ir.dtypes import FLOAT, INT64, Array, DType, bits, is_integer
+from onnx2c.limits import MOST_NODES, MOST_RANK, MOST_STORED_BYTES
+
+_SCHEMA_VERSION = 3
+_BUILTIN_CODE_SLOT = 10
+_MOST_INDICES = 20 * MOST_NODES
+
+
+def _names_of(enumeration: type) -> dict[int, str]:
+    return {number: name for name, number in vars(enumeration).items() if isinstance(number, int)}
+
+
+_OPERATORS, _OPTIONS, _TYPES = map(_names_of, (schema.BuiltinOperator, schema.BuiltinOptions, schema.TensorType))
+_DTYPES: dict[str, DType] = {
+    "INT4": np.dtype(ml_dtypes.int4),
+    "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
+    **{name: np.dtype(name.lower()) for name in _TYPES.values() if re.fullmatch(r"BOOL|(U?INT|FLOAT)(8|\d\d)", name)},
+}
+
+
+class Damage(Exception):
+    """The file contradicts its format."""
+
+
+@dataclass(frozen=True, eq=False)
+class Scales:
+    """One for the tensor, or one for each slice along `axis`."""
+
+    scale: Array
+    zero_point: Array
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    type_name: str
+    shape: tuple[int | None, ...]  # None where the extent may change
+    scales: Scales | None = None
+    data: Array | None = None
+    is_variable: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        if self.type_name not in _DTYPES:
+            raise CompileError(
+                f"the tensor {quoted(self.name)} is of the type {self.type_name}, which onnx2c does not take. "
+                "Convert the model to float or to integers."
+            )
+        return _DTYPES[self.type_name]
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str  # of the builtin or the custom operator
+    inputs: tuple[Tensor | None, ...]
+    outputs: tuple[Tensor, ...]
+    options: dict[str, Any]  # by their names in the schema
+    custom_options: bytes | None = None  # None for a builtin
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    tensors: tuple[Tensor, ...]
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    operators: tuple[Operator, ...]
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: tuple[Subgraph, ...]  # a run is one of the first
+    input_names: dict[Tensor, str] = field(default_factory=dict)  # from its signature
+    output_names: dict[Tensor, str] = field(default_factory=dict)
+
+
+def read_file(contents: bytes) -> File:
+    try:
+        return _Reader(contents).file()
+    except Damage as error:
+        cause = str(error)
+    except (struct.error, IndexError, OverflowError, TypeError, ValueError):  # how flatbuffers meets a wild offset
+        cause = "it points outside itself"
+    raise CompileError(f"the TensorFlow Lite model is cut short or damaged: {cause}. Convert or copy it again.")
+
+
+class _Reader:
+    """Records may share their bytes, so a small file can describe a vast model. What is read is counted."""
+
+    def __init__(self, contents: bytes) -> None:
+        self._contents, self._model = contents, schema.Model.GetRootAs(contents)
+        self._left = {"records": 2 * MOST_NODES, "indices": _MOST_INDICES, "bytes": MOST_STORED_BYTES}
+
+    def file(self) -> File:
+        model = self._model
+        if model.Version() != _SCHEMA_VERSION:
+            raise Damage(f"its schema has the version {model.Version()}, not {_SCHEMA_VERSION}")
+        if any(self._text(entry.Name()) == "COMPRESSION_METADATA" for entry in self._records(model, "Metadata")):
+            raise CompileError("the model's weights are compressed. Give the file from before that step.")
+        self._buffers = [self._buffer(buffer) for buffer in self._records(model, "Buffers")]
+        self._codes = [self._code(code) for code in self._records(model, "OperatorCodes")]
+        subgraphs = tuple(self._subgraph(graph) for graph in self._records(model, "Subgraphs"))
+        if not subgraphs or not subgraphs[0].outputs:
+            raise Damage("it has no outputs")
+        for signature in self._records(model, "SignatureDefs"):
+            if signature.SubgraphIndex() == 0:
+                return File(subgraphs, *(self._ports(signature, side, subgraphs[0]) for side in ("Inputs", "Outputs")))
+        return File(subgraphs)
+
+    def _spend(self, kind: str, count: int) -> None:
+        if count > len(self._contents) * 2:
+            raise Damage("a list is longer than the file")
+        self._left[kind] -= count
+        if self._left[kind] < 0:
+            raise CompileError("the model has too many operators, tensors or weights. Use a smaller one.")
+
+    def _records(self, table: Any, name: str) -> Iterator[Any]:
+        self._spend("records", count := getattr(table, f"{name}Length")())
+        return map(getattr(table, name), range(count))
+
+    def _numbers(self, table: Any, name: str) -> Array:
+        self._spend("indices", count := getattr(table, f"{name}Length")())
+        return np.array(getattr(table, f"{name}AsNumpy")() if count else [])
+
+    def _text(self, raw: bytes | None) -> str:
+        self._spend("bytes", len(raw or b""))
+        return (raw or b"").decode(errors="backslashreplace")
+
+    def _ports(self, signature: Any, side: str, graph: Subgraph) -> dict[Tensor, str]:
+        entries = self._records(signature, side)
+        return {_at(graph.tensors, entry.TensorIndex(), "tensor"): self._text(entry.Name()) for entry in entries}
+
+    def _buffer(self, buffer: Any) -> Array:
+        if buffer.Offset() > 1:  # it follows the flatbuffer
+            return np.frombuffer(self._contents, np.uint8, buffer.Size(), buffer.Offset())
+        return np.asarray(buffer.DataAsNumpy() if buffer.DataLength() else [], np.uint8)
+
+    def _code(self, code: Any) -> tuple[str, bool]:
+        """Writers fill either of two fields. The package's own accessor would read a lone newer one as ADD."""
+        number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE_SLOT, 0, Int32Flags))
+        if number == schema.BuiltinOperator.CUSTOM:
+            return self._text(code.CustomCode()), True
+        return _OPERATORS.get(number, f"builtin number {number}"), False
+
+    def _subgraph(self, graph: Any) -> Subgraph:
+        tensors = tuple(self._tensor(tensor) for tensor in self._records(graph, "Tensors"))
+
+        def listed(table: Any, name: str) -> tuple[Tensor, ...]:
+            return tuple(_at(tensors, k, "tensor") for k in self._numbers(table, name).tolist())
+
+        operators = []
+        for entry in self._records(graph, "Operators"):
+            name, is_custom = _at(self._codes, entry.OpcodeIndex(), "operator")
+            inputs = (None if k == -1 else _at(tensors, k, "tensor") for k in self._numbers(entry, "Inputs").tolist())
+            custom = self._numbers(entry, "CustomOptions").tobytes() if is_custom else None
+            operators.append(Operator(name, tuple(inputs), listed(entry, "Outputs"), self._options(entry), custom))
+        return Subgraph(tensors, listed(graph, "Inputs"), listed(graph, "Outputs"), tuple(operators))
+
+    def _options(self, operator: Any) -> dict[str, Any]:
+        kind, table = getattr(schema, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None), operator.BuiltinOptions()
+        if kind is None or table is None:
+            return {}
+        options, found = kind(), {}
+        options.Init(table.Bytes, table.Pos)
+        for name in vars(kind):
+            if not re.search(r"^(_|Init$|GetRootAs)|(BufferHasIdentifier|AsNumpy|Length|IsNone)$", name):
+                is_list = hasattr(kind, f"{name}AsNumpy")
+                value = self._numbers(options, name).tolist() if is_list else getattr(options, name)()
+                key = re.sub(r"\B([A-Z])", r"_\1", name).lower()
+                found[key] = self._text(value) if isinstance(value, bytes | None) else value
+        return found
+
+    def _tensor(self, tensor: Any) -> Tensor:
+        name, type_name = self._text(tensor.Name()), _TYPES.get(tensor.Type(), f"number {tensor.Type()}")
+        extents, signature = (self._numbers(tensor, field).tolist() for field in ("Shape", "ShapeSignature"))
+        if len(extents) > MOST_RANK or min(extents, default=0) < 0:
+            raise Damage(f"the tensor {quoted(name)} has no valid shape")
+        if tensor.Sparsity():
+            raise CompileError(f"the tensor {quoted(name)} is stored sparse. Convert the model without that option.")
+        dtype, raw = _DTYPES.get(type_name), _at(self._buffers, tensor.Buffer(), "buffer")
+        if dtype is None:
+            return Tensor(name, type_name, tuple(extents))
+        is_constant = (raw.size > 0 or 0 in extents) and not tensor.IsVariable()
+        data = self._data(name, raw, dtype, extents) if is_constant else None
+        if len(signature) == len(extents) and not is_constant and not tensor.IsVariable():
+            extents = [None if free < 0 else extent for extent, free in zip(extents, signature, strict=True)]
+        scales = self._scales(name, tensor.Quantization(), extents) if is_integer(dtype) else None
+        return Tensor(name, type_name, tuple(extents), scales, data, tensor.IsVariable())
+
+    def _data(self, name: str, raw: Array, dtype: DType, shape: list[int]) -> Array:
+        count = math.prod(shape)
+        if raw.size < (size := -(-count * bits(dtype) // 8)):
+            raise Damage(f"the tensor {quoted(name)} has {raw.size:,} of its {size:,} bytes")
+        self._spend("bytes", size)
+        if bits(dtype) == 4:
+            nibbles = np.stack([raw[:size] << 4, raw[:size]], axis=1).view(np.int8) >> 4
+            return nibbles.ravel()[:count].astype(dtype).reshape(shape)
+        return (raw[:size] != 0 if dtype.kind == "b" else raw[:size].view(dtype)).reshape(shape)
+
+    def _scales(self, name: str, table: Any, shape: list[int | None]) -> Scales | None:
+        if table and table.DetailsType():
+            raise CompileError(
+                f"the tensor {quoted(name)} is quantised in blocks or by a custom scheme. Quantise it by channel."
+            )
+        if not table or not (scale := self._numbers(table, "Scale").astype(FLOAT)).any():
+            return None
+        zero_point = self._numbers(table, "ZeroPoint").astype(INT64)
+        # Old converters gave a bias the axis of its weights.
+        axis = table.QuantizedDimension() if len(shape) > 1 and scale.size > 1 else 0
+        fits_axis = scale.size == 1 or (0 <= axis < len(shape) and shape[axis] == scale.size)
+        if not fits_axis or zero_point.size not in (0, 1, scale.size) or not np.all(np.isfinite(scale) & (scale >= 0)):
+            raise Damage(f"the scales of the tensor {quoted(name)} are not valid")
+        return Scales(scale, np.resize(zero_point, scale.size), axis)
+
+
+def _at(items: Any, index: int, kind: str) -> Any:
+    if not 0 <= index < len(items):
+        raise Damage(f"it names the {kind} {index}, and has {len(items)}")
+    return items[index]

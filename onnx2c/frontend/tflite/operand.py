@@ -1,0 +1,125 @@
+"""A tensor of the file as a definition sees it: as it is stored, or as the real numbers that it stands for."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.tflite.emit import Held, Value, cast, node, value_of
+from onnx2c.frontend.tflite.file import Scales, Tensor
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
+
+
+def require(condition: object, fault: str) -> None:
+    if not condition:
+        raise CompileError(f"{fault}. Convert the model again, for TensorFlow Lite Micro.")
+
+
+def is_quantized(tensor: Tensor) -> bool:
+    """Wider integers may have scales, but arithmetic ignores them."""
+    return tensor.scales is not None and bits(tensor.dtype) <= 16
+
+
+def quantized(x: Held, tensor: Tensor) -> Held:
+    """Real numbers as the tensor stores them."""
+    if x.dtype != FLOAT or not is_quantized(tensor):
+        return x
+    return _converted("QuantizeLinear", x, tensor)
+
+
+def _converted(op_type: str, x: Held, tensor: Tensor) -> Value:
+    assert tensor.scales
+    scale, zero_point, (low, high) = tensor.scales.scale, tensor.scales.zero_point, limits(tensor.dtype)
+    require(np.all((low <= zero_point) & (zero_point <= high)), f"{quoted(tensor.name)} cannot hold its zero point")
+    if scale.size == 1:
+        return node(op_type, x, scale.reshape(()), zero_point.astype(tensor.dtype).reshape(()))
+    return node(op_type, x, scale, zero_point.astype(tensor.dtype), axis=tensor.scales.axis)
+
+
+def zero_of(tensor: Tensor) -> Array:
+    """The stored value that stands for zero."""
+    return np.asarray(tensor.scales.zero_point[0] if tensor.scales else 0).astype(tensor.dtype)
+
+
+@dataclass(frozen=True)
+class Operand:
+    tensor: Tensor
+    stored: Held
+
+    @property
+    def rank(self) -> int:
+        return len(self.tensor.shape)
+
+    @property
+    def raw(self) -> Value:
+        return value_of(self.stored)
+
+    @property
+    def real(self) -> Value:
+        if is_quantized(self.tensor):
+            return _converted("DequantizeLinear", self.stored, self.tensor)
+        return value_of(cast(self.stored, FLOAT) if is_narrow_float(self.stored.dtype) else self.stored)
+
+    @property
+    def indices(self) -> Held:
+        require(is_integer(self.stored.dtype), f"{quoted(self.tensor.name)} does not hold integers")
+        return cast(self.stored, INT64)
+
+    @property
+    def constant(self) -> Array:
+        if isinstance(self.stored, Value):
+            raise CompileError(f"{quoted(self.tensor.name)} must be a constant. Convert the model with fixed shapes.")
+        return self.stored
+
+    @property
+    def extents(self) -> list[Any]:
+        """Each is a number, or a `Value` if it may change."""
+        shape = self.tensor.shape
+        return [node("Gather", node("Shape", self.raw), k) if n is None else n for k, n in enumerate(shape)]
+
+    def items(self) -> list[Any]:
+        """Its integers in order, each a number or a `Value`."""
+        if isinstance(self.stored, np.ndarray):
+            return list(self.stored.astype(INT64).ravel().tolist())
+        flat, count = node("Reshape", self.indices, [-1]), int(np.prod([self.extent(k) for k in range(self.rank)]))
+        return [node("Gather", flat, k) for k in range(count)]
+
+    def extent(self, axis: int) -> int:
+        if (extent := self.tensor.shape[axis]) is None:
+            raise CompileError(f"{quoted(self.tensor.name)} must have a fixed size. Convert the model with one.")
+        return extent
+
+    def axis(self, axis: int) -> int:
+        require(-self.rank <= axis < self.rank, f"{quoted(self.tensor.name)} has no axis {axis}")
+        return axis % self.rank
+
+    def scaled(self, scales: Scales | None) -> Operand:
+        return replace(self, tensor=replace(self.tensor, scales=scales))
+
+    def transposed(self, order: Sequence[int]) -> Operand:
+        """Weights are moved here and now, so that they feed their DequantizeLinear as a quantiser leaves them."""
+        require(self.rank == len(order), f"{quoted(self.tensor.name)} has the rank {self.rank}, not {len(order)}")
+        scales, x = self.tensor.scales, self.stored
+        return Operand(
+            replace(
+                self.tensor,
+                shape=tuple(self.tensor.shape[axis] for axis in order),
+                scales=scales and replace(scales, axis=list(order).index(scales.axis)),
+            ),
+            x.transpose(order) if isinstance(x, np.ndarray) else node("Transpose", x, perm=order),
+        )
+
+    def as_bias(self, x: Operand, weights: Operand) -> Held:
+        """An integer bias counts in products of the two, whatever scale the file gives it."""
+        if not is_integer(self.stored.dtype):
+            return self.real
+        require(x.tensor.scales and weights.tensor.scales, "it has an integer bias, and operands with no scales")
+        assert x.tensor.scales and weights.tensor.scales
+        unit = x.tensor.scales.scale.astype(DOUBLE) * weights.tensor.scales.scale
+        if isinstance(self.stored, np.ndarray):
+            return np.asarray(self.stored.ravel() * unit, FLOAT)
+        return value_of(cast(self.stored, FLOAT)) * unit

@@ -1,0 +1,118 @@
+"""Arithmetic, activations, comparisons and changes of type."""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from onnx2c.frontend.tflite.emit import Held, Value, cast, clip, node, value_of
+from onnx2c.frontend.tflite.file import Tensor
+from onnx2c.frontend.tflite.operand import Operand, is_quantized
+from onnx2c.frontend.tflite.registry import op
+from onnx2c.ir.dtypes import FLOAT, is_float
+
+_OF_REALS = {
+    **{name.upper(): name for name in ("Abs", "Add", "Ceil", "Cos", "Div", "Elu", "Equal", "Exp", "Floor", "Greater")},
+    **{name.upper(): name for name in ("Less", "Log", "Mul", "Neg", "PRelu", "Relu", "Round", "Sin", "Sqrt", "Sub")},
+    "GREATER_EQUAL": "GreaterOrEqual",
+    "HARD_SWISH": "HardSwish",
+    "LESS_EQUAL": "LessOrEqual",
+    "LOGICAL_AND": "And",
+    "LOGICAL_NOT": "Not",
+    "LOGICAL_OR": "Or",
+    "LOGISTIC": "Sigmoid",
+    "TANH": "Tanh",
+}
+
+
+def _of_reals(op_type: str, *operands: Operand) -> Value:
+    return node(op_type, *(x.real for x in operands))
+
+
+for _name, _op_type in _OF_REALS.items():
+    op(_name)(functools.partial(_of_reals, _op_type))
+
+
+@op("ADD_N")
+def add_n(first: Operand, *others: Operand) -> Value:
+    return sum((x.real for x in others), first.real)
+
+
+@op("MAXIMUM")
+def maximum(a: Operand, b: Operand, *, result: Tensor) -> Value:
+    return node("Max", a.scaled(result.scales).real, b.scaled(result.scales).real)
+
+
+@op("MINIMUM")
+def minimum(a: Operand, b: Operand, *, result: Tensor) -> Value:
+    return node("Min", a.scaled(result.scales).real, b.scaled(result.scales).real)
+
+
+@op("NOT_EQUAL")
+def not_equal(a: Operand, b: Operand) -> Value:
+    return node("Not", a.real.equals(b.real))
+
+
+@op("SQUARE")
+def square(x: Operand) -> Value:
+    return (real := x.real) * real
+
+
+@op("SQUARED_DIFFERENCE")
+def squared_difference(a: Operand, b: Operand) -> Value:
+    return (difference := a.real - b.real) * difference
+
+
+@op("RSQRT")
+def rsqrt(x: Operand) -> Value:
+    return node("Reciprocal", node("Sqrt", x.real))
+
+
+@op("RELU6")
+def relu6(x: Operand) -> Value:
+    return clip(x.real, 0, 6)
+
+
+@op("LEAKY_RELU")
+def leaky_relu(x: Operand, *, alpha: float = 0.0) -> Value:
+    return node("LeakyRelu", x.real, alpha=alpha)
+
+
+@op("FLOOR_DIV")
+def floor_div(a: Operand, b: Operand) -> Value:
+    return node("Floor", a.raw / b.raw) if is_float(a.raw.dtype) else (a.raw - floor_mod(a, b)) / b.raw
+
+
+@op("FLOOR_MOD")
+def floor_mod(a: Operand, b: Operand) -> Value:
+    if not is_float(a.raw.dtype):
+        return node("Mod", a.raw, b.raw)
+    rest = node("Mod", a.raw, b.raw, fmod=1)
+    return node("Where", node("Sign", rest) * b.raw < 0, rest + b.raw, rest)
+
+
+@op("SELECT_V2")
+def select(condition: Operand, a: Operand, b: Operand) -> Value:
+    return node("Where", condition.raw, a.raw, b.raw)
+
+
+@op("CAST")
+def cast_to(x: Operand, *, result: Tensor) -> Held:
+    return cast(x.stored, result.dtype)
+
+
+@op("DEQUANTIZE")
+def dequantize(x: Operand) -> Value:
+    return x.real
+
+
+@op("QUANTIZE")
+def quantize(x: Operand, *, result: Tensor) -> Held:
+    real = x.real
+    if x.tensor.scales and not is_quantized(x.tensor):  # of 32 bits, which ONNX does not quantise
+        real = (value_of(cast(real, FLOAT)) - x.tensor.scales.zero_point[0]) * x.tensor.scales.scale[0]
+    if result.scales and not is_quantized(result):
+        steps = node("Round", real / result.scales.scale[0]) + np.float32(result.scales.zero_point[0])
+        return cast(steps, result.dtype)
+    return real

@@ -1,0 +1,182 @@
+"""Convolutions, pools, matrix products and resizing. The file has channels last, and ONNX wants them second."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from tflite import Padding
+
+from onnx2c.frontend.tflite.activations import activated
+from onnx2c.frontend.tflite.emit import Value, node, reshape, vector
+from onnx2c.frontend.tflite.file import Tensor
+from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.registry import op
+from onnx2c.ir.dtypes import FLOAT, INT64, Array
+from onnx2c.limits import MOST_LAYER_EXTENT
+
+
+def channels_first(x: Value) -> Value:
+    return node("Transpose", x, perm=[0, 3, 1, 2])
+
+
+def channels_last(x: Value) -> Value:
+    return node("Transpose", x, perm=[0, 2, 3, 1])
+
+
+def _window(padding: int, taps: Sequence[int], strides: list[int], dilations: Sequence[int] = (1, 1)) -> dict[str, Any]:
+    require(padding in (Padding.SAME, Padding.VALID), "its padding is neither SAME nor VALID")
+    window: dict[str, Any] = {"kernel_shape": taps, "strides": strides}
+    if padding == Padding.VALID:
+        return window
+    if strides != [1, 1]:
+        return window | {"auto_pad": "SAME_UPPER"}
+    # Spelled out, as ONNX Runtime takes no auto_pad beside dilations.
+    totals = [(count - 1) * dilation for count, dilation in zip(taps, dilations, strict=True)]
+    return window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+
+
+def _convolution(
+    order: Sequence[int],
+    x: Operand,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    dilation_h_factor: int,
+    dilation_w_factor: int,
+    fused_activation_function: int,
+) -> Value:
+    filters, dilations = weights.transposed(order), [dilation_h_factor, dilation_w_factor]
+    window = _window(padding, [filters.extent(2), filters.extent(3)], [stride_h, stride_w], dilations)
+    group = (x.tensor.shape[3] or filters.extent(1)) // filters.extent(1)
+    operands = channels_first(x.real), filters.real, bias and bias.as_bias(x, weights)
+    y = node("Conv", *operands, group=group, dilations=dilations, **window)
+    return channels_last(activated(y, fused_activation_function))
+
+
+op("CONV_2D")(functools.partial(_convolution, [0, 3, 1, 2]))
+op("DEPTHWISE_CONV_2D")(functools.partial(_convolution, [3, 0, 1, 2]))
+
+
+@op("TRANSPOSE_CONV")
+def transpose_conv(
+    shape: Operand,
+    weights: Operand,
+    x: Operand,
+    bias: Operand | None = None,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    fused_activation_function: int,
+    result: Tensor,
+) -> Value:
+    filters, strides = weights.transposed([3, 0, 1, 2]), [stride_h, stride_w]
+    before, after = [], []
+    for axis, stride in enumerate(strides, 1):
+        taps, given, wanted = weights.extent(axis), x.tensor.shape[axis], result.shape[axis]
+        # How far the output reaches from where the last input's window starts, before any is cut.
+        reach = stride if padding == Padding.SAME else max(taps, stride)
+        excess = taps - (reach if given is None or wanted is None else wanted - (given - 1) * stride)
+        before.append(max(excess, 0) // 2)
+        after.append(excess - before[-1])
+    operands = channels_first(x.real), filters.real, bias and bias.as_bias(x, weights)
+    pads, extra = before + [max(cut, 0) for cut in after], [max(-cut, 0) for cut in after]
+    y = node("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
+    return node("Reshape", channels_last(activated(y, fused_activation_function)), shape.indices)
+
+
+def _pool(
+    op_type: str,
+    x: Operand,
+    *,
+    padding: int,
+    stride_h: int,
+    stride_w: int,
+    filter_height: int,
+    filter_width: int,
+    result: Tensor,
+) -> Value:
+    """The kernels work on levels, so the input counts in the result's scale."""
+    window = _window(padding, [filter_height, filter_width], [stride_h, stride_w])
+    source = channels_first(x.scaled(result.scales).real)
+    if op_type == "L2":
+        return channels_last(node("Sqrt", node("AveragePool", source * source, **window)))
+    return channels_last(node(op_type, source, **window))
+
+
+op("AVERAGE_POOL_2D")(functools.partial(_pool, "AveragePool"))
+op("MAX_POOL_2D")(functools.partial(_pool, "MaxPool"))
+op("L2_POOL_2D")(functools.partial(_pool, "L2"))
+
+
+def dense(x: Operand, weights: Operand, bias: Operand | None = None) -> Value:
+    rows = reshape(x.real, [-1, weights.extent(1)])
+    return node("Gemm", rows, weights.real, bias and bias.as_bias(x, weights), transB=1)
+
+
+@op("FULLY_CONNECTED")
+def fully_connected(
+    x: Operand,
+    weights: Operand,
+    bias: Operand | None = None,
+    *,
+    fused_activation_function: int = 0,
+    keep_num_dims: bool = False,
+    weights_format: int = 0,
+) -> Value:
+    """Not with shuffled weights."""
+    require(not weights_format, "its weights are shuffled")
+    y = activated(dense(x, weights, bias), fused_activation_function)
+    return reshape(y, [*x.extents[:-1], weights.extents[0]]) if keep_num_dims else y
+
+
+@op("BATCH_MATMUL")
+def batch_matmul(a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False) -> Value:
+    def adjoint(x: Operand) -> Operand:
+        return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+    return node("MatMul", (adjoint(a) if adj_x else a).real, (adjoint(b) if adj_y else b).real)
+
+
+def _resized(x: Value, size: Operand, align_corners: bool, half_pixel_centers: bool, **mode: str) -> Value:
+    require(not (align_corners and half_pixel_centers), "it has both align_corners and half_pixel_centers")
+    transform = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
+    sizes = vector(size.items())
+    return node("Resize", x, None, None, sizes, axes=[1, 2], coordinate_transformation_mode=transform, **mode)
+
+
+@op("RESIZE_BILINEAR")
+def resize_bilinear(
+    x: Operand, size: Operand, *, align_corners: bool = False, half_pixel_centers: bool = False, result: Tensor
+) -> Value:
+    return _resized(x.scaled(result.scales).real, size, align_corners, half_pixel_centers, mode="linear")
+
+
+@op("RESIZE_NEAREST_NEIGHBOR")
+def resize_nearest(
+    x: Operand, size: Operand, *, align_corners: bool = False, half_pixel_centers: bool = False, result: Tensor
+) -> Value:
+    pairs = [(old, new) for old, new in zip(x.tensor.shape[1:3], result.shape[1:3], strict=True) if old and new]
+    if len(pairs) < 2:
+        rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"
+        return _resized(x.raw, size, align_corners, half_pixel_centers, nearest_mode=rounding)
+    tables = [_nearest(old, new, align_corners, half_pixel_centers) for old, new in pairs]
+    repeats = (np.arange(new) // (new // old or np.inf) for old, new in pairs)
+    if all(map(np.array_equal, tables, repeats)) and all(new % old == 0 for old, new in pairs):
+        return _resized(x.raw, size, False, False, nearest_mode="floor")
+    y = node("Gather", node("Gather", x.raw, tables[0], axis=1), tables[1], axis=2)
+    return reshape(y, [x.extents[0], *size.items(), x.extents[3]])
+
+
+def _nearest(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
+    """In the kernel's own float arithmetic. ONNX divides where it multiplies, and so may settle a tie otherwise."""
+    require(new <= MOST_LAYER_EXTENT, "its result is too large")
+    gap = int(align_corners and new > 1)
+    at = (np.arange(new, dtype=FLOAT) + 0.5 * half_pixel_centers) * (np.float32(old - gap) / np.float32(new - gap))
+    return np.asarray(np.minimum(np.floor(at.astype(float) + 0.5 * align_corners), old - 1), INT64)

@@ -1,0 +1,158 @@
+"""Operators that move elements as they are stored, whatever their scales."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+from tflite import MirrorPadMode
+
+from onnx2c.frontend.tflite.emit import Held, Value, backwards, cast, node, nodes, part, reshape, value_of, vector
+from onnx2c.frontend.tflite.file import Tensor
+from onnx2c.frontend.tflite.operand import Operand, require, zero_of
+from onnx2c.frontend.tflite.ops.layers import channels_first, channels_last
+from onnx2c.frontend.tflite.registry import op
+from onnx2c.ir.dtypes import UINT8
+
+
+@op("RESHAPE")
+def reshape_to(x: Operand, shape: Operand | None = None, *, new_shape: Sequence[int] = (), result: Tensor) -> Value:
+    if shape and shape.rank == 1:
+        return reshape(x.raw, shape.items())
+    declared = [-1 if extent is None else extent for extent in result.shape]
+    return reshape(x.raw, [] if list(new_shape) == [0] else new_shape or declared)  # old files write a scalar as [0]
+
+
+@op("EXPAND_DIMS")
+def expand_dims(x: Operand, axis: Operand) -> Value:
+    return node("Unsqueeze", x.raw, [axis.constant.item()])
+
+
+@op("SQUEEZE")
+def squeeze(x: Operand, *, squeeze_dims: Sequence[int] = ()) -> Value:
+    return node("Squeeze", x.raw, sorted(set(map(x.axis, squeeze_dims))) or None)
+
+
+@op("TRANSPOSE")
+def transpose(x: Operand, order: Operand) -> Held:
+    return x.transposed([x.axis(axis) for axis in order.constant.tolist()]).stored
+
+
+@op("REVERSE_V2")
+def reverse(x: Operand, axes: Operand) -> Value:
+    return functools.reduce(backwards, axes.constant.ravel().tolist(), x.raw)
+
+
+@op("CONCATENATION")
+def concatenation(*parts: Operand, axis: int = 0, fused_activation_function: int = 0, result: Tensor) -> Value:
+    require(not fused_activation_function, "it has a fused activation")
+    is_rescaled = result.dtype == UINT8  # no other type may differ in its scales
+    return node("Concat", *(x.real if is_rescaled else x.raw for x in parts), axis=axis)
+
+
+@op("PACK")
+def pack(*parts: Operand, axis: int = 0) -> Value:
+    return node("Concat", *(node("Unsqueeze", x.raw, [axis]) for x in parts), axis=axis)
+
+
+@op("UNPACK")
+def unpack(x: Operand, *, axis: int = 0, results: Sequence[Tensor]) -> list[Value]:
+    return [node("Squeeze", piece, [axis]) for piece in _split(x, axis, len(results))]
+
+
+@op("SPLIT")
+def split(axis: Operand, x: Operand, *, results: Sequence[Tensor]) -> list[Value]:
+    return _split(x, axis.constant.item(), len(results))
+
+
+def _split(x: Operand, axis: int, count: int) -> list[Value]:
+    return nodes("Split", [x.raw], [x.raw.dtype] * count, axis=axis, num_outputs=count)
+
+
+@op("SPLIT_V")
+def split_v(x: Operand, sizes: Operand, axis: Operand) -> list[Value]:
+    along, given = x.axis(axis.constant.item()), sizes.constant.tolist()
+    rest = x.extents[along] - sum(size for size in given if size >= 0)
+    lengths = vector([rest if size < 0 else size for size in given])
+    return nodes("Split", [x.raw, lengths], [x.raw.dtype] * len(given), axis=along)
+
+
+@op("PAD", "PADV2")
+def pad(x: Operand, paddings: Operand, value: Operand | None = None, *, result: Tensor) -> Value:
+    amounts = paddings.items()
+    return node(
+        "Pad", x.raw, vector(amounts[::2] + amounts[1::2]), reshape(value.raw, []) if value else zero_of(result)
+    )
+
+
+@op("MIRROR_PAD")
+def mirror_pad(x: Operand, paddings: Operand, *, mode: int = MirrorPadMode.REFLECT) -> Value:
+    if mode == MirrorPadMode.REFLECT:
+        return node("Pad", x.raw, paddings.constant.T.ravel().tolist(), mode="reflect")
+    y = x.raw
+    for axis, (before, after) in enumerate(paddings.constant.tolist()):
+        if before or after:
+            head, tail = backwards(part(y, axis, 0, before), axis), part(backwards(y, axis), axis, 0, after)
+            y = node("Concat", head, y, tail, axis=axis)
+    return y
+
+
+@op("DEPTH_TO_SPACE")
+def depth_to_space(x: Operand, *, block_size: int) -> Value:
+    return channels_last(node("DepthToSpace", channels_first(x.raw), blocksize=block_size))
+
+
+@op("SPACE_TO_DEPTH")
+def space_to_depth(x: Operand, *, block_size: int) -> Value:
+    return channels_last(node("SpaceToDepth", channels_first(x.raw), blocksize=block_size))
+
+
+@op("SPACE_TO_BATCH_ND")
+def space_to_batch(x: Operand, block: Operand, paddings: Operand, *, result: Tensor) -> Value:
+    blocks, amounts, (batch, *extents) = block.constant.tolist(), paddings.items(), x.extents
+    spatial, rest = range(len(blocks)), extents[len(blocks) :]
+    padded = node("Pad", x.raw, vector(amounts[::2] + amounts[1::2]), zero_of(result), [1 + k for k in spatial])
+    counts = [(extents[k] + amounts[2 * k] + amounts[2 * k + 1]) // blocks[k] for k in spatial]
+    tiled = reshape(padded, [batch, *(n for k in spatial for n in (counts[k], blocks[k])), -1])
+    order = [*(2 + 2 * k for k in spatial), 0, *(1 + 2 * k for k in spatial), 1 + 2 * len(blocks)]
+    return reshape(node("Transpose", tiled, perm=order), [-1, *counts, *rest])
+
+
+@op("BATCH_TO_SPACE_ND")
+def batch_to_space(x: Operand, block: Operand, crops: Operand) -> Value:
+    blocks, amounts, (batch, *extents) = block.constant.tolist(), crops.items(), x.extents
+    count, spatial = len(blocks), range(len(blocks))
+    tiled = reshape(x.raw, [*blocks, batch // int(np.prod(blocks)), *extents[:count], -1])
+    order = [count, *(axis for k in spatial for axis in (count + 1 + k, k)), 2 * count + 1]
+    whole = [extents[k] * blocks[k] for k in spatial]
+    y = reshape(node("Transpose", tiled, perm=order), [-1, *whole, *extents[count:]])
+    ends = [whole[k] - amounts[2 * k + 1] for k in spatial]
+    return node("Slice", y, vector(amounts[::2]), vector(ends), [1 + k for k in spatial])
+
+
+@op("SHAPE")
+def shape_of(x: Operand, *, result: Tensor) -> Held:
+    return cast(node("Shape", x.raw), result.dtype)
+
+
+@op("BROADCAST_TO")
+def broadcast_to(x: Operand, shape: Operand) -> Value:
+    return node("Expand", x.raw, shape.indices)
+
+
+@op("BROADCAST_ARGS")
+def broadcast_args(a: Operand, b: Operand) -> Value:
+    rank = max(a.extent(0), b.extent(0))
+    first, second = (node("Pad", x.raw, [rank - x.extent(0), 0], np.ones((), x.raw.dtype)) for x in (a, b))
+    return node("Where", first.equals(1), second, first)
+
+
+@op("FILL")
+def fill(shape: Operand, value: Operand) -> Value:
+    return node("Expand", reshape(value.raw, []), shape.indices)
+
+
+@op("ZEROS_LIKE")
+def zeros_like(x: Operand) -> Value:
+    return node("Expand", value_of(np.zeros((), x.raw.dtype)), node("Shape", x.raw))

@@ -1,0 +1,157 @@
+"""Walk the subgraphs of a file, call the definitions of their operators, and keep track of variables."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.tflite.activations import activated
+from onnx2c.frontend.tflite.emit import Held, Value, value_of, writer
+from onnx2c.frontend.tflite.file import File, Operator, Subgraph, Tensor
+from onnx2c.frontend.tflite.operand import Operand, quantized, require, zero_of
+from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.ir.dtypes import Array, type_name
+from onnx2c.limits import MOST_NESTING, MOST_STORED_BYTES
+
+_FUSED = "fused_activation_function"
+_signature = functools.cache(inspect.signature)
+
+
+@dataclass(frozen=True)
+class Resource:
+    """The handle of a resource variable. It is known at compile time."""
+
+    container: str
+    name: str
+
+
+Place = Tensor | Resource  # of a variable
+Argument = Held | Resource
+
+
+@dataclass(frozen=True)
+class Variable:
+    tensor: Tensor  # its type and shape
+    start: Value  # what it holds as a run starts
+
+
+class _OperatorError(CompileError):
+    """An error that names its operator already."""
+
+
+class Program:
+    def __init__(self, file: File) -> None:
+        self.file = file
+        self.variables: dict[Place, Variable] = {}
+        self.assigned: dict[Place, Held] = {}  # so far in the run
+        self.initial: dict[Place, Held] = {}  # assigned once, before the first run
+        self.tensors: dict[str, Tensor] = {}  # of the first subgraph, by the names of their values
+        self._depth = 0
+
+    def subgraph(self, index: int) -> Subgraph:
+        require(0 <= index < len(self.file.subgraphs), f"there is no subgraph {index}")
+        return self.file.subgraphs[index]
+
+    def call(self, index: int, arguments: Sequence[Argument]) -> list[Argument]:
+        graph = self.subgraph(index)
+        require(len(arguments) == len(graph.inputs), f"the subgraph {index} gets the wrong number of inputs")
+        require(self._depth < MOST_NESTING // 2, "its subgraphs recurse, or nest too deep")
+        values: dict[Tensor, Argument] = dict(zip(graph.inputs, arguments, strict=True))
+        stem, self._depth = writer().stem, self._depth + 1
+        for operator in graph.operators:
+            # A fused operator is named after all its parts.
+            label = operator.outputs[0].name.partition(";")[0][:200] if operator.outputs else ""
+            writer().stem = label or operator.name.lower()
+            writer().count_work()
+            with _blaming(operator):
+                results = self._apply(operator, [t and self._look_up(t, values) for t in operator.inputs])
+                for tensor, result in zip(operator.outputs, results, strict=True):
+                    self._store(tensor, result, values)
+        writer().stem, self._depth = stem, self._depth - 1
+        return [self._look_up(tensor, values) for tensor in graph.outputs]
+
+    def read(self, place: Place, tensor: Tensor) -> Held:
+        """`tensor` describes the variable, if this is the first that is heard of it."""
+        if place not in self.variables:
+            name = (place.name or "variable")[:200]
+            self.variables[place] = Variable(tensor, Value(writer().unique(name), tensor.dtype))
+        known = self.variables[place].tensor
+        require(known.dtype == tensor.dtype, f"the variable {quoted(place.name)} changes its type")
+        return self.assigned.get(place, self.variables[place].start)
+
+    def assign(self, place: Place, tensor: Tensor, value: Held) -> None:
+        self.read(place, tensor)
+        self.assigned[place] = value
+
+    def cleared(self, place: Place) -> Array:
+        """What a variable holds before anything is assigned to it."""
+        tensor = self.variables[place].tensor
+        shape = [1 if extent is None else extent for extent in tensor.shape]
+        require(np.prod(shape, dtype=float) * tensor.dtype.itemsize * len(self.variables) <= MOST_STORED_BYTES,
+                f"the variable {quoted(place.name)} is too large")  # fmt: skip
+        return np.full(shape, zero_of(tensor))
+
+    def _look_up(self, tensor: Tensor, values: dict[Tensor, Argument]) -> Argument:
+        if tensor.is_variable:
+            require(tensor not in values, f"{quoted(tensor.name)} is both an input and a variable")
+            return self.read(tensor, tensor)
+        if tensor not in values and tensor.data is not None:
+            return tensor.data
+        require(tensor in values or not tensor.dtype.itemsize, f"nothing gives {quoted(tensor.name)} a value")
+        return values[tensor]
+
+    def _store(self, tensor: Tensor, result: Argument, values: dict[Tensor, Argument]) -> None:
+        if not isinstance(result, Resource):
+            result = quantized(result, tensor)
+            found = type_name(result.dtype)
+            require(result.dtype == tensor.dtype, f"it gives {found}, where the file has {type_name(tensor.dtype)}")
+            if tensor.is_variable:
+                return self.assign(tensor, tensor, result)
+            if self._depth == 1 and isinstance(result, Value):
+                self.tensors.setdefault(result.name, tensor)
+        values[tensor] = result
+        return None
+
+    def _apply(self, operator: Operator, arguments: list[Any]) -> Sequence[Argument]:
+        is_custom = operator.custom_options is not None
+        definition = (CUSTOM if is_custom else BUILTINS)[operator.name]
+        parameters = _signature(definition).parameters
+        options = flexbuffers.Loads(operator.custom_options) if operator.custom_options else operator.options
+        known = {**options, "program": self, "results": operator.outputs, "result": next(iter(operator.outputs), None)}
+        keywords = {name: known[name] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY and name in known}
+        inputs = [
+            Operand(tensor, held) if tensor and not isinstance(held, Resource) else held
+            for tensor, held in zip(operator.inputs, arguments, strict=True)
+        ]
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        results = definition(*inputs, **keywords)
+        if options.get(_FUSED) and _FUSED not in parameters:
+            results = activated(value_of(results), options[_FUSED])
+        return results if isinstance(results, list) else [results]
+
+
+@contextlib.contextmanager
+def _blaming(operator: Operator) -> Iterator[None]:
+    label = printable(operator.name) + (f" operator {quoted(operator.outputs[0].name)}" if operator.outputs else "")
+    try:
+        yield
+    except _OperatorError:
+        raise
+    except CompileError as error:
+        raise _OperatorError(f"{label}: {error}") from None
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
+        # Definitions are written for valid operators, so this is how an invalid one shows.
+        cause = printable(f"{type(error).__name__}: {error}")[:200]
+        raise _OperatorError(
+            f"{label}: its inputs or options are not valid ({cause}). Convert or copy the model again."
+        ) from error

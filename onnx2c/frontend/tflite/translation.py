@@ -1,0 +1,119 @@
+"""Restate a TensorFlow Lite model as ONNX, with quantised operators between DequantizeLinear and QuantizeLinear."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+import onnx2c.frontend.tflite.ops  # noqa: F401  (fills the registry)
+from onnx2c.errors import CompileError, printable, quoted, shortened
+from onnx2c.frontend.annotations import annotate_scale, declare_variable
+from onnx2c.frontend.tflite.emit import OPSET, Held, Value, Writer, described, node, reshape, writer
+from onnx2c.frontend.tflite.file import File, Tensor, read_file
+from onnx2c.frontend.tflite.operand import require
+from onnx2c.frontend.tflite.program import Place, Program, Resource
+from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.program import Quantization
+
+_ACCELERATORS = {"ethos-u": "an Ethos-U, by Vela", "edgetpu-custom-op": "an Edge TPU"}
+_IR_VERSION = 10
+
+
+@dataclass(frozen=True)
+class Translation:
+    model: onnx.ModelProto
+    contents: bytes
+    file: File
+    tensors: dict[str, Tensor]  # of the first subgraph, by the names of the ONNX values that they became
+    variables: dict[str, Place]  # by their names in the ONNX model
+
+
+def translate(contents: bytes) -> Translation:
+    file = read_file(contents)
+    _check_operators(file)
+    main, program, made = file.subgraphs[0], Program(file), Writer()
+    with made.active(), np.errstate(all="ignore"):
+        inputs = _ports(main.inputs, file.input_names, "input")
+        outputs = _ports(main.outputs, file.output_names, "output")
+        for result, output in zip(program.call(0, inputs), outputs, strict=True):
+            assert not isinstance(result, Resource)
+            require(result.dtype == output.dtype, f"the output {quoted(output.name)} has two types")
+            made.append("Identity", [result], [output])
+        following = _close_variables(program)
+    ports = [described(value, tensor.shape) for value, tensor in zip(inputs, main.inputs, strict=True)]
+    results = [described(value, tensor.shape or None) for value, tensor in zip(outputs, main.outputs, strict=True)]
+    model = _model(made, ports, results)
+    for value, tensor in zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True):
+        if tensor.scales and tensor.scales.scale.size == 1:
+            levels = Quantization(float(tensor.scales.scale[0]), int(tensor.scales.zero_point[0]))
+            annotate_scale(model.graph, value.name, levels, [made.unique(f"{value.name}/{k}") for k in levels._fields])
+    for name, value in following.items():
+        declare_variable(model, name, value.name)
+    places = {variable.start.name: place for place, variable in program.variables.items()}
+    return Translation(model, contents, file, program.tensors, places)
+
+
+def _check_operators(file: File) -> None:
+    """In the subgraphs that a run can reach."""
+    reached, missing = [0], dict[str, list[str]]()
+    seen = {0}
+    for index in reached:  # which grows as it is read
+        for operator in file.subgraphs[index].operators:
+            is_custom = operator.custom_options is not None
+            if is_custom and operator.name in _ACCELERATORS:
+                raise CompileError(
+                    f"the model was compiled for {_ACCELERATORS[operator.name]}, and holds that accelerator's "
+                    "commands in place of its layers. Give the .tflite file from before that step."
+                )
+            if operator.name not in (CUSTOM if is_custom else BUILTINS):
+                what = shortened(printable(operator.name), 80) + " (custom)" * is_custom
+                missing.setdefault(what, []).extend(quoted(tensor.name) for tensor in operator.outputs[:1])
+            for key, called in operator.options.items():
+                if key.endswith("_subgraph_index") and 0 <= called < len(file.subgraphs) and called not in seen:
+                    seen.add(called)
+                    reached.append(called)
+    if missing:
+        lines = "".join(f"\n  {what}: {', '.join(names)}" for what, names in missing.items())
+        raise CompileError(
+            f"the model has operators that onnx2c does not take from a .tflite file:{lines}\n"
+            "Export it to ONNX, where more are known, or cut it before them and do that part in the firmware."
+        )
+
+
+def _ports(tensors: Sequence[Tensor], signature: dict[Tensor, str], kind: str) -> list[Value]:
+    return [Value(writer().unique(signature.get(tensor) or tensor.name or kind), tensor.dtype) for tensor in tensors]
+
+
+def _close_variables(program: Program) -> dict[str, Value]:
+    """Each variable starts as an initializer. Gives what those that a run assigns hold after it."""
+    following = {}
+    for place, variable in program.variables.items():
+        writer().stem = variable.start.name
+        initial = _evaluated(program.initial[place]) if place in program.initial else program.cleared(place)
+        writer().initializers.append(numpy_helper.from_array(initial, variable.start.name))
+        if place in program.assigned:
+            following[variable.start.name] = reshape(node("Identity", program.assigned[place]), initial.shape)
+    return following
+
+
+def _evaluated(x: Held) -> Array:
+    if isinstance(x, np.ndarray):
+        return x
+    # Imported here: most variables start as plain constants.
+    from onnx2c.frontend.model import trace_model
+    from onnx2c.ir.evaluate import run_program
+    from onnx2c.options import Options
+
+    return run_program(trace_model(_model(writer(), [], [described(x)]), Options()), [])[0]
+
+
+def _model(made: Writer, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
+    graph = helper.make_graph(made.nodes, "main", inputs, outputs, made.initializers)
+    domains = sorted({"", *made.domains})
+    opsets = [helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains]
+    return helper.make_model(graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="onnx2c")
