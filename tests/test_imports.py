@@ -10,7 +10,7 @@ import onnx2c
 PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
-    *("errors", "limits", "names", "templates", "target", "options", "ir"),
+    *("errors", "formats", "limits", "names", "templates", "target", "options", "ir"),
     *("frontend", "passes", "kernels", "planner", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]
@@ -36,6 +36,7 @@ def test_no_stage_imports_a_later_one():
     assert backward == []
 
 
-def test_compiling_does_not_import_onnx_runtime():
-    script = "import sys, onnx2c.cli.main, onnx2c.compiler; sys.exit('onnxruntime' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+def test_compiling_imports_no_runtime_and_no_tflite_schema():
+    script = "import sys, onnx2c.cli.main, onnx2c.compiler; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert {"onnxruntime", "ai_edge_litert", "tflite", "flatbuffers"}.isdisjoint(loaded)

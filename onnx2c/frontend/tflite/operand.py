@@ -119,7 +119,7 @@ class Operand:
             return self.real
         require(x.tensor.scales and weights.tensor.scales, "it has an integer bias, and operands with no scales")
         assert x.tensor.scales and weights.tensor.scales
-        unit = x.tensor.scales.scale.astype(DOUBLE) * weights.tensor.scales.scale
+        unit: Array = x.tensor.scales.scale.astype(DOUBLE) * weights.tensor.scales.scale
         if isinstance(self.stored, np.ndarray):
             return np.asarray(self.stored.ravel() * unit, FLOAT)
         return value_of(cast(self.stored, FLOAT)) * unit

@@ -87,7 +87,7 @@ def loop(
         following = program.call(
             body_subgraph_index, among_arguments(_keep_variables(program, places, body.inputs[2:]))
         )
-        carried = [_shaped(*_tensors([following[k]]), graph.inputs[k]) for k in changing]
+        carried = [_shaped(_tensors([following[k]])[0], graph.inputs[k]) for k in changing]
         results = [goes_on(among_arguments(carried)), *carried, *(_held(program, place) for place in places)]
     outputs = nodes("Loop", [None, starts, *initial], [x.dtype for x in initial], body=body.giving(results))
     return among_arguments(_keep_variables(program, places, outputs))

@@ -7,7 +7,7 @@ import numpy as np
 from onnx2c.frontend.tflite.emit import Held, Value, cast, node, nodes, part, reshape, value_of
 from onnx2c.frontend.tflite.operand import Operand, require
 from onnx2c.frontend.tflite.registry import op
-from onnx2c.ir.dtypes import FLOAT, INT64
+from onnx2c.ir.dtypes import FLOAT, INT64, Array
 
 
 @op("TFLite_Detection_PostProcess", is_custom=True)
@@ -39,7 +39,9 @@ def detection_post_process(
     def survivors(by_class: Value, most: int) -> Value:
         """Rows of 0, a class and a box."""
         operands = (node("Unsqueeze", x, [0]) for x in (boxes, by_class))
-        return node("NonMaxSuppression", *operands, [most], np.float32([nms_iou_threshold]), np.array([just_below]))
+        return node(
+            "NonMaxSuppression", *operands, [most], np.array([nms_iou_threshold], FLOAT), np.array([just_below])
+        )
 
     if use_regular_nms:
         by_class = node("Transpose", scores)
@@ -69,7 +71,7 @@ def detection_post_process(
     ]
 
 
-def _corners(encodings: Operand, anchors: Operand, scales: np.typing.NDArray[np.float32]) -> Value:
+def _corners(encodings: Operand, anchors: Operand, scales: Array) -> Value:
     """Boxes are given as shifts and log-sizes relative to anchors, which are (y, x, height, width)."""
     relative, anchor = part(node("Squeeze", encodings.real, [0]), 1, 0, 4) / scales, anchors.real
     size = part(anchor, 1, 2)

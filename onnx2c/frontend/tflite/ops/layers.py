@@ -54,7 +54,7 @@ def _convolution(
     filters, dilations = weights.transposed(order), [dilation_h_factor, dilation_w_factor]
     window = _window(padding, [filters.extent(2), filters.extent(3)], [stride_h, stride_w], dilations)
     group = (x.tensor.shape[3] or filters.extent(1)) // filters.extent(1)
-    operands = channels_first(x.real), filters.real, bias and bias.as_bias(x, weights)
+    operands = channels_first(x.real), filters.real, bias.as_bias(x, weights) if bias else None
     y = node("Conv", *operands, group=group, dilations=dilations, **window)
     return channels_last(activated(y, fused_activation_function))
 
@@ -85,7 +85,7 @@ def transpose_conv(
         excess = taps - (reach if given is None or wanted is None else wanted - (given - 1) * stride)
         before.append(max(excess, 0) // 2)
         after.append(excess - before[-1])
-    operands = channels_first(x.real), filters.real, bias and bias.as_bias(x, weights)
+    operands = channels_first(x.real), filters.real, bias.as_bias(x, weights) if bias else None
     pads, extra = before + [max(cut, 0) for cut in after], [max(-cut, 0) for cut in after]
     y = node("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
     return node("Reshape", channels_last(activated(y, fused_activation_function)), shape.indices)
@@ -117,7 +117,7 @@ op("L2_POOL_2D")(functools.partial(_pool, "L2"))
 
 def dense(x: Operand, weights: Operand, bias: Operand | None = None) -> Value:
     rows = reshape(x.real, [-1, weights.extent(1)])
-    return node("Gemm", rows, weights.real, bias and bias.as_bias(x, weights), transB=1)
+    return node("Gemm", rows, weights.real, bias.as_bias(x, weights) if bias else None, transB=1)
 
 
 @op("FULLY_CONNECTED")
