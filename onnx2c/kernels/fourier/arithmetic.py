@@ -6,6 +6,8 @@ import abc
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
+from onnx2c.kernels.floats import helium
+from onnx2c.kernels.floats.assembly import GNU_THUMB2
 from onnx2c.kernels.templates import float_literal
 
 Number: TypeAlias = tuple[str, ...]  # the C variables that hold it
@@ -14,6 +16,8 @@ Number: TypeAlias = tuple[str, ...]  # the C variables that hold it
 class Arithmetic(abc.ABC):
     """Each operation appends its statements to `lines`. An address is a pointer and an offset in floats."""
 
+    name: ClassVar[str]
+    requires: ClassVar[str]
     width: ClassVar[int]  # the complex numbers that an operation works on at once
     type: ClassVar[str]
 
@@ -51,17 +55,20 @@ class Arithmetic(abc.ABC):
 
     def tapered(self, a: Number, b: Number) -> Number:
         """Each part of `a` times that of `b`."""
-        return self._let(*self._part_by_part(a, "*", b))
+        return self._products(*self._part_by_part(a, "*", b))
 
     def scaled(self, x: Number, factor: float) -> Number:
-        return self._let(*(f"{part} * {float_literal(factor)}" for part in x))
+        return self._products(*(f"{part} * {float_literal(factor)}" for part in x))
 
     def _part_by_part(self, a: Number, operator: str, b: Number) -> Iterator[str]:
         return (f"{left} {operator} {right}" for left, right in zip(a, b, strict=True))
 
+    def _products(self, *values: str) -> Number:
+        return self._let(*values)
+
     def _let(self, *values: str) -> Number:
         names = tuple(f"{self._prefix}{self.operations + number}" for number in range(len(values)))
-        self._do(f"const {self.type} {', '.join(self._part_by_part(names, '=', values))};", len(values))
+        self._do(f"{self.type} {', '.join(self._part_by_part(names, '=', values))};", len(values))
         return names
 
     def _do(self, statement: str, operations: int) -> None:
@@ -70,6 +77,7 @@ class Arithmetic(abc.ABC):
 
 
 class Scalars(Arithmetic):
+    name, requires = "portable", ""
     width, type = 1, "float"
 
     def load(self, pointer: str, at: int) -> Number:
@@ -93,9 +101,25 @@ class Scalars(Arithmetic):
         return self._let(f"{a[0]} + {b[1]}", f"{a[1]} - {b[0]}")
 
 
+class Unfused(Scalars):
+    """For an FPU that takes longer over a fused multiply-add than over a multiply and an add."""
+
+    name, requires = "fpu", f"{GNU_THUMB2} && defined(__ARM_FP)"
+
+    def times(self, a: Number, b: Number) -> Number:
+        straight, crossed = self.tapered(a, b), self.tapered(a, b[::-1])
+        return self._let(f"{straight[0]} - {straight[1]}", f"{crossed[0]} + {crossed[1]}")
+
+    def _products(self, *values: str) -> Number:
+        names = super()._products(*values)
+        self._do(" ".join(f'__asm__("" : "+t"({name}));' for name in names), 0)  # which the compiler cannot see through
+        return names
+
+
 class Vectors(Arithmetic):
     """Two numbers in a Helium vector."""
 
+    name, requires = "helium", helium.REQUIRES
     width, type = 2, "float32x4_t"
 
     def load(self, pointer: str, at: int) -> Number:
