@@ -69,7 +69,7 @@ def _on_floats(operation: str, dtype: DType, operands: Sequence[str], unit: Unit
 
 def has_helper(operation: str) -> bool:
     """Whether single precision has a version that is cheaper than libm's."""
-    return operation in ("exp", "tanh", "erf")
+    return operation in ("exp", "tanh", "erf", "log")
 
 
 def _on_integers(expr: Apply, operands: Sequence[str], unit: Unit) -> str:

@@ -12,6 +12,7 @@ import numpy as np
 
 from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.helpers import helper_source
+from onnx2c.codegen.helpers.tables import TABLES
 from onnx2c.codegen.literals import initializer, stored_form
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
@@ -123,6 +124,8 @@ class Unit:
         return self.function(f"{self.prefix}_asm_{hint}", f"void $name({parameters});\n__asm__(\n{quoted});")
 
     def helper(self, name: str) -> str:
+        if name in TABLES:
+            return self.constant(name, TABLES[name]())
         # Rendered under each condition, so that the helpers that it calls are kept under that one too.
         if name not in self._code or self._condition not in self._code[name].conditions:
             text = helper_source(name, self.helper, self.string_bytes)

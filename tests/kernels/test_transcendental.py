@@ -12,8 +12,8 @@ import pytest
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir.operations import OPERATIONS
 
-ULPS = {"exp": 1.5, "sigmoid": 3, "tanh": 2, "erf": 2.5}
-EDGES = [0.0, 1e-45, 1e-38, 0.625, 1, 4, 10, 87, 88.72283, 88.72284, 103.9, 104, 3.4e38, np.inf, np.nan]
+ULPS = {"exp": 1.5, "sigmoid": 3, "tanh": 2, "erf": 2.5, "log": 2.5}
+EDGES = [0.0, 1e-45, 1e-38, 1, 4, 4.03125, 8.125, 10, 17.5, 87, 88.72283, 88.72284, 103.9, 104, 3.4e38, np.inf, np.nan]
 
 
 def build(folder, fused):
