@@ -16,7 +16,6 @@ from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.ir.layers import Conv, Layer
 from onnx2c.kernels.floats import helium
 from onnx2c.kernels.kernel import Kernel, Unit
-from onnx2c.kernels.portable import slowdown
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 
@@ -42,7 +41,7 @@ def _runs(row: Array) -> Array:
     for at in np.flatnonzero(row).tolist():
         if not starts or at >= starts[-1] + _GROUP:
             starts.append(min(at, len(row) - _GROUP))
-    return np.array(starts, int)[:, None] + np.arange(_GROUP)
+    return np.add.outer(np.array(starts, int), np.arange(_GROUP))
 
 
 def _scattered(row: Array) -> Array:
@@ -70,8 +69,13 @@ def _kernel(layer: Conv, cpu: Cpu, inputs: list[Array], *, is_banded: bool, is_v
         tables = {"counts": counts, "indices": indices, "weights": weights}
         return render("sparse.c.j2", layer=layer, unit=unit, c_type=value_type, is_vector=is_vector, **tables)
 
-    group_cycles = (9 if is_banded else 13) if is_vector else (27 if is_banded else 34)
-    pixel_cycles = slowdown(layer, cpu) * (group_cycles * groups + (20 + 8 * is_vector) * outputs)
+    if is_vector:
+        group_cycles = cpu.cycles(vector_access=2 if is_banded else 7, vector_float=1, load=1, alu=2, branch=1)
+    else:
+        sums = {"multiply_add": 4} if layer.is_integer else {"float": 4, "float_multiply_add": 2}
+        group_cycles = cpu.cycles(**sums, load=5 if is_banded else 7, alu=4 if is_banded else 7, branch=1)
+    output_cycles = cpu.cycles(load=3, store=1, alu=6, float=4 * is_vector, branch=1) + cpu.timing.missed_branch
+    pixel_cycles = group_cycles * groups + output_cycles * outputs
     return Kernel(
         name=f"{'helium ' * is_vector}sparse {'banded' if is_banded else 'scattered'}",
         write=write,

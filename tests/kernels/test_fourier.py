@@ -42,6 +42,7 @@ def spectrum(rng, length, step, is_power):
         ("cortex-m55", "gcc", "-O2"),
         pytest.param("cortex-m0", "gcc", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m0", "clang", "-Os", marks=pytest.mark.slow),
+        pytest.param("cortex-m4", "clang", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m55", "gcc", "-Os", marks=pytest.mark.slow),
         pytest.param("cortex-m55", "clang", "-O2", marks=pytest.mark.slow),
     ],
@@ -52,4 +53,5 @@ def test_results_and_stack(cpu, compiler, level):
     rng, is_helium = np.random.default_rng(3), cpu == "cortex-m55"
     layers = [spectrum(rng, *frame, bool((number + is_helium) % 2)) for number, frame in enumerate(FRAMES)]
     names = rig.check(cpu, layers, compiler=compiler, level=level, only="helium" * is_helium, tolerance=1e-6)
-    assert names == (["helium fft"] * 7 if is_helium else ["portable fft"] * len(FRAMES))
+    families = {"cortex-m0": ["portable"], "cortex-m4": ["portable", "fpu"], "cortex-m55": ["helium"]}[cpu]
+    assert set(names) == {f"{family} fft" for family in families}

@@ -6,37 +6,37 @@ That is transformed, and a last loop tells the two spectra apart and joins them.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Layer, Spectrum
-from onnx2c.kernels.floats import _SLOW_TO_FUSE
 from onnx2c.kernels.fourier.arithmetic import Arithmetic, Scalars, Unfused, Vectors
 from onnx2c.kernels.fourier.passes import as_floats, passes, places
 from onnx2c.kernels.kernel import Kernel, Unit
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 
-_SOFT_FLOAT_CYCLES = 45  # for one operation, with loads and stores among them
-_CYCLES = {Scalars: 1.25, Unfused: 1.1, Vectors: 1.8}
-_JOIN_OPERATIONS = 26  # for two bins in each lane
+# The last loop's instructions, without and with vectors.
+_JOIN = (
+    {"float_load": 6, "float": 12, "float_multiply_add": 3, "float_store": 3},
+    {"vector_access": 16, "vector_float": 14},
+)
 
 
 def portable(layer: Spectrum, cpu: Cpu) -> Kernel:
     """Radix 8 suits 32 registers. In soft float it would only add code."""
-    is_soft = cpu.has(Feature.THUMB) and not cpu.has(Feature.FPU)
-    return _kernel(layer, _radices(layer.length // 2, 4 if is_soft else 8), Scalars, is_soft=is_soft)
+    return _kernel(layer, cpu, Scalars, widest=4 if cpu.has_soft_float else 8)
 
 
 def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
     if not isinstance(layer, Spectrum):
         return
     if cpu.has(Feature.MVE_FLOAT) and layer.length % 16 == 0:  # then every loop takes whole vectors
-        yield _kernel(layer, _radices(layer.length // 2, 4), Vectors)
-    if cpu.has(Feature.FPU) and cpu.name.partition("+")[0] in _SLOW_TO_FUSE:
-        yield _kernel(layer, _radices(layer.length // 2, 8), Unfused)
+        yield _kernel(layer, cpu, Vectors, widest=4)
+    if cpu.has(Feature.FPU | Feature.THUMB2) and cpu.cycles(float_multiply_add=1) > cpu.cycles(float=2):
+        yield _kernel(layer, cpu, Unfused, widest=8)
 
 
 def _radices(length: int, widest: int) -> list[int]:
@@ -48,7 +48,8 @@ def _radices(length: int, widest: int) -> list[int]:
     return radices
 
 
-def _kernel(layer: Spectrum, radices: Sequence[int], arithmetic: type[Arithmetic], *, is_soft: bool = False) -> Kernel:
+def _kernel(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic], widest: int) -> Kernel:
+    radices = _radices(layer.length // 2, widest)
     length, width, is_vector = layer.length, arithmetic.width, arithmetic is Vectors
     steps = passes((layer.taper * 0.5).astype(FLOAT), radices, arithmetic)  # the join gives twice each bin
     order = (places(radices)[:, None] + np.arange(width)).astype(np.uint16)
@@ -67,20 +68,29 @@ def _kernel(layer: Spectrum, radices: Sequence[int], arithmetic: type[Arithmetic
         values = {"passes": steps, "order": order, "turns": turns, "is_copied": is_copied, "row": row, "run": run}
         return render("fourier/frame.c.j2", layer=layer, unit=unit, width=width, lanes=lanes, **values)
 
-    operations = len(turns) * _JOIN_OPERATIONS + 6 * length // run + 8 * layer.rows.taps * is_copied
+    cycles = _cycles(cpu, _JOIN[is_vector], len(turns))
+    cycles += (
+        cpu.cycles(alu=5, load=1) * length / run + cpu.cycles(load=1, store=1, alu=1, branch=1) * length * is_copied
+    )
     for step in steps:
-        operations += (
-            length // (2 * step.radix) * (step.body.operations + 6) + step.span * step.loads.operations
-        ) // width
-    written = _JOIN_OPERATIONS + sum(step.body.operations + step.loads.operations + 12 for step in steps)
-    cycles = operations * (_SOFT_FLOAT_CYCLES if is_soft else _CYCLES[arithmetic])
+        cycles += _cycles(cpu, step.body.instructions, length / (2 * width * step.radix))
+        cycles += _cycles(cpu, step.loads.instructions, step.span / width)
+    written = sum((step.body.instructions + step.loads.instructions).total() + 12 for step in steps)
     return Kernel(
         name=f"{arithmetic.name} fft",
         write=write,
         cycles=lambda count: 60 + count * cycles,
-        code_bytes=200 + written * (12 if is_soft else 5),
+        code_bytes=320 + written * (12 if cpu.has_soft_float else 5),
         weight_bytes=order.nbytes + turns.nbytes + sum(step.factors.nbytes for step in steps),
         scratch_bytes=4 * length * (layer.is_power + is_copied),
         stack_bytes=200 + 24 * width * max(radices),
         requires=arithmetic.requires,
+    )
+
+
+def _cycles(cpu: Cpu, instructions: Mapping[str, int], trips: float) -> float:
+    """Of a loop. Its loads mostly follow each other, and its sums stall a pipeline that is deep enough to predict."""
+    overlapped = 0.8 * instructions.get("float_load", 0) * cpu.timing.overlaps_loads
+    return (
+        trips * (1.22 if cpu.timing.missed_branch else 1) * (cpu.cycles(**instructions, alu=4, branch=1) - overlapped)
     )

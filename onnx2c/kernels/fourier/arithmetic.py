@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
 from onnx2c.kernels.floats import helium
 from onnx2c.kernels.floats.assembly import GNU_THUMB2
 from onnx2c.kernels.templates import float_literal
+from onnx2c.target.timing import Kind
 
 Number: TypeAlias = tuple[str, ...]  # the C variables that hold it
 
@@ -20,10 +22,11 @@ class Arithmetic(abc.ABC):
     requires: ClassVar[str]
     width: ClassVar[int]  # the complex numbers that an operation works on at once
     type: ClassVar[str]
+    kind: ClassVar[Kind]  # of an add or a multiply
 
     def __init__(self, prefix: str = "t") -> None:
         self.lines: list[str] = []
-        self.operations = 0  # instructions, if nothing spills
+        self.instructions: Counter[str] = Counter()  # by `timing.Kind`, if nothing spills
         self._prefix = prefix
 
     @abc.abstractmethod
@@ -66,33 +69,32 @@ class Arithmetic(abc.ABC):
     def _products(self, *values: str) -> Number:
         return self._let(*values)
 
-    def _let(self, *values: str) -> Number:
-        names = tuple(f"{self._prefix}{self.operations + number}" for number in range(len(values)))
-        self._do(f"{self.type} {', '.join(self._part_by_part(names, '=', values))};", len(values))
+    def _let(self, *values: str, kind: Kind | None = None) -> Number:
+        names = tuple(f"{self._prefix}{len(self.lines)}_{number}" for number in range(len(values)))
+        self._do(f"{self.type} {', '.join(self._part_by_part(names, '=', values))};", kind or self.kind, len(values))
         return names
 
-    def _do(self, statement: str, operations: int) -> None:
+    def _do(self, statement: str, kind: Kind, count: int) -> None:
         self.lines.append(statement)
-        self.operations += operations
+        self.instructions[kind] += count
 
 
 class Scalars(Arithmetic):
     name, requires = "portable", ""
-    width, type = 1, "float"
+    width, type, kind = 1, "float", "float"
 
     def load(self, pointer: str, at: int) -> Number:
-        return self._let(f"{pointer}[{at}]", f"{pointer}[{at + 1}]")
+        return self._let(f"{pointer}[{at}]", f"{pointer}[{at + 1}]", kind="float_load")
 
     def store(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"{pointer}[{at}] = {x[0]}; {pointer}[{at + 1}] = {x[1]};", 2)
+        self._do(f"{pointer}[{at}] = {x[0]}; {pointer}[{at + 1}] = {x[1]};", "float_store", 2)
 
     def scatter(self, pointer: str, at: int, x: Number) -> None:
         self.store(f"({pointer} + places)", at, x)
 
     def times(self, a: Number, b: Number) -> Number:
-        product = self._let(f"{a[0]} * {b[0]} - {a[1]} * {b[1]}", f"{a[0]} * {b[1]} + {a[1]} * {b[0]}")
-        self.operations += 4
-        return product
+        self.instructions["float_multiply_add"] += 2
+        return self._let(f"{a[0]} * {b[0]} - {a[1]} * {b[1]}", f"{a[0]} * {b[1]} + {a[1]} * {b[0]}")
 
     def plus_i(self, a: Number, b: Number) -> Number:
         return self._let(f"{a[0]} - {b[1]}", f"{a[1]} + {b[0]}")
@@ -112,7 +114,8 @@ class Unfused(Scalars):
 
     def _products(self, *values: str) -> Number:
         names = super()._products(*values)
-        self._do(" ".join(f'__asm__("" : "+t"({name}));' for name in names), 0)  # which the compiler cannot see through
+        # A compiler does not fuse across a statement of assembly, even an empty one.
+        self.lines.append(" ".join(f'__asm__("" : "+t"({name}));' for name in names))
         return names
 
 
@@ -120,16 +123,16 @@ class Vectors(Arithmetic):
     """Two numbers in a Helium vector."""
 
     name, requires = "helium", helium.REQUIRES
-    width, type = 2, "float32x4_t"
+    width, type, kind = 2, "float32x4_t", "vector_float"
 
     def load(self, pointer: str, at: int) -> Number:
-        return self._let(f"vldrwq_f32({pointer} + {at})")
+        return self._let(f"vldrwq_f32({pointer} + {at})", kind="vector_access")
 
     def store(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_f32({pointer} + {at}, {x[0]});", 1)
+        self._do(f"vstrwq_f32({pointer} + {at}, {x[0]});", "vector_access", 1)
 
     def scatter(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer} + {at}, places, {x[0]});", 2)
+        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer} + {at}, places, {x[0]});", "vector_access", 2)
 
     def times(self, a: Number, b: Number) -> Number:
         (half,) = self._let(f"vcmulq_f32({a[0]}, {b[0]})")

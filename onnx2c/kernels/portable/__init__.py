@@ -28,7 +28,7 @@ def kernel(layer: Layer, cpu: Cpu) -> Kernel:
         return fourier.portable(layer, cpu)
     name, cycles_each, code_bytes = _estimates(layer)
     row = layer.source if isinstance(layer, ChannelSum) else layer.result
-    row_cycles = slowdown(layer, cpu) * cycles_each * upper(row.shape[2] * row.shape[3])
+    row_cycles = _slowdown(layer, cpu) * cycles_each * upper(row.shape[2] * row.shape[3])
     return Kernel(
         name=f"portable {name.removeprefix('integer_')}",
         write=lambda unit: render(f"portable/{name}.c.j2", **_values(layer, unit)),
@@ -40,7 +40,7 @@ def kernel(layer: Layer, cpu: Cpu) -> Kernel:
     )
 
 
-def slowdown(layer: Layer, cpu: Cpu) -> float:
+def _slowdown(layer: Layer, cpu: Cpu) -> float:
     """How many times longer plain C takes for the layer than on a Cortex-M4."""
     if cpu.has(Feature.THUMB) and not (layer.is_integer or cpu.has(Feature.FPU)):
         return _SOFT_FLOAT_CYCLES / 3
