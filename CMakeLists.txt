@@ -1,3 +1,8 @@
+if(ESP_PLATFORM AND COMPONENT_DIR STREQUAL CMAKE_CURRENT_LIST_DIR)
+  idf_component_register()  # project_include.cmake defines the function
+  return()
+endif()
+
 cmake_minimum_required(VERSION 3.20...4.0)
 project(onnx2c LANGUAGES NONE)
 

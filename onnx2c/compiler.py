@@ -34,6 +34,7 @@ class Compilation:
     plan: Plan
     files: Files
     manifest: dict[str, Any]
+    planner: Planner | None = None  # to ask for other plans
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -103,9 +104,18 @@ def best_fit(planner: Planner, name: str, options: Options) -> Compilation:
     for plan in planner.plans():
         files = generate(plan, name, options)
         if options.flash is None or files.manifest["flash_bytes"] <= options.flash:
-            return Compilation(plan, files, files.manifest)
+            return Compilation(plan, files, files.manifest, planner)
         tried.append(files)
     raise _too_much_flash(min(tried, key=lambda files: files.manifest["flash_bytes"]), options.flash or 0)
+
+
+def with_spare_flash(compilation: Compilation, options: Options) -> Compilation | None:
+    """What a generous flash budget would give instead, if that is faster."""
+    plan = compilation.planner.with_spare_flash() if compilation.planner else None
+    if plan is None or plan.cycles > 0.98 * compilation.plan.cycles:
+        return None
+    files = generate(plan, compilation.manifest["name"], options)
+    return Compilation(plan, files, files.manifest)
 
 
 def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | bytes]) -> None:

@@ -31,13 +31,15 @@ endfunction()
 # The board in JSON, for onnx2c/integration/zephyr.py.
 function(_onnx2c_zephyr_describe out)
   set(config "")
-  foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET XIP
-      FPU CPU_HAS_FPU ARMV8_1_M_MVEI ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE)
+  foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET ROM_END_OFFSET XIP
+      USE_DT_CODE_PARTITION FLASH_USES_MAPPED_PARTITION FPU CPU_HAS_FPU ARMV8_1_M_MVEI ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE)
     _onnx2c_json_string(config CONFIG_${symbol} "${CONFIG_${symbol}}")
   endforeach()
 
   dt_chosen(path PROPERTY "zephyr,sram")
   _onnx2c_zephyr_describe_node(sram "zephyr,sram" "${path}")
+  dt_chosen(partition_path PROPERTY "zephyr,code-partition")
+  _onnx2c_zephyr_describe_node(partition "zephyr,code-partition" "${partition_path}")
 
   set(regions "")
   dt_comp_path(paths COMPATIBLE "zephyr,memory-region")
@@ -49,5 +51,6 @@ function(_onnx2c_zephyr_describe out)
       _onnx2c_json_member(regions "" "${region}")
     endif()
   endforeach()
-  set(${out} "{\"config\": {${config}}, \"sram\": ${sram}, \"regions\": [${regions}]}" PARENT_SCOPE)
+  set(${out} "{\"config\": {${config}}, \"sram\": ${sram}, \"code_partition\": ${partition}, \"regions\": [${regions}]}"
+    PARENT_SCOPE)
 endfunction()

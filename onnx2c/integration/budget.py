@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from onnx2c.errors import BudgetError, CompileError, UsageError
 from onnx2c.integration.cache import Cache, Compiled
+from onnx2c.integration.job import Home, Memory
 from onnx2c.integration.request import KINDS, Model, parse_reserve
 
 DEFAULT_RESERVE = "25%"
 TITLES = {"ram": "RAM", "flash": "flash"}
-
-
-@dataclass(frozen=True)
-class Memory:
-    """One contiguous memory of the target."""
-
-    source: str  # completes "131,072 bytes in ..."
-    size: int
-    holds_firmware: bool = True  # so it needs a reserve
 
 
 @dataclass(frozen=True)
@@ -49,13 +41,15 @@ class Use:
 class Budget:
     """The models of one firmware, each with the memory that holds its arena ("ram") and its weights ("flash")."""
 
-    def __init__(self, homes: Sequence[tuple[Model, Mapping[str, Memory]]], spell: Callable[[str], str]) -> None:
+    def __init__(self, homes: Sequence[tuple[Model, Mapping[str, Home]]], spell: Callable[[str], str]) -> None:
         self.spell = spell
         self.models = {model.name: model for model, _ in homes}
+        self.homes = {model.name: its_homes for model, its_homes in homes}
         self.claims = [
-            Claim(model.name, kind, memory, kind in model.options, model.settings.get("share_arena"))
-            for model, memories in homes
-            for kind, memory in memories.items()
+            Claim(model.name, kind, home.memory, kind in model.options, model.settings.get("share_arena"))
+            for model, its_homes in homes
+            for kind, home in its_homes.items()
+            if isinstance(home.memory, Memory)
         ]
         self.reserves = {claim.memory: self._reserve(claim.memory) for claim in self.claims}
         self.uses: dict[Claim, Use] = {}
@@ -96,7 +90,7 @@ class Budget:
         }
         if len(given) > 1:
             raise UsageError(f"{' and '.join(given.values())} both apply to {memory.source}. Keep one.")
-        return next(iter(given), parse_reserve(DEFAULT_RESERVE, memory.size) if memory.holds_firmware else 0)
+        return next(iter(given), _default_reserve(memory))
 
     def _compile(self, cache: Cache, name: str, least: str | None = None, share: bool = False) -> Compiled:
         """Compile within the whole of each memory or, with `share`, within what the other claims leave."""
@@ -108,10 +102,15 @@ class Budget:
             budgets[kind] = self._room(claims[kind], others)
             if share:  # weights and arena may lie in one memory, and must not both be offered the same bytes
                 others[claims[kind]] = Use(budgets[kind])
+        # A flash budget would be spent on speed, so what the chip has is passed on only when it is in the way.
+        ceiling = {"flash": budgets.pop("flash")} if "flash" in budgets else {}
         try:
-            return cache.compile(model.path, model.options | budgets, least)
+            compiled = cache.compile(model.path, model.options | budgets, least)
+            if ceiling and compiled.manifest["flash_bytes"] > ceiling["flash"]:
+                return cache.compile(model.path, model.options | budgets | ceiling, least)
+            return compiled
         except BudgetError as error:
-            origin = f"\n{self._advice(claims[error.memory])}" if error.memory in claims else ""
+            origin = f"\n{self._advice(claims[error.memory], error.needed)}" if error.memory in claims else ""
             raise BudgetError(f"{name}: {error}{origin}", error.memory, error.needed) from None
         except CompileError as error:
             raise CompileError(f"{name}: {error}") from None
@@ -124,11 +123,17 @@ class Budget:
         }
         return max(self.available(claim.memory) - _total(others, claim.memory), 0)
 
-    def _advice(self, claim: Claim) -> str:
-        return (
+    def _advice(self, claim: Claim, needed: int) -> str:
+        advice = (
             f"{self.describe(claim.kind, claim.memory)}. Lower the reserve, "
             f"or give the model a budget of its own with {self.spell(claim.kind)}."
         )
+        roomy = [
+            f"{self.spell(claim.kind + '_region')} {name} ({memory.size:,} bytes)"
+            for name, memory in self.homes[claim.model][claim.kind].others.items()
+            if memory.size - _default_reserve(memory) >= needed
+        ]
+        return f"{advice}\nAnother region would hold {claim.model}: give {' or '.join(roomy)}." if roomy else advice
 
     def _refusal(self, claim: Claim) -> BudgetError:
         memory, needed = claim.memory, _total(self.uses, claim.memory)
@@ -140,11 +145,15 @@ class Budget:
                 f"  {other.model}: {use.own + use.shareable:,} bytes of {TITLES[other.kind]}"
                 for other, use in here.items()
             ),
-            self._advice(claim),
+            self._advice(claim, sum(astuple(here[claim]))),
         ]
         if len({other.union or other for other in here if other.kind == "ram"}) > 1:
             lines.append(f"Models that never run at the same time can share an arena: see {self.spell('share_arena')}.")
         return BudgetError("\n".join(lines), claim.kind, needed)
+
+
+def _default_reserve(memory: Memory) -> int:
+    return parse_reserve(DEFAULT_RESERVE, memory.size) if memory.holds_firmware else 0
 
 
 def _total(uses: Mapping[Claim, Use], memory: Memory) -> int:

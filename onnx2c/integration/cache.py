@@ -24,6 +24,7 @@ class Compiled:
     summary: str
     warnings: list[str]
     inputs: dict[str, str | None]  # the digest of the model and of each file of external data
+    offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
 
 
 class Cache:
@@ -39,15 +40,15 @@ class Cache:
         record = entry / "record.json"
         try:
             known = Compiled(entry / "files", **json.loads(record.read_text("utf-8")))
-            if known.folder.is_dir() and known.inputs == _digests(map(Path, known.inputs)):
+            if known.folder.is_dir() and known.inputs == digests(map(Path, known.inputs)):
                 return known
         except (FileNotFoundError, ValueError):
             pass
 
         environment.require(environment.COMPILER)
-        from onnx2c.compiler import translate
+        from onnx2c.compiler import translate, with_spare_flash
 
-        inputs = _digests([model])
+        inputs = digests([model])
         options = {**options, least: 1} if least else dict(options)
         try:
             compilation = translate(model, Options.parse(**options))
@@ -56,17 +57,20 @@ class Cache:
                 raise
             options[error.memory] = error.needed
             compilation = translate(model, Options.parse(**options))
-        inputs |= _digests(model.parent / name for name in compilation.manifest.get("files", ()))
+        inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
         shutil.rmtree(entry, ignore_errors=True)
         compilation.write(entry / "files")
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
         facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
+        if faster := with_spare_flash(compilation, Options.parse(**options)):
+            speedup = compilation.plan.cycles / faster.plan.cycles
+            facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}
         record.write_text(json.dumps(facts), "utf-8")  # last, so that an entry with a record is whole
         return Compiled(entry / "files", **facts)
 
     def drop_unused(self) -> None:
         for entry in set(self.folder.glob("*")) - self.used:
-            shutil.rmtree(entry)
+            shutil.rmtree(entry, ignore_errors=True)  # it may be open in another program, or be Finder's own file
 
 
 @functools.cache
@@ -80,5 +84,5 @@ def _compiler_digest() -> str:
     return hashlib.sha256(b"".join(file.read_bytes() for file in compiler_files())).hexdigest()
 
 
-def _digests(files: Iterable[Path]) -> dict[str, str | None]:
+def digests(files: Iterable[Path]) -> dict[str, str | None]:
     return {str(file): hashlib.sha256(file.read_bytes()).hexdigest() if file.is_file() else None for file in files}

@@ -6,24 +6,21 @@ import dataclasses
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from onnx2c import names
 from onnx2c.errors import CompileError, UsageError, quoted
-from onnx2c.integration import firmware, linker_script, zephyr
-from onnx2c.integration.cache import Cache, compiler_files
+from onnx2c.integration import espressif, firmware, flags, linker_script, zephyr
+from onnx2c.integration.cache import Cache, compiler_files, digests
 from onnx2c.integration.cmake_target import CMakeTarget
-from onnx2c.integration.firmware import Built, Job, Report
+from onnx2c.integration.job import Built, Job, Report
+from onnx2c.integration.publish import publish
 from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, flag, parse_settings
-from onnx2c.target.linker import LinkerSetup
 
-DIALECT = Dialect(
-    spell=str.upper,
-    own={**dict.fromkeys(["model", "target", "linker_script", "ram_region", "flash_region"]), "test": False},
-    aliases={"DIMS": "dim"},
-)
+DIALECT = Dialect(spell=str.upper, own={"model": None, "target": None, "test": False}, aliases={"DIMS": "dim"})
+_FPU_REMEDY = "put {flags} in CMAKE_C_FLAGS, so that the start-up code and the RTOS are compiled for it too"
 
 
 def answer(request: Mapping[str, Any], folder: Path) -> str:
@@ -44,33 +41,47 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
     board = zephyr.Board(request["zephyr"]) if request["zephyr"] else None
     watched = [*compiler_files()]
     firmwares: dict[object, list[Job]] = defaultdict(list)
+    targets = {}
     for call in request["calls"]:
         model = _model(call)
-        target = CMakeTarget(call["target"], call["variables"], request["targets"])
+        targets[call["target"]] = CMakeTarget(call["target"], call["variables"], request["targets"]).configurations()
+        target = next(iter(targets[call["target"]].values()))  # one set of files serves every configuration
         toolchain = target.toolchain()
-        identity: object
+        identity: object = None
         if board:
-            homes, identity = board.homes(model, report), board
+            homes = board.homes(model, report)
+        elif request["esp_idf"]:
+            homes = espressif.homes(model, *espressif.idf_memories(request["esp_idf"], toolchain), report)
         else:
-            setup = _linker_setup(model, target, Path(call["source_dir"]))
-            homes, scripts = linker_script.find_homes(model, toolchain, setup, report)
+            setup = linker_script.chosen_setup(model, target.linker_setup(), Path(call["source_dir"]), report)
+            homes, scripts = linker_script.find_homes(model, toolchain, setup, report, limits={})
             watched += scripts
             # Who will link a library is not known, so those with the same linker script count as one firmware.
             identity = model.settings.get("target") or setup.scripts or (target.name,)
         firmwares[identity].append(Job(model, toolchain, homes, folder / "generated" / target.name))
 
     built = [one for jobs in firmwares.values() for one in firmware.build(jobs, cache, report)]
-    (board.warn if board else firmware.warn_of_soft_float)(built, report)
-    watched += firmware.publish(built)  # so that a deleted file comes back
+    if board:
+        board.warn(built, report)
+    else:
+        flags.warn_of_soft_float(built, report, _FPU_REMEDY)
+    generated = publish(built)
     cache.drop_unused()
-    watched += (_listable(Path(file)) for one in built for file in one.compiled.inputs)
+    inputs = {_listable(file): digest for one in built for file, digest in one.compiled.inputs.items()}
+    checked = inputs | {Path(file): digest for file, digest in digests(generated).items()}
+    lines = (_command("_onnx2c_expect", file, digest or "") for file, digest in checked.items())
+    (folder / "digests.cmake").write_text("".join(lines), "utf-8")
     return "".join(
         [
             *(_command("message", "STATUS", f"onnx2c: {note}") for note in report.notes),
             *(_command("message", "WARNING", f"onnx2c: {warning}") for warning in report.warnings),
-            _command("_onnx2c_watch", *watched),
-            *(_attach(one, link_math=board is None) for one in built),
-            *(_test(one) for one in built if one.job.model.settings.get("test")),
+            # Ninja refuses a file that is named twice, as by two paths with `..` in them.
+            _command(
+                "_onnx2c_watch", *dict.fromkeys(file.parent.resolve() / file.name for file in [*watched, *inputs])
+            ),
+            _command("_onnx2c_add_refresh", *generated),
+            *(_attach(one, targets[one.job.directory.name], link_math=board is None) for one in built),
+            *(_test(one, targets[one.job.directory.name]) for one in built if one.job.model.settings.get("test")),
         ]
     )
 
@@ -86,38 +97,41 @@ def _model(call: Mapping[str, str]) -> Model:
     return Model(Path(call["source_dir"], settings["model"]), options, settings)
 
 
-def _linker_setup(model: Model, target: CMakeTarget, source_dir: Path) -> LinkerSetup:
-    setup = target.linker_setup()
-    if "linker_script" not in model.settings:
-        return setup
-    script = (source_dir / model.settings["linker_script"]).resolve()
-    if not script.is_file():
-        raise UsageError(f"{model.name}: the LINKER_SCRIPT {script} does not exist.")
-    return dataclasses.replace(setup, scripts=(str(script),), search_path=(*setup.search_path, str(script.parent)))
-
-
-def _listable(file: Path) -> Path:
+def _listable(name: str) -> Path:
     """A model names its own files of weights, and CMake would split such a name or never see the file change."""
-    if ";" in str(file) or "\\" in file.as_posix() or str(file).count("[") != str(file).count("]"):
+    file = Path(name)
+    if ";" in name or "\\" in file.as_posix() or name.count("[") != name.count("]"):
         raise CompileError(
-            f"CMake cannot watch {quoted(str(file))}, whose name has a semicolon, a backslash or a lone bracket. "
+            f"CMake cannot watch {quoted(name)}, whose name has a semicolon, a backslash or a lone bracket. "
             "Save the model with its weights under another name."
         )
     return file
 
 
-def _attach(one: Built, link_math: bool) -> str:
-    libraries = ["m"] if link_math and one.job.toolchain and one.compiled.manifest["uses_float"] else []
-    directory = one.job.directory
-    lists = (";".join(items) for items in ([source.as_posix() for source in one.sources], one.flags, libraries))
-    return _command("_onnx2c_attach", directory.name, directory, *lists)
+def _attach(one: Built, configurations: Mapping[str, CMakeTarget], link_math: bool) -> str:
+    libraries = ["m"] * (link_math and flags.needs_libm(one))
+    if one.linker_script:
+        libraries.append(f"$<BUILD_INTERFACE:{one.linker_script.as_posix()}>")
+    options = _for_each(configurations, one.job, flags.extra_flags)
+    lists = (";".join(items) for items in ([source.as_posix() for source in one.sources], options, libraries))
+    return _command("_onnx2c_attach", one.job.directory.name, one.job.directory, *lists)
 
 
-def _test(one: Built) -> str:
-    flags = [*(one.job.toolchain.flags if one.job.toolchain else ()), *one.flags]
-    arguments = [one.job.model.path.as_posix(), *command_line(one.compiled.options), f"--cflags={shlex.join(flags)}"]
+def _test(one: Built, configurations: Mapping[str, CMakeTarget]) -> str:
+    cpu = one.compiled.options["cpu"]
+    c_flags = "".join(_for_each(configurations, one.job, lambda job: [shlex.join(flags.verifier_flags(job, cpu))]))
+    arguments = [one.job.model.path.as_posix(), *command_line(one.compiled.options), f"--cflags={c_flags}"]
     target, name = one.job.directory.name, one.job.model.name
     return _command("_onnx2c_add_test", ".".join(dict.fromkeys(["onnx2c", target, name])), *arguments)
+
+
+def _for_each(configurations: Mapping[str, CMakeTarget], job: Job, texts: Callable[[Job], Iterable[str]]) -> list[str]:
+    """The texts of each configuration, under a generator expression that selects it."""
+    return [
+        f"$<$<CONFIG:{name}>:{text}>" if name else text
+        for name, target in configurations.items()
+        for text in texts(dataclasses.replace(job, toolchain=target.toolchain()))
+    ]
 
 
 def _command(name: str, *arguments: str | Path) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import shlex
 from collections.abc import Iterator, Mapping
@@ -19,6 +20,12 @@ class CMakeTarget:
     name: str
     variables: Mapping[str, str]  # of the target's directory
     properties: Mapping[str, Mapping[str, str]]  # of the target, and of every target that it mentions
+
+    def configurations(self) -> dict[str, CMakeTarget]:
+        """The target in each configuration of a multi-configuration generator, or else under the empty name."""
+        names = filter(None, self.variables["CMAKE_CONFIGURATION_TYPES"].split(";"))
+        each = {n: dataclasses.replace(self, variables={**self.variables, "CMAKE_BUILD_TYPE": n}) for n in names}
+        return each or {"": self}
 
     def toolchain(self) -> Toolchain | None:
         if self.variables["CMAKE_C_COMPILER_ID"] not in ("GNU", "Clang", "AppleClang", "ARMClang"):
@@ -82,7 +89,7 @@ class CMakeTarget:
     def _items(self, text: str, linking: bool) -> list[str]:
         return [item for item in self._evaluate(text, linking).split(";") if item]
 
-    def _evaluate(self, text: str, linking: bool = False) -> str:
+    def _evaluate(self, text: str, linking: bool = False, within: tuple[str, ...] = ()) -> str:
         facts = {
             "CONFIG": self.variables["CMAKE_BUILD_TYPE"],
             "C_COMPILER_ID": self.variables["CMAKE_C_COMPILER_ID"],
@@ -101,7 +108,7 @@ class CMakeTarget:
             if name == "TARGET_PROPERTY" and values:
                 owner = self.properties.get(values[0] if len(values) > 1 else self.name, {})
                 value = owner.get(values[-1], "")
-                return UNKNOWN if "$<" in value else value
+                return UNKNOWN if value in within else self._evaluate(value, linking, (*within, value))
             return UNKNOWN
 
         return evaluate(text, query)

@@ -54,8 +54,9 @@ def private_python(requirements: tuple[str, ...]) -> Path:
     )
     digest = hashlib.sha256(repr((requirements, sys.version, sys.base_prefix)).encode()).hexdigest()[:12]
     home = Path(cache, f"python-{digest}").resolve()
+    as_typed = subprocess.list2cmdline if os.name == "nt" else shlex.join
     remedy = "Run these commands, then build again:" + "".join(
-        f"\n  {shlex.join(command)}" for command in _commands(home, requirements)
+        f"\n  {as_typed(command)}" for command in _commands(home, requirements)
     )
     if Path(sys.prefix).resolve() == home:
         raise CompileError(f"the private environment is incomplete. {remedy}")
@@ -84,9 +85,12 @@ def _commands(home: Path, requirements: tuple[str, ...]) -> list[list[str]]:
 def _create(home: Path, requirements: tuple[str, ...]) -> None:
     """Build it aside and move it in, so that neither an interrupted build nor a parallel one sees half of it."""
     home.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home.parent) as scratch:
+    with tempfile.TemporaryDirectory(dir=home.parent, ignore_cleanup_errors=True) as scratch:
         draft = Path(scratch, "python")
         for command in _commands(draft, requirements):
-            subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        if not _python(home).exists():
+            subprocess.run(command, check=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace")
+        try:
             draft.rename(home)
+        except OSError:
+            if not _python(home).exists():  # or else a parallel build was first
+                raise

@@ -2,71 +2,178 @@
 
 from __future__ import annotations
 
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2c.errors import UsageError, quoted
-from onnx2c.integration.budget import Memory
-from onnx2c.integration.firmware import Home, Report
+from onnx2c.integration.job import Home, Memory, Report
 from onnx2c.integration.request import KINDS, Model
 from onnx2c.target.linker import Layout, LinkerSetup, Region, read_layout
 from onnx2c.target.toolchain import ProbeError, Toolchain
 
 _USUAL_SECTION = {"ram": ".bss", "flash": ".rodata"}
+# What Teensy's and the Pico SDK's scripts offer for large buffers, and for constants that stay in flash. They work out
+# the heap's start and the image's length from their own sections, so one of ours at the end would not be counted.
+_VENDOR_SECTIONS = {"ram": (".dmabuffers", ".externalram"), "flash": (".progmem", ".flashdata")}
 
 
 def find_homes(
-    model: Model, toolchain: Toolchain | None, setup: LinkerSetup, report: Report
+    model: Model, toolchain: Toolchain | None, setup: LinkerSetup, report: Report, limits: Mapping[str, Memory | str]
 ) -> tuple[dict[str, Home], tuple[Path, ...]]:
-    """The homes, and the files that they were read from."""
+    """The homes, and the files that they were read from. `limits` are a board's figures for its main memories."""
     reason = "no linker script was found"
     if toolchain and setup.scripts:
         writable, constant = (tuple({_USUAL_SECTION[k]: 0, model.section(k) or _USUAL_SECTION[k]: 0}) for k in KINDS)
-        script = " and ".join(Path(script).name for script in setup.scripts)
         try:
-            layout = read_layout(toolchain, setup, writable, constant)
-            return {kind: _home(model, kind, layout, script, report) for kind in KINDS}, layout.files
+            script = _Script(model, toolchain, setup, read_layout(toolchain, setup, writable, constant), report, limits)
+            return {kind: script.home(kind) for kind in KINDS}, script.layout.files
         except ProbeError as error:
-            reason = f"{script} could not be read"
-            if not all(kind in model.options for kind in KINDS):
+            reason = f"{setup.title} could not be read"
+            if not all(kind in model.options or isinstance(limits.get(kind), Memory) for kind in KINDS):
                 keywords = " and ".join(map(report.spell, KINDS))
-                report.warn(f"no budget could be read from {script}, as {error}\nGive {keywords} for {model.name}.")
-    for kind in KINDS:
-        if f"{kind}_region" in model.settings:
+                report.warn(
+                    f"no budget could be read from {setup.title}, as {error}\nGive {keywords} for {model.name}."
+                )
+    for key in model.settings:
+        if key.endswith("_region"):
             raise UsageError(
-                f"{model.name}: {report.spell(kind + '_region')} needs a linker script, and {reason}. "
+                f"{model.name}: {report.spell(key)} needs a linker script, and {reason}. "
                 f"Name it with {report.spell('linker_script')}."
             )
-    return {kind: Home(reason, model.section(kind)) for kind in KINDS}, ()
+    sections = {kind: model.section(kind) for kind in KINDS}
+    return {kind: Home(reason if name else limits.get(kind, reason), name) for kind, name in sections.items()}, ()
 
 
-def _home(model: Model, kind: str, layout: Layout, script: str, report: Report) -> Home:
-    section = model.section(kind)
-    region = layout.homes[section or _USUAL_SECTION[kind]]
-    if section in layout.unplaced:
-        where = f", so the linker puts it in {region.name}" if region else ""
-        report.warn(f"{script} does not place the section {section} of {model.name}{where}. Add it to SECTIONS.")
-    if name := model.settings.get(f"{kind}_region"):
-        chosen = _named_region(name, layout, f"{model.name}: {script}")
-        if section and region != chosen:
-            raise UsageError(
-                f"{model.name}: {script} puts the section {section} in {region.name if region else 'no region'}, "
-                f"not in {chosen.name}. Correct the script, or drop {report.spell(kind + '_region')}."
+def chosen_setup(model: Model, setup: LinkerSetup, folder: Path, report: Report) -> LinkerSetup:
+    """With the script that the user named, relative to `folder`, in place of those of the link line."""
+    if "linker_script" not in model.settings:
+        return setup
+    script = (folder / model.settings["linker_script"]).resolve()
+    if not script.is_file():
+        raise UsageError(f"{model.name}: the {report.spell('linker_script')} {script} does not exist.")
+    return dataclasses.replace(setup, scripts=(str(script),), search_path=(*setup.search_path, str(script.parent)))
+
+
+@dataclass(frozen=True)
+class _Script:
+    model: Model
+    toolchain: Toolchain
+    setup: LinkerSetup
+    layout: Layout
+    report: Report
+    limits: Mapping[str, Memory | str]
+
+    def home(self, kind: str) -> Home:
+        section, region = self.model.section(kind), self._named_region(f"{kind}_region")
+        if section and not (region and section in self.layout.unplaced):
+            home = self._in_section(kind, section, region)
+        else:
+            home = self._in_region(kind, region, section) if region else self._by_default(kind)
+        if kind == "ram" and home.section and home.section != section:
+            name = self.model.name
+            self.report.note(f"declare the arena as: static {name}_arena_t arena {name.upper()}_PLACE_ARENA;")
+        regions = [region for region in self.layout.regions if self._is_flash(region) == (kind == "flash")]
+        others = {r.name: self._memory(r) for r in regions if not any(r.overlaps(o) for o in self._regions_of(home))}
+        return dataclasses.replace(home, others=others)
+
+    def _by_default(self, kind: str) -> Home:
+        usual = _USUAL_SECTION[kind]
+        region, store = self.layout.homes[usual], self.layout.stores[usual]
+        if region is None:
+            return Home(f"{self.setup.title} puts {usual} in no region")
+        if kind == "flash" and store and store != region and (section := self._vendor_section(kind, store)):
+            return Home(self._memory(region), fallback=Home(self._memory(store), section))
+        return Home(self._memory(region))
+
+    def _in_section(self, kind: str, section: str, named: Region | None) -> Home:
+        name, script, region = self.model.name, self.setup.title, self.layout.homes[section]
+        if section in self.layout.unplaced:
+            where = f", so the linker puts it in {region.name}" if region else ""
+            self.report.warn(
+                f"{script} does not place the section {section} of {name}{where}. "
+                f"Add it to SECTIONS, or name a region with {self.report.spell(kind + '_region')}."
             )
-        if kind == "flash" and region != chosen:
+        elif named and region != named:
             raise UsageError(
-                f"{model.name}: the weights would not land in {chosen.name}. "
-                f"Name a section of that region with {report.spell('weights_section')}."
+                f"{name}: {script} puts the section {section} in {region.name if region else 'no region'}, "
+                f"not in {named.name}. Correct the script, or drop {self.report.spell(kind + '_region')}."
             )
-        region = chosen
-    if region is None:
-        return Home(f"{script} puts {section or _USUAL_SECTION[kind]} in no region", section)
-    holds_firmware = any(region == layout.homes[usual] for usual in _USUAL_SECTION.values())
-    return Home(Memory(f"region {region.name} of {script}", region.size, holds_firmware), section)
+        elif kind == "ram" and region and self.layout.stores[section]:
+            if not self._holds(region, "heap") and region != self.layout.homes[".bss"]:
+                self.report.note(
+                    f"{script} stores {section} in the image, so the arena of {name} gets a section of {region.name} "
+                    "that is not stored"
+                )
+                return self._in_region(kind, region, None)
+            self.report.warn(
+                f"{script} stores {section} in the image, so the arena of {name} takes flash as well. "
+                f"Mark that section (NOLOAD), or use {self.report.spell('ram_region')} {region.name} in its place."
+            )
+        return Home(self._memory(region) if region else f"{script} puts {section} in no region", section)
 
+    def _in_region(self, kind: str, region: Region, section: str | None) -> Home:
+        name, memory = self.model.name, self._memory(region)
+        if region == self.layout.homes[_USUAL_SECTION[kind]]:
+            return Home(memory)
+        if vendors := self._vendor_section(kind, region):
+            return Home(memory, vendors)
+        if kind == "flash" and not self._is_flash(region):
+            raise UsageError(
+                f"{name}: {region.name} seems to be RAM, which nothing would fill with the weights at start-up. "
+                f"If your firmware does load a section there, name it with {self.report.spell('weights_section')}."
+            )
+        if kind == "ram" and self._holds(region, "heap"):
+            self.report.warn(
+                f"{self.setup.title} gives the free part of {region.name} to the heap, so the arena of {name} is not "
+                f"placed there. Add a section before the heap, and name it with {self.report.spell('arena_section')}."
+            )
+            return Home(memory)
+        section = section or f".onnx2c.{name}.{region.name}"
+        statement = f"{section}{' (NOLOAD)' * (kind == 'ram')} : {{ *({section}) }} > {region.name} AT > {region.name}"
+        return Home(memory, section, statement)
 
-def _named_region(name: str, layout: Layout, owner: str) -> Region:
-    for region in sorted(layout.regions, key=lambda region: region.name != name):
-        if region.name.lower() == name.lower():
-            return region
-    known = ", ".join(f"{region.name} ({region.size:,} bytes)" for region in layout.regions)
-    raise UsageError(f"{owner} has no region {quoted(name)}. Its regions are: {known}.")
+    def _vendor_section(self, kind: str, region: Region) -> str | None:
+        sections = tuple(section for section in _VENDOR_SECTIONS[kind] if section in self.layout.mentioned)
+        if not sections:
+            return None
+        layout = read_layout(self.toolchain, self.setup, *((sections, ()) if kind == "ram" else ((), sections)))
+        store = None if kind == "ram" else region
+        return next((s for s in sections if (layout.homes[s], layout.stores[s]) == (region, store)), None)
+
+    def _memory(self, region: Region) -> Memory:
+        main = {self.layout.stores[".rodata"]: "flash", self.layout.homes[".bss"]: "ram"}
+        holds_firmware = region in (*main, self.layout.homes[".rodata"]) or self._holds(region, "heap|stack")
+        memory = Memory(f"region {region.name} of {self.setup.title}", region.size, holds_firmware)
+        limit = self.limits.get(main.get(region, ""))
+        return limit if isinstance(limit, Memory) and limit.size < memory.size else memory
+
+    def _regions_of(self, home: Home) -> list[Region]:
+        return [region for region in self.layout.regions if self._memory(region) == home.memory]
+
+    def _holds(self, region: Region, use: str) -> bool:
+        """Whether the script's symbols put a heap or a stack there, which take room that no section shows."""
+        return any(
+            0 < address - region.origin <= region.size
+            for name, address in self.layout.symbols.items()
+            if re.search(use, name, re.IGNORECASE) and not re.search("size|len|min", name, re.IGNORECASE)
+        )
+
+    def _is_flash(self, region: Region) -> bool:
+        """Scripts are careless with attributes, so the name counts first."""
+        if re.search("flash|rom|spi(?!_?ram)|xip", region.name, re.IGNORECASE):
+            return True
+        return "r" in region.access and "w" not in region.access and not re.search("ram|cm", region.name, re.IGNORECASE)
+
+    def _named_region(self, key: str) -> Region | None:
+        if (name := self.model.settings.get(key)) is None:
+            return None
+        for region in sorted(self.layout.regions, key=lambda region: region.name != name):
+            if region.name.lower() == name.lower():
+                return region
+        known = ", ".join(f"{region.name} ({region.size:,} bytes)" for region in self.layout.regions)
+        raise UsageError(
+            f"{self.model.name}: {self.setup.title} has no region {quoted(name)}. Its regions are: {known}."
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from onnx2c.integration import cmake, environment, platformio
 
 def main() -> int:
     command, *arguments = sys.argv[1:]
+    if isinstance(sys.stderr, io.TextIOWrapper):  # the builds read UTF-8, and a pipe on Windows would get a code page
+        sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         try:
             return _run(command, arguments)

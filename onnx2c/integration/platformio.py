@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import re
 from collections.abc import Mapping
@@ -10,11 +11,12 @@ from typing import Any
 
 from onnx2c import names
 from onnx2c.errors import UsageError, quoted
-from onnx2c.integration import firmware
-from onnx2c.integration.budget import Memory
+from onnx2c.integration import espressif, firmware, flags, linker_script
 from onnx2c.integration.cache import Cache
-from onnx2c.integration.firmware import Home, Job, Report
+from onnx2c.integration.job import Home, Job, Memory, Report
+from onnx2c.integration.publish import publish
 from onnx2c.integration.request import KINDS, Dialect, Model, flag, parse_settings
+from onnx2c.target.linker import LinkerSetup
 from onnx2c.target.toolchain import Toolchain
 
 DIALECT = Dialect(spell=flag, own={}, aliases={})
@@ -25,18 +27,25 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
     report, cache = Report(DIALECT.spell), Cache(folder / "cache")
     toolchain = Toolchain.of(request["compiler"], request["flags"])
     models = [parse_line(line, Path(request["project_dir"])) for line in model_lines(request["models"])]
+    if request["is_mbed"] and _overrules_fpu(toolchain):
+        report.note("the models get -mfloat-abi=softfp, as Mbed OS itself is compiled for the FPU")
+        models = [_with_fpu(model) for model in models]
     output = folder / "generated"
-    jobs = [Job(model, toolchain, {k: _home(model, k, request["board"]) for k in KINDS}, output) for model in models]
+    jobs = [Job(model, toolchain, _homes(model, toolchain, request, report), output) for model in models]
     built = firmware.build(jobs, cache, report)
-    firmware.warn_of_soft_float(built, report)
-    firmware.publish(built)
+    unflag = " and `build_unflags = -mfloat-abi=soft`" * ("-mfloat-abi=soft" in toolchain.flags)
+    flags.warn_of_soft_float(built, report, f"add `build_flags = {{flags}}`{unflag} to platformio.ini")
+    publish(built)
     cache.drop_unused()
     return json.dumps(
         {
             "lines": [*report.notes, *(f"warning: {warning}" for warning in report.warnings)],
             "directory": str(output),
-            "models": [{"sources": one.compiled.manifest["sources"], "flags": one.flags} for one in built],
-            "uses_float": any(one.compiled.manifest["uses_float"] for one in built),
+            "models": [
+                {"sources": [s.name for s in one.sources], "flags": flags.extra_flags(one.job)} for one in built
+            ],
+            "linker_scripts": [str(one.linker_script) for one in built if one.linker_script],
+            "needs_libm": any(map(flags.needs_libm, built)),
         }
     )
 
@@ -65,10 +74,40 @@ def parse_line(line: str, project: Path) -> Model:
     return Model(path, options, settings)
 
 
-def _home(model: Model, kind: str, board: Mapping[str, Any] | None) -> Home:
-    if section := model.section(kind):
-        return Home(f"the board does not say where the section {section} lies", section)
+def _overrules_fpu(toolchain: Toolchain) -> bool:
+    """Arduino's Mbed boards give the flags of their precompiled OS, and PlatformIO adds a soft ABI after them.
+
+    That OS turns the FPU on and saves its registers, so the model alone may use it.
+    """
+    abis = [flag.partition("=")[2] for flag in toolchain.flags if flag.startswith("-mfloat-abi=")]
+    return "softfp" in abis and abis[-1] == "soft"
+
+
+def _with_fpu(model: Model) -> Model:
+    options = " ".join(["-mfloat-abi=softfp", *model.compile_options])
+    return dataclasses.replace(model, settings=model.settings | {"compile_options": options})
+
+
+def _homes(model: Model, toolchain: Toolchain, request: Mapping[str, Any], report: Report) -> dict[str, Home]:
+    project, board = Path(request["project_dir"]), request["board"]
+    setup = LinkerSetup.of(request["link_flags"], project)
+    figures = {kind: _board_figure(kind, board) for kind in KINDS}
+    if request["partitions"]:
+        regions = tuple(script for script in setup.scripts if Path(script).name in ("memory.ld", "esp32_out.ld"))
+        ram = espressif.static_ram(toolchain, dataclasses.replace(setup, scripts=regions))
+        if isinstance(ram, str):
+            report.warn(f"{ram}. The board's figure counts RAM that only the heap can use, so give --ram.")
+        known = [memory for memory in (ram, figures["ram"]) if isinstance(memory, Memory)]
+        ram = min(known, key=lambda memory: memory.size) if known else ram
+        flash = espressif.app_partition(project / request["partitions"], board["app_partition"])
+        return espressif.homes(model, ram, flash, report)
+
+    setup = linker_script.chosen_setup(model, setup, project, report)
+    return linker_script.find_homes(model, toolchain, setup, report, figures)[0]
+
+
+def _board_figure(kind: str, board: Mapping[str, Any] | None) -> Memory | str:
     key = _BOARD_KEYS[kind]
     if not board or not board["upload"].get(key):
-        return Home(f"the board has no upload.{key}" if board else "there is no board")
-    return Home(Memory(f"upload.{key} of board {board['id']}", int(str(board["upload"][key]), 0)))
+        return f"the board has no upload.{key}" if board else "there is no board"
+    return Memory(f"upload.{key} of board {board['id']}", int(str(board["upload"][key]), 0))

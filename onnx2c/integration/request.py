@@ -19,6 +19,9 @@ COMPILER_OPTIONS = {field.name: getattr(Options(), field.name) for field in data
 _BUILD: dict[str, Any] = {
     "ram_reserve": None,
     "flash_reserve": None,
+    "linker_script": None,
+    "ram_region": None,
+    "flash_region": None,
     "arena_section": None,
     "weights_section": None,
     "share_arena": None,
@@ -44,6 +47,10 @@ class Model:
     @property
     def name(self) -> str:
         return str(self.options["name"])
+
+    @property
+    def compile_options(self) -> list[str]:
+        return str(self.settings.get("compile_options", "")).replace('"', "").split()
 
     def section(self, kind: str) -> str | None:
         return self.settings.get("arena_section" if kind == "ram" else "weights_section")

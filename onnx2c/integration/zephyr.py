@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx2c.errors import UsageError, quoted
-from onnx2c.integration.budget import Memory
-from onnx2c.integration.firmware import Built, Home, Report
+from onnx2c.integration.flags import leaves_unused
+from onnx2c.integration.job import Built, Home, Memory, Report
 from onnx2c.integration.request import Model
 from onnx2c.target.cpu import Feature
 from onnx2c.target.linker import Region
@@ -17,11 +17,12 @@ CALLER_STACK_BYTES = 256  # for main itself, and for the frame that an interrupt
 
 
 class Board:
-    """The board as zephyr/onnx2c.cmake describes it."""
+    """The board as zephyr/CMakeLists.txt describes it."""
 
     def __init__(self, description: Mapping[str, Any]) -> None:
         self.config: Mapping[str, str] = description["config"]
         self.sram = _region(description["sram"])
+        self.code_partition = _region(description["code_partition"])
         self.regions = [_region(region) for region in description["regions"]]
 
     def homes(self, model: Model, report: Report) -> dict[str, Home]:
@@ -43,7 +44,7 @@ class Board:
             if figures["uses_float"] and not self._set("FPU") and not self._set("ARCH_POSIX"):
                 remedy = "Set CONFIG_FPU=y" if self._set("CPU_HAS_FPU") else "This CPU has no FPU: quantise the model"
                 report.warn(f"{name} computes in float, which is many times slower with CONFIG_FPU=n. {remedy}.")
-            elif one.leaves_unused(Feature.MVE) and self._set("ARMV8_1_M_MVEI") and not self._set("FPU"):
+            elif leaves_unused(one, Feature.MVE) and self._set("ARMV8_1_M_MVEI") and not self._set("FPU"):
                 report.warn(f"{name} cannot use Helium with CONFIG_FPU=n, and is slower for it. Set CONFIG_FPU=y.")
             if figures["uses_float"] and self._set("MINIMAL_LIBC"):
                 report.warn(
@@ -58,10 +59,10 @@ class Board:
                 )
 
     def _set(self, symbol: str) -> bool:
-        return self.config[f"CONFIG_{symbol}"] == "y"
+        return self.config.get(f"CONFIG_{symbol}") == "y"
 
     def _number(self, symbol: str) -> int:
-        return int(self.config[f"CONFIG_{symbol}"] or "0", 0)
+        return int(self.config.get(f"CONFIG_{symbol}") or "0", 0)
 
     def _ram(self) -> Memory | str:
         # CONFIG_SRAM_SIZE is the devicetree's size in whole KiB, unless someone has set it by hand.
@@ -73,9 +74,14 @@ class Board:
     def _flash(self) -> Memory | str:
         if not self._set("XIP"):
             return self._ram()  # the whole image runs from RAM
+        trailer = self._number("ROM_END_OFFSET")  # a boot loader's
         if size := self._number("FLASH_LOAD_SIZE"):
-            return Memory("the code partition (CONFIG_FLASH_LOAD_SIZE)", size)
-        size = self._number("FLASH_SIZE") * 1024 - self._number("FLASH_LOAD_OFFSET")
+            return Memory("the code partition (CONFIG_FLASH_LOAD_SIZE)", size - trailer)
+        if self.code_partition.size and (
+            self._set("USE_DT_CODE_PARTITION") or self._set("FLASH_USES_MAPPED_PARTITION")
+        ):
+            return Memory("the devicetree's zephyr,code-partition", self.code_partition.size - trailer)
+        size = self._number("FLASH_SIZE") * 1024 - self._number("FLASH_LOAD_OFFSET") - trailer
         return (
             Memory("the devicetree's zephyr,flash (CONFIG_FLASH_SIZE)", size)
             if size > 0
@@ -85,7 +91,8 @@ class Board:
     def _arena_home(self, model: Model, report: Report) -> Home:
         name, keyword = model.settings.get("ram_region"), report.spell("ram_region")
         if name is None:
-            return Home(self._ram())
+            apart = [region for region in self.regions if not region.overlaps(self.sram)]
+            return Home(self._ram(), others={region.name: _memory(region) for region in apart})
         if model.section("ram"):
             raise UsageError(
                 f"{model.name}: {keyword} and {report.spell('arena_section')} both place the arena. Keep one."
@@ -100,8 +107,11 @@ class Board:
             # Zephyr would link the region's section on top of .data and .bss, and say nothing.
             report.note(f"region {region.name} overlaps zephyr,sram, so the arena of {model.name} stays in .bss")
             return Home(self._ram())
-        memory = Memory(f"the devicetree's region {region.name}", region.size, holds_firmware=False)
-        return Home(memory, section=re.sub(r"\W", "_", region.name))
+        return Home(_memory(region), section=re.sub(r"\W", "_", region.name))
+
+
+def _memory(region: Region) -> Memory:
+    return Memory(f"the devicetree's region {region.name}", region.size, holds_firmware=False)
 
 
 def _region(node: Mapping[str, str]) -> Region:

@@ -72,7 +72,7 @@ class Planner:
         """Plans within the RAM budget, the best first, then with less and less flash."""
         objectives = [self._objective]
         if self._options.flash is not None:
-            if self._options.optimize == "speed" and self._segments.can_use_spare_flash:
+            if self._can_spend_flash:
                 objectives.insert(0, _SPEED_AT_ANY_SIZE)
             objectives += [*_LESS_FLASH, _LEAST_FLASH]
         budget = self._options.ram
@@ -82,6 +82,18 @@ class Planner:
             plan = self._smallest(objective) if self._options.optimize == "ram" else self._fastest(objective, budget)
             if budget is None or plan.ram_bytes <= budget:
                 yield plan
+
+    def with_spare_flash(self) -> Plan | None:
+        """The first of `plans` if there were a flash budget, where there is none and it may matter."""
+        if self._options.flash is None and self._can_spend_flash:
+            plan = self._fastest(_SPEED_AT_ANY_SIZE, self._options.ram)
+            if self._options.ram is None or plan.ram_bytes <= self._options.ram:
+                return plan
+        return None
+
+    @property
+    def _can_spend_flash(self) -> bool:
+        return self._options.optimize == "speed" and self._segments.can_use_spare_flash
 
     def smallest(self) -> Plan:
         return self._smallest(self._objective)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from onnx2c.target.toolchain import ProbeError, Toolchain
 
 _SEGMENT_ADDRESS = re.compile(r"-T(text|data|bss|\w+-segment)(=|$)")
-_OPTION = re.compile(r"(-T|-L|--script|--library-path|--defsym)=?(.*)")
+_OPTION = re.compile(r"(-T|-L|--script|--library-path|--defsym|--default-script|-dT)=?(.*)")
+_LONG_OPTIONS = {"--script": "-T", "--library-path": "-L", "--default-script": "-dT"}
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Region:
     name: str
     origin: int
     size: int
+    access: str = field(default="", compare=False)  # such as "xrw", or empty if the script does not say
 
     def overlaps(self, other: Region) -> bool:
         return self.origin < other.origin + other.size and other.origin < self.origin + self.size
@@ -33,23 +36,33 @@ class LinkerSetup:
     scripts: tuple[str, ...]
     search_path: tuple[str, ...]
     symbols: tuple[str, ...]
+    default_script: str = ""  # read last, and only if each of `scripts` is an addition that ends in INSERT
+
+    @property
+    def title(self) -> str:
+        return " and ".join(
+            dict.fromkeys(Path(script).name for script in (*self.scripts, self.default_script) if script)
+        )
 
     @classmethod
     def of(cls, flags: Iterable[str], directory: Path) -> LinkerSetup:
-        found: dict[str, list[str]] = {"-T": [], "-L": [], "--defsym": []}
+        found: dict[str, list[str]] = {"-T": [], "-L": [], "--defsym": [], "-dT": []}
         words = _linker_words(flags)
         for word in words:
             if (option := _OPTION.fullmatch(word)) and not _SEGMENT_ADDRESS.match(word):
-                flag = {"--script": "-T", "--library-path": "-L"}.get(option[1], option[1])
-                found[flag].append(option[2] or next(words, ""))
-        return cls(directory, tuple(dict.fromkeys(found["-T"])), tuple(found["-L"]), tuple(found["--defsym"]))
+                found[_LONG_OPTIONS.get(option[1], option[1])].append(option[2] or next(words, ""))
+        scripts, default = tuple(dict.fromkeys(found["-T"])), "".join(found["-dT"][-1:])
+        return cls(directory, scripts, tuple(found["-L"]), tuple(found["--defsym"]), default)
 
 
 @dataclass(frozen=True)
 class Layout:
     regions: tuple[Region, ...]
     homes: dict[str, Region | None]  # where each section that we asked about lands
+    stores: dict[str, Region | None]  # where the image holds its contents, if it does
     unplaced: tuple[str, ...]  # those that the script never mentions
+    mentioned: frozenset[str]  # the names in its patterns of input sections
+    symbols: dict[str, int]  # that the script defines
     files: tuple[Path, ...]  # the scripts and all that they include
 
 
@@ -59,38 +72,58 @@ def read_layout(
 ) -> Layout:
     """Link one variable into each of these sections, and read the map."""
     sections = [*writable, *constant]
-    with tempfile.TemporaryDirectory() as scratch:
-        source, link_map = Path(scratch, "probe.c"), Path(scratch, "probe.map")
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        source, link_map, program = (Path(scratch, f"probe.{suffix}") for suffix in ("c", "map", "elf"))
         source.write_text("".join(_probe(i, section, section in constant) for i, section in enumerate(sections)))
         options = [
             "--verbose",  # first, so that it names the scripts as they are opened
             *(f"-L{folder}" for folder in setup.search_path),
             *(f"--defsym={symbol}" for symbol in setup.symbols),
             *(f"--script={script}" for script in setup.scripts),
+            *([f"--default-script={setup.default_script}"] if setup.default_script else []),
             f"-Map={link_map}",
             "--noinhibit-exec",
             "--orphan-handling=warn",
         ]
         try:
             done = toolchain.run(
-                *("-nostdlib", "-fno-lto", "-fno-common", source, "-o", Path(scratch, "probe.elf")),
+                *("-nostdlib", "-fno-lto", "-fno-common", source, "-o", program),
                 *(word for option in options for word in ("-Xlinker", option)),
                 directory=setup.directory,
             )
         except ProbeError as error:
             raise ProbeError(f"a trial link failed: {error}") from None
         text = link_map.read_text(errors="replace") if link_map.exists() else ""
-    rows = re.findall(r"^([^\s*]\S*)\s+(0x\w+)\s+(0x\w+)", text.partition("Linker script and memory map")[0], re.M)
-    regions = tuple(Region(name, int(origin, 16), int(size, 16)) for name, origin, size in rows)
+        image = program.read_bytes() if program.exists() else b""
+    table, _, placement = text.partition("Linker script and memory map")
+    rows = re.findall(r"^([^\s*]\S*)\s+(0x\w+)\s+(0x\w+) *(\w*)", table, re.M)
+    regions = tuple(Region(name, int(origin, 16), int(size, 16), access) for name, origin, size, access in rows)
     if not regions:
         raise ProbeError("the linker's map has no memory regions")
-    addresses = {int(i): int(at, 16) for at, i in re.findall(r"^\s+(0x\w+)\s+onnx2c_probe_(\d+)$", text, re.M)}
+    found = re.findall(r"^\s+(0x\w+)\s+onnx2c_probe_(\d+)$", placement, re.M)
+    addresses = dict.fromkeys(sections) | {sections[int(index)]: int(address, 16) for address, index in found}
+    assigned = re.findall(r"^\s+(0x\w+)\s+(?:PROVIDE \()?(\w+) = ", placement, re.M)
     return Layout(
         regions,
-        {section: _region_at(addresses.get(i), regions) for i, section in enumerate(sections)},
+        {section: _region_at(address, regions) for section, address in addresses.items()},
+        {section: _region_at(_load_address(image, address), regions) for section, address in addresses.items()},
         tuple(section for section in sections if f"orphan section `{section}'" in done.stderr),
+        frozenset(name for line in re.findall(r"^ \S*\(.*", placement, re.M) for name in re.findall(r"[\w.]+", line)),
+        {name: int(address, 16) for address, name in assigned},
         tuple(setup.directory / name for name in re.findall(r"^opened script file (.+)$", done.stdout, re.M)),
     )
+
+
+def _load_address(elf: bytes, address: int | None) -> int | None:
+    """Where the image holds the byte at this address, by the program headers of a 32-bit little-endian ELF file."""
+    if address is None or not elf.startswith(b"\x7fELF\x01\x01"):
+        return None
+    table, entry_bytes, count = struct.unpack_from("<I10xHH", elf, 28)
+    for entry in range(table, table + count * entry_bytes, entry_bytes):
+        kind, _, virtual, physical, stored_bytes = struct.unpack_from("<5I", elf, entry)
+        if kind == 1 and 0 <= address - virtual < stored_bytes:  # PT_LOAD
+            return int(physical + address - virtual)
+    return None
 
 
 def _linker_words(flags: Iterable[str]) -> Iterator[str]:

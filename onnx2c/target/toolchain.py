@@ -5,15 +5,16 @@ from __future__ import annotations
 import functools
 import os
 import re
+import shlex
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2c.target.cpu import CORES, MODIFIERS, Feature
 
 # Flags that change the code. Include paths and macros do not, and may name files that are yet to be generated.
-_CODE_FLAG = re.compile(r"-m(?!llvm)|-O|-f|-std=|--target=|--config=|@")
+_CODE_FLAG = re.compile(r"-m(?!llvm)|-O|-f|-std=|--target=|--config=")
 
 
 class ProbeError(Exception):
@@ -29,9 +30,12 @@ class Toolchain:
 
     @classmethod
     def of(cls, command: Iterable[str], flags: Iterable[str]) -> Toolchain:
-        words = iter(flags)
+        words = _with_response_files(flags)
         joined = (f"-{word}={next(words, '')}" if word == "-target" else word for word in words)
         return cls(tuple(command), tuple(filter(_CODE_FLAG.match, joined)))
+
+    def plus(self, flags: Iterable[str]) -> Toolchain:
+        return Toolchain.of(self.command, [*self.flags, *flags])
 
     def run(self, *arguments: str | Path, directory: Path | None = None) -> subprocess.CompletedProcess[str]:
         command = [*self.command, *self.flags, *arguments]
@@ -43,8 +47,17 @@ class Toolchain:
         except OSError as error:
             raise ProbeError(f"{self.command[0]}: {error.strerror}") from None
         if done.returncode:
-            raise ProbeError(done.stderr.strip().partition("\n")[0])
+            lines = done.stderr.strip().splitlines()
+            raise ProbeError(next((line for line in lines if "warning" not in line), "it failed"))
         return done
+
+
+def _with_response_files(flags: Iterable[str]) -> Iterator[str]:
+    for flag in flags:
+        if flag.startswith("@") and os.path.isfile(flag[1:]):
+            yield from _with_response_files(shlex.split(Path(flag[1:]).read_text("utf-8", errors="replace")))
+        else:
+            yield flag
 
 
 @functools.cache
@@ -55,11 +68,15 @@ def predefined_macros(toolchain: Toolchain) -> dict[str, str]:
 def detect_cpu(toolchain: Toolchain) -> str:
     """The `--cpu` that has exactly the features which these flags enable."""
     macros = predefined_macros(toolchain)
-    if macros.get("__ARM_ARCH_PROFILE") not in ("77", "'M'") or "__ARM_BIG_ENDIAN" in macros:
+    if macros.get("__BYTE_ORDER__") == "__ORDER_BIG_ENDIAN__":
+        return "generic"
+    if macros.get("__riscv_xlen") == "32":
+        return _riscv_isa(macros)
+    if macros.get("__ARM_ARCH_PROFILE") not in ("77", "'M'"):
         return "generic"
     features = _features(macros)
     # Macros cannot tell an M4 from an M7, so -mcpu may choose among the cores that have all of the features.
-    named = [flag.removeprefix("-mcpu=").partition("+")[0] for flag in toolchain.flags if flag.startswith("-mcpu=")]
+    named = [found[1].lower() for flag in toolchain.flags if (found := re.match("-mcpu=([^+]*)", flag))]
     armv8 = ["cortex-m23", "cortex-m33"] if macros["__ARM_ARCH"] == "8" else ["cortex-m0plus", "cortex-m3", "cortex-m4"]
     for core in [*named[-1:], *armv8, "cortex-m55"]:
         surplus = CORES.get(core, Feature.NONE) & ~features
@@ -81,6 +98,22 @@ def lacks_cpu_flags(toolchain: Toolchain) -> bool:
 def reserves_r9(toolchain: Toolchain) -> bool:
     """The AAPCS lets a platform keep a base address there, on which interrupt handlers then rely at any moment."""
     return any(re.fullmatch(r"-ffixed-(r9|sb)|-msingle-pic-base|-frwpi|-mfdpic", flag) for flag in toolchain.flags)
+
+
+def _riscv_isa(macros: Mapping[str, str]) -> str:
+    """With only the extensions that bear on generated code, by the macros that old compilers define too."""
+    float_bits, divides = int(macros.get("__riscv_flen", "0")), "__riscv_div" in macros
+    enabled = {
+        "e" if "__riscv_32e" in macros else "i": True,
+        "m": divides,
+        "a": "__riscv_atomic" in macros,
+        "f": float_bits >= 32,
+        "d": float_bits >= 64,
+        "c": "__riscv_compressed" in macros,
+        "_zfinx": "__riscv_zfinx" in macros,
+        "_zmmul": not divides and ("__riscv_mul" in macros or "__riscv_zmmul" in macros),
+    }
+    return "rv32" + "".join(filter(enabled.__getitem__, enabled))
 
 
 def _features(macros: Mapping[str, str]) -> Feature:

@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 from onnx2c.errors import BudgetError, UsageError
-from onnx2c.integration.budget import Budget, Memory
+from onnx2c.integration.budget import Budget
 from onnx2c.integration.cache import Compiled
+from onnx2c.integration.job import Home, Memory
 from onnx2c.integration.request import Model
 
 RAM, FLASH = Memory("RAM", 1000, holds_firmware=False), Memory("FLASH", 1000, holds_firmware=False)
@@ -23,10 +24,10 @@ class TableCompiler:
         fitting = [size for size in plans if size <= int(options["ram"])]
         if not fitting:
             raise BudgetError("too large", "ram", plans[-1])
-        if options["flash"] < 100:
+        if options.get("flash", 100) < 100:
             raise BudgetError("too large", "flash", 100)
         figures = {"ram_bytes": fitting[-1 if least == "ram" else 0], "state_bytes": self.state, "flash_bytes": 100}
-        return Compiled(path, options, figures, "", {})
+        return Compiled(path, options, figures, "", [], {})
 
 
 def model(plans, ram=None, memory=RAM, **settings):
@@ -35,7 +36,7 @@ def model(plans, ram=None, memory=RAM, **settings):
 
 def fit(*models, flash=FLASH, state=0):
     homes = [
-        (Model(Path(plans), {"name": f"m{index}", **options}, settings), {"ram": memory, "flash": flash})
+        (Model(Path(plans), {"name": f"m{index}", **options}, settings), {"ram": Home(memory), "flash": Home(flash)})
         for index, (plans, options, settings, memory) in enumerate(models)
     ]
     return [plan.manifest["ram_bytes"] for plan in Budget(homes, str.upper).fit(TableCompiler(state)).values()]

@@ -172,7 +172,7 @@ def test_host_library_is_compiled_again_only_when_its_inputs_change(tmp_path):
     first = compilations()
 
     touch_later(model)
-    assert "no work to do" in project.build()
+    assert " -c " not in project.build()
     assert compilations() == first
 
     (project.build_dir / "onnx2c-models/generated/scale/scale.c").unlink()
@@ -222,6 +222,7 @@ def test_slips_are_named(tmp_path):
         "m MODEL m.onnx LINKER_SCRIPT lost.ld": "lost.ld does not exist",
         "m MODEL m.onnx LINKER_SCRIPT link.ld RAM_REGION DTCM": "are: FLASH (262,144 bytes), RAM (65,536 bytes)",
         "m MODEL m.onnx TARGET firmware ARENA_SECTION .bss RAM_REGION FLASH": "section .bss in RAM, not in FLASH",
+        "m MODEL m.onnx TARGET firmware FLASH_REGION RAM": "RAM seems to be RAM",
         "m MODEL m.onnx TARGET firmware": "--dim is DIMS",
     }.items():
         assert message in project.configure(f"-DCALL={call.replace(' ', ';')}", fails=True)

@@ -54,7 +54,7 @@ def create(tmp_path, settings, files):
 def test_example_runs_on_qemu(pio):
     said = pio(EXAMPLES / "platformio", "run", "-t", "upload")
     assert "CPU cortex-m4, from the compiler's flags" in said
-    assert "RAM budget 49,152 bytes: 65,536 in upload.maximum_ram_size of board mps2_an386" in said
+    assert "RAM budget 49,152 bytes: 65,536 in region RAM of link.ld" in said
     assert "10 of 10 correct" in said
 
 

@@ -10,7 +10,7 @@ import pytest
 from integration.projects import EXAMPLES, ROOT, run, save_scaling_model, write_files
 
 from onnx2c.errors import UsageError
-from onnx2c.integration.firmware import Report
+from onnx2c.integration.job import Report
 from onnx2c.integration.request import Model
 from onnx2c.integration.zephyr import Board
 
@@ -28,6 +28,7 @@ def homes(settings, **config):
     description = {
         "config": {f"CONFIG_{symbol}": value for symbol, value in config.items()},
         "sram": {"name": "zephyr,sram", "address": "0x24000000", "size": "0x20000"},
+        "code_partition": {"name": "zephyr,code-partition", "address": "0x8010000", "size": "0x30000"},
         "regions": [
             {"name": "DTCM", "address": "0x20000000", "size": "0x8000"},
             {"name": "SRAM0", "address": "0x24000000", "size": "0x20000"},
@@ -44,6 +45,8 @@ def homes(settings, **config):
         ({"SRAM_SIZE": "64"}, 64, 512),
         ({"FLASH_LOAD_OFFSET": "0x8000"}, 128, 480),
         ({"FLASH_LOAD_OFFSET": "0x8000", "FLASH_LOAD_SIZE": "0x10000"}, 128, 64),
+        ({"FLASH_LOAD_OFFSET": "", "FLASH_LOAD_SIZE": "", "USE_DT_CODE_PARTITION": "y"}, 128, 192),
+        ({"FLASH_LOAD_SIZE": "", "FLASH_USES_MAPPED_PARTITION": "y", "ROM_END_OFFSET": "0x2000"}, 128, 184),
     ],
 )
 def test_sizes(config, ram, flash):
@@ -61,7 +64,8 @@ def test_a_region_gives_the_section_and_the_size():
 
 
 def test_a_region_over_the_main_ram_is_not_used_as_a_section():
-    assert homes({"ram_region": "SRAM0"}) == homes({})
+    home = homes({"ram_region": "SRAM0"})["ram"]
+    assert (home.section, home.memory) == (None, homes({})["ram"].memory)
 
 
 def test_an_unknown_region_lists_the_others():

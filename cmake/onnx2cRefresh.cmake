@@ -1,0 +1,26 @@
+# Runs in every build, and generates again if a model or a generated file is not what it was.
+cmake_policy(VERSION 3.20...4.0)
+include("${CMAKE_CURRENT_LIST_DIR}/onnx2cGenerate.cmake")
+
+function(_onnx2c_expect file digest)
+  set(found "")
+  if(EXISTS "${file}")
+    file(SHA256 "${file}" found)
+  endif()
+  if(NOT found STREQUAL digest)
+    set(is_stale TRUE PARENT_SCOPE)
+  endif()
+endfunction()
+
+include("${folder}/digests.cmake")
+if(is_stale)
+  file(STRINGS "${folder}/result.cmake" before REGEX "^_onnx2c_attach")
+  file(TOUCH "${folder}/refreshed")  # the next build configures again, for the tests and the files to watch
+  _onnx2c_run_build_step(result)
+  string(REGEX REPLACE "\n_onnx2c_watch.*" "" messages "${result}")
+  cmake_language(EVAL CODE "${messages}")
+  file(STRINGS "${folder}/result.cmake" after REGEX "^_onnx2c_attach")
+  if(NOT before STREQUAL after)
+    message(FATAL_ERROR "onnx2c: a model has changed, and needs other flags or libraries now. Build again.")
+  endif()
+endif()
