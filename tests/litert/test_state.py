@@ -1,0 +1,133 @@
+"""Variables, and the branches and loops that they pass through, over consecutive runs of the C."""
+
+import numpy as np
+import pytest
+from agreement import assert_close, built, check, check_runs
+from tflite_files import RELU, Graph, LiteRt, dense, handle, lstm, streaming_convolution, svdf
+
+from onnx2c import CompileError
+
+
+@pytest.mark.parametrize(("dtype", "first"), [("int8", None), ("int8", 0), ("float32", None)])
+def test_resource_variable(tmp_path, dtype, first):
+    manifest = check_runs(streaming_convolution(dtype, first), tmp_path, self_test=True).manifest
+    assert len(manifest["inputs"]) == len(manifest["outputs"]) == len(manifest["state"]) == 1
+
+
+def test_stateless_runs_start_from_the_first_values(tmp_path):
+    program = check_runs(streaming_convolution("int8"), tmp_path, 3, stateless=True)
+    assert program.manifest["state_bytes"] == 0 and "state" not in program.compilation.summary
+
+
+def test_the_summary_tells_of_the_state(tmp_path):
+    assert "m_state_t keeps 1 variable" in built(streaming_convolution("int8"), tmp_path).compilation.summary
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "options"),
+    [
+        ("int8", (1, 1, 6), {}),
+        ("int8", (2, 5, 6), {"cell_clip": 0.7}),
+        ("int8", (1, 4, 6), {"reach": 3.0}),  # its gates saturate
+        ("float32", (2, 5, 6), {"cell_clip": 0.7}),
+        ("float32", (5, 2, 6), {"time_major": True, "cell_clip": 0.0, "fused_activation_function": RELU}),
+    ],
+    ids=str,
+)
+def test_lstm(tmp_path, dtype, shape, options):
+    net = Graph(dtype)
+    batch = shape[options.get("time_major", 0)]
+    check_runs(net.file(lstm(net, net.input(*shape), 6, 7, batch, **options)), tmp_path, steps=2)
+
+
+def test_lstm_with_16_bit_activations(tmp_path):
+    """LiteRT has no such kernel, so it runs the same network in float."""
+    nets = Graph("int16"), Graph()
+    integer, real = (
+        net.file(lstm(net, net.input(1, 4, 6), 6, 7, shape=[1, 4, 7]), infers_shapes=False) for net in nets
+    )
+    x = np.random.default_rng(0).integers(-32768, 32768, (1, 4, 6), np.int16)
+    got = built(integer, tmp_path).outputs(x)[0] * 1.02 / 32768
+    np.testing.assert_allclose(got, LiteRt(real).run([np.float32(x / 8192)])[0], atol=0.02)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_svdf(tmp_path, dtype):
+    net = Graph(dtype)
+    check_runs(net.file(svdf(net, net.input(2, 6), 6, 4, batch=2)), tmp_path)
+
+
+def test_a_first_value_may_be_computed(tmp_path):
+    net = Graph("int8")
+    x, start = net.input(4), net.subgraph()
+    first = start.op("QUANTIZE", start.constant([1, -2, 0.5, 3], "float32"), levels=net.levels_of(x))
+    start.append("ASSIGN_VARIABLE", [handle(start, "last"), first], [])
+    net.append("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    before = net.op("READ_VARIABLE", handle(net, "last"), levels=net.levels_of(x), shape=[4])
+    net.append("ASSIGN_VARIABLE", [handle(net, "last"), x], [])
+    check_runs(net.file(before), tmp_path, 3)
+
+
+def with_total():
+    """A graph with the variable `total`, which starts at 1."""
+    net = Graph()
+    start = net.subgraph()
+    start.append("ASSIGN_VARIABLE", [handle(start, "total"), start.constant([1.0] * 3, "float32")], [])
+    net.append("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    return net
+
+
+def add_to(net, variable, x):
+    total = net.op("ADD", net.op("READ_VARIABLE", variable, shape=[3]), x, shape=[3])
+    net.append("ASSIGN_VARIABLE", [variable, total], [])
+    return total
+
+
+def test_a_branch_assigns_only_when_it_is_taken(tmp_path):
+    net = with_total()
+    then, otherwise = net.subgraph(), net.subgraph()
+    indices = {
+        "then_subgraph_index": then.gives(add_to(then, handle(then, "total"), then.input(3))),
+        "else_subgraph_index": otherwise.gives(otherwise.op("NEG", otherwise.input(3), shape=[3])),
+    }
+    y = net.op("IF", net.input(1, dtype="bool"), net.input(3), **indices)
+    check_runs(net.file(y, net.op("READ_VARIABLE", handle(net, "total"), shape=[3])), tmp_path)
+
+
+def test_a_loop_carries_values_and_variables(tmp_path):
+    net = with_total()
+    test, body = net.subgraph(), net.subgraph()
+    (count, limit, _, _), (trip, most, x, weights) = (
+        [graph.input(dtype="int32"), graph.input(dtype="int32"), graph.input(1, 3), graph.input(3, 3)]
+        for graph in (test, body)
+    )
+    following = body.op("FULLY_CONNECTED", x, weights, None, shape=[1, 3])
+    add_to(body, handle(body, "total"), body.op("RESHAPE", following, [3], shape=[3]))
+    indices = {
+        "cond_subgraph_index": test.gives(test.op("LESS", count, limit, dtype="bool")),
+        "body_subgraph_index": body.gives(body.op("ADD", trip, np.array(1), dtype="int32"), most, following, weights),
+    }
+    results = [net.tensor([], "int32"), net.tensor([], "int32"), net.tensor([1, 3]), net.tensor([3, 3])]
+    net.append(
+        "WHILE", [net.constant(0), net.input(dtype="int32"), net.input(1, 3), net.weights(3, 3)], results, **indices
+    )
+    total = net.op("READ_VARIABLE", handle(net, "total"), shape=[3])
+    assert check_runs(net.file(results[0], results[2], total), tmp_path).manifest["macs"] > 0
+
+
+def test_a_variable_that_nothing_set_starts_as_a_real_zero(tmp_path):
+    """As in TensorFlow Lite Micro. LiteRT refuses to read one."""
+    net = Graph("int8")
+    x = net.input(2)
+    before = net.op("READ_VARIABLE", handle(net, "last"), levels=net.levels_of(x), shape=[2])
+    net.append("ASSIGN_VARIABLE", [handle(net, "last"), x], [])
+    outcomes = built(net.file(before, infers_shapes=False), tmp_path).run([[1, 2]], [[3, 4]])
+    assert_close([outcome.outputs[0] for outcome in outcomes], list(np.int8([[net.levels_of(x)[1]] * 2, [1, 2]])), 0)
+
+
+def test_an_lstm_with_peepholes_is_refused():
+    net = Graph()
+    y = lstm(net, dense(net, net.input(1, 2, 3), 3, 3, keep_num_dims=True), 3, 4)
+    net.own.operators[-1].inputs[9:12] = [net.weights(4) for _ in range(3)]
+    with pytest.raises(CompileError, match=r"UNIDIRECTIONAL_SEQUENCE_LSTM operator 't0_\d+': it has peepholes"):
+        check(net.file(y))
