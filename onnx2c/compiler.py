@@ -17,6 +17,7 @@ from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.frontend.annotations import annotated_scales, variables_of, with_variables_as_ports
 from onnx2c.frontend.dimensions import BATCH
+from onnx2c.frontend.hops import trace_with_hops
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds, trace_model
 from onnx2c.frontend.quantized_io import with_quantized_io
@@ -80,7 +81,7 @@ def effective_model(
 def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True) -> Program:
     variables = {} if options.stateless else variables_of(model)
     model, scales = effective_model(model, options)
-    program = replace(trace_model(model, options), variables=variables)
+    program = replace((trace_with_hops if options.hop else trace_model)(model, options), variables=variables)
     if needs_bounds:
         require_bounds(program)
     program = optimize(with_state_zeros(program, options.state), options.step)

@@ -26,6 +26,8 @@ class Options:
     max_string: int = 32
     state: Mapping[str, str] = field(default_factory=dict)
     stateless: bool = False
+    hop: Mapping[str, int] = field(default_factory=dict)
+    hop_through_padding: bool = False
     fast_ram: int | None = None
     external: tuple[str, ...] = ()
     step: int | None = None
@@ -45,6 +47,8 @@ class Options:
                     parsed[key] = _PARSERS[key](value)
             except UsageError as error:
                 raise UsageError(f"--{key.replace('_', '-')}: {error}") from None
+        if parsed.get("hop_through_padding") and not parsed.get("hop"):
+            raise UsageError("--hop-through-padding changes what --hop does. Add --hop DIM=N, or drop it.")
         return cls(**parsed)
 
 
@@ -116,6 +120,8 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "max_string": _count,
     "state": lambda value: _pairs(value, "INPUT=OUTPUT", str),
     "stateless": _switch,
+    "hop": lambda value: _pairs(value, "DIM=N", _count),
+    "hop_through_padding": _switch,
     "fast_ram": parse_size,
     "external": lambda value: tuple(split_list(value)),
     "step": _count,

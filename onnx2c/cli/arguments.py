@@ -28,12 +28,19 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--default-max", metavar="N", help="bound for each dimension that has no other")
     add("--max-string", metavar="N", help="bytes for each string element, with its NUL (default: 32)")
     add("--state", action="append", metavar="INPUT=OUTPUT", help="carry an output into an input from run to run")
+    add(
+        "--hop",
+        action="append",
+        metavar="DIM=N",
+        help="feed N new positions of an axis in each run, and cache the rest",
+    )
     add("--fast-ram", metavar="SIZE", help="size of a second, faster memory for the hottest buffers")
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
     switches = {
         "--stateless": "start the variables of a .tflite model afresh in each run, so that it takes no state",
         "--quantized-io": "drop a leading QuantizeLinear and a trailing DequantizeLinear, so that firmware passes int8",
+        "--hop-through-padding": "let the causal layers of a window see the real past in place of their padding",
         "--hooks": "call your NAME_before_layer and NAME_after_layer around each layer",
         "--self-test": "also write NAME_self_test, which runs a known input and checks the output",
     }

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import Callee, node_function, write_test
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
-from onnx2c.codegen.literals import comment
+from onnx2c.codegen.literals import comment, stored_form
 from onnx2c.codegen.streams import stream_function
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
@@ -42,7 +44,7 @@ class EntryPoints:
             opening.append("onnx2c_status_t status;")
         whole = [*self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
         functions = [_AT, self._init()]
-        if self._plan.boundary.carries:
+        if self._plan.boundary.has_state:
             functions.append(self._reset())
         if self._plan.is_stepped:
             stepping = [f"while ((status = {prefix}_step({', '.join(parameters)})) == ONNX2C_BUSY) {{}}"]
@@ -81,6 +83,9 @@ class EntryPoints:
                 lines.append(
                     f"{_fill(f'AT(state, {block.offset})', block.size, port.view.dtype, zero)} /* a real zero */"
                 )
+        for buffer, _, line in boundary.rings:
+            fill = stored_form(np.full(line.length, line.fill.value, buffer.dtype), self._unit.string_bytes)
+            lines += self._set(self._interface.address(buffer), fill)
         return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
 
     def _set(self, address: str, values: Array) -> list[str]:
@@ -222,6 +227,8 @@ class EntryPoints:
         element_bits = 8 * self._unit.string_bytes if dtype == STRING else bits(dtype)
         if step.offset != 0:
             target = f"(uint8_t *){target} + {self._size(step.offset * element_bits // 8, is_bare=False)}"
+        if step.source_offset != 0:
+            origin = f"(const uint8_t *){origin} + {self._size(step.source_offset * element_bits // 8, is_bare=False)}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
         return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]
 

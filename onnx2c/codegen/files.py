@@ -80,6 +80,7 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int) -> dict
         "flash_bytes": weight_bytes + plan.code_bytes,
         "string_bytes": plan.program.string_bytes,
         "macs": costs.total_macs(plan.program.graph),
+        "warmup_runs": plan.program.hop.warmup_runs if plan.program.hop else 0,
         "hooks": options.hooks,
         "self_test": options.self_test,
         "uses_float": _uses_float(plan),

@@ -71,7 +71,7 @@ class Interface:
     def parameters(self) -> dict[str, str]:
         """Of `run` and `step`: each name, and its declaration."""
         kinds = ["arena"]
-        if self.plan.boundary.carries:
+        if self.plan.boundary.has_state:
             kinds.append("state")
         if self.plan.has_fast:
             kinds.append("fast")

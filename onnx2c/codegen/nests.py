@@ -90,11 +90,7 @@ def _walks_in_step(formula: Dim, outer: Index, inner: Index) -> bool:
 
 def _comparisons(value: Expr) -> Iterator[Dim]:
     """Each comparison of formulas, as a formula that is negative where it holds."""
-    for part in walk(value):
-        if isinstance(part, Apply) and part.operation in ("lt", "le"):
-            left, right = map(algebra.as_dim, part.operands)
-            if left is not None and right is not None:
-                yield left - right - int(part.operation == "le")
+    return (gap for gap in map(algebra.gap_of, walk(value)) if gap is not None)
 
 
 def _tests(value: Expr) -> int:

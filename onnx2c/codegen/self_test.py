@@ -20,7 +20,7 @@ _LAST_PLACES = 2  # for quantised and narrow float outputs of a model that compu
 
 
 def declaration(interface: Interface) -> str:
-    reset = " and a reset" if interface.plan.boundary.carries else ""
+    reset = " and a reset" if interface.plan.boundary.has_state else ""
     return (
         "/* Runs the model on known inputs, and returns whether the outputs are right. It overwrites all that it is\n"
         f" * given, and leaves it as after {interface.prefix}_init{reset}. */\n"
@@ -32,7 +32,7 @@ def definition(unit: Unit, interface: Interface, *, uses_float: bool) -> str:
     prefix = interface.prefix
     patterns, inputs, outputs = _known_run(interface)
     clear = [f"{prefix}_init(arena);"]
-    if interface.plan.boundary.carries:
+    if interface.plan.boundary.has_state:
         clear.append(f"{prefix}_reset(state);")
     lines = ["bool ok;", *clear]
     sizes = {

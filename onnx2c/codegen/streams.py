@@ -13,6 +13,7 @@ from onnx2c.codegen.nests import Nest, write_nest
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type
+from onnx2c.ir.delay_lines import Splice
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import Map, positions
@@ -154,6 +155,8 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
 
 
 def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) -> str:
+    if isinstance(view.buffer, Splice):
+        return _spliced_row(body, view.buffer, dims.upper(view.shape[2] * view.shape[3]), row)
     if view.buffer in stream.rings:
         item, slots = 0, stream.rings[view.buffer].rows
         row = "0" if slots == 1 else f"(uint32_t){row} % {slots}"
@@ -161,6 +164,17 @@ def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) ->
     parts += [body.dim(item * dims.product(view.shape[1:]), is_bare=False)] * (item != 0)
     parts += [f"{row} * {body.dim(view.shape[2] * view.shape[3], is_bare=False)}"] * (row != "0")
     return " + ".join(parts)
+
+
+def _spliced_row(body: Body, splice: Splice, length: int, row: str) -> str:
+    """The first rows lie in a ring in the state, and the others among those of this run."""
+    old, slots, places = splice.back // length, dims.upper(splice.ring.size) // length, []
+    if old > 0:
+        slot = f"(uint32_t)({row} + {body.dim(splice.start // length)}) % {slots}"
+        places.append(f"{body.pointer(splice.ring)} + {slot} * {length}")
+    if splice.fresh:
+        places.append(f"{body.pointer(splice.fresh)} + ({row} {'-' if old > 0 else '+'} {abs(old)}) * {length}")
+    return places[0] if len(places) == 1 else f"({row} < {old} ? {places[0]} : {places[1]})"
 
 
 def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: Dim) -> None:

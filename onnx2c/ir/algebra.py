@@ -161,6 +161,19 @@ def within(at: Dim, extent: Dim) -> Expr:
     return apply("le", 0, at) & apply("lt", at, extent)
 
 
+def gap_of(expr: Expr) -> Dim | None:
+    """If the expression orders two formulas: one that is negative just where it holds."""
+    if not isinstance(expr, Apply) or expr.operation not in ("lt", "le"):
+        return None
+    left, right = map(as_dim, expr.operands)
+    return None if left is None or right is None else left - right - int(expr.operation == "le")
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The conditions that all hold just where this one does."""
+    return [part for operand in operands_of(condition, "and") for part in conjuncts(operand)] or [condition]
+
+
 def select(condition: Expr, then: Operand, otherwise: Operand) -> Expr:
     then, otherwise = _of_one_type((then, otherwise))
     if isinstance(condition, Const):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx2c.ir import algebra, dims
+from onnx2c.ir.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import DOUBLE, INT32, INT64, Array, is_float
 from onnx2c.ir.layers import Layer
@@ -33,8 +34,15 @@ class Evaluator:
     def __init__(self, memory: Mapping[Buffer, Array] | None = None, symbols: Mapping[Symbol, int] | None = None):
         self.memory = dict(memory or {})  # flat
         self.symbols: dict[Variable, Any] = {symbol: value for symbol, value in (symbols or {}).items()}  # noqa: C416
+        self.pasts: dict[DelayLine, Array] = {}  # these outlast a run
+
+    def past(self, line: DelayLine) -> Array:
+        """What a delay line holds, oldest first."""
+        return self.pasts.get(line, np.full(line.length, line.fill.value, line.fill.dtype))
 
     def flat(self, buffer: Buffer) -> Array:
+        if isinstance(buffer, Splice):
+            return self.tabulate([at := Index(buffer.size)], buffer.element(at))
         return self.memory[buffer] if buffer.data is None else buffer.data
 
     def size(self, dim: Dim) -> int:
@@ -80,6 +88,13 @@ class Evaluator:
         elif isinstance(node, Check):
             if not self.scalar(node.condition):
                 raise RunError(node.status)
+        elif isinstance(node, Recall):
+            signal = np.concatenate(
+                [self.past(node.line), *([self.array(node.fresh).reshape(-1)] if node.fresh else [])]
+            )
+            self._store(node.result, signal[node.line.length - node.back :][: self.size(node.result.size)])
+        elif isinstance(node, Keep):
+            self.pasts[node.line] = np.append(self.past(node.line), self.array(node.fresh))[-node.line.length :]
         elif isinstance(node, If):
             values = self.run(node.then if self.scalar(node.condition) else node.otherwise)
             self._store_all(node.outputs, values)
@@ -218,9 +233,10 @@ def _sorted_positions(rows: Array, descending: bool) -> Array:
     return np.asarray(rows.shape[1] - 1 - np.argsort(keys[:, ::-1], axis=1, kind="stable")[:, ::-1], INT32)
 
 
-def bind_inputs(program: Program, inputs: Sequence[Array]) -> Evaluator:
-    """An evaluator that holds the inputs, with the dimensions that their shapes give."""
+def bind_inputs(program: Program, inputs: Sequence[Array], earlier: Evaluator | None = None) -> Evaluator:
+    """An evaluator that holds the inputs, with the dimensions that their shapes give, and what `earlier` has kept."""
     evaluator = Evaluator()
+    evaluator.pasts = dict(earlier.pasts if earlier else {})
     for port, array in zip(program.inputs, inputs, strict=True):
         evaluator.memory[port.view.buffer] = np.asarray(array, port.view.dtype).reshape(-1)
         for dim, extent in zip(port.view.shape, np.shape(array), strict=True):

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import Array
+from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.views import View
 
@@ -54,4 +55,5 @@ class Program:
     )  # by "input" or "output", and name
     state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by input
+    hop: Hop | None = None
     warnings: tuple[str, ...] = ()  # what users must know of a model that compiles; each names a cause and a remedy

@@ -44,7 +44,7 @@ def reads(node: Node) -> tuple[Buffer, ...]:
         found: list[Buffer] = []
         for part in parts(node):
             if isinstance(part, View):
-                found.append(part.buffer)
+                found += part.buffer.pieces
             elif isinstance(part, Expr):
                 found += (load.buffer for load in loads(part))
         own = {view.buffer for inner in within(node) for view in inner.results}

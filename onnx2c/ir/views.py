@@ -18,6 +18,11 @@ class Buffer:
     name: str = ""  # the ONNX value that it holds, if any
     data: Array | None = None  # flat; constants only
 
+    @property
+    def pieces(self) -> tuple[Buffer, ...]:
+        """The buffers whose memory it lies in."""
+        return (self,)
+
     def byte_size(self, string_bytes: int) -> int:
         """At the bounds of its dimensions."""
         element_bits = 8 * string_bytes if self.dtype == STRING else bits(self.dtype)

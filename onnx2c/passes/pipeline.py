@@ -8,10 +8,12 @@ from collections.abc import Callable
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
+from onnx2c.passes.caches import read_dense_by_rows
 from onnx2c.passes.channels import drop_idle_channels
 from onnx2c.passes.epilogues import fold_epilogues
 from onnx2c.passes.flatten import fold_shuffles
 from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
+from onnx2c.passes.hops import make_incremental
 from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
 from onnx2c.passes.layout import settle_layout
@@ -49,9 +51,18 @@ def _fuse_maps(graph: Graph) -> Graph:
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 
+def _carry_between_runs(program: Program) -> Program:
+    """After it, the graph is that of one run, and reads what earlier runs computed from delay lines."""
+    if not program.hop:
+        return program
+    program = make_incremental(program, program.hop)
+    graph = _run(settle_layout(program.graph), fuse, fold_shuffles, read_dense_by_rows)
+    return dataclasses.replace(program, graph=graph)
+
+
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
-    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels, cut_long_sums))
+    graph = prune(_run(graph, cut_long_sums))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 
@@ -62,8 +73,9 @@ def optimize(program: Program, step: int | None = None) -> Program:
     graph = _form_layers(graph)
     graph = _lower_to_integers(graph)
     graph = _fuse_maps(graph)
-    graph = _shape_for_kernels(graph, step)
-    return dataclasses.replace(program, graph=graph, quantization=scales)
+    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
+    program = _carry_between_runs(dataclasses.replace(program, graph=graph, quantization=scales))
+    return dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step))
 
 
 def _run(graph: Graph, *passes: Pass) -> Graph:

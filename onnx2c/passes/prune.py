@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Set
 
+from onnx2c.ir.delay_lines import Keep
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.nodes import Check, Graph, If, Loop, Node
 from onnx2c.ir.uses import reads, symbols_defined, symbols_in, with_bodies, within
@@ -18,7 +19,7 @@ def prune(graph: Graph, wanted: Set[Symbol] = frozenset()) -> Graph:
     kept = []
     for node in reversed(graph.nodes):
         is_read = any(view.buffer in buffers for view in node.results) or not symbols.isdisjoint(symbols_defined(node))
-        if is_read or any(isinstance(inner, Check) for inner in within(node)):
+        if is_read or any(isinstance(inner, Check | Keep) for inner in within(node)):
             kept.append(_pruned_inside(node, buffers, symbols) if node.bodies else node)
             buffers.update(reads(kept[-1]))
             symbols |= symbols_in(kept[-1])

@@ -6,16 +6,13 @@ import dataclasses
 
 import numpy as np
 
-from onnx2c.ir import dims
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Index
-from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Conv, Layer, Pool, Window
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Const, Expr, Load, Select, loads
-from onnx2c.ir.uses import Uses, renamed, symbols_in, transformed
+from onnx2c.ir.uses import Uses, renamed, transformed
 from onnx2c.ir.views import Buffer, View, flatten, new_view
-
-_MOST_CASES = 1 << 22
 
 
 def stand_signals_upright(graph: Graph) -> Graph:
@@ -29,10 +26,17 @@ def _upright(node: Node) -> Node:
     if isinstance(node, Conv | Pool):
         if node.rows.taps != 1 or node.rows.before != 0 or node.result.shape[1] != 1:
             return node
-        node = dataclasses.replace(node, rows=node.columns, columns=Window())
-    if isinstance(node, Conv):
-        node = dataclasses.replace(node, weights=np.ascontiguousarray(node.weights.transpose(0, 2, 1, 3)))
-    return transformed(node, lambda view: View(view.buffer, tuple(view.shape[axis] for axis in (0, 2, 1, 3))))
+        node = dataclasses.replace(node, rows=Window())
+    return transposed(node)
+
+
+def transposed(layer: Layer) -> Layer:
+    """The layer for tensors whose rows and columns have changed places."""
+    if isinstance(layer, Conv | Pool):
+        layer = dataclasses.replace(layer, rows=layer.columns, columns=layer.rows)
+    if isinstance(layer, Conv):
+        layer = dataclasses.replace(layer, weights=np.ascontiguousarray(layer.weights.transpose(0, 2, 1, 3)))
+    return transformed(layer, lambda view: View(view.buffer, tuple(view.shape[axis] for axis in (0, 2, 1, 3))))
 
 
 def drop_cropped_rows(graph: Graph) -> Graph:
@@ -83,17 +87,15 @@ def _unpadded(layer: Conv, pad: Map) -> list[Node]:
 
 def _margins(condition: Expr, position: dims.Shape) -> list[tuple[int, int]] | None:
     """If the condition holds in just a box, at fixed distances from the edges at every size: those distances."""
-    symbols = list(symbols_in((condition, *position)))
-    area = dims.upper(dims.product(at.extent for at in position if isinstance(at, Index)))
-    if condition.buffers or len(symbols) > 1 or any(area * (s.bounds[1] + 1) > _MOST_CASES for s in symbols):
+    margins = {at: [0, 0] for at in position if isinstance(at, Index)}
+    for gap in map(algebra.gap_of, algebra.conjuncts(condition)):
+        at = next((at for at in margins if gap is not None and at in dims.variables(gap)), None)
+        if gap is None or at is None:
+            return None
+        sides = [(side, n) for side, n in enumerate([gap + at + 1, gap - at + at.extent]) if isinstance(n, int)]
+        if not sides:
+            return None
+        margins[at][sides[0][0]] = max(margins[at][sides[0][0]], sides[0][1])
+    if not all(dims.at_most(sum(pair) + 1, at.extent) for at, pair in margins.items()):
         return None
-    found = []
-    for sizes in [{s: value} for s in symbols for value in range(s.bounds[0], s.bounds[1] + 1)] or [{}]:
-        mask = Evaluator(symbols=sizes).tabulate(position, condition)
-        if not mask.any():
-            return None
-        ends = [(int(at.min()), int(at.max()) + 1) for at in np.nonzero(mask)]
-        found.append([(first, extent - last) for (first, last), extent in zip(ends, mask.shape, strict=True)])
-        if found[-1] != found[0] or not mask[tuple(slice(*pair) for pair in ends)].all():
-            return None
-    return found[0]
+    return [(margins[at][0], margins[at][1]) if isinstance(at, Index) else (0, 0) for at in position]

@@ -12,6 +12,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.scalar import Const, Status
 from onnx2c.ir.views import View, new_view
 from onnx2c.options import Options
+from onnx2c.planner.delay_lines import DelayLines
 from onnx2c.planner.lowering import Lowering
 from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step
 
@@ -29,7 +30,8 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
             raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
-    steps = list(Lowering(program.string_bytes).steps(program.graph))
+    lines = DelayLines(program.graph)
+    steps = list(Lowering(program.string_bytes).steps(lines.graph))
 
     # An output needs a buffer of its own if it is an input or a constant, or would have to be in two places.
     outputs = list(program.graph.results)
@@ -45,10 +47,14 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
     sizes: dict[Symbol, Dim] = {}
     for carry in carries:
         steps += _check_carry(program, carry, outputs[carry.output], sizes)
+    steps = lines.completed(steps, is_stepped=options.step is not None)
     for carry in carries:
         port = program.inputs[carry.input]
         steps.append(Copy(outputs[carry.output], port.view.buffer, Origin("State", port.name)))
-    return Boundary(tuple(outputs), external_inputs, external_outputs, carries, sizes), steps
+    rings = tuple(lines.rings.values())
+    has_state = bool(carries or rings or program.hop)
+    externals = external_inputs, external_outputs
+    return Boundary(tuple(outputs), *externals, carries, sizes | lines.heads, rings, has_state), steps
 
 
 def _find(name: str, names: Sequence[str], flag: str, kind: str) -> int:

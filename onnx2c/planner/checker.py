@@ -33,6 +33,8 @@ def check_plan(plan: Plan, sizes: Mapping[Symbol, int] | None = None) -> None:
     replay = _Replay(plan, sizes or {})
     for port in plan.program.inputs:
         replay.write(port.view.buffer)
+    for ring in plan.boundary.rings:
+        replay.write(ring.buffer)
     replay.run(plan.steps)
     externals = [plan.program.inputs[k].view for k in plan.boundary.external_inputs]
     for view in (*plan.boundary.outputs, *externals):
@@ -118,7 +120,11 @@ class _Replay:
             self.read(step.target, step.origin)  # the earlier trips' parts must have stayed
         self._seen.add(step)
         self.write(step.target)
-        if source.data is None and (step.offset != 0 or self._starts[source] != self._starts[step.target]):
+        if any(step.target is ring.buffer for ring in self._plan.boundary.rings):  # it now belongs to the next run
+            self._memory[self._span(step.target)] = _GARBAGE
+        if source.data is None and (
+            step.offset != 0 or step.source_offset != 0 or self._starts[source] != self._starts[step.target]
+        ):
             self.read(source, step.origin)
 
     def _compute(self, step: Compute) -> None:
@@ -174,6 +180,7 @@ class _Replay:
             for y in band
             for tap in range(window.taps)
             if view.buffer.data is None
+            and view.buffer.pieces == (view.buffer,)
             and 0
             <= (row := y * window.stride + tap * window.dilation - self._size(window.before))
             < self._size(view.shape[1])

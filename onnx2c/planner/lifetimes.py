@@ -13,6 +13,7 @@ from onnx2c.planner.plan import Boundary, Control, Flow, Part, Region, Step, Str
 
 def outside_arena(program: Program, boundary: Boundary) -> dict[Buffer, Region]:
     regions = {program.inputs[carry.input].view.buffer: Region.STATE for carry in boundary.carries}
+    regions |= {ring.buffer: Region.STATE for ring in boundary.rings}
     regions |= {program.inputs[k].view.buffer: Region.EXTERNAL for k in boundary.external_inputs}
     return regions | {boundary.outputs[k].buffer: Region.EXTERNAL for k in boundary.external_outputs}
 

@@ -26,7 +26,7 @@ class Overlap(NamedTuple):
 
 def overlaps(step: Step, dying: list[Buffer], *, both_ways: bool = True) -> dict[Buffer, Overlap]:
     if isinstance(step, Copy):
-        return {buffer: Overlap(is_in_place=True) for buffer in dying if step.offset == 0}
+        return {buffer: Overlap(is_in_place=True) for buffer in dying if step.offset == 0 == step.source_offset}
     if isinstance(step, Compute) and isinstance(node := step.node, Map):
         return {buffer: found for buffer in dying if (found := _of_map(node, buffer))}
     return _of_stream(step, dying, both_ways) if isinstance(step, Stream) and dying else {}
@@ -47,6 +47,8 @@ def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buf
     if last.rows.is_sum:
         return {}
     is_in_place = len(stream.stages) == 1 and last.kernel is not None and last.kernel.in_place
+    operands = {operand.view.buffer for operand in last.rows.inputs}
+    is_in_place &= all(buffer.pieces == (buffer,) for buffer in operands)
     found = {buffer: Overlap(is_in_place=True) for buffer in dying if is_in_place}
     chain = [stage.rows for stage in stream.stages]
     # A stream has one direction, so it trails only one input.

@@ -62,6 +62,9 @@ def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Ite
         item.size = max(item.size, aligned(carried, 4))  # a cache grows once more
         offsets[item] = aligned(end, item.alignment)
         end = offsets[item] + item.size
+    for item in (items[ring.buffer] for ring in boundary.rings):
+        offsets[item] = aligned(end, item.alignment)
+        end = offsets[item] + item.size
     return offsets
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
+from onnx2c.ir.delay_lines import DelayLine
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node, Origin
@@ -33,7 +34,8 @@ class Copy:
     source: View
     target: Buffer
     origin: Origin
-    offset: Dim = 0
+    offset: Dim = 0  # in the target
+    source_offset: Dim = 0
 
 
 class Flow(enum.Enum):
@@ -159,6 +161,14 @@ class Carry:
     output: int
 
 
+class StateRing(NamedTuple):
+    """Where a delay line lies in the state."""
+
+    buffer: Buffer
+    head: Dim  # the offset of its oldest element
+    line: DelayLine
+
+
 @dataclass(frozen=True)
 class Boundary:
     """What a run exchanges with its caller."""
@@ -167,7 +177,9 @@ class Boundary:
     external_inputs: tuple[int, ...]
     external_outputs: tuple[int, ...]
     carries: tuple[Carry, ...]
-    carried_sizes: Mapping[Symbol, Dim]  # dimensions that the state holds, with their values for the next run
+    carried_sizes: Mapping[Symbol, Dim]  # dimensions and heads that the state holds, with their values for the next run
+    rings: tuple[StateRing, ...]
+    has_state: bool
 
 
 @dataclass(frozen=True)
@@ -201,7 +213,7 @@ class Plan:
     @property
     def state_bytes(self) -> int:
         sizes = aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8)
-        return sizes + self.memory_bytes(Region.STATE) if self.boundary.carries else 0
+        return sizes + self.memory_bytes(Region.STATE) if self.boundary.has_state else 0
 
     @property
     def fast_bytes(self) -> int:

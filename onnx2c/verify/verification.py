@@ -116,7 +116,7 @@ class Verification:
     def _outcomes(self, samples: Sequence[Sample]) -> Iterator[Outcome]:
         """Samples take turns between `step` and `run`."""
         requests = [self._request(s, is_stepped=self._plan.is_stepped and k % 2 == 0) for k, s in enumerate(samples)]
-        size = len(samples) if self._plan.boundary.carries else _BATCH
+        size = len(samples) if self._plan.boundary.has_state else _BATCH
         for start in range(0, len(samples), size):
             self._bench.progress(f"running samples {start + 1} to {min(start + size, len(samples))} of {len(samples)}")
             yield from self._executable.run(requests[start : start + size])

@@ -1,0 +1,81 @@
+"""Values that outlive a run. Each run adds some elements to a signal, and may read those that earlier runs added."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.nodes import Node, Producer
+from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.views import Buffer, View
+
+
+@dataclass(eq=False)
+class DelayLine:
+    """The last `length` elements that earlier runs added to a signal. After a reset each is `fill`."""
+
+    name: str
+    fill: Const
+    length: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Recall(Producer):
+    """A stretch of a signal that starts `back` elements before those of this run, which are `fresh`.
+
+    `fresh` is None if the stretch ends before them.
+    """
+
+    line: DelayLine
+    back: int
+    fresh: View | None
+
+
+@dataclass(frozen=True, eq=False)
+class Keep(Node):
+    """Adds this run's elements to a delay line. It follows every Recall, and a run that fails keeps nothing."""
+
+    line: DelayLine
+    fresh: View
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class Splice(Buffer):
+    """The result of a Recall, read where its elements lie: first in a ring in the state, and then in `fresh`.
+
+    ring:   | newer ... newest | oldest ... |      fresh: | this run's |
+                               ^ head
+    """
+
+    ring: Buffer
+    head: Dim
+    back: int
+    fresh: Buffer | None
+
+    @property
+    def pieces(self) -> tuple[Buffer, ...]:
+        return (*([self.ring] if self.back > 0 else []), *([self.fresh] if self.fresh else []))
+
+    @property
+    def start(self) -> Dim:
+        """Of its first element in the ring, before it is wrapped. It is less than twice the ring's size."""
+        return self.head + self.ring.size - self.back
+
+    def element(self, offset: Dim) -> Expr:
+        if self.fresh and self.back <= 0:
+            return algebra.load(self.fresh, offset - self.back)
+        at, size = self.start + offset, self.ring.size
+        past = algebra.load(self.ring, at)
+        if self.head != 0:
+            past = algebra.select(algebra.apply("lt", at, size), past, algebra.load(self.ring, at - size))
+        if not self.fresh:
+            return past
+        return algebra.select(
+            algebra.apply("lt", offset, self.back), past, algebra.load(self.fresh, offset - self.back)
+        )
+
+    def has_whole_rows(self, length: Dim) -> bool:
+        """Whether no row of so many elements is ever cut by a seam."""
+        seams = dims.terms(self.head).values(), [self.back, dims.upper(self.ring.size) * (self.back > 0)]
+        return isinstance(length, int) and length > 0 and all(seam % length == 0 for some in seams for seam in some)

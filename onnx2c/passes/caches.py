@@ -1,0 +1,33 @@
+"""Let layers read cached rows where they lie."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from onnx2c.ir import dims
+from onnx2c.ir.delay_lines import Keep, Recall
+from onnx2c.ir.layers import Conv, Window
+from onnx2c.ir.nodes import Graph, Node
+from onnx2c.ir.views import View
+
+_SHORTEST_ROW = 16  # with less in a row, the pointers to the rows take longer than a copy of them
+
+
+def read_dense_by_rows(graph: Graph) -> Graph:
+    """A dense layer reads one long row, which a ring never has in one piece. As a convolution it reads many."""
+    recalls = {node.result.buffer: node for node in graph.nodes if isinstance(node, Recall)}
+    advances = {node.line: dims.upper(node.fresh.size) for node in graph.nodes if isinstance(node, Keep)}
+
+    def by_rows(node: Node) -> Node:
+        if not isinstance(node, Conv) or node.groups > 1 or not (recall := recalls.get(node.source.buffer)):
+            return node
+        is_dense = node.source.shape[:3] == node.result.shape[:3] == (1, 1, 1) and node.weights.shape[1:3] == (1, 1)
+        row = math.gcd(node.channels, recall.back, recall.line.length, advances.get(recall.line, 0))
+        if not is_dense or not _SHORTEST_ROW <= row < node.channels:
+            return node
+        source = View(node.source.buffer, (1, node.channels // row, 1, row))
+        weights = node.weights.reshape(node.out_channels, -1, 1, row)
+        return replace(node, source=source, weights=weights, rows=Window(node.channels // row))
+
+    return Graph(tuple(map(by_rows, graph.nodes)), graph.results)

@@ -1,0 +1,156 @@
+"""Which nodes can compute only what is new, and what stops the others."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from onnx2c.ir import dims
+from onnx2c.ir.dtypes import bits
+from onnx2c.ir.layers import Layer
+from onnx2c.ir.nodes import Graph, Loop, Map, Node
+from onnx2c.ir.scalar import Expr, Load, loads, operands_of
+from onnx2c.ir.uses import parts, reads, symbols_defined, symbols_in
+from onnx2c.ir.views import Buffer, View
+from onnx2c.passes.hops.expressions import loop_slide, map_slide
+from onnx2c.passes.hops.layers import layer_slide
+from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, whole_axis
+
+_NO_PADDING = "train it with no padding on the time axis"
+
+
+@dataclass
+class Analysis:
+    slides: dict[Node, Slide] = field(default_factory=dict)
+    obstacles: dict[Node, Obstacle] = field(default_factory=dict)
+    # Of each tensor of a fixed window: the first element that any node reads, and that any recomputed node reads.
+    first_needed: dict[Buffer, int] = field(default_factory=dict)
+    first_recalled: dict[Buffer, int] = field(default_factory=dict)
+    sees_past: bool = False  # whether a row that is read has the past in place of padding
+
+
+def analyse_endless(graph: Graph, signals: Signals) -> Analysis:
+    """Whatever touches a signal or its length and does not slide has an obstacle. Adds the results to `signals`."""
+    found = Analysis()
+    for node in graph.nodes:
+        if _reads_signal(node, signals):
+            _try(node, signals, found)
+        elif symbols_in(node) & signals.lengths:
+            found.obstacles[node] = Obstacle("it depends on the length of the signal")
+    return found
+
+
+def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, depth: int | None) -> Analysis:
+    """Only the first `depth` nodes slide, if that is given. Adds the results to `signals`."""
+    found, constant = Analysis(), set[Buffer]()
+    for node in graph.nodes:
+        varying = [buffer for buffer in reads(node) if buffer.data is None and buffer not in constant]
+        if not varying and symbols_in(node) <= set(symbols_defined(node)):
+            constant.update(view.buffer for view in node.results)
+        elif _reads_signal(node, signals):
+            _try(node, signals, found)
+            if node in found.slides and (obstacle := _in_window(found.slides[node], varying, signals)):
+                _stop(node, obstacle, signals, found)
+            elif node in found.slides and depth is not None and len(found.slides) > depth:
+                _stop(node, Obstacle("caching its result takes more RAM", "allow more RAM"), signals, found)
+    # A node that stops needs whole windows from those before it, which may stop them in turn.
+    while inexact := _find_needs(graph, signals, found, through_padding):
+        for node, obstacle in inexact.items():
+            _stop(node, obstacle, signals, found)
+        for node, slide in list(found.slides.items()):
+            if any(reach.source not in signals.timelines for reach in slide.reaches):
+                _stop(node, None, signals, found)
+    found.obstacles = {node: why for node, why in found.obstacles.items() if _reads_signal(node, signals)}
+    return found
+
+
+def _reads_signal(node: Node, signals: Signals) -> bool:
+    return any(buffer in signals.timelines for buffer in reads(node))
+
+
+def _try(node: Node, signals: Signals, found: Analysis) -> None:
+    try:
+        if not symbols_in(node) <= {*symbols_defined(node), *signals.lengths}:
+            raise Obstacle("it depends on a size that varies", "pin that dimension with --dim")
+        if any(bits(view.dtype) < 8 for view in node.results):
+            raise Obstacle("its elements are smaller than a byte")
+        if isinstance(node, Layer):
+            slide = layer_slide(node, signals)
+        elif isinstance(node, Map):
+            slide = map_slide(node, signals)
+        elif isinstance(node, Loop):
+            slide = loop_slide(node, signals)
+        else:
+            raise whole_axis()
+    except Obstacle as obstacle:
+        found.obstacles[node] = obstacle
+    else:
+        found.slides[node] = slide
+        signals.timelines.update(slide.results)
+
+
+def _stop(node: Node, obstacle: Obstacle | None, signals: Signals, found: Analysis) -> None:
+    for result in found.slides.pop(node).results:
+        del signals.timelines[result]
+    if obstacle:
+        found.obstacles[node] = obstacle
+
+
+def _in_window(slide: Slide, varying: list[Buffer], signals: Signals) -> Obstacle | None:
+    height = dims.upper(slide.height)
+    if any(buffer not in signals.timelines for buffer in varying):
+        return Obstacle("it also reads a tensor that may change as a whole in any run")
+    if any((height - 1) * reach.stride + reach.high > dims.upper(reach.source.size) for reach in slide.reaches):
+        return Obstacle("it pads the end of the window", f"{_NO_PADDING}, or with padding only at the start")
+    if slide.count >= height:
+        return whole_axis() if height == 1 else Obstacle("each hop renews all its result")
+    return None
+
+
+def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> dict[Node, Obstacle | None]:
+    """Returns the nodes that must not slide after all. Near padding a row is inexact, but that is no harm if unread."""
+    recalled = {view.buffer: 0 for view in graph.results if view.buffer in signals.timelines}
+    for node in graph.nodes:
+        for buffer, first in () if node in found.slides else _first_reads(node, signals):
+            recalled[buffer] = min(first, recalled.get(buffer, first))
+    needed, inexact = dict(recalled), dict[Node, Obstacle | None]()
+    sliding = {reach.source for slide in found.slides.values() for reach in slide.reaches}
+    found.sees_past = False
+    for node, slide in reversed(found.slides.items()):
+        rows = (needed.get(result, 0) * slide.count // line.advance for result, line in slide.results.items())
+        row = min(rows, default=0)
+        is_exact = not slide.settled or row >= slide.settled
+        found.sees_past |= not is_exact
+        if not is_exact and not (through_padding and slide.is_padded):
+            inexact[node] = _unsettled(slide)
+        elif _only_widens(node) and sliding.isdisjoint(slide.results):
+            inexact[node] = None  # the cache is smaller before it
+        for reach in slide.reaches:
+            first = row * reach.stride + reach.low
+            first = first if through_padding else max(first, 0)
+            needed[reach.source] = min(first, needed.get(reach.source, first))
+    found.first_needed, found.first_recalled = needed, recalled
+    return inexact
+
+
+def _unsettled(slide: Slide) -> Obstacle:
+    if not slide.is_padded:
+        return Obstacle("it treats the parts of the window in different ways")
+    remedy = f"add --hop-through-padding, which changes the answer, or {_NO_PADDING}"
+    return Obstacle("it pads the start of the window", remedy)
+
+
+def _only_widens(node: Node) -> bool:
+    operands = operands_of(node.body, "dequantize") or operands_of(node.body, "cast") if isinstance(node, Map) else ()
+    return bool(operands) and isinstance(operands[0], Load) and bits(operands[0].dtype) < bits(node.results[0].dtype)
+
+
+def _first_reads(node: Node, signals: Signals) -> Iterator[tuple[Buffer, int]]:
+    for part in parts(node):
+        if isinstance(part, View) and part.buffer in signals.timelines:
+            yield part.buffer, 0
+        for load in loads(part) if isinstance(part, Expr) else ():
+            if timeline := signals.timelines.get(load.buffer):
+                within = load.offset if timeline.outer == 1 else load.offset % (load.buffer.size // timeline.outer)
+                first = min(max(dims.lower(within), 0), dims.upper(load.buffer.size) // timeline.outer - 1)
+                yield load.buffer, first // timeline.inner * timeline.inner * timeline.outer

@@ -1,0 +1,301 @@
+"""Maps and counted Loops that slide along time: their loads move in step with one index, and nothing else does."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, TypeVar
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Binary, Dim, Index, Symbol, Variable
+from onnx2c.ir.dtypes import BOOL
+from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.nodes import Graph, Loop, Map, positions
+from onnx2c.ir.rewrite import Rewriter
+from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, Size, operands_of, walk
+from onnx2c.ir.uses import parts, transformed
+from onnx2c.ir.views import Buffer, View, new_view
+from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
+
+_Body = TypeVar("_Body", Expr, Graph)
+_MOST_PERIOD = 1 << 12
+_MOST_CASES = 1 << 22
+
+
+def map_slide(node: Map, signals: Signals) -> Slide:
+    """Along the axis of which a run adds the least share."""
+    slides, obstacles = [], []
+    for axis, index in enumerate(node.position):
+        if isinstance(index, Index) and (not signals.lengths or dims.variables(index.extent) & signals.lengths):
+            try:
+                slides.append(_along(node, axis, index, signals))
+            except Obstacle as obstacle:
+                obstacles.append((-dims.upper(index.extent), axis, obstacle))
+    if gainful := [slide for slide in slides if slide.count < dims.upper(slide.height)]:
+        return min(gainful, key=lambda slide: slide.count / dims.upper(slide.height))
+    raise min(obstacles)[2] if obstacles else whole_axis()
+
+
+def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
+    """An upsampling reads its source at `index // period`, so its rows are `period` positions each."""
+    period = math.lcm(*(d for part in walk(node.body) for dim in _formulas(part) for d in _divisors(dim, index)))
+    if period > _MOST_PERIOD or (not signals.lengths and index.extent % period != 0):
+        raise whole_axis()
+    row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
+    body = Rewriter({index: row * period + phase}).expr(node.body)
+    motion = _Motion(body, row, row.extent, signals)
+    return _MapSlide(
+        node=node,
+        reaches=motion.reaches,
+        results={node.result.buffer: Timeline.of(node.result.shape, axis, motion.count * period)},
+        height=row.extent,
+        count=motion.count,
+        settled=motion.settled,
+        motion=motion,
+        position=(phase, *node.position[:axis], *node.position[axis + 1 :]),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _MapSlide(Slide):
+    motion: _Motion[Expr]
+    position: tuple[Dim, ...]  # within a row
+
+    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+        (row,), (whole,) = positions([self.count]), self.results
+        position = row, *self.position
+        result = new_view(whole.dtype, [at.extent if isinstance(at, Index) else 1 for at in position], whole.name)
+        body = self.motion.for_rows(run, first_row, row)
+        run.nodes.append(Map(result, position, body, origin=self.node.origin))
+        return [result]
+
+
+def loop_slide(node: Loop, signals: Signals) -> Slide:
+    """A loop over the frames of a signal, or over the steps of a recurrent layer."""
+    counter, trips = (list(map(algebra.as_dim, operands_of(node.proceed, "lt"))) or [None, None])[:2]
+    rows = node.body.results[len(node.carried) :]
+    if node.carried and not signals.lengths:
+        remedy = "leave the axis variable, so that its state is carried from run to run"
+        raise Obstacle("it is recurrent, and its state starts afresh with each window", remedy)
+    if counter != node.counter or trips is None or node.sizes:
+        raise whole_axis()
+    if any(offset != node.counter * row.size for offset, row in zip(node.offsets, rows, strict=True)):
+        raise Obstacle("it runs backward in time")
+    views = [part for part in parts((node.body, node.initial)) if isinstance(part, View)]
+    if any(
+        view.buffer in signals.timelines or dims.variables(view.size) & {node.counter, *signals.lengths}
+        for view in views
+    ):
+        raise whole_axis()
+    motion = _Motion(node.body, node.counter, trips, signals)
+    return _LoopSlide(
+        node=node,
+        reaches=motion.reaches,
+        results={
+            v.buffer: Timeline.of([1, row.size], 0, motion.count) for v, row in zip(node.stacked, rows, strict=True)
+        },
+        height=trips,
+        count=motion.count,
+        settled=motion.settled,
+        needs_whole_runs=bool(node.carried),
+        motion=motion,
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _LoopSlide(Slide):
+    motion: _Motion[Graph]
+
+    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+        node = self.node
+        assert isinstance(node, Loop)
+        if self.count == 1 and not node.carried:
+            body = self.motion.for_rows(run, first_row, 0)
+            run.nodes += body.nodes
+            return body.results
+        counter = Symbol(node.counter.name, 0, self.count)
+        body = self.motion.for_rows(run, first_row, counter)
+        rows = body.results[len(node.carried) :]
+        initial = [self._resumed(run, first_row, *pair) for pair in zip(node.initial, node.carried, strict=True)]
+        stacked = tuple(new_view(row.dtype, [self.count, *row.shape]) for row in rows)
+        loop = replace(node, counter=counter, proceed=algebra.apply("lt", counter, self.count), body=body)
+        offsets = tuple(counter * row.size for row in rows)
+        run.nodes.append(replace(loop, initial=tuple(initial), stacked=stacked, offsets=offsets))
+        return stacked
+
+    def _resumed(self, run: Run, first_row: int, initial: View, carried: View) -> View:
+        """The model's own initial state up to the run that holds the first step, and then that of the run before."""
+        first_run, before = -first_row // self.count, run.fed_back(carried, self.node.origin)
+        has_begun = algebra.apply("lt", first_run, run.clock(first_run + 1))
+
+        def element(at: Dim) -> Expr:
+            return algebra.select(has_begun, algebra.load(before.buffer, at), algebra.load(initial.buffer, at))
+
+        return View(run.map([carried.size], element, self.node.origin).buffer, initial.shape)
+
+
+class _Motion(Generic[_Body]):
+    """How the expressions of a body depend on `time`, which counts its rows."""
+
+    def __init__(self, body: _Body, time: Variable, height: Dim, signals: Signals) -> None:
+        self._signals: Signals = signals
+        self._time, self._height = time, height
+        self._row = Index(height)  # takes the place of `time` in the loads from signals, so that the rest stand out
+        in_loads = Rewriter({time: self._row})
+        body = _rewritten(body, Rewriter(buffers=signals.timelines, read=lambda b, at: Load(b, in_loads.dim(at))))
+        self.settled = max([0, *map(self._settles_at, self._time_tests(_expressions(body)))])
+        self._body: _Body = body if signals.lengths else _rewritten(body, Rewriter({time: height - 1}))
+        self.reaches = self._reaches()
+        self.count = signals.rows_per_run(self.reaches)
+
+    def for_rows(self, run: Run, first_row: int, row: Dim) -> _Body:
+        """The body for row `first_row + row`."""
+        reaches = {reach.source: reach for reach in self.reaches}
+        sources = {source: run.rows_read(reach, first_row, self.count) for source, reach in reaches.items()}
+
+        def read(source: Buffer, offset: Dim) -> Expr:
+            timeline, (plane, slope, within) = self._signals.timelines[source], self._split(source, offset)
+            at = timeline.time_major(plane, within + slope * row - reaches[source].low // timeline.outer)
+            return algebra.load(sources[source].buffer, at)
+
+        body = _rewritten(self._body, Rewriter(buffers=sources, read=read))
+        time: Dim = self.settled
+        if self.settled and self._signals.lengths:
+            time = run.clock(-((first_row - self.settled) // self.count)) * self.count + first_row + row
+        return _rewritten(body, Rewriter({self._time: time, **{n: n.bounds[1] for n in self._signals.lengths}}))
+
+    def _time_tests(self, roots: Sequence[Expr]) -> Iterator[Dim]:
+        """Each comparison with the time, as a formula that is negative where it holds. Nothing else may use it."""
+        seen, pending, varying = set(), list(roots), {self._time, *self._signals.lengths}
+        while pending:
+            part = pending.pop()
+            if part in seen or part.variables.isdisjoint(varying):
+                continue
+            seen.add(part)
+            if gaps := _gaps(part):
+                yield from gaps
+                continue
+            is_signal = isinstance(part, Load) and part.buffer in self._signals.timelines
+            used = {leaf for dim in _formulas(part) for leaf in dims.leaves(dim)}
+            if self._time in used:
+                raise Obstacle("its result depends on the position, as with a positional encoding")
+            if not is_signal and not used.isdisjoint(varying):
+                raise whole_axis()
+            pending += part.children
+
+    def _settles_at(self, gap: Dim) -> int:
+        """The first row from which a test has one answer. An endless signal never gets to one at its end."""
+        signals, slope = self._signals, dims.coefficient_of(gap, self._time)
+        rest = gap - slope * self._time
+        if not isinstance(slope, int) or not slope or self._time in dims.variables(rest) or dims.is_opaque(rest):
+            raise whole_axis()
+        if signals.lengths & dims.variables(rest):
+            at_end = rest + slope * self._height
+            if signals.shortest(at_end) != signals.longest(at_end):
+                raise whole_axis()
+            return 0
+        return -(dims.lower(rest) // slope) if slope > 0 else dims.upper(rest) // -slope + 1
+
+    def _split(self, source: Buffer, offset: Dim) -> tuple[Dim, int, Dim]:
+        """The plane that a load reads, how far it moves with each row, and its offset within the plane at row 0."""
+        signals: Signals = self._signals
+        timeline = signals.timelines[source]
+        slope, size = dims.coefficient_of(offset, self._row), source.size // timeline.outer
+        rest = offset - slope * self._row
+        if isinstance(slope, int) and slope < 0:
+            raise Obstacle("it runs backward in time")
+        if not isinstance(slope, int) or not slope or slope % timeline.inner or dims.is_opaque(rest):
+            raise whole_axis()
+        plane: Dim = 0
+        if timeline.outer > 1 and signals.lengths:
+            plane = _terms_with(rest, signals.lengths) // _terms_with(size, signals.lengths)
+        elif timeline.outer > 1:
+            plane = (rest + slope * (self._height - 1)) // size
+        within = rest - plane * size
+        if not (dims.variables(within) | dims.variables(plane)).isdisjoint({self._row, *signals.lengths}):
+            raise whole_axis()
+        return plane, slope, within
+
+    def _reaches(self) -> tuple[Reach, ...]:
+        found: dict[Buffer, Reach] = {}
+        for load, conditions in _sites(_expressions(self._body), self._signals.timelines):
+            timeline, (_, slope, within) = self._signals.timelines[load.buffer], self._split(load.buffer, load.offset)
+            fixed = [c for c in conditions if c.variables.isdisjoint({self._time, *self._signals.lengths})]
+            low, high = (end // timeline.inner * timeline.inner * timeline.outer for end in _range(within, fixed))
+            reach = Reach(load.buffer, slope * timeline.outer, low, high + timeline.inner * timeline.outer)
+            known = found.setdefault(load.buffer, reach)
+            if known.stride != reach.stride or self.settled * reach.stride + reach.low < 0:
+                raise whole_axis()
+            found[load.buffer] = replace(reach, low=min(known.low, reach.low), high=max(known.high, reach.high))
+        if not found:
+            raise Obstacle("it pads the end of the window", "train it with no padding on the time axis")
+        return tuple(found.values())
+
+
+def _rewritten(body: _Body, rewriter: Rewriter) -> _Body:
+    return transformed(body, lambda part: rewriter.expr(part) if isinstance(part, Expr) else part)
+
+
+def _expressions(body: Expr | Graph) -> list[Expr]:
+    return [part for part in parts(body) if isinstance(part, Expr)]
+
+
+def _formulas(part: Expr) -> list[Dim]:
+    """Its own, without those of its children."""
+    if isinstance(part, Reduce):
+        return [index.extent for index in part.indices]
+    return [part.offset] if isinstance(part, Load) else [part.dim] if isinstance(part, Size) else []
+
+
+def _divisors(dim: Dim, index: Index) -> Iterator[int]:
+    for atom in (atom for monomial in dims.terms(dim) for atom in monomial):
+        if isinstance(atom, Binary) and atom.operator == "//" and isinstance(atom.right, int):
+            slope = dims.coefficient_of(atom.left, index)
+            if isinstance(slope, int) and slope:
+                yield atom.right // math.gcd(slope, atom.right)
+
+
+def _gaps(part: Expr) -> list[Dim]:
+    equated = operands_of(part, "eq")
+    orders = [Apply(operation, equated, BOOL) for operation in ("lt", "le")] if equated else [part]
+    return [gap for order in orders if (gap := algebra.gap_of(order)) is not None]
+
+
+def _terms_with(dim: Dim, symbols: frozenset[Symbol]) -> Dim:
+    return dims.from_terms(term for term in dims.terms(dim).items() if any(a.variables & symbols for a in term[0]))
+
+
+def _sites(roots: Sequence[Expr], sources: Mapping[Buffer, object]) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
+    """Each load from the sources, with the tests of indices that hold wherever it is evaluated."""
+    pending: list[tuple[Expr, tuple[Expr, ...]]] = [(root, ()) for root in roots]
+    seen = set()
+    while pending:
+        part, conditions = site = pending.pop()
+        if site in seen or not any(buffer in sources for buffer in part.buffers):
+            continue
+        seen.add(site)
+        if isinstance(part, Load) and part.buffer in sources:
+            yield part, conditions
+        if isinstance(part, Select) and not part.condition.buffers:
+            pending += [
+                (part.then, (*conditions, *algebra.conjuncts(part.condition))),
+                (part.otherwise, (*conditions, ~part.condition)),
+            ]
+        else:
+            pending += ((child, conditions) for child in part.children)
+
+
+def _range(offset: Dim, conditions: Sequence[Expr]) -> tuple[int, int]:
+    """The least and the greatest offset at which the conditions hold, or wider bounds."""
+    holds: Expr = algebra.const(True, BOOL)
+    for condition in conditions:
+        if not condition.variables.isdisjoint(dims.variables(offset)):
+            holds &= condition
+    variables = holds.variables | dims.variables(offset)
+    indices = [index for index in variables if isinstance(index, Index) and isinstance(index.extent, int)]
+    if len(indices) < len(variables) or math.prod(dims.upper(index.extent) for index in indices) > _MOST_CASES:
+        return dims.bounds(offset)
+    offsets = Evaluator().tabulate(indices, algebra.lift(offset))[Evaluator().tabulate(indices, holds)]
+    return (int(offsets.min()), int(offsets.max())) if offsets.size else dims.bounds(offset)

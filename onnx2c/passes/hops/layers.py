@@ -1,0 +1,154 @@
+"""Layers that slide along time, whichever of their batch, rows and columns it is."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.layers import Add, Conv, Layer, Operand, Pool, Window
+from onnx2c.ir.uses import transformed
+from onnx2c.ir.views import View, new_view
+from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
+from onnx2c.passes.windows import transposed
+
+
+def layer_slide(layer: Layer, signals: Signals) -> Slide:
+    if any(operand.view.buffer not in signals.timelines for operand in layer.operands):
+        raise Obstacle("one of its operands does not move with the signal")
+    if any(
+        view.size != view.buffer.size and rows.may_pad(view.shape[1], layer.result.shape[1])
+        for view, rows, _ in layer.operands
+    ):
+        raise whole_axis()
+    timelines = [signals.timelines[operand.view.buffer] for operand in layer.operands]
+    if _is_pixelwise(layer) and len(set(timelines)) == 1 and timelines[0].outer > 1:
+        return _of_pixels(layer, timelines[0], signals)
+    axis, *others = map(_time_axis, (operand.view for operand in layer.operands), timelines)
+    if any(other != axis for other in others):
+        raise Obstacle("its operands have time on different axes")
+    if (axis > 0 and layer.sums_rows) or (axis == 2 and not isinstance(layer, Conv | Pool)):
+        raise whole_axis()
+    upright = transposed(layer) if axis == 2 else layer
+    reaches = tuple(_reach(operand, axis, signals) for operand in upright.operands)
+    count, settled = signals.rows_per_run(reaches), max(-(reach.low // reach.stride) for reach in reaches)
+    return _Rows(
+        node=layer,
+        reaches=reaches,
+        results={layer.result.buffer: Timeline.of(layer.result.shape, axis, count)},
+        height=layer.result.shape[axis],
+        count=count,
+        settled=settled,
+        needs_whole_runs=settled > 0 and any(operand.padding is None for operand in layer.operands),
+        upright=upright,
+        is_batch=axis == 0,
+    )
+
+
+def _is_pixelwise(layer: Layer) -> bool:
+    columns = layer.columns if isinstance(layer, Conv | Pool) else Window() if isinstance(layer, Add) else None
+    keeps_columns = columns == Window() or (layer.source.shape[2] == 1 == layer.result.shape[2] and columns is None)
+    keeps_rows = not layer.sums_rows and all(operand.rows == Window() for operand in layer.operands)
+    return keeps_rows and keeps_columns and layer.source.shape[:3] == layer.result.shape[:3]
+
+
+def _time_axis(view: View, timeline: Timeline) -> int:
+    for axis, extent in enumerate(view.shape[:3]):
+        is_first = extent != 1 and dims.product(view.shape[:axis]) == timeline.outer
+        if is_first and Timeline.of(view.shape, axis, 1).inner == timeline.inner:
+            return axis
+    raise whole_axis()
+
+
+def _reach(operand: Operand, axis: int, signals: Signals) -> Reach:
+    """Time is the batch of the operand, or else its rows."""
+    view, window = operand.view, operand.rows if axis else Window()
+    row, before = Timeline.of(view.shape, min(axis, 1), 1).advance, signals.shortest(window.before)
+    if not isinstance(before, int) or before != signals.longest(window.before):
+        raise Obstacle("its padding depends on the length", "give it explicit pads")
+    return Reach(view.buffer, window.stride * row, -before * row, (window.span - before) * row)
+
+
+def _with_views(layer: Layer, sources: Sequence[View], result: View) -> Layer:
+    views = dict(zip((operand.view for operand in layer.operands), sources, strict=True)) | {layer.result: result}
+    return transformed(layer, lambda part: views.get(part, part))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Rows(Slide):
+    upright: Layer  # with time on its rows, unless it is its batch
+    is_batch: bool
+
+    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+        layer, origin = self.upright, self.node.origin
+        batch = 1 if self.is_batch else dims.upper(layer.result.shape[0])
+        missing = self._missing_rows(run, first_row)
+        sources = [
+            self._source(run, first_row, *pair, missing) for pair in zip(layer.operands, self.reaches, strict=True)
+        ]
+        result = new_view(layer.result.dtype, self._shape(layer.result, self.count), layer.result.buffer.name)
+        layer = _with_views(layer, sources, result)
+        if isinstance(layer, Conv | Pool) and not self.is_batch:
+            layer = replace(layer, rows=replace(layer.rows, before=missing))
+        run.nodes.append(layer)
+        return [run.swapped(result, batch, self.count, origin)]
+
+    def _shape(self, view: View, height: Dim) -> dims.Shape:
+        return (height, *view.shape[1:]) if self.is_batch else (view.shape[0], height, *view.shape[2:])
+
+    def _missing_rows(self, run: Run, first_row: int) -> Dim:
+        """No value can stand for a pool's padding, so in its first runs it gets fewer rows."""
+        if not (self.needs_whole_runs and run.signals.lengths and isinstance(pool := self.upright, Pool)):
+            return 0
+        before = run.signals.shortest(pool.rows.before)
+        runs = run.clock(-((first_row - self.settled) // self.count))
+        return dims.clamp(before - (runs * self.count + first_row) * pool.rows.stride, 0, before)
+
+    def _source(self, run: Run, first_row: int, operand: Operand, reach: Reach, missing: Dim) -> View:
+        view, padding = operand.view, None
+        if run.signals.lengths and reach.low < 0 and operand.padding is not None:
+            padding = algebra.const(operand.padding, view.dtype)
+        rows = run.rows_read(reach, first_row, self.count, padding)
+        batch = 1 if self.is_batch else dims.upper(view.shape[0])
+        height = dims.upper(rows.size) // dims.upper(dims.product(self._shape(view, 1)))
+        if missing != 0:
+            whole, row = rows, dims.upper(rows.size) // height
+            shape = height - missing, row
+            rows = run.map(shape, lambda y, x: algebra.load(whole.buffer, (y + missing) * row + x), self.node.origin)
+        return View(
+            run.swapped(rows, height - missing, batch, self.node.origin).buffer, self._shape(view, height - missing)
+        )
+
+
+def _of_pixels(layer: Layer, timeline: Timeline, signals: Signals) -> Slide:
+    if timeline.inner % layer.channels:
+        raise whole_axis()
+    row = timeline.outer * timeline.inner
+    inner, advance = (n // layer.channels * layer.out_channels for n in (timeline.inner, timeline.advance))
+    reaches = tuple(Reach(operand.view.buffer, row, 0, row) for operand in layer.operands)
+    return _Pixels(
+        node=layer,
+        reaches=reaches,
+        results={layer.result.buffer: Timeline(timeline.outer, inner, advance)},
+        height=layer.source.size // row,
+        count=signals.rows_per_run(reaches),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Pixels(Slide):
+    """Each pixel is computed by itself, so they may come in any order."""
+
+    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+        layer = self.node
+        assert isinstance(layer, Layer)
+        pixels = self.reaches[0].stride // layer.channels
+        shape = (1, self.count * pixels, 1) if layer.source.shape[2] == 1 else (1, self.count, pixels)
+        sources = [
+            View(run.rows_read(reach, first_row, self.count).buffer, (*shape, layer.channels)) for reach in self.reaches
+        ]
+        result = new_view(layer.result.dtype, [*shape, layer.out_channels], layer.result.buffer.name)
+        run.nodes.append(_with_views(layer, sources, result))
+        return [result]

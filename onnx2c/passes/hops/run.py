@@ -1,0 +1,119 @@
+"""The graph of one run, as it is built."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.delay_lines import DelayLine, Keep, Recall
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import INT32
+from onnx2c.ir.nodes import Graph, Map, Measure, Node, Origin
+from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.views import Buffer, View, flatten, new_view
+from onnx2c.passes.hops.timelines import Reach, Signals
+
+_CLOCK = Origin("Hop", "runs since the reset")
+
+
+@dataclass
+class _Stream:
+    """What each run computes of a tensor."""
+
+    fresh: View
+    first: int  # its place: in a fixed window, or in an endless signal during the first run, where it may be negative
+    origin: Origin
+    line: DelayLine
+    is_padded: bool = False  # whether the line's fill stands for all that is before the signal's start
+
+
+class Run:
+    def __init__(self, signals: Signals) -> None:
+        self.signals = signals
+        self.nodes: list[Node] = []
+        self._streams: dict[Buffer, list[_Stream]] = {}  # the tensor itself, then copies of it behind padding
+        self._keeps: list[Node] = []
+        self._clocks: dict[int, Symbol] = {}
+        self._clock_nodes: list[Node] = []
+
+    def graph(self, results: Sequence[View]) -> Graph:
+        streams = [stream for some in self._streams.values() for stream in some if stream.line.length]
+        keeps = [Keep(stream.line, stream.fresh, origin=stream.origin) for stream in streams]
+        return Graph((*self._clock_nodes, *self.nodes, *keeps, *self._keeps), tuple(results))
+
+    def map(self, shape: Sequence[Dim], body: Callable[..., Expr], origin: Origin) -> View:
+        node = Map.of(shape, body, origin)
+        self.nodes.append(node)
+        return node.result
+
+    def swapped(self, view: View, first: Dim, second: Dim, origin: Origin) -> View:
+        """[first, second, ...] as [second, first, ...]."""
+        if 1 in (first, second):
+            return view
+        shape = first, second, view.size // (first * second)
+        swapped = second, first, shape[2]
+        return self.map(swapped, lambda j, i, k: algebra.load(view.buffer, flatten([i, j, k], shape)), origin)
+
+    def define(self, tensor: Buffer, fresh: View, first: int, origin: Origin) -> None:
+        self._streams[tensor] = [_Stream(fresh, first, origin, DelayLine(tensor.name, algebra.zero(tensor.dtype)))]
+
+    def first(self, tensor: Buffer) -> int:
+        return self._streams[tensor][0].first
+
+    def origin(self, tensor: Buffer) -> Origin:
+        return self._streams[tensor][0].origin
+
+    def rows_read(self, reach: Reach, first_row: int, count: int, padding: Const | None = None) -> View:
+        size = (count - 1) * reach.stride + reach.high - reach.low
+        return self.stretch(reach.source, first_row * reach.stride + reach.low, size, padding)
+
+    def stretch(self, tensor: Buffer, start: int, size: int, padding: Const | None = None) -> View:
+        """Elements of a signal. Those before its start are `padding`, if that is given."""
+        stream = self._streams[tensor][0] if padding is None else self._padded(tensor, padding)
+        back = stream.first - start
+        if back == 0 and size == stream.fresh.size:
+            return stream.fresh
+        stream.line.length = max(stream.line.length, back)
+        result, fresh = new_view(tensor.dtype, [size], tensor.name), stream.fresh if size > back else None
+        self.nodes.append(Recall(result, stream.line, back, fresh, origin=stream.origin))
+        return result
+
+    def clock(self, most: int) -> Dim:
+        """The number of runs since the reset. It stops at `most`, and so never wraps."""
+        if most > 0 and most not in self._clocks:
+            self._clocks[most] = symbol = Symbol("runs", 0, most)
+            line, before = DelayLine(_CLOCK.name, algebra.zero(INT32), 1), new_view(INT32, [1])
+            after = Map.of([1], lambda _: algebra.lift(dims.minimum(symbol + 1, most), INT32), _CLOCK)
+            count = algebra.clip(algebra.load(before.buffer, 0), 0, most)
+            self._clock_nodes += [Recall(before, line, 1, None, origin=_CLOCK), Measure(symbol, count, origin=_CLOCK)]
+            self.nodes.append(after)
+            self._keeps.append(Keep(line, after.result, origin=_CLOCK))
+        return self._clocks.get(most, 0)
+
+    def fed_back(self, value: View, origin: Origin) -> View:
+        """What a tensor that is yet to be computed was in the run before."""
+        line = DelayLine(origin.name, algebra.zero(value.dtype), dims.upper(value.size))
+        before = new_view(value.dtype, value.shape)
+        self.nodes.append(Recall(before, line, line.length, None, origin=origin))
+        self._keeps.append(Keep(line, value, origin=origin))
+        return before
+
+    def _padded(self, tensor: Buffer, padding: Const) -> _Stream:
+        streams = self._streams[tensor]
+        if known := next((stream for stream in streams if stream.is_padded and stream.line.fill is padding), None):
+            return known
+        plain = streams[0]
+        if plain.first == 0 and not plain.is_padded:
+            plain.is_padded, plain.line.fill = True, padding
+            return plain
+        # A layer before it looks ahead, so its first runs give elements that lie before the start and mean nothing.
+        advance = dims.upper(plain.fresh.size)
+        start = self.clock(-(plain.first // advance)) * advance + plain.first
+
+        def element(at: Dim) -> Expr:
+            return algebra.select(algebra.apply("lt", start + at, 0), padding, algebra.load(plain.fresh.buffer, at))
+
+        fresh = self.map([advance], element, plain.origin)
+        streams.append(replace(plain, fresh=fresh, line=DelayLine(tensor.name, padding), is_padded=True))
+        return streams[-1]

@@ -1,0 +1,112 @@
+"""How tensors and nodes move along time.
+
+A tensor with a time axis is [outer, positions, inner]. What a run computes of it is stored time-major, as
+[positions, outer, inner], so that it is simply the next stretch of one flat signal. Every count of elements here is
+one of that signal.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.nodes import Node
+from onnx2c.ir.rewrite import Rewriter
+from onnx2c.ir.views import Buffer, View
+
+if TYPE_CHECKING:
+    from onnx2c.passes.hops.run import Run
+
+
+class Obstacle(Exception):
+    """Why a node cannot compute only what is new, and what would let it."""
+
+    def __init__(self, reason: str, remedy: str = "", hop_factor: int = 1) -> None:
+        super().__init__(reason)
+        self.reason, self.remedy = reason, remedy
+        self.hop_factor = hop_factor  # a hop this many times as long would pass
+
+
+def whole_axis() -> Obstacle:
+    return Obstacle("it combines positions from the whole axis")
+
+
+@dataclass(frozen=True)
+class Timeline:
+    outer: int
+    inner: int  # 1 if `outer` is, since then any cut into rows gives the same order
+    advance: int  # the elements that each run adds
+
+    @classmethod
+    def of(cls, shape: Sequence[Dim], axis: int, count: int) -> Timeline:
+        """Of a tensor that gains `count` positions on an axis in each run."""
+        outer, inner = dims.product(shape[:axis]), dims.product(shape[axis + 1 :])
+        if not isinstance(outer, int) or not isinstance(inner, int):
+            raise Obstacle("another of its axes varies in size", "pin that dimension with --dim")
+        return cls(outer, 1 if outer == 1 else inner, outer * count * inner)
+
+    def time_major(self, plane: Dim, within: Dim) -> Dim:
+        """The offset of an element, from its place on the outer axis and its offset within that plane."""
+        return within + (within // self.inner * (self.outer - 1) + plane) * self.inner
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Row `r` of a result reads elements of a source from `r * stride + low` up to `r * stride + high`."""
+
+    source: Buffer
+    stride: int
+    low: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Signals:
+    """The tensors that move. With no `lengths` they are fixed windows, and otherwise endless."""
+
+    lengths: frozenset[Symbol]  # each stands for a whole signal's length. Both its bounds are whole hops
+    timelines: dict[Buffer, Timeline] = field(default_factory=dict)
+
+    def shortest(self, dim: Dim) -> Dim:
+        return Rewriter({length: length.bounds[0] for length in self.lengths}).dim(dim)
+
+    def longest(self, dim: Dim) -> Dim:
+        return Rewriter({length: length.bounds[1] for length in self.lengths}).dim(dim)
+
+    def rows_per_run(self, reaches: Sequence[Reach]) -> int:
+        counts = set()
+        for reach in reaches:
+            advance = self.timelines[reach.source].advance
+            if advance % reach.stride:
+                factor = reach.stride // math.gcd(advance, reach.stride)
+                raise Obstacle("its stride does not divide the hop", hop_factor=factor)
+            counts.add(advance // reach.stride)
+        if len(counts) != 1:
+            raise Obstacle("its inputs move at different rates")
+        return counts.pop()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Slide:
+    """A node that computes each row of its results in the same way, from a stretch of each source."""
+
+    node: Node
+    reaches: tuple[Reach, ...]
+    results: Mapping[Buffer, Timeline]
+    height: Dim  # rows in all
+    count: int  # rows that each run adds
+    settled: int = 0  # the rows before this one are computed in another way, as near padding
+    needs_whole_runs: bool = False  # whether its row 0 must be the first that some run computes
+
+    @property
+    def is_padded(self) -> bool:
+        """Whether the rows that have not settled are just those that reach back before a source's start."""
+        return any((self.settled - 1) * reach.stride + reach.low < 0 for reach in self.reaches)
+
+    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+        """Add the nodes that compute `count` rows of each result, and return those, time-major."""
+        raise NotImplementedError
