@@ -14,6 +14,10 @@ class UsageError(CompileError):
     """An option is malformed."""
 
 
+class MisfitError(CompileError):
+    """A node cannot take the sizes or operands that it gets. In a branch, that fails only the runs that enter it."""
+
+
 class BudgetError(CompileError):
     """No plan fits the RAM or the flash that was given."""
 
@@ -21,6 +25,16 @@ class BudgetError(CompileError):
         super().__init__(message)
         self.memory = memory  # "ram" or "flash"
         self.needed = needed  # the smallest budget that works
+
+
+class InternalError(Exception):
+    """A fault of the compiler, not of the model. Its cause is the exception that was not expected."""
+
+    def __init__(self, place: str) -> None:
+        super().__init__(
+            f"internal error {place}. This is a fault of onnx2c: please report it, with the traceback above, the "
+            "options and, if you can, the model."
+        )
 
 
 def printable(text: str) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
-from onnx2c.frontend.load import OLDEST_OPSET
+from onnx2c.frontend.old_opsets import OLDEST_OPSET
 from onnx2c.frontend.registry import OPERATORS, REFUSED
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"

@@ -6,14 +6,10 @@ import argparse
 import dataclasses
 import re
 import sys
-from typing import TYPE_CHECKING
 
 from onnx2c import __version__
 from onnx2c.errors import UsageError, quoted
 from onnx2c.options import Options
-
-if TYPE_CHECKING:
-    import onnx
 
 _PASSES = {
     "unionize": "tensors share memory: always on",
@@ -63,17 +59,19 @@ def _run(arguments: argparse.Namespace) -> None:
 
     from onnx2c.codegen.drop_in import Style, single_file
     from onnx2c.compiler import optimized_program
+    from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
     from onnx2c.frontend.load import load_model
     from onnx2c.frontend.onnx_graph import declared_shape
     from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model
-    names = _dimension_names(model)
-    for name in given.keys() - set(names):
+    axes = dict.fromkeys(axis for port in fed_inputs(model.graph) for axis in axes_of(port) if isinstance(axis, Axis))
+    for name in given.keys() - {name for axis in axes for name in (axis.name, axis.placeholder)}:
         log(_WARNING, f"-d names {quoted(name)}, but no input has that dimension.")
-    for name in filter(lambda name: name not in given, names):
+    sizes = {axis.name: given.get(axis.name) or given.get(axis.placeholder) for axis in axes}
+    for name in filter(lambda name: not sizes[name], sizes):
         log(_WARNING, f"the dimension {quoted(name)} is taken as 1. Set it with -d NAME:SIZE.")
-    options = dataclasses.replace(options, dim={name: (given.get(name, 1),) * 2 for name in names})
+    options = dataclasses.replace(options, dim={name: (size or 1,) * 2 for name, size in sizes.items()})
     program = optimized_program(model, options)
     for warning in program.warnings:
         log(_WARNING, warning)
@@ -108,12 +106,3 @@ def _definition(text: str) -> tuple[str, int]:
     if not (found := re.fullmatch(r"(.+):\s*([1-9][0-9]{0,8})", text.strip())):
         raise UsageError(f"-d: {quoted(text)} is not of the form DIM:SIZE. Write it like -d batch:4.")
     return found[1], int(found[2])
-
-
-def _dimension_names(model: onnx.ModelProto) -> list[str]:
-    from onnx2c.frontend.onnx_graph import declared_shape
-
-    stored = {tensor.name for tensor in model.graph.initializer}
-    shapes = [(value.name, declared_shape(value) or ()) for value in model.graph.input if value.name not in stored]
-    named = (n or f"{name}_{axis}" for name, shape in shapes for axis, n in enumerate(shape) if not isinstance(n, int))
-    return list(dict.fromkeys(named))

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2c.errors import CompileError
+from onnx2c.errors import CompileError, MisfitError, printable, quoted
 from onnx2c.frontend.dimensions import Dimensions
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
@@ -50,6 +50,7 @@ class Builder:
         self.operands: set[Symbol] = set()  # symbols that hold a value from a tensor, with no useful bound
         self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
         self.subgraph_nodes = 0  # of ONNX, traced so far
+        self.warnings: list[str] = []
         self._count = self._folded_bytes = 0
         self._elements: dict[Buffer, list[Expr]] = {}  # small tensors that are formulas of the dimensions
         self._unfolded: dict[Buffer, tuple[Producer, int]] = {}  # constant but too large; with their sources' bytes
@@ -72,6 +73,19 @@ class Builder:
         finally:
             self.nodes, self.is_conditional, self.data_sizes = outer
 
+    def warn(self, text: str) -> None:
+        """Tell the user something about the node that is being traced."""
+        self.warnings.append(f"{printable(self.origin.operator)} node {quoted(self.origin.name)}: {text}")
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that forgets the sizes and warnings of whatever is traced from now on, for a second attempt."""
+        groups, warnings = dict(self.dimensions.groups), list(self.warnings)
+
+        def restore() -> None:
+            self.dimensions.groups, self.warnings = dict(groups), list(warnings)
+
+        return restore
+
     def append(self, node: Node) -> None:
         self._count += 1
         if self._count > MOST_PRIMITIVES:
@@ -84,7 +98,7 @@ class Builder:
         if view.rank > MOST_RANK:
             raise CompileError(f"a tensor has {view.rank} axes, and the limit is {MOST_RANK}. Merge some of them.")
         if any(dims.upper(extent) < 0 for extent in view.shape):
-            raise CompileError(f"it would make a tensor of negative size, {view.describe()}. Check the input sizes.")
+            raise MisfitError(f"it would make a tensor of negative size, {view.describe()}. Check the input sizes.")
         extents = [view.buffer.byte_size(self.options.max_string), *map(dims.upper, view.shape)]
         if max(extents) > MOST_TENSOR_BYTES:
             raise CompileError(f"{view.describe()} can take more than 1 GiB. Make it smaller, or bound it with --dim.")

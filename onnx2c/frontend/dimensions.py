@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.input_axes import Axis
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.program import DimGroup
 from onnx2c.options import Options
@@ -21,7 +22,8 @@ _MADE_UP_BOUND = 512  # lets a model with an unbounded dimension be traced, so t
 @dataclass
 class _Name:
     is_written: bool  # a dim_param, rather than made from a tensor's name
-    is_batch: bool = False
+    placeholder: str
+    is_leading: bool = False
     least: int = 1
 
 
@@ -29,6 +31,7 @@ class Dimensions:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._inputs: dict[str, _Name] = {}
+        self._placeholders: dict[str, list[str]] = {}  # such as `?`, to the names of the axes that have it
         self._equal: dict[str, list[str]] = {}  # an input's name, to all those of its group
         self._output_names: dict[str, list[str]] = {}  # a dimension's name, to the dim_params of outputs that have it
         self._aliases: dict[str, list[str]] = {}  # a data size's name, to those of later tensors with that extent
@@ -40,11 +43,18 @@ class Dimensions:
     def start_trace(self) -> None:
         self.groups, self.has_learnt = {}, False
 
-    def declare_input(self, name: str, *, is_written: bool, is_leading: bool, is_state: bool) -> None:
-        entry = self._inputs.setdefault(name, _Name(is_written))
-        entry.is_batch |= is_leading and (not is_written or name.startswith("unk__") or "batch" in name.lower())
+    def declare_input(self, axis: Axis, *, is_leading: bool, is_state: bool) -> None:
+        entry = self._inputs.setdefault(axis.name, _Name(axis.is_written, axis.placeholder))
+        entry.is_leading |= is_leading
         entry.least = min(entry.least, int(not is_state))
-        self._equal.setdefault(name, [name])
+        self._equal.setdefault(axis.name, [axis.name])
+        if axis.placeholder:
+            self._placeholders.setdefault(axis.placeholder, []).append(axis.name)
+
+    def field_of(self, name: str) -> str:
+        """What the interface calls an input's axis. A placeholder serves only if all its axes are one size."""
+        placeholder = self._inputs[name].placeholder
+        return placeholder if placeholder and set(self._placeholders[placeholder]) <= set(self._equal[name]) else name
 
     def of_input(self, name: str) -> Dim:
         if name not in self.groups:
@@ -99,7 +109,7 @@ class Dimensions:
                     is_new = name not in self._declared and name not in self._inputs
                     self.has_learnt |= is_new and self.groups[name].source not in ("--dim", "the operator")
                     self._declared.setdefault(name, declared)
-                elif declared not in self._inputs and declared not in self._output_names.setdefault(name, []):
+                elif declared not in (*self._inputs, *self._placeholders, *self._output_names.setdefault(name, [])):
                     self._output_names[name].append(declared)
                     self.has_learnt = True
         self._ambiguous = {name for name, dims in sizes.items() if len(dims) > 1}
@@ -118,16 +128,18 @@ class Dimensions:
 
     def _elected(self, members: Sequence[str]) -> str:
         """A dim_param of an input, else one of an output, else the first name in the model's order."""
-        written = [name for name in members if name in self._inputs and self._inputs[name].is_written]
+        fields = {self.field_of(name): self._inputs[name] for name in members if name in self._inputs}
+        written = [field for field, entry in fields.items() if entry.is_written or field == entry.placeholder]
         from_outputs = [name for name in members[1:] if name not in self._inputs and name not in self._ambiguous]
         return [*written, *from_outputs, *members][0]
 
     def _input_group(self, own: Sequence[str]) -> DimGroup:
         members = list(dict.fromkeys([*own, *(alias for name in own for alias in self._output_names.get(name, []))]))
-        given = {name: self._options.dim[name] for name in members if name in self._options.dim}
+        placeholders = list(dict.fromkeys(filter(None, (self._inputs[name].placeholder for name in own))))
+        given = self._given(members) or self._given(placeholders)
         if given:
             low, high, source = max(b[0] for b in given.values()), min(b[1] for b in given.values()), "--dim"
-        elif any(self._inputs[name].is_batch for name in own):
+        elif any(map(self._is_batch, own)):
             low, high, source = 1, 1, BATCH
         else:
             low, high = min(self._inputs[name].least for name in own), self._options.default_max or _MADE_UP_BOUND
@@ -137,4 +149,15 @@ class Dimensions:
             raise CompileError(f"the model needs {names} to be equal, but their --dim ranges do not meet. Widen one.")
         name = self._elected(members)
         is_pinned = low == high and all(bounds[0] == bounds[1] for bounds in given.values())
-        return DimGroup(name, tuple(members), low if is_pinned else Symbol(name, low, high, is_input=True), source)
+        dim = low if is_pinned else Symbol(name, low, high, is_input=True)
+        return DimGroup(name, (*members, *placeholders), dim, source)
+
+    def _given(self, names: Sequence[str]) -> dict[str, tuple[int, int]]:
+        return {name: self._options.dim[name] for name in names if name in self._options.dim}
+
+    def _is_batch(self, name: str) -> bool:
+        entry = self._inputs[name]
+        if entry.placeholder:  # where it marks only leading axes, a bound can mean nothing else
+            is_elsewhere = not all(self._inputs[other].is_leading for other in self._placeholders[entry.placeholder])
+            return entry.is_leading and (is_elsewhere or not self._options.default_max)
+        return entry.is_leading and (not entry.is_written or name.startswith("unk__") or "batch" in name.lower())

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.formats import is_tflite
+from onnx2c.frontend.old_opsets import upgraded
 from onnx2c.frontend.onnx_graph import opsets_of
 from onnx2c.frontend.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
 from onnx2c.frontend.structure import check_structure
@@ -22,8 +22,6 @@ from onnx2c.limits import MOST_RECORDS, MOST_STORED_BYTES
 
 if TYPE_CHECKING:
     from onnx2c.frontend.tflite.translation import Translation
-
-OLDEST_OPSET = 7
 
 _PYTORCH = "a PyTorch checkpoint. Export it to ONNX first, with torch.onnx.export."
 _KERAS = "a Keras model. Export it to ONNX first, with model.export(format='onnx') or tf2onnx."
@@ -75,7 +73,8 @@ def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     outside = [tensor for tensor in tensors if isinstance(tensor, onnx.TensorProto) and is_external(tensor)]
     files = {read_external(tensor, folder) for tensor in outside} if folder else set()
     check_structure(model)
-    return Source(_upgraded(model), tuple(sorted(files)))
+    _check_opsets(model)
+    return Source(upgraded(model), tuple(sorted(files)))
 
 
 def _from_tflite(contents: bytes) -> Source:
@@ -159,19 +158,9 @@ def _repair_text(record: Any) -> None:
                     value[at] = item.decode(errors="backslashreplace")
 
 
-def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
+def _check_opsets(model: onnx.ModelProto) -> None:
     opsets = opsets_of(model)
     for domain, newest in (("", onnx.defs.onnx_opset_version()), ("ai.onnx.ml", onnx.defs.onnx_ml_opset_version())):
         if not 1 <= opsets.get(domain, 1) <= newest:
             which = f"opset {opsets[domain]}" + f" of {quoted(domain)}" * bool(domain)
             raise CompileError(f"the model has {which}, and the newest known is {newest}. Export it with that one.")
-    if opsets.get("", OLDEST_OPSET) >= OLDEST_OPSET:
-        return model
-    try:
-        onnx.checker.check_model(model)  # the converter trusts its input
-        return version_converter.convert_version(model, OLDEST_OPSET)
-    except Exception as error:  # its C++ raises many kinds
-        raise CompileError(
-            f"ONNX cannot convert this model from opset {opsets['']} ({printable(str(error))}). "
-            "Export it with a newer one."
-        ) from None

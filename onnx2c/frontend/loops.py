@@ -67,6 +67,8 @@ def stacks_for(
     def steady(extent: Dim) -> Dim:
         if inner.isdisjoint(dims.variables(extent)):
             return extent
+        if any(v is counter or v.below is not None for v in dims.variables(extent)):
+            current().warn("what it collects changes shape from trip to trip, so a run of two trips may fail. Pad it.")
         symbol = Symbol("row", 0, dims.upper(extent))
         require(apply("eq", counter, 0) | apply("eq", symbol, extent), "the shape of a scan output changes")
         sizes.append(CarriedSize(symbol, 0, extent))

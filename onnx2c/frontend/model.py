@@ -9,6 +9,7 @@ import onnx
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.builder import Builder
 from onnx2c.frontend.dimensions import Dimensions
+from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
 from onnx2c.frontend.onnx_graph import declared_shape, local_functions, opsets_of
 from onnx2c.frontend.specification import check_declared_type
 from onnx2c.frontend.stored import dtype_of
@@ -28,8 +29,7 @@ def trace_model(model: onnx.ModelProto, options: Options) -> Program:
     """A dimension with no bound gets a made-up one: call `require_bounds` before generating code."""
     check_operators(model)
     dimensions = Dimensions(options)
-    stored = {t.name for t in model.graph.initializer} | {t.values.name for t in model.graph.sparse_initializer}
-    inputs = [value for value in model.graph.input if value.name not in stored]
+    inputs = fed_inputs(model.graph)
     axes = [_declare_axes(value, dimensions, options) for value in inputs]
     for _ in range(_MOST_TRACES):
         dimensions.start_trace()
@@ -64,21 +64,16 @@ def _missing_bounds(groups: tuple[DimGroup, ...]) -> str:
 def _declare_axes(value: onnx.ValueInfoProto, dimensions: Dimensions, options: Options) -> list[int | str]:
     if not value.type.HasField("tensor_type"):
         raise CompileError(f"the input {quoted(value.name)} is not a tensor. Export the model with tensor inputs.")
-    shape = declared_shape(value)
-    if shape is None:
+    if declared_shape(value) is None:
         raise CompileError(f"the input {quoted(value.name)} has no shape. Export the model with its rank declared.")
     if (least := min((dim.dim_value for dim in value.type.tensor_type.shape.dim), default=0)) < -1:  # -1 is "any"
         raise CompileError(f"the input {quoted(value.name)} has an axis of size {least}. Export the model again.")
-    axes = [f"{value.name}_{axis}" if declared is None else declared for axis, declared in enumerate(shape)]
-    for axis, name in enumerate(axes):
-        if isinstance(name, str):
-            dimensions.declare_input(
-                name,
-                is_written=shape[axis] is not None,
-                is_leading=axis == 0 and len(shape) > 1,
-                is_state=value.name in options.state,
-            )
-    return axes
+    axes = axes_of(value)
+    for number, axis in enumerate(axes):
+        if isinstance(axis, Axis):
+            is_leading = number == 0 and len(axes) > 1
+            dimensions.declare_input(axis, is_leading=is_leading, is_state=value.name in options.state)
+    return [axis.name if isinstance(axis, Axis) else axis for axis in axes]
 
 
 def _trace_once(
@@ -90,7 +85,8 @@ def _trace_once(
         shape = [builder.dimensions.of_input(axis) if isinstance(axis, str) else axis for axis in axes]
         view = new_view(dtype_of(value.type.tensor_type.elem_type), shape, value.name)
         builder.check_size(view)
-        pairs = list(zip(axes, shape, strict=True))
+        names = [builder.dimensions.field_of(axis) if isinstance(axis, str) else axis for axis in axes]
+        pairs = list(zip(names, shape, strict=True))
         fields |= {str(axis): dim for axis, dim in pairs if isinstance(dim, Symbol)}
         inputs.append(Input(value.name, view, tuple(dim if isinstance(dim, int) else axis for axis, dim in pairs)))
     with builder.active():
@@ -112,4 +108,5 @@ def _trace_once(
         fields,
         builder.dimensions.distinct_groups(),
         builder.options.max_string,
+        warnings=tuple(dict.fromkeys(builder.warnings)),
     )

@@ -36,7 +36,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[float | None, ...]]] = 
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Recurrence:
     """The attributes of all three operators."""
 

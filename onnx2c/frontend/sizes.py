@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.errors import CompileError
+from onnx2c.errors import CompileError, MisfitError
 from onnx2c.frontend.builder import Output, current
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
@@ -26,11 +26,15 @@ _MOST_CASES = 1 << 16
 def require(condition: Expr | bool, problem: str, status: Status | None = None) -> None:
     """Refuse the model if the condition is false now, and check it at run time if it is not known yet."""
     if isinstance(condition, Expr) and not isinstance(condition, Const):
-        is_callers = not condition.buffers and all(_is_input(variable) for variable in condition.variables)
-        status = status or (Status.BAD_DIM if is_callers else Status.BAD_VALUE)
-        current().append(Check(condition, status, origin=current().origin))
+        current().append(Check(condition, status or status_of(condition), origin=current().origin))
     elif not (condition.value if isinstance(condition, Const) else condition):
-        raise CompileError(f"{problem}. Check the model, and the sizes given with --dim.")
+        raise MisfitError(f"{problem}. Check the model, and the sizes given with --dim.")
+
+
+def status_of(condition: Expr) -> Status:
+    """What a run returns if it fails the condition."""
+    is_callers = not condition.buffers and all(_is_input(variable) for variable in condition.variables)
+    return Status.BAD_DIM if is_callers else Status.BAD_VALUE
 
 
 def same(left: Dim, right: Dim, what: str = "two sizes") -> Dim:

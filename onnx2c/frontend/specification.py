@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import onnx
 from onnx.defs import OpSchema
 
-from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.errors import CompileError, MisfitError, printable, quoted
+from onnx2c.frontend.registry import Operator
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor
-from onnx2c.frontend.values import Value
+from onnx2c.frontend.values import Stack, Value
 from onnx2c.ir.dtypes import DType, type_name
+from onnx2c.ir.views import View
 
 Attributes = Mapping[str, onnx.AttributeProto]
 
@@ -22,19 +25,30 @@ _SINGLE, _VARIADIC = OpSchema.FormalParameterOption.Single, OpSchema.FormalParam
 _FLAGS = ("center_point_box", "exclusive", "reverse")  # unlike transA and its kin, not "any but 0"
 _SUBGRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
-# For ONNX Runtime's operators, which have no schema in ONNX. Any other attribute of theirs is one integer.
-_UNLISTED_TYPES = {
-    **dict.fromkeys(["alpha", "clip", "epsilon"], "FLOAT"),
-    **dict.fromkeys(["activation_alpha", "activation_beta"], "FLOATS"),
-    **dict.fromkeys(["axes", "dilations", "kernel_shape", "pads", "strides"], "INTS"),
-    **dict.fromkeys(["auto_pad", "direction"], "STRING"),
-    "activations": "STRINGS",
-}
+_ATTRIBUTE_TYPES = {"int": "INT", "float": "FLOAT", "str": "STRING"}
 
 
-def check_unlisted_attributes(attributes: Attributes) -> None:
-    for name, attribute in attributes.items():
-        _check_type(name, attribute, _UNLISTED_TYPES.get(name, "INT"))
+def check_definition(operator: Operator, inputs: Sequence[Value], attributes: Attributes, *, has_schema: bool) -> None:
+    """Hold a node to the parameters of our function for it. ONNX Runtime's operators have no other schema."""
+    if unknown := sorted(attributes.keys() - operator.attributes.keys()):
+        names = ", ".join(map(quoted, unknown))
+        raise CompileError(f"the attribute {names} is not implemented. Export the model without it.")
+    for name, parameter in operator.attributes.items():
+        if name not in attributes and parameter.default is parameter.empty:
+            raise CompileError(f"it lacks the attribute {quoted(name)}. {_REMEDY}")
+        if name in attributes and not has_schema:
+            listed, element = re.findall(r"(\w+\[)?(\w+)", parameter.annotation)[0]
+            _check_type(name, attributes[name], _ATTRIBUTE_TYPES[element] + "S" * bool(listed))
+    formals = operator.inputs
+    rest = formals[-1:] * operator.is_variadic
+    needed = sum(formal.default is formal.empty for formal in formals) - len(rest)
+    if len(inputs) < needed or (len(inputs) > len(formals) and not rest):
+        raise CompileError(f"it cannot take {len(inputs)} inputs. {_REMEDY}")
+    for formal, value in zip(formals + rest * len(inputs), inputs, strict=False):
+        is_skipped = value is None and formal.annotation == "Tensor | None"
+        if formal.annotation in ("Tensor", "Tensor | None") and not isinstance(value, Tensor) and not is_skipped:
+            fault = "is missing" if value is None else "cannot be a sequence"
+            raise CompileError(f"its input {formal.name} {fault}. {_REMEDY}")
 
 
 def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int, attributes: Attributes) -> None:
@@ -62,7 +76,7 @@ def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int
         if value is None and formal.option in (_SINGLE, _VARIADIC) and not _may_be_optional(formal):
             raise CompileError(f"its input {formal.name} is missing. {_REMEDY}")
         if not isinstance(value, Tensor):
-            if isinstance(value, list) and not any(kind.startswith("seq") for kind in kinds):
+            if value is not None and not any(kind.startswith("seq") for kind in kinds):
                 raise CompileError(f"its input {formal.name} cannot be a sequence. {_REMEDY}")
             continue
         element = _element_name(value.dtype)
@@ -78,13 +92,24 @@ def check_shapes(schema: OpSchema, node: onnx.NodeProto, inputs: Sequence[Value]
     is_plain = all(isinstance(value, Tensor) == bool(name) for name, value in zip(node.input, inputs, strict=True))
     if schema.deprecated or not is_plain or any(attribute.type in _SUBGRAPHS for attribute in attributes.values()):
         return
-    types = {name: type_of(value) for name, value in zip(node.input, inputs, strict=True) if name}
+    inputs = _without_departures(schema, inputs)
+    types = {name: type_of(value) for name, value in zip(node.input, inputs, strict=True) if value is not None}
     opsets = [onnx.helper.make_opsetid(schema.domain, schema.since_version)]
     try:
         onnx.shape_inference.infer_node_outputs(schema, resolved(node, inputs, attributes), types, opset_imports=opsets)
     except Exception as error:  # its C++ raises many kinds
         cause = printable(str(error).rpartition("Error] ")[2].strip())[:300]
-        raise CompileError(f"the ONNX specification rejects it ({cause}). {_REMEDY}") from None
+        raise MisfitError(f"the ONNX specification rejects it ({cause}). {_REMEDY}") from None
+
+
+def _without_departures(schema: OpSchema, inputs: Sequence[Any]) -> list[Value]:
+    """The inputs as the specification wants them, where exporters write another form that ONNX Runtime takes."""
+    x, *rest = inputs or [None]
+    if schema.name == "STFT" and x.rank == 2:
+        return [x.reshape([*x.shape, 1]), *rest]
+    if schema.name == "Resize" and schema.since_version >= 13:  # before that, an empty tensor was the only way
+        return [x, *(None if given and given.size == 0 else given for given in rest)]
+    return list(inputs)
 
 
 def check_declared_type(port: onnx.ValueInfoProto, value: Value, what: str) -> None:
@@ -104,9 +129,10 @@ def resolved(node: onnx.NodeProto, inputs: Sequence[Value], attributes: Attribut
     return call
 
 
-def type_of(value: Value) -> onnx.TypeProto:
-    if isinstance(value, list):
-        return onnx.helper.make_sequence_type_proto(type_of(value[0] if value else None))
+def type_of(value: Value | View) -> onnx.TypeProto:
+    if isinstance(value, list | Stack):
+        item = value.item if isinstance(value, Stack) else next(iter(value), None)
+        return onnx.helper.make_sequence_type_proto(type_of(item))
     if value is None:
         return onnx.TypeProto()
     shape = [extent if isinstance(extent, int) else None for extent in value.shape]

@@ -19,7 +19,8 @@ from onnx2c.frontend.onnx_graph import (
 )
 from onnx2c.frontend.registry import REFUSED, find_operator
 
-_EARLY = {"LayerNormalization"}  # ONNX Runtime's tools write it into models of any opset
+# ONNX Runtime's tools write the first into models of any opset. The others were experimental before they were standard.
+_EARLY = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:

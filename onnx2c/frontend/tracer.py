@@ -10,7 +10,7 @@ from typing import Any
 
 import onnx
 
-from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.errors import CompileError, InternalError, MisfitError, printable, quoted
 from onnx2c.frontend.builder import Output, current
 from onnx2c.frontend.onnx_graph import (
     FunctionKey,
@@ -22,12 +22,13 @@ from onnx2c.frontend.onnx_graph import (
     node_name,
     opsets_of,
 )
-from onnx2c.frontend.registry import Operator, find_operator
+from onnx2c.frontend.ranks import admit, settled
+from onnx2c.frontend.registry import find_operator
 from onnx2c.frontend.specification import (
     check_declared_type,
+    check_definition,
     check_shapes,
     check_signature,
-    check_unlisted_attributes,
     resolved,
     type_of,
 )
@@ -42,6 +43,10 @@ from onnx2c.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
 
 class NodeError(CompileError):
     """An error that names its node already."""
+
+
+class NodeMisfit(NodeError, MisfitError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,7 @@ def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scop
         values[name] = tensor_of(constant_view(array_of(tensor), name))
     outputs = {v.name: Output(v.name, declared=declared_shape(v)) for v in (*graph.value_info, *graph.output)}
     scope = outer.nested(values=outer.values.new_child({**values, **inputs}), outputs=outputs)
-    return _trace_nodes(graph.node, [value.name for value in graph.output], scope)
+    return list(map(settled, _trace_nodes(graph.node, [value.name for value in graph.output], scope)))
 
 
 def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope: Scope) -> list[Value]:
@@ -121,7 +126,9 @@ def _look_up(name: str, scope: Scope) -> Value:
 def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
     ports = current().outputs
     try:
-        values = _results_of(node, [_look_up(name, scope) for name in node.input], scope)
+        is_standard = not domain_name(node.domain) and function_key(node) not in scope.functions
+        inputs, finish = admit(node.op_type * is_standard, [_look_up(name, scope) for name in node.input])
+        values = list(map(finish, _results_of(node, inputs, scope)))
         for value in values:
             for tensor in tensors_in(value):
                 current().check_size(tensor)
@@ -130,12 +137,11 @@ def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
     except CompileError as error:
         if isinstance(error, NodeError) or scope.origin:
             raise
-        raise NodeError(f"{describe(node)}: {error}") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # Operators are written for valid nodes, so this is how an invalid one shows.
-        cause = printable(f"{type(error).__name__}: {error}")[:200]
-        problem = f"its inputs or attributes are not valid ({cause}). Check the model with onnx.checker."
-        raise (CompileError(problem) if scope.origin else NodeError(f"{describe(node)}: {problem}")) from error
+        raise (NodeMisfit if isinstance(error, MisfitError) else NodeError)(f"{describe(node)}: {error}") from None
+    except InternalError:
+        raise
+    except Exception as error:
+        raise InternalError(f"in {describe(node)}") from error
     for name, port, value in zip(node.output, ports, values, strict=False):
         if isinstance(value, Tensor) and not value.buffer.name and not scope.origin:
             value.buffer.name = port.name
@@ -156,8 +162,6 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         return _call(function, inputs, scope.nested(attributes=defaults | attributes))
     schema = schema_of(node, scope.opsets)
-    if schema is None:
-        check_unlisted_attributes(attributes)
     # ONNX's own bodies are trusted, but one that calls another function leaves its checks to that one.
     if schema is None or (scope.origin and not schema.has_context_dependent_function):  # type: ignore[attr-defined]
         return _defined_results(node, schema, inputs, attributes, scope)
@@ -171,30 +175,16 @@ def _defined_results(
     node: onnx.NodeProto, schema: Any, inputs: list[Value], attributes: dict[str, onnx.AttributeProto], scope: Scope
 ) -> Sequence[Value]:
     if operator := find_operator(domain_name(node.domain), node.op_type, current().opset):
-        return _apply(operator, inputs, {name: _decoded(value, scope) for name, value in attributes.items()})
+        while len(inputs) > len(operator.inputs) and inputs[-1] is None and not operator.is_variadic:
+            inputs.pop()
+        check_definition(operator, inputs, attributes, has_schema=schema is not None)
+        results = operator.function(*inputs, **{name: _decoded(value, scope) for name, value in attributes.items()})
+        return results if isinstance(results, tuple) else (results,)
     if schema is None:
         raise CompileError(f"it needs the operator {printable(node.op_type)}, which is not known.")
     defaults = {name: about.default_value for name, about in schema.attributes.items() if about.default_value.type}
     body = _function_body(schema, node, attributes, inputs)
     return _call(body, inputs, scope.nested(attributes=defaults | attributes, origin=current().origin))
-
-
-def _refuse_unknown(attributes: set[str]) -> None:
-    if attributes:
-        names = ", ".join(map(quoted, sorted(attributes)))
-        raise CompileError(f"the attribute {names} is not implemented. Export the model without it.")
-
-
-def _apply(operator: Operator, inputs: list[Value], attributes: dict[str, Any]) -> Sequence[Value]:
-    parameters = operator.signature.parameters.values()
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        _refuse_unknown(attributes.keys() - {p.name for p in parameters if p.kind is p.KEYWORD_ONLY})
-    is_variadic = any(p.kind is p.VAR_POSITIONAL for p in parameters)
-    count = sum(p.kind < p.VAR_POSITIONAL for p in parameters)
-    while not is_variadic and len(inputs) > count and inputs[-1] is None:
-        inputs.pop()
-    results = operator.function(*inputs, **attributes)
-    return results if isinstance(results, tuple) else (results,)
 
 
 def _call(function: onnx.FunctionProto, inputs: list[Value], scope: Scope) -> Sequence[Value]:
@@ -234,6 +224,6 @@ def _decoded(attribute: onnx.AttributeProto, scope: Scope) -> Any:
             return array_of(value)
         if isinstance(value, onnx.GraphProto):
             return Subgraph(value, scope)
-        return value.decode() if isinstance(value, bytes) else value
+        return value.decode(errors="backslashreplace") if isinstance(value, bytes) else value
 
     return plain(onnx.helper.get_attribute_value(attribute))

@@ -2,12 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend.tensor import Tensor
+from onnx2c.ir.views import View
 
-Value: TypeAlias = "Tensor | list[Tensor] | None"  # a tensor, a sequence, or an optional that is empty
+
+@dataclass(frozen=True)
+class Stack:
+    """A sequence whose length only a run knows. Its tensors have one shape, and lie along the first axis of `rows`."""
+
+    rows: Tensor
+
+    @property
+    def item(self) -> View:
+        """Has the type and the shape of each tensor."""
+        return View(self.rows.buffer, self.rows.shape[1:])
+
+
+Value: TypeAlias = "Tensor | list[Tensor] | Stack | None"  # a list is a sequence too, and None an empty optional
 
 
 def as_tensor(value: Value, what: str) -> Tensor:
@@ -17,4 +32,6 @@ def as_tensor(value: Value, what: str) -> Tensor:
 
 
 def tensors_in(value: Value) -> list[Tensor]:
+    if isinstance(value, Stack):
+        return [value.rows]
     return value if isinstance(value, list) else [] if value is None else [value]

@@ -86,6 +86,8 @@ class Atom(Formula):
 
 
 class Variable(Atom):
+    below: Dim | None = None  # what it is certain to be less than
+
     def __init__(self, name: str, low: int, high: int) -> None:
         self.name = name
         self.bounds = low, high
@@ -105,7 +107,7 @@ class Index(Variable):
 
     def __init__(self, extent: Dim) -> None:
         super().__init__("i", 0, max(upper(extent) - 1, 0))
-        self.extent = extent
+        self.extent = self.below = extent
 
 
 class Binary(Atom):
@@ -237,11 +239,11 @@ def at_most(left: Dim, right: Dim) -> bool:
         return True
     # An index lies below its extent, which intervals forget when that extent is itself a formula.
     for index in variables(gap):
-        if isinstance(index, Index) and not isinstance(index.extent, int):
+        if isinstance(index.below, Formula):
             slope = coefficient_of(gap, index)
             rest = gap - slope * index
             if index not in variables(rest) | variables(slope) and upper(slope) <= 0:
-                return at_most(0, rest + slope * (index.extent - 1))
+                return at_most(0, rest + slope * (index.below - 1))
     return False
 
 

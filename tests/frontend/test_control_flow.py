@@ -38,6 +38,7 @@ def test_known_condition_leaves_no_branch(bounds, n):
 def test_branches_of_different_ranks_keep_the_one_for_the_largest_sizes():
     assert_matches(SQUEEZE_IF_ONE, [normal(2, 5)], [normal(2, 2)], dim="n=1..5")
     assert status_of(SQUEEZE_IF_ONE, [normal(2, 1)], dim="n=1..5") == "BAD_DIM"
+    assert "ONNX2C_BAD_DIM when If node" in trace(SQUEEZE_IF_ONE, dim="n=1..5").warnings[0]
 
 
 def test_rank_chosen_by_data_is_refused():
@@ -158,9 +159,11 @@ def test_loop_over_a_sequence_is_unrolled():
     assert status_of(COLLECTING, [normal(3, 2), np.int64(3)], dim="n=3") == "BAD_INDEX"
 
 
-def test_sequence_of_variable_length_is_refused():
-    with pytest.raises(CompileError, match="number of its parts must be fixed"):
-        trace(COLLECTING, dim="n=1..3")
+def test_parts_of_variable_number_and_unequal_size_are_refused():
+    model = parse("""(float[n] x) => (y) <int64 two = {2}> {
+        parts = SplitToSequence(x, two)  y = SequenceLength(parts) }""")
+    with pytest.raises(CompileError, match="must have one shape"):
+        trace(model, dim="n=1..5")
 
 
 def test_packed_rows_that_split_a_byte_are_refused():

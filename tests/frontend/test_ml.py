@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from evaluation import normal
-from single_nodes import Fed, check, evaluate
+from single_nodes import Fed, check, evaluate, one_node, traced
 
 from onnx2c.errors import CompileError
 from onnx2c.ir.evaluate import RunError
@@ -146,3 +146,27 @@ def test_encoders():
     check("OneHotEncoder", numbers, cats_int64s=[0, 3, 1], zeros=0, **ML)
     with pytest.raises(RunError, match="BAD_VALUE"):
         evaluate("OneHotEncoder", numbers, cats_int64s=[0, 3], zeros=0, **ML)
+
+
+@pytest.mark.parametrize("transform", ["NONE", "LOGISTIC", "SOFTMAX"])
+@pytest.mark.parametrize(("voted", "base"), [(1, None), (1, [0.1]), (0, [0.1, -0.2])])
+@pytest.mark.parametrize("is_positive", [False, True])
+def test_binary_tree_classifier_with_a_column_of_zeros(transform, voted, base, is_positive):
+    settings = {"classlabels_int64s": [5, 7], "post_transform": transform, "base_values": base, **ML}
+    forest = trees("class", lambda _: [voted], is_positive=is_positive)
+    check("TreeEnsembleClassifier", ROWS, outputs=2, **forest, **settings)
+
+
+def test_a_lone_target_takes_the_first_weight_of_a_leaf():
+    check("TreeEnsembleRegressor", ROWS, n_targets=1, **trees("target", lambda _: [0, 0, 0]), **ML)
+
+
+def test_a_class_with_no_vote_does_not_beat_negative_scores():
+    forest = trees("class", lambda tree: [tree % 2])
+    check("TreeEnsembleClassifier", ROWS, outputs=2, classlabels_int64s=[4, 5, 6], **forest, **ML)
+
+
+def test_a_label_that_onnx_runtime_gives_otherwise_has_a_warning():
+    forest = trees("class", lambda _: [0, 1]) | {"classlabels_int64s": [4, 5]}
+    (warning,) = traced(one_node("TreeEnsembleClassifier", [ROWS], outputs=2, **forest, **ML)).warnings
+    assert "ONNX Runtime" in warning

@@ -56,13 +56,14 @@ def matmul_n_bits(
 ) -> Tensor:
     """Works in float, whatever lower `accuracy_level` is allowed. Not with `weight_prepacked`."""
     require(not weight_prepacked, "its weights are packed for a GPU")
+    require(min(K, N, block_size) > 0, "its K, N or block_size is not positive")
     blocks = -(-K // block_size)
     codes = _unpacked(b, bits, [N, blocks * block_size])
     same(scales.size, N * blocks, "the numbers of its scales and of its blocks")
     if zeros and zeros.dtype == UINT8:
         zeros = _unpacked(zeros, bits, [N, blocks])
     same((zeros or scales).size, scales.size, "the numbers of its zero points and of its scales")
-    same(groups.size if groups else K, K, "the length of its g_idx and K")
+    require(not groups or groups.size in (K, blocks * block_size), "its g_idx has neither K entries nor whole blocks")
 
     def weight(k: Dim, n: Dim) -> Expr:
         block = n * blocks + (algebra.checked_index(groups.flat(k), blocks) if groups else k // block_size)

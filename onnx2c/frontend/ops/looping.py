@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from onnx2c.errors import CompileError
 from onnx2c.frontend import sizes
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.carried_lists import Body, loop_with_lists
 from onnx2c.frontend.loops import stacks_for
 from onnx2c.frontend.ops.sequences import concat_sequence
 from onnx2c.frontend.registry import op
@@ -17,9 +18,9 @@ from onnx2c.frontend.tensor import Tensor, constant, full, tensor_of
 from onnx2c.frontend.values import Value, as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
-from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dims import Dim, Formula, Symbol
 from onnx2c.ir.dtypes import BOOL, INT64
-from onnx2c.ir.nodes import CarriedSize, Graph, Loop
+from onnx2c.ir.nodes import CarriedSize, Graph, Loop, Measure
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.views import new_view
 from onnx2c.options import LARGEST_SIZE
@@ -34,6 +35,7 @@ _MOST_UNROLLED = 1024
 class _Findings:
     """What earlier traces of the body have shown."""
 
+    most_added: Mapping[int, int]  # to the first axis of a carried value in one trip, where that is known beforehand
     may_stop: bool = False  # the body computes its condition
     # For each axis of a carried value whose extent changes: the most that a trip adds, if that is known.
     growth: dict[tuple[int, int], int | None] = field(default_factory=dict)
@@ -43,21 +45,29 @@ class _Findings:
 def loop(
     limit: Tensor | None = None, condition: Tensor | None = None, *initial: Value, body: Subgraph
 ) -> tuple[Value, ...]:
-    """One that carries a sequence or an optional is unrolled, so its trips must be known at compile time."""
+    """One that carries a sequence is unrolled if its trips are constant. One that carries an optional needs that."""
     most = None if limit is None else limit.item()
     starts = lift(True, BOOL) if condition is None else condition.item()
-    tensors = [value for value in initial if isinstance(value, Tensor)]
-    if len(tensors) < len(initial):
-        return _unrolled(most, starts, list(initial), body)
-    findings, dimensions = _Findings(), current().dimensions
-    known_sizes = dict(dimensions.groups)
-    while (results := _trace(most, starts, tensors, body, findings)) is None:
-        dimensions.groups = dict(known_sizes)
-    return results
+    sizes.require(len(body.graph.input) == len(initial) + 2, "its inputs do not match those of its body")
+    sizes.require(len(initial) <= len(current().outputs) < len(body.graph.output), "its body has other outputs")
+    restore = current().checkpoint()
+
+    def run(tensors: list[Tensor], body: Body, most_added: Mapping[int, int]) -> tuple[Value, ...]:
+        findings = _Findings(most_added)
+        while (results := _trace(most, starts, tensors, body, findings)) is None:
+            restore()
+        return results
+
+    if len(tensors := [value for value in initial if isinstance(value, Tensor)]) == len(initial):
+        return run(tensors, body, {})
+    if (unrolled := _unrolled(most, starts, list(initial), body)) is not None:
+        return unrolled
+    restore()
+    return loop_with_lists(initial, body, run)
 
 
 def _trace(
-    limit: Expr | None, starts: Expr, initial: list[Tensor], body: Subgraph, findings: _Findings
+    limit: Expr | None, starts: Expr, initial: list[Tensor], body: Body, findings: _Findings
 ) -> tuple[Value, ...] | None:
     """Add the loop to the graph, or add to the findings and give None."""
     builder, count = current(), len(initial)
@@ -74,8 +84,7 @@ def _trace(
         for k, x in enumerate(initial)
     ]
     with builder.subgraph() as nodes:
-        # The counter ends one past the last trip, but the body never sees that value.
-        trip = full([], dims.minimum(counter, max(dims.upper(counter) - 1, 0)))
+        trip = full([], _trip(counter, most))
         goes_on, *results = (as_tensor(x, "each output of its body") for x in body(trip, constant(True), *carried))
         following, rows = results[:count], [results[k] for k in scans]
         if _learn(findings, goes_on.item(), carried, following):
@@ -108,6 +117,17 @@ def _trace(
     )
     stacks = dict(zip(scans, stacked, strict=True))
     return *carried, *(stacks.get(k) for k in range(count, len(builder.outputs)))
+
+
+def _trip(counter: Symbol, most: Dim | None) -> Dim:
+    """The counter as the body sees it. It ends one past the last trip, but never has that value there."""
+    last = max(dims.upper(counter) - 1, 0)
+    if not isinstance(most, Formula):
+        return dims.minimum(counter, last)
+    trip = Symbol("trip", 0, last)
+    trip.below = most
+    current().append(Measure(trip, lift(counter), origin=current().origin))
+    return trip
 
 
 def _is_true(condition: Expr) -> bool:
@@ -147,22 +167,24 @@ def _learn(findings: _Findings, goes_on: Expr, carried: Sequence[Tensor], follow
         sizes.require(old.dtype == new.dtype and old.rank == new.rank, change)
         for axis, (was, now) in enumerate(zip(old.shape, new.shape, strict=True)):
             added = max(dims.upper(now - was), 0)
-            if (k, axis) not in findings.growth:
+            if axis == 0 and k in findings.most_added:
+                findings.growth[k, axis] = findings.most_added[k]
+            elif (k, axis) not in findings.growth:
                 findings.growth |= {} if dims.equal(was, now) else {(k, axis): added}
             elif added > (findings.growth[k, axis] or 0) and dims.upper(now) > dims.upper(was):
                 findings.growth[k, axis] = None
     return before != (findings.may_stop, findings.growth)
 
 
-def _unrolled(limit: Expr | None, goes_on: Expr, state: list[Value], body: Subgraph) -> tuple[Value, ...]:
+def _unrolled(limit: Expr | None, goes_on: Expr, state: list[Value], body: Subgraph) -> tuple[Value, ...] | None:
+    """None if the number of trips is not known, or is too large."""
+    if limit is not None and not isinstance(limit, Const):
+        return None
     rows: list[list[Tensor]] = []
     for trip in itertools.count():
         proceed = goes_on if limit is None else goes_on & (limit > trip)
         if not isinstance(proceed, Const) or trip > _MOST_UNROLLED:
-            raise CompileError(
-                f"it carries a sequence or an optional, so it needs a constant number of trips, {_MOST_UNROLLED} at "
-                "most. Pin the size that sets it with --dim, or collect the values in a scan output."
-            )
+            return None
         if not proceed.value:
             break
         condition, *results = body(constant(trip, INT64), constant(True), *state)

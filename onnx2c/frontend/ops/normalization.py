@@ -8,7 +8,7 @@ from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.pooling import lp_norm
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axis, require, same
+from onnx2c.frontend.sizes import normal_axes, normal_axis, require, same
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
@@ -82,6 +82,19 @@ def rms_normalization(
     wide, axis = _stashed(x, stash_type), normal_axis(axis, x.rank)
     squares = reduce_axes("add", wide, range(axis, x.rank), lambda e: e * e) / dims.product(x.shape[axis:])
     return (wide * _inverse_root(squares, epsilon) * scale.cast(wide.dtype)).cast(scale.dtype)
+
+
+@op("MeanVarianceNormalization")
+def normalization_of_images(x: Tensor, *, across_channels: int = 0, normalize_variance: int = 1) -> Tensor:
+    axes = range(1 if across_channels else 2, x.rank)
+    return mean_variance_normalization(x, axes=axes) if normalize_variance else x - _moments(x, axes)[0]
+
+
+@op("MeanVarianceNormalization", since=9)
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
+    wide = widened(x)
+    mean, variance = _moments(wide, sorted(normal_axes(axes, x.rank)))
+    return ((wide - mean) / variance.map(lambda e: apply("sqrt", e) + 1e-9)).cast(x.dtype)
 
 
 @op("LpNormalization")

@@ -83,6 +83,10 @@ def average_pool(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     geometry = slide(x.shape[2:], kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    return window_means(x, geometry, counts_padding=bool(count_include_pad))
+
+
+def window_means(x: Tensor, geometry: Geometry, *, counts_padding: bool) -> Tensor:
     axes = list(zip(geometry.windows, x.shape[2:], geometry.after, geometry.extents, strict=True))
     if all(w.taps == w.span == n and w.before == 0 and count == 1 for w, n, _, count in axes):
         return global_average_pool(x)
@@ -90,10 +94,10 @@ def average_pool(
     overhangs = not all(
         dims.at_most((count - 1) * w.stride + w.span, w.before + n + after) for w, n, after, count in axes
     )
-    if x.dtype == FLOAT and _fits_layer(x, geometry) and not (count_include_pad and overhangs):
-        return _pool_layer(x, geometry, is_mean=True, counts_padding=bool(count_include_pad))
+    if x.dtype == FLOAT and _fits_layer(x, geometry) and not (counts_padding and overhangs):
+        return _pool_layer(x, geometry, is_mean=True, counts_padding=counts_padding)
     wide = FLOAT if is_narrow_float(x.dtype) else x.dtype
-    margins = [(w.before, after) if count_include_pad else (0, 0) for w, _, after, _ in axes]
+    margins = [(w.before, after) if counts_padding else (0, 0) for w, _, after, _ in axes]
 
     def element(n: Dim, c: Dim, *at: Dim) -> Expr:
         def counts(*tap: Dim) -> Expr:

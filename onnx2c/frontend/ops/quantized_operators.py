@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnx2c.frontend.ops.convolution import conv
 from onnx2c.frontend.ops.matrix import gemm, matmul
-from onnx2c.frontend.ops.pooling import average_pool, global_average_pool
+from onnx2c.frontend.ops.pooling import global_average_pool, window_means
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, quantize_linear
 from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.ops.softmax import softmax
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axes, normal_axis, require
 from onnx2c.frontend.tensor import Tensor, constant, elementwise, reduce_axes
+from onnx2c.frontend.windows import slide
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dtypes import FLOAT, INT32, DType, is_float, is_integer
 
@@ -27,7 +29,8 @@ def _quantized(y: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType) -> T
     return quantize_linear(y, scale, zero or constant(0, dtype))
 
 
-def _channels_first(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
+def channels_first(function: Callable[[Tensor], Tensor], x: Tensor, channels_last: int) -> Tensor:
+    require(x.rank > 2, f"its input has rank {x.rank}, and so no spatial axis")
     return function(x.move_axis(-1, 1)).move_axis(1, -1) if channels_last else function(x)
 
 
@@ -40,8 +43,8 @@ def for_columns(parameter: Tensor) -> Tensor:
     return parameter.reshape([]) if parameter.size == 1 else parameter
 
 
-@op("QLinearConv")
-@op("QLinearConv", domain=MICROSOFT)
+@op("QLinearConv", attributes_of=conv)
+@op("QLinearConv", domain=MICROSOFT, attributes_of=conv)
 def qlinear_conv(
     x: Tensor,
     x_scale: Tensor,
@@ -58,7 +61,7 @@ def qlinear_conv(
 ) -> Tensor:
     real_bias = bias and _real(bias, x_scale * w_scale)
     weights = _real(w, w_scale, w_zero)
-    y = _channels_first(lambda x: conv(x, weights, real_bias, **window), _real(x, x_scale, x_zero), channels_last)
+    y = channels_first(lambda x: conv(x, weights, real_bias, **window), _real(x, x_scale, x_zero), channels_last)
     return quantize_linear(y, y_scale, y_zero)
 
 
@@ -125,7 +128,7 @@ def _unary(name: str) -> Callable[[Callable[..., Tensor]], None]:
     """Define an operator of one quantised input by what it does in float."""
 
     def register(function: Callable[..., Tensor]) -> None:
-        @op(name, domain=MICROSOFT)
+        @op(name, domain=MICROSOFT, attributes_of=function)
         def definition(
             x: Tensor, x_scale: Tensor, x_zero: Tensor | None, scale: Tensor, zero: Tensor | None = None, **rest: Any
         ) -> Tensor:
@@ -152,13 +155,32 @@ def _softmax(x: Tensor, *, opset: int, axis: int = -1) -> Tensor:
 
 
 @_unary("QLinearAveragePool")
-def _average_pool(x: Tensor, *, channels_last: int = 0, **window: Any) -> Tensor:
-    return _channels_first(lambda x: average_pool(x, **window), x, channels_last)
+def _average_pool(
+    x: Tensor,
+    *,
+    kernel_shape: Sequence[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    channels_last: int = 0,
+    count_include_pad: int = 0,
+    pads: Sequence[int] | None = None,
+    strides: Sequence[int] | None = None,
+) -> Tensor:
+    def pooled(x: Tensor) -> Tensor:
+        geometry = slide(x.shape[2:], kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+        # Unlike AveragePool, it counts as padding what ceil_mode lets hang over the end.
+        after = tuple(
+            dims.maximum((count - 1) * window.stride + window.span - window.before - extent, 0)
+            for window, count, extent in zip(geometry.windows, geometry.extents, x.shape[2:], strict=True)
+        )
+        return window_means(x, dataclasses.replace(geometry, after=after), counts_padding=bool(count_include_pad))
+
+    return channels_first(pooled, x, channels_last)
 
 
 @_unary("QLinearGlobalAveragePool")
 def _global_average_pool(x: Tensor, *, channels_last: int = 0) -> Tensor:
-    return _channels_first(global_average_pool, x, channels_last)
+    return channels_first(global_average_pool, x, channels_last)
 
 
 @_unary("QLinearReduceMean")

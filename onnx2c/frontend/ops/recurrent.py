@@ -48,7 +48,7 @@ def _total_bias(bias: Tensor | None, direction: int) -> Tensor | None:
     return first + second if first and second else None
 
 
-@op("RNN")
+@op("RNN", attributes_of=Recurrence)
 def rnn(
     x: Tensor,
     w: Tensor,
@@ -68,7 +68,7 @@ def rnn(
     return settings.run(x, _hidden_size(settings, 1, w.shape, r.shape, bias), lengths, [initial], cell_of)
 
 
-@op("GRU")
+@op("GRU", attributes_of=Recurrence)
 def gru(
     x: Tensor,
     w: Tensor,
@@ -114,7 +114,7 @@ def gru(
     return settings.run(x, hidden, lengths, [initial], cell_of)
 
 
-@op("LSTM")
+@op("LSTM", attributes_of=Recurrence)
 def lstm(
     x: Tensor,
     w: Tensor,
@@ -138,7 +138,7 @@ def lstm(
     return settings.run(x, hidden, lengths, [initial_h, initial_c], cell_of)
 
 
-@op("DynamicQuantizeLSTM", domain=MICROSOFT)
+@op("DynamicQuantizeLSTM", domain=MICROSOFT, attributes_of=Recurrence)
 def dynamic_quantize_lstm(
     x: Tensor,
     w: Tensor,

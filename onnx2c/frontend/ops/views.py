@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
+from onnx2c.errors import quoted
 from onnx2c.frontend import sizes
 from onnx2c.frontend.axes import checked_axes, chosen_extent, count_before, is_among, without_axes
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.ranks import Doubt, Unranked
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.tensor import Tensor, constant, pick
 from onnx2c.frontend.values import Value
@@ -15,7 +19,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT64
-from onnx2c.ir.scalar import Expr
+from onnx2c.ir.scalar import Const, Expr
 
 
 @op("Identity")
@@ -71,12 +75,16 @@ def squeeze_by_attribute(x: Tensor, *, axes: list[int] | None = None) -> Tensor:
 
 @op("Squeeze", since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    """Without axes, a variable extent is kept, and a run in which it is 1 fails."""
+    """Without axes, [its rank may depend on the run](dimensions.md)."""
     if axes is None or axes.size == 0:
         kept = [extent for extent in x.shape if not dims.equal(extent, 1)]
-        for extent in kept:
-            sizes.require(~apply("eq", extent, 1), f"the rank of its output depends on whether {extent} is 1")
-        return x.reshape(kept)
+        if not (doubtful := [extent for extent in kept if not isinstance(apply("eq", extent, 1), Const)]):
+            return x.reshape(kept)
+        is_usual = functools.reduce(operator.and_, (~apply("eq", extent, 1) for extent in doubtful))
+        cause = (
+            f"{' or '.join(map(str, doubtful))} is 1, and Squeeze node {quoted(current().origin.name)} drops that axis"
+        )
+        return Unranked(x.buffer, tuple(kept), tuple(kept), Doubt(is_usual, cause))
     removed = checked_axes(axes, x.rank)
     for axis, extent in enumerate(x.shape):
         is_allowed = ~is_among(axis, removed) | apply("eq", extent, 1)

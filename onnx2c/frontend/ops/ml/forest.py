@@ -59,6 +59,19 @@ class Forest:
             return totals.map(lambda e: select(e.eq(nothing), 0, e))
         return totals / len(self.roots) if aggregate == "AVERAGE" else totals
 
+    def always_votes_for(self, targets: int) -> bool:
+        """Whether each target has a tree all of whose leaves vote for it."""
+        self._depth()  # which refuses a damaged tree
+        certain: set[int] = set()
+        for root in self.roots:
+            level, common = {root}, set(range(targets))
+            while level:
+                common = common.intersection(*(dict(self.leaves[~node]) for node in level if node < 0))
+                inner = [self.branches[node] for node in level if node >= 0]
+                level = {child for branch in inner for child in (branch.if_true, branch.if_false)}
+            certain |= common
+        return len(certain) == targets
+
     def _walk(self, x: Tensor, leaf_numbers: Sequence[int]) -> Tensor:
         """Where each row ends in each tree. Leaves are numbered after the branches."""
         count, depth = len(self.branches), self._depth()

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.choices import one_of
 from onnx2c.frontend.ops.ml.forest import AGGREGATES, MODES, Branch, Forest
 from onnx2c.frontend.ops.ml.scores import (
@@ -21,11 +23,13 @@ from onnx2c.frontend.ops.ml.scores import (
     transformed,
     with_opposite,
 )
+from onnx2c.frontend.ops.slicing import part
 from onnx2c.frontend.precision import real
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, constant
-from onnx2c.ir.dtypes import FLOAT, Array
+from onnx2c.frontend.tensor import Tensor, build, constant, elementwise
+from onnx2c.ir.algebra import apply, select
+from onnx2c.ir.dtypes import FLOAT, UINT8, Array
 
 
 def _numbers(floats: Sequence[float], tensor: Array | None) -> list[float]:
@@ -53,6 +57,8 @@ def _forest(
     """From the older form, in which a node is known by its tree and its number there. A tree's first is its root."""
     columns = nodes_treeids, nodes_featureids, nodes_modes, nodes_truenodeids, nodes_falsenodeids
     require(all(len(column) == len(nodes_nodeids) for column in columns), "its lists of nodes differ in length")
+    require(len(nodes_missing_value_tracks_true) in (0, len(nodes_nodeids)), "its lists of nodes differ in length")
+    require(len(trees) == len(nodes) == len(targets) == len(weights) > 0, "its lists of weights differ in length")
     votes = defaultdict(list)
     for tree, node, target, weight in zip(trees, nodes, targets, weights, strict=True):
         votes[tree, node].append((target, weight))
@@ -66,6 +72,8 @@ def _forest(
         [k for k, mode in enumerate(nodes_modes) if (mode == "LEAF") == is_leaf] for is_leaf in (False, True)
     )
     place = {names[k]: n for n, k in enumerate(inner)} | {names[k]: ~n for n, k in enumerate(outer)}
+    children = {(nodes_treeids[k], side[k]) for k in inner for side in (nodes_truenodeids, nodes_falsenodeids)}
+    require(children <= place.keys(), "one of its trees leads to a node that does not exist")
     roots: dict[int, int] = {}
     for name in names:
         roots.setdefault(name[0], place[name])
@@ -89,7 +97,7 @@ def _with_base(scores: Tensor, base: Sequence[float]) -> Tensor:
     return (scores + constant(base, scores.dtype) if base else scores).cast(FLOAT)
 
 
-@op("TreeEnsembleRegressor", domain=ML)
+@op("TreeEnsembleRegressor", domain=ML, attributes_of=_forest)
 def tree_ensemble_regressor(
     x: Tensor,
     *,
@@ -108,11 +116,13 @@ def tree_ensemble_regressor(
     """With one target, `post_transform` must be NONE or PROBIT."""
     weights = _numbers(target_weights, target_weights_as_tensor)
     forest = _forest(target_treeids, target_nodeids, target_ids, weights, **nodes)
+    if n_targets == 1:  # as in ONNX Runtime, whose way skl2onnx relies on when it repeats a leaf's number
+        forest = dataclasses.replace(forest, leaves=[leaf[:1] for leaf in forest.leaves])
     scores = forest.scores(real(as_rows(x)), n_targets, one_of(aggregate_function, AGGREGATES, "aggregate_function"))
     return regression(_with_base(scores, _numbers(base_values, base_values_as_tensor)), post_transform)
 
 
-@op("TreeEnsembleClassifier", domain=ML)
+@op("TreeEnsembleClassifier", domain=ML, attributes_of=_forest)
 def tree_ensemble_classifier(
     x: Tensor,
     *,
@@ -128,19 +138,44 @@ def tree_ensemble_classifier(
     post_transform: str = "NONE",
     **nodes: Any,
 ) -> tuple[Tensor, Tensor]:
-    """Two classes with one score take NONE or LOGISTIC. With a score each, the label is that of the higher."""
+    """Two classes with one score and its opposite take NONE or LOGISTIC. With a score each, the higher wins."""
     labels, classes = labels_of(classlabels_int64s, classlabels_strings), len(classlabels_int64s or classlabels_strings)
     weights, base = _numbers(class_weights, class_weights_as_tensor), _numbers(base_values, base_values_as_tensor)
     rows = real(as_rows(x))
     forest = _forest(class_treeids, class_nodeids, class_ids, weights, **nodes)
-    if classes != 2 or any(class_ids):
-        scores = _with_base(forest.scores(rows, classes, "SUM"), base)
-        return best_label(scores, labels), transformed(scores, post_transform)
-    # Two classes with one score: a probability if no weight is negative, and otherwise a margin.
-    score, is_probability = _with_base(forest.scores(rows, 1, "SUM"), base), min(weights) >= 0
-    one_of(post_transform, ("NONE", "LOGISTIC"), "post_transform")
-    both = with_opposite(score, int(is_probability and post_transform == "NONE"))
-    return label_above(score, 0.5 * is_probability, labels), transformed(both, post_transform)
+    if classes == 2 and set(class_ids) in ({0}, {1}):
+        return _by_one_score(forest, rows, labels, class_ids[0], base, post_transform, is_probability=min(weights) >= 0)
+    if classes == 2:
+        current().warn(
+            "it has a score for each of two classes, so its label is that of the higher, as the specification says. "
+            "ONNX Runtime looks only at the second. Use the scores if the two must agree."
+        )
+    scores = _with_base(forest.scores(rows, classes, "SUM"), [*base, 0] if (classes, len(base)) == (2, 1) else base)
+    candidates = scores
+    if not base and min(weights) < 0 and not forest.always_votes_for(classes):  # a class with no vote cannot win
+        counting = dataclasses.replace(forest, leaves=[tuple((k, 1.0) for k, _ in leaf) for leaf in forest.leaves])
+        votes = counting.scores(rows, classes, "SUM")
+        candidates = elementwise(lambda score, count: select(count > 0, score, -math.inf), scores, votes)
+    return best_label(candidates, labels), transformed(scores, post_transform)
+
+
+def _by_one_score(
+    forest: Forest, rows: Tensor, labels: Tensor, voted: int, base: list[float], transform: str, *, is_probability: bool
+) -> tuple[Tensor, Tensor]:
+    """Two classes, of which only one gets votes. The specification is silent, so this is what ONNX Runtime does."""
+    require(len(base) <= 2, "it has more base_values than classes")
+    if voted and len(base) == 2:
+        current().warn(
+            "it has two base_values and votes only for the second class. They are added, as the specification says, "
+            "but ONNX Runtime then drops the votes. Export it with one score for the first class."
+        )
+    score = _with_base(part(forest.scores(rows, voted + 1, "SUM"), 1, voted, 1), base[voted : voted + 1])
+    if voted or len(base) == 2:
+        both = build([score.shape[0], 2], lambda row, k: select(apply("eq", k, voted), score[row, 0], 0))
+    else:
+        one_of(transform, ("NONE", "LOGISTIC"), "post_transform")
+        both = with_opposite(score, int(is_probability and transform == "NONE"))
+    return label_above(score, 0.5 * is_probability, labels), transformed(both, transform)
 
 
 @op("TreeEnsemble", domain=ML, since=5)
@@ -165,7 +200,13 @@ def tree_ensemble(
     post_transform: int = 0,
 ) -> Tensor:
     """With one target, `post_transform` must be NONE or PROBIT."""
-    require(min(aggregate_function, post_transform) >= 0, "its aggregate_function or post_transform is negative")
+    require(0 <= aggregate_function < len(AGGREGATES), "its aggregate_function is not one of ONNX's")
+    require(0 <= post_transform < len(TRANSFORMS), "its post_transform is not one of ONNX's")
+    columns = nodes_falseleafs, nodes_falsenodeids, nodes_featureids, nodes_trueleafs, nodes_truenodeids
+    shapes = {nodes_splits.shape, *((len(c),) for c in (*columns, nodes_missing_value_tracks_true or nodes_trueleafs))}
+    require(shapes == {nodes_modes.shape}, "its lists of nodes differ in length")
+    require(nodes_modes.dtype == UINT8 and all(nodes_modes < len(MODES)), "one of its modes is not one of ONNX's")
+    require(len(leaf_targetids) == leaf_weights.size, "its lists of leaves differ in length")
     members = iter(_numbers((), membership_values))  # each set ends with a NaN
     branches = [
         Branch(
