@@ -18,6 +18,7 @@ from onnx2c.passes.integer_layers import make_integer_layers
 from onnx2c.passes.integer_maps import make_integer_maps
 from onnx2c.passes.layout import settle_layout
 from onnx2c.passes.long_sums import cut_long_sums
+from onnx2c.passes.loops import fuse_loops, keep_last_steps
 from onnx2c.passes.pauses import cut_dense_layers
 from onnx2c.passes.port_scales import port_scales
 from onnx2c.passes.prune import prune
@@ -47,7 +48,8 @@ def _lower_to_integers(graph: Graph) -> Graph:
 
 def _fuse_maps(graph: Graph) -> Graph:
     """After it, each Map that is left is worth a tensor of its own, and layers have taken in what they can of Maps."""
-    graph = settle_layout(_run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers))
+    graph = _run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers)
+    graph = settle_layout(_run(graph, keep_last_steps, fuse_loops))
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 

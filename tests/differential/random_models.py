@@ -9,6 +9,7 @@ from graph_builder import RUNS, Builder, Value
 from hypothesis import strategies as st
 from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, global_pool, padded_conv, pool, residual
 from onnx import helper
+from signal_steps import SIGNAL_STEPS
 from tensor_steps import TENSOR_STEPS, activation, concat, split, strided_slice, with_constant, with_earlier
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "cortex-m3", "cortex-m7", "cortex-m33+nodsp", "cortex-m55+nofp")
@@ -120,12 +121,12 @@ def _options(g, outputs, cpus):
 
 
 @st.composite
-def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq", "qoperator", "mixed")):
+def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq", "qoperator", "mixed"), steps=()):
     g, bounds = Builder(draw, draw(st.sampled_from(styles))), {}
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
-    every = [*LAYER_STEPS, *TENSOR_STEPS, branch, loop, remember]
-    steps = _CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop])
+    every = [*LAYER_STEPS, *TENSOR_STEPS, *SIGNAL_STEPS, branch, loop, remember]
+    steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]
         if (y := g.pick(*steps)(g, x)) and y.size <= _LARGEST_TENSOR:

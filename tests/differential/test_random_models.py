@@ -3,10 +3,12 @@
 import tempfile
 from pathlib import Path
 
+import pytest
 from effort import examples
 from hypothesis import given
 from judgement import check_case
 from random_models import CPUS, cases
+from signal_steps import SIGNAL_STEPS
 
 
 @examples(20)
@@ -21,3 +23,11 @@ def test_on_the_host_under_the_sanitizers(case):
 def test_on_qemu(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=True)
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(styles=("float", "float", "mixed", "qdq"), steps=SIGNAL_STEPS))
+def test_audio_and_recurrent_models(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] in ("cortex-m4", "cortex-m55"))

@@ -32,7 +32,7 @@ def test_directions_and_lengths(operator, direction, lengths):
     directions = 1 + (direction == "bidirectional")
     program = check_all_outputs(operator, *arguments(operator, directions, lengths), direction=direction)
     assert count(program, Loop) == directions
-    assert count(program, Conv) == directions * (3 if operator == "GRU" else 2)
+    assert count(program, Conv) == directions * (3 if operator == "GRU" else 1)
 
 
 @pytest.mark.parametrize(

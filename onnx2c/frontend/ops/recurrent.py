@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnx2c.frontend.ops.convolution import add_bias
+import numpy as np
+
+from onnx2c.frontend.ops.convolution import add_bias, stored_weights
 from onnx2c.frontend.ops.integer_products import dynamic_quantize_matmul, matmul_integer_to_float
 from onnx2c.frontend.ops.matrix import matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_parameters, quantize_linear
-from onnx2c.frontend.ops.slicing import part
+from onnx2c.frontend.ops.slicing import concat, part
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import same, same_shape
-from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.tensor import Tensor, build, constant
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.scalar import Expr
 
 _Product = Callable[[Tensor], Tensor]
+_Sums = Callable[[Dim, Dim], Expr]  # what the gates start from, by batch item and row of the weights
+_Projection = Callable[[Tensor, Tensor], _Sums]  # from one step's input and the state
 
 
 def _hidden_size(settings: Recurrence, gates: int, w: Sequence[Dim], r: Sequence[Dim], bias: Tensor | None) -> Dim:
@@ -33,6 +37,20 @@ def _hidden_size(settings: Recurrence, gates: int, w: Sequence[Dim], r: Sequence
 def _times(weights: Tensor) -> _Product:
     transposed = widened(weights).transpose([1, 0])
     return lambda x: matmul(x, transposed)
+
+
+def _projection(w: Tensor, r: Tensor, bias: Tensor | None, direction: int) -> _Projection:
+    """Float weights become one matrix, for the input and the state side by side. Quantised ones differ in scale."""
+    matrices, offset = [of_direction(weights, direction) for weights in (w, r)], _total_bias(bias, direction)
+    if all((stored := stored_weights(matrix)) and stored[1] is None for matrix in matrices):
+        times_both = _times(constant(np.hstack([matrix.require_constant("a weight") for matrix in matrices])))
+        return lambda x, h: _sum_of(add_bias(times_both(concat(x, h, axis=1)), offset))
+    times_w, times_r = map(_times, matrices)
+    return lambda x, h: _sum_of(add_bias(times_w(x), offset), times_r(h))
+
+
+def _sum_of(first: Tensor, *others: Tensor) -> _Sums:
+    return lambda b, row: sum((other[b, row] for other in others), first[b, row])
 
 
 def _biases(bias: Tensor | None, direction: int) -> Sequence[Tensor | None]:
@@ -61,9 +79,13 @@ def rnn(
     settings = Recurrence(**attributes)
 
     def cell_of(direction: int) -> Cell:
-        (f,), offset = settings.functions(direction, "Tanh"), _total_bias(bias, direction)
-        times_w, times_r = (_times(of_direction(weights, direction)) for weights in (w, r))
-        return lambda x, h: [(add_bias(times_w(x), offset) + times_r(h)).map(lambda e: f(settings.clipped(e)))]
+        (f,), project = settings.functions(direction, "Tanh"), _projection(w, r, bias, direction)
+
+        def cell(x: Tensor, h: Tensor) -> list[Tensor]:
+            sums = project(x, h)
+            return [build(h.shape, lambda b, k: f(settings.clipped(sums(b, k))))]
+
+        return cell
 
     return settings.run(x, _hidden_size(settings, 1, w.shape, r.shape, bias), lengths, [initial], cell_of)
 
@@ -131,8 +153,7 @@ def lstm(
     settings = Recurrence(**attributes)
 
     def cell_of(direction: int) -> Cell:
-        times_w, times_r = (_times(of_direction(weights, direction)) for weights in (w, r))
-        return _lstm_cell(settings, direction, times_w, times_r, bias, peepholes, input_forget)
+        return _lstm_cell(settings, direction, _projection(w, r, bias, direction), peepholes, input_forget)
 
     hidden = _hidden_size(settings, 4, w.shape, r.shape, bias)
     return settings.run(x, hidden, lengths, [initial_h, initial_c], cell_of)
@@ -171,32 +192,28 @@ def dynamic_quantize_lstm(
         def times_r(h: Tensor) -> Tensor:
             return dynamic_quantize_matmul(h, *recurrent)
 
-        return _lstm_cell(settings, direction, times_w, times_r, bias, peepholes, input_forget)
+        def project(x: Tensor, h: Tensor) -> _Sums:
+            return _sum_of(add_bias(times_w(x), _total_bias(bias, direction)), times_r(h))
+
+        return _lstm_cell(settings, direction, project, peepholes, input_forget)
 
     w_shape, r_shape = ([weights.shape[axis] for axis in (0, 2, 1)] for weights in (w, r))
     return settings.run(x, _hidden_size(settings, 4, w_shape, r_shape, bias), lengths, [initial_h, initial_c], cell_of)
 
 
 def _lstm_cell(
-    settings: Recurrence,
-    direction: int,
-    times_w: _Product,
-    times_r: _Product,
-    bias: Tensor | None,
-    peepholes: Tensor | None,
-    input_forget: int,
+    settings: Recurrence, direction: int, project: _Projection, peepholes: Tensor | None, input_forget: int
 ) -> Cell:
     f, g, squash = settings.functions(direction, "Sigmoid", "Tanh", "Tanh")
-    offset = _total_bias(bias, direction)
 
     def cell(x: Tensor, h: Tensor, c: Tensor) -> list[Tensor]:
-        from_x, from_h, hidden = add_bias(times_w(x), offset), times_r(h), h.shape[1]
+        sums, hidden = project(x, h), h.shape[1]
         if peepholes:
             same(peepholes.size, settings.directions * 3 * hidden, "the sizes of P and of its gates")
 
         def gate(number: int, b: Dim, k: Dim, seen: Tensor | None = None) -> Expr:
             """The gates are in the order input, output, forget, cell."""
-            total = from_x[b, number * hidden + k] + from_h[b, number * hidden + k]
+            total = sums(b, number * hidden + k)
             if peepholes and seen:
                 total += widen(peepholes.flat((direction * 3 + number) * hidden + k)) * seen[b, k]
             return settings.clipped(total)

@@ -1,0 +1,100 @@
+"""Recurrent layers and spectrograms keep no more of a sequence than is read."""
+
+import numpy as np
+import pytest
+from onnx import numpy_helper
+from support import Built, compiled, oracle, parse
+
+from onnx2c.ir.layers import Spectrum
+from onnx2c.ir.nodes import Loop
+
+STEPS, HIDDEN = 50, 8
+
+
+def with_weights(text, **shapes):
+    model, rng = parse(text), np.random.default_rng(0)
+    arrays = {name: rng.normal(0, 0.4, shape).astype(np.float32) for name, shape in shapes.items()}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    return model
+
+
+def two_layers(steps, direction, read):
+    count = 1 + (direction == "bidirectional")
+    text = f"""(float[{steps}, 1, 1] x) => (float[1, {count * HIDDEN}] y)
+        <int64[3] flat = {{0, 1, {HIDDEN}}}, int64[3] joined = {{0, 1, {count * HIDDEN}}}, int64 read = {{{read}}}> {{
+        first = LSTM<hidden_size = {HIDDEN}>(x, w1, r1)
+        between = Reshape(first, flat)
+        second = GRU<hidden_size = {HIDDEN}, direction = "{direction}">(between, w2, r2)
+        every = Reshape(second, joined)
+        y = Gather(every, read)
+    }}"""
+    second = (count, 3 * HIDDEN, HIDDEN)
+    return with_weights(text, w1=(1, 4 * HIDDEN, 1), r1=(1, 4 * HIDDEN, HIDDEN), w2=second, r2=second)
+
+
+def nodes_of(compilation, kind):
+    return [node for node in compilation.plan.program.graph.walk() if isinstance(node, kind)]
+
+
+def assert_right(model, folder, *shapes, **options):
+    built = Built(model, folder, **options)
+    for shape in shapes:
+        x = np.random.default_rng(1).standard_normal(shape).astype(np.float32)
+        np.testing.assert_allclose(built.outputs(x)[0], oracle(model, [x])[0], rtol=1e-4, atol=1e-4)
+    return built.compilation
+
+
+@pytest.mark.parametrize("steps", [STEPS, "n"])
+def test_stacked_layers_run_in_step_and_keep_one(steps, tmp_path):
+    options, lengths = ({"dim": {"n": (1, STEPS)}}, [1, 7]) if steps == "n" else ({}, [STEPS])
+    compilation = assert_right(two_layers(steps, "forward", -1), tmp_path, *((n, 1, 1) for n in lengths), **options)
+    assert [len(loop.stacked) for loop in nodes_of(compilation, Loop)] == [0]
+    assert compilation.manifest["arena_bytes"] < 4 * STEPS * HIDDEN
+
+
+def test_a_backward_layer_stops_at_the_step_that_is_read(tmp_path):
+    compilation = assert_right(two_layers(STEPS, "bidirectional", -1), tmp_path, (STEPS, 1, 1))
+    loops = [(loop.counter.bounds[1], len(loop.stacked)) for loop in nodes_of(compilation, Loop)]
+    assert loops == [(STEPS, 1), (1, 0)]
+
+
+def test_a_step_in_the_middle_is_still_there(tmp_path):
+    assert_right(two_layers(STEPS, "reverse", 20), tmp_path, (STEPS, 1, 1))
+
+
+@pytest.mark.parametrize(
+    ("power", "is_folded"),
+    [
+        ("y = ReduceSumSquare<keepdims = 0>(bins, last)", True),
+        ("size = ReduceL2<keepdims = 0>(bins, last)  y = Pow(size, two)", True),
+        ("re, im = Split<axis = 3, num_outputs = 2>(bins)  a = Mul(re, re)  b = Pow(im, two)  y = Add(b, a)", True),
+        ("re, im = Split<axis = 3, num_outputs = 2>(bins)  a = Mul(re, re)  b = Mul(im, re)  y = Add(b, a)", False),
+    ],
+)
+def test_a_power_spectrogram_holds_no_complex_bins(power, is_folded, tmp_path):
+    text = f"""(float[1, 403, 1] x) => (y) <int64 step = {{20}}, int64[1] last = {{3}}, float two = {{2}}> {{
+        bins = STFT(x, step, window)  {power}
+    }}"""
+    compilation = assert_right(with_weights(text, window=64), tmp_path, (1, 403, 1))
+    assert [layer.is_power for layer in nodes_of(compilation, Spectrum)] == [is_folded]
+
+
+@pytest.mark.parametrize(
+    "product", ["y = MatMul(power, bank)", "t = Transpose<perm = [0, 2, 1]>(power)  y = MatMul(knab, t)"]
+)
+def test_mel_bands_are_made_a_frame_at_a_time(product):
+    model = parse(
+        f"""(float[1, 8000, 1] x) => (y)
+        <int64 step = {{160}}, int64 length = {{400}}, int64 bands = {{20}}, int64 rate = {{16000}}, float low = {{20}},
+         float high = {{7600}}, int64[1] last = {{3}}> {{
+        window = HannWindow(length)
+        bins = STFT(x, step, window)
+        power = ReduceSumSquare<keepdims = 0>(bins, last)
+        bank = MelWeightMatrix(bands, length, rate, low, high)
+        knab = Transpose(bank)
+        {product}
+    }}"""
+    )
+    manifest = compiled(model, cpu="cortex-m4").manifest
+    assert manifest["arena_bytes"] < 4 * (8000 + 48 * 20 + 3 * 400)
+    assert manifest["weight_bytes"] < 4 * 201 * 20 / 2
