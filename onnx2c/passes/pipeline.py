@@ -48,7 +48,7 @@ def _lower_to_integers(graph: Graph) -> Graph:
 
 def _fuse_maps(graph: Graph) -> Graph:
     """After it, each Map that is left is worth a tensor of its own, and layers have taken in what they can of Maps."""
-    graph = _run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers)
+    graph = _run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers, drop_cropped_rows)
     graph = settle_layout(_run(graph, keep_last_steps, fuse_loops))
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 

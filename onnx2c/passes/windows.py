@@ -8,7 +8,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Index
-from onnx2c.ir.layers import Conv, Layer, Pool, Window
+from onnx2c.ir.layers import Conv, Layer, Pool, Spectrum, Window
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Const, Expr, Load, Select, loads
 from onnx2c.ir.uses import Uses, renamed, transformed
@@ -40,13 +40,13 @@ def transposed(layer: Layer) -> Layer:
 
 
 def drop_cropped_rows(graph: Graph) -> Graph:
-    """A causal convolution is often padded at both ends and then cut. The rows that are cut need not be computed."""
+    """Rows that are cut off need not be computed: the end of a causal convolution, or a spectrogram's last frame."""
     uses = Uses(graph)
     shorter: dict[Buffer, Buffer] = {}
     nodes = []
     for node in graph.nodes:
-        reader = uses.sole_reader(node.result.buffer) if isinstance(node, Conv) else None
-        if isinstance(node, Conv) and isinstance(reader, Map) and node.result.shape[0] == 1:
+        reader = uses.sole_reader(node.result.buffer) if isinstance(node, Conv | Spectrum) else None
+        if isinstance(node, Conv | Spectrum) and isinstance(reader, Map) and node.result.shape[0] == 1:
             row, sites = dims.product(node.result.shape[2:]), loads(reader.body)
             height = reader.result.size // row
             is_prefix = [site.offset for site in sites if site.buffer is node.result.buffer] == [reader.offset]

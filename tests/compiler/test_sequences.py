@@ -86,9 +86,11 @@ def test_mel_bands_are_made_a_frame_at_a_time(product):
     model = parse(
         f"""(float[1, 8000, 1] x) => (y)
         <int64 step = {{160}}, int64 length = {{400}}, int64 bands = {{20}}, int64 rate = {{16000}}, float low = {{20}},
-         float high = {{7600}}, int64[1] last = {{3}}> {{
+         float high = {{7600}}, int64[1] last = {{3}}, int64[1] start = {{0}}, int64[1] end = {{-1}},
+         int64[1] frames = {{1}}> {{
         window = HannWindow(length)
-        bins = STFT(x, step, window)
+        all = STFT(x, step, window)
+        bins = Slice(all, start, end, frames)
         power = ReduceSumSquare<keepdims = 0>(bins, last)
         bank = MelWeightMatrix(bands, length, rate, low, high)
         knab = Transpose(bank)
