@@ -71,8 +71,10 @@ class Body:
         self._readers.update(itertools.chain(roots, (child for expr in walk(*roots) for child in expr.children)))
 
     @contextlib.contextmanager
-    def loops(self, indices: Sequence[Index], first: str = "0", end: str | None = None) -> Iterator[None]:
-        """`first` and `end` replace the range of the outermost loop."""
+    def loops(
+        self, indices: Sequence[Index], first: str = "0", end: str | None = None, step: int = 1
+    ) -> Iterator[None]:
+        """`first`, `end` and `step` replace the range of the outermost loop."""
         if not indices:
             yield
             return
@@ -80,7 +82,9 @@ class Body:
         name = self._indices[index] = f"i{next(self._loop_numbers)}"
         with self._block(_Scope(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
             yield
-        self._close(f"for (int32_t {name} = {first}; {name} < {limit}; {name}++)", block)
+        self._close(
+            f"for (int32_t {name} = {first}; {name} < {limit}; {name}{'++' if step == 1 else f' += {step}'})", block
+        )
         del self._indices[index]
 
     @contextlib.contextmanager
@@ -93,6 +97,23 @@ class Body:
         with self._block(_Scope(is_barrier=True)) as block:
             yield
         self._close(f"if ({test})", block)
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator[list[str]]:
+        """Collects lines that the caller places itself. No value is hoisted out of them."""
+        with self._block(_Scope(is_barrier=True)) as block:
+            yield block.lines
+
+    def address(self, buffer: Buffer | None, offset: Dim) -> str:
+        """Of an element of a buffer, or with None of the result."""
+        pointer = self.pointer(buffer) if buffer else "out"
+        return pointer if offset == 0 else f"{pointer} + {self.dim(offset, is_bare=False)}"
+
+    def declared(self, c_type: str, text: str) -> str:
+        """A variable of any type of C."""
+        name = f"t{next(self._numbers)}"
+        self.lines.append(f"{c_type} {name} = {text};")
+        return name
 
     def store(self, offset: Dim, expr: Expr) -> None:
         value, at = bare(self.value(expr)), self.dim(offset)

@@ -173,7 +173,7 @@ class EntryPoints:
         else:
             is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
             is_split = work > (self._options.step or math.inf) / 4
-            callee = node_function(self._unit, step.node, is_disjoint=is_disjoint, is_split=is_split)
+            callee = node_function(self._unit, step.node, self._options.cpu, is_disjoint=is_disjoint, is_split=is_split)
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
         return [

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.codegen.body import Body
-from onnx2c.codegen.nests import Nest, write_nest
+from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.operations import bare
 from onnx2c.codegen.sort import write_sort
 from onnx2c.codegen.unit import Unit
@@ -17,7 +17,9 @@ from onnx2c.ir.dtypes import INT32, INT64, bits
 from onnx2c.ir.nodes import Check, Map, Measure, Node, Origin, Sort, Update
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.views import Buffer
+from onnx2c.kernels.maps.nest import Nest
 from onnx2c.names import word
+from onnx2c.target.cpu import Cpu
 
 PIECE_PARAMETERS = ["int32_t first", "int32_t end"]
 
@@ -53,7 +55,7 @@ def define(
     return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
 
 
-def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) -> Callee:
+def node_function(unit: Unit, node: Node, cpu: Cpu, *, is_disjoint: bool, is_split: bool) -> Callee:
     """`is_split` asks for a function that can do part of its outermost loop."""
     hint = function_hint(node.origin)
     if isinstance(node, Measure | Check):
@@ -65,7 +67,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
     if isinstance(node, Sort):
         write_sort(body, node)
         return define(unit, hint, body)
-    nest = Nest(node.indices, node.offset, node.body).merged() if isinstance(node, Map) else None
+    nest = Nest.of(node).merged() if isinstance(node, Map) else None
     indices = nest.indices if nest else node.indices
     is_split = is_split and bool(indices)
     if nest and bits(node.result.dtype) < 8:  # the bits after the last element are zero
@@ -73,7 +75,7 @@ def node_function(unit: Unit, node: Node, *, is_disjoint: bool, is_split: bool) 
         body.lines.append(f"if ({'first == 0 && ' if is_split else ''}{last} >= 0) out[{last}] = 0;")
     with body.loops(indices[: int(is_split)], "first", "end"):
         if nest:
-            write_nest(body, nest.inner() if is_split else nest)
+            write_nest(body, nest.inner() if is_split else nest, cpu, dims.upper(node.result.size))
         else:
             assert isinstance(node, Update)
             _write_update(body, node, indices[int(is_split) :])

@@ -9,7 +9,7 @@ import numpy as np
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
 from onnx2c.codegen.hooks import Hooks
-from onnx2c.codegen.nests import Nest, write_nest
+from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type
@@ -20,6 +20,7 @@ from onnx2c.ir.nodes import Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.views import Buffer, View, flatten, unflatten
 from onnx2c.kernels import portable
+from onnx2c.kernels.maps.nest import Nest
 from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
 
@@ -73,7 +74,7 @@ def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee
         body.bind({item: "item"})
         body.lines.append("(void)item;")
     if isinstance(node, Map):
-        _write_map_band(body, stream, stage, node, item)
+        _write_map_band(body, stream, stage, node, item, cpu)
     else:
         _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
     return define(
@@ -177,7 +178,7 @@ def _spliced_row(body: Body, splice: Splice, length: int, row: str) -> str:
     return places[0] if len(places) == 1 else f"({row} < {old} ? {places[0]} : {places[1]})"
 
 
-def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: Dim) -> None:
+def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: Dim, cpu: Cpu) -> None:
     shape = stage.rows.result.shape
     y, (x, channel) = Index(shape[1]), positions(shape[2:])
     whole = flatten([item, y, x, channel], shape)
@@ -190,4 +191,5 @@ def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: D
     body.lines.append("(void)work;")
     _bottom(body, stage)
     with body.loops([y], "top", "bottom"):
-        write_nest(body, Nest(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole))))
+        nest = Nest(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole)))
+        write_nest(body, nest, cpu, dims.upper(node.result.size))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import textwrap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,13 @@ _PRELUDE = """\
 #define ONNX2C_UNROLLED _Pragma("GCC unroll 4")
 #else
 #define ONNX2C_UNROLLED
+#endif
+
+/* GCC would pack neighbouring bytes into a word, which takes longer than storing each. */
+#if defined(__GNUC__) && defined(__thumb2__)
+#define ONNX2C_APART __asm__ volatile("" ::: "memory");
+#else
+#define ONNX2C_APART
 #endif
 
 #ifdef {macro}_WEIGHTS_SECTION
@@ -149,17 +156,20 @@ class Unit:
             self._symbol_names[symbol] = f"n{len(self._symbol_names)}_{word(symbol.name)[-24:].lstrip('_')}"
         return self._symbol_names[symbol]
 
+    def alternatives(self, requires: str, tuned: Callable[[], list[str]], plain: Callable[[], list[str]]) -> list[str]:
+        """The tuned lines where a preprocessor condition holds, and the plain ones elsewhere."""
+        switch = self._switches.setdefault(requires, f"{self.prefix.upper()}_TUNED_{len(self._switches) + 1}")
+        with self._under(switch, is_on_target=True):
+            lines = [f"#if {switch}", *tuned()]
+        with self._under(f"!{switch}", is_on_target=False):
+            return [*lines, "#else", *plain(), "#endif"]
+
     def kernel(self, hint: str, layer: Layer, chosen: Kernel, portable: Kernel) -> tuple[str, list[Symbol]]:
         """Define a layer's kernel. Returns its name, and the symbols that it takes after the usual parameters."""
         outer, self.symbols_used = self.symbols_used, {}
         if chosen.requires:
-            switch = self._switches.setdefault(
-                chosen.requires, f"{self.prefix.upper()}_TUNED_{len(self._switches) + 1}"
-            )
-            with self._under(switch, is_on_target=True):
-                tuned = _indented(chosen.write(self))
-            with self._under(f"!{switch}", is_on_target=False):
-                body = f"#if {switch}\n{tuned}\n#else\n{_indented(portable.write(self))}\n#endif"
+            sides = (lambda: [_indented(chosen.write(self))]), (lambda: [_indented(portable.write(self))])
+            body = "\n".join(self.alternatives(chosen.requires, *sides))
         else:
             body = _indented(chosen.write(self))
         symbols, self.symbols_used = list(self.symbols_used), outer

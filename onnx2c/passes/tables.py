@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
-from onnx2c.ir.dtypes import STRING, bits, is_float, is_integer, limits
+from onnx2c.ir.dtypes import INT8, STRING, UINT8, bits, is_float, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
@@ -68,8 +68,13 @@ class _Function:
         table = Evaluator().tabulate([self.channel, index], everywhere)
         if table.dtype == self.level.dtype and np.all(table == np.clip(levels, table[0, 0], table[0, -1])):
             return algebra.clip(self.level, int(table[0, 0]), int(table[0, -1]))
-        position = self.channel, algebra.trusted_index(self.level, low, high) - low
-        return algebra.load(constant_view(table, "table").buffer, flatten(position, table.shape))
+        entry = algebra.trusted_index(self.level, low, high) - low
+        if self.level.dtype == INT8:  # read as unsigned, it is an index as it stands
+            table, entry = (
+                np.roll(table, low, axis=1),
+                algebra.trusted_index(algebra.bitcast(self.level, UINT8), 0, 255),
+            )
+        return algebra.load(constant_view(table, "table").buffer, flatten([self.channel, entry], table.shape))
 
 
 def _with_tables(node: Node) -> Node:

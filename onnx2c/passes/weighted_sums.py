@@ -31,7 +31,7 @@ class _Term(NamedTuple):
     source: Quantized
 
     @property
-    def count(self) -> int:
+    def length(self) -> int:
         return dims.upper(dims.product(index.extent for index in self.indices))
 
 
@@ -42,12 +42,12 @@ def weighted_sum(target: Quantized) -> Expr | None:
     if len(terms) < len(found) or len({term.source.zero_point for term in terms}) > 1:
         return None
     greatest = [math.prod(map(_greatest, term.factors)) * term.source.scale / target.scale for term in terms]
-    reach = 255 * sum(term.count * weight for term, weight in zip(terms, greatest, strict=True))
+    reach = 255 * sum(term.length * weight for term, weight in zip(terms, greatest, strict=True))
     if not 0 < reach < math.inf:
         return None
     shift = 31 - math.frexp(reach + 130)[1]
     error = reach * max(len(term.factors) for term in terms) * 2.0**-_FACTOR_BITS
-    if error + 255 * sum(term.count for term in terms) * 2.0**-shift > _MOST_ERROR:
+    if error + 255 * sum(term.length for term in terms) * 2.0**-shift > _MOST_ERROR:
         return None
     weights = [_weight(term, term.source.scale / target.scale, shift) for term in terms]
 

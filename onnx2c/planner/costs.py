@@ -10,10 +10,12 @@ from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
-from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, walk
+from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
+from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.options import LARGEST_SIZE
 from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Stage, Step, Stream
+from onnx2c.target.cpu import Cpu
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
 _STREAM_STACK = 56
@@ -45,8 +47,13 @@ def positions_of(node: Node) -> int:
     return dims.upper(node.result.size) if isinstance(node, Map) else 1
 
 
+def cycles_of(node: Node, cpu: Cpu) -> float:
+    return map_costs(node, cpu).cycles if isinstance(node, Map) else _plain_cycles(node)
+
+
 @functools.lru_cache(maxsize=1 << 14)
-def cycles_of(node: Node) -> int:
+def _plain_cycles(node: Node) -> int:
+    """Of one element at a time, on no CPU in particular."""
     if isinstance(node, Sort):
         return 30 * dims.upper(node.source.size) * dims.upper(node.result.shape[1]).bit_length()
     expressions = [part for part in parts(node) if isinstance(part, Expr)]
@@ -88,11 +95,11 @@ def work_of(node: Node) -> int:
     """What `--step` counts: multiply-adds, or for other nodes the number that would take about as long."""
     if isinstance(node, Layer):
         return max(macs_of(node), 2 * dims.upper(node.source.size))
-    return max(macs_of(node), cycles_of(node) // 8, 1)
+    return max(macs_of(node), _plain_cycles(node) // 8, 1)
 
 
 @functools.lru_cache(maxsize=1 << 14)
-def stack_of(node: Node) -> int:
+def stack_of(node: Node, cpu: Cpu) -> int:
     """Its frame if every value and every loop spilled, with the arguments and the library below it."""
     expressions = _expressions(node)
     applied = [part for part in expressions if isinstance(part, Apply)]
@@ -103,34 +110,29 @@ def stack_of(node: Node) -> int:
     loops = len(getattr(node, "indices", ())) + sum(len(r.indices) for r in expressions if isinstance(r, Reduce))
     pointers = 1 + sum(isinstance(part, Load) for part in expressions)
     arguments = len(reads(node)) + len(symbols_in(node))
-    return (
-        56 + 4 * (len(applied) + 2 * arguments + min(loops, 4) * (pointers + 2)) + library + 64 * isinstance(node, Sort)
-    )
+    frame = 56 + 4 * (len(applied) + 2 * arguments + min(loops, 4) * (pointers + 2)) + 64 * isinstance(node, Sort)
+    return frame + max(library, map_costs(node, cpu).vector_stack_bytes if isinstance(node, Map) else 0)
 
 
-def code_of(node: Node) -> int:
-    if isinstance(node, Sort):
-        return 300
-    expressions, loops = _expressions(node), len(getattr(node, "indices", ()))
-    # Loops are cut where a choice changes sides, and a short sum of products is unrolled.
-    copies = 1 + 3 * (macs_of(node) > 0 and len(expressions) <= 16)
-    loops *= 1 + min(sum(isinstance(part, Select) for part in expressions), 4)
-    return 24 + 8 * copies * len(expressions) + 16 * loops
+def code_of(node: Node, cpu: Cpu) -> int:
+    if isinstance(node, Map):
+        return map_costs(node, cpu).code_bytes
+    return 300 if isinstance(node, Sort) else 24 + 8 * len(_expressions(node)) + 16 * len(getattr(node, "indices", ()))
 
 
-def step_cycles(step: Step) -> int:
+def step_cycles(step: Step, cpu: Cpu) -> float:
     if isinstance(step, Copy):
         return 20 + dims.upper(step.source.size) * step.source.dtype.itemsize
-    return cycles_of(step.node) if isinstance(step, Compute) else 4
+    return cycles_of(step.node, cpu) if isinstance(step, Compute) else 4
 
 
-def stage_cycles(stage: Stage) -> float:
+def stage_cycles(stage: Stage, cpu: Cpu) -> float:
     """Of all its rows, with the calls that hand them out."""
     rows = stage.rows
     height, batch = dims.upper(rows.height), dims.upper(rows.result.shape[0])
     calls = -(-height // stage.band)
     if not stage.kernel:
-        return cycles_of(rows.node) + 50 * calls
+        return cycles_of(rows.node, cpu) + 50 * calls
     kernel = stage.kernel
 
     def of_band(count: int) -> float:
@@ -141,21 +143,21 @@ def stage_cycles(stage: Stage) -> float:
     return batch * (whole * of_band(stage.band) + of_band(rest) + 10 * height * rows.taps)
 
 
-def stage_stack(stage: Stage) -> int:
+def stage_stack(stage: Stage, cpu: Cpu) -> int:
     if not stage.kernel:
-        return _STREAM_STACK + stack_of(stage.rows.node)
+        return _STREAM_STACK + stack_of(stage.rows.node, cpu)
     table = 4 * stage.table_entries * (stage.table_entries <= MOST_ROWS_ON_STACK)
     return _STREAM_STACK + 64 + table + stage.kernel.stack_bytes
 
 
-def stage_code(stage: Stage) -> int:
-    return 130 if stage.kernel else code_of(stage.rows.node)
+def stage_code(stage: Stage, cpu: Cpu) -> int:
+    return 130 if stage.kernel else code_of(stage.rows.node, cpu)
 
 
-def code_bytes(steps: Sequence[Step]) -> int:
+def code_bytes(steps: Sequence[Step], cpu: Cpu) -> int:
     """Of a whole plan. A kernel that several layers share counts once."""
     stages = [stage for step in steps if isinstance(step, Stream) for stage in step.stages]
     kernels = {stage.kernel.code_key or stage: stage.kernel.code_bytes for stage in stages if stage.kernel}
-    rest = sum(code_of(step.node) for step in steps if isinstance(step, Compute))
+    rest = sum(code_of(step.node, cpu) for step in steps if isinstance(step, Compute))
     calls = 20 * sum(not isinstance(step, Control) for step in steps)
-    return 200 + sum(kernels.values()) + sum(map(stage_code, stages)) + rest + calls
+    return 200 + sum(kernels.values()) + sum(stage_code(stage, cpu) for stage in stages) + rest + calls

@@ -7,26 +7,28 @@ from collections.abc import Sequence
 
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
+from onnx2c.options import Options
 from onnx2c.planner import costs
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import overlaps
 from onnx2c.planner.packing import Item, link, lowest_offset, pack
 from onnx2c.planner.plan import Block, Boundary, Region, Step, Stream, aligned, buffer_written, buffers_read
 from onnx2c.planner.schedule import scheduled
+from onnx2c.target.cpu import Cpu
 
 
 def place(
-    storage: Storage, steps: Sequence[Step], least: int, fast_ram: int | None
+    storage: Storage, steps: Sequence[Step], least: int, options: Options
 ) -> tuple[list[Step], dict[Buffer, Block]]:
     """The steps come back too, since where a stream's result lies decides which way it runs."""
     program, boundary, regions = storage.program, storage.boundary, dict(storage.elsewhere)
-    items = _items(storage, steps)
+    items, fast_ram = _items(storage, steps), options.fast_ram
     link([item for buffer, item in items.items() if buffer not in regions])
     offsets: dict[Item, int] = dict.fromkeys((items[buffer] for buffer in regions), 0)
     offsets |= _state_offsets(program, boundary, items)
     if fast_ram is not None:
         ports = {storage.whole(view.buffer) for view in (*(port.view for port in program.inputs), *boundary.outputs)}
-        fast = _fast_offsets(steps, {b: item for b, item in items.items() if b not in ports}, fast_ram)
+        fast = _fast_offsets(steps, {b: item for b, item in items.items() if b not in ports}, fast_ram, options.cpu)
         regions |= {buffer: Region.FAST for buffer, item in items.items() if item in fast}
         offsets |= fast
     offsets |= pack([item for buffer, item in items.items() if buffer not in regions], max(least - (fast_ram or 0), 0))
@@ -68,12 +70,13 @@ def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Ite
     return offsets
 
 
-def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: int) -> dict[Item, int]:
+def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: int, cpu: Cpu) -> dict[Item, int]:
     """The buffers with the most time spent on each of their bytes go first."""
     heat: Counter[Buffer] = Counter()
     for step in steps:
         is_stream = isinstance(step, Stream)
-        cycles = int(sum(map(costs.stage_cycles, step.stages))) if isinstance(step, Stream) else costs.step_cycles(step)
+        stages = step.stages if isinstance(step, Stream) else ()
+        cycles = int(sum(costs.stage_cycles(stage, cpu) for stage in stages) or costs.step_cycles(step, cpu))
         heat.update(dict.fromkeys(buffers_read(step), cycles))
         heat.update({result: cycles // (4 if is_stream else 1)} if (result := buffer_written(step)) else {})
         heat.update({step.workspace: 2 * cycles} if isinstance(step, Stream) else {})

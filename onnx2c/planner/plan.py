@@ -17,6 +17,7 @@ from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.planner.rows import RowNode
+from onnx2c.target.cpu import Cpu
 
 SIZE_BYTES = 4  # of each field in the arena and the state that holds a size
 MOST_ROWS_ON_STACK = 48  # a longer table of row pointers goes in the scratch
@@ -190,6 +191,7 @@ class Plan:
     blocks: Mapping[Buffer, Block]
     parts: Mapping[Buffer, Part]
     symbols: tuple[Symbol, ...]  # each has a field in the arena
+    cpu: Cpu
     is_stepped: bool
     has_fast: bool
     stack_bytes: int

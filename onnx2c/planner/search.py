@@ -152,7 +152,7 @@ class Planner:
     def _place(self, cover: _Cover) -> Plan:
         if cover not in self._placed:
             chosen = [candidate.step for candidate in cover.candidates]
-            steps, blocks = place(self._storage, chosen, cover.peak, self._options.fast_ram)
+            steps, blocks = place(self._storage, chosen, cover.peak, self._options)
             self._placed[cover] = Plan(
                 self._program,
                 self._boundary,
@@ -160,10 +160,11 @@ class Planner:
                 blocks,
                 self._storage.parts,
                 self._symbols,
+                cpu=self._options.cpu,
                 is_stepped=self._options.step is not None,
                 has_fast=self._options.fast_ram is not None,
                 stack_bytes=-(-cover.stack // 8) * 8,
-                code_bytes=costs.code_bytes(steps),
+                code_bytes=costs.code_bytes(steps, self._options.cpu),
                 cycles=cover.cycles,
             )
         return self._placed[cover]

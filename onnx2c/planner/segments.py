@@ -62,6 +62,7 @@ class _Choice:
 class Segments:
     def __init__(self, storage: Storage, steps: Sequence[Step], options: Options) -> None:
         self._storage, self._steps, self._options = storage, steps, options
+        self._cpu = options.cpu
         self._spans = storage.lifetimes(steps)
         self._sizes = {
             b: 0 if b in storage.elsewhere else aligned(b.byte_size(options.max_string), 4) for b in self._spans
@@ -79,7 +80,7 @@ class Segments:
         best: dict[Node, float] = {
             node: min(self._cycles_alone(node, k) for k in kernels) for node, kernels in self._kernels.items()
         }
-        self._total_cycles = sum(best.get(n) or self._runs[n.origin] * costs.cycles_of(n) for n in nodes)
+        self._total_cycles = sum(best.get(n) or self._runs[n.origin] * costs.cycles_of(n, self._cpu) for n in nodes)
         self._choices: dict[tuple[Node, int | None, Objective], list[_Choice]] = {}
 
     @property
@@ -103,8 +104,10 @@ class Segments:
             for band in None, 1:
                 yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, objective))
         else:
-            stack = costs.stack_of(step.node) if isinstance(step, Compute) else 32
-            cycles = costs.step_cycles(step) * (self._runs[step.node.origin] if isinstance(step, Compute) else 1)
+            stack = costs.stack_of(step.node, self._cpu) if isinstance(step, Compute) else 32
+            cycles = costs.step_cycles(step, self._cpu) * (
+                self._runs[step.node.origin] if isinstance(step, Compute) else 1
+            )
             yield Candidate(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
 
     def _chains(self) -> list[tuple[int, int]]:
@@ -141,7 +144,7 @@ class Segments:
         return band * -(-height // (band * _MOST_CALLS))
 
     def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
-        return self._runs[node.origin] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band))
+        return self._runs[node.origin] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band), self._cpu)
 
     def _choose(self, row: RowNode, band: int | None, objective: Objective) -> list[_Choice]:
         """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
@@ -178,11 +181,11 @@ class Segments:
         return min(band, height)
 
     def _priced(self, stage: Stage, objective: Objective) -> _Choice:
-        cycles, price = self._runs[stage.rows.node.origin] * costs.stage_cycles(stage), 0.0
+        cycles, price = self._runs[stage.rows.node.origin] * costs.stage_cycles(stage, self._cpu), 0.0
         if kernel := stage.kernel:
             sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
             price = (kernel.weight_bytes + kernel.code_bytes / sharers) * objective.flash_price * self._total_cycles
-        return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage), cycles, cycles + price)
+        return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage, self._cpu), cycles, cycles + price)
 
     def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Candidate:
         stream = scheduled([choice.stage for choice in picked])

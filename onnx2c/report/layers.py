@@ -36,7 +36,9 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "result": layer.node.result.describe(),
             "kernel": kernel_name(layer),
             "macs": costs.macs_of(layer.node),
-            "cycles": round(costs.stage_cycles(layer.stage) if layer.stage else costs.cycles_of(layer.node)),
+            "cycles": round(
+                costs.stage_cycles(layer.stage, plan.cpu) if layer.stage else costs.cycles_of(layer.node, plan.cpu)
+            ),
             "weight_bytes": _weight_bytes(plan, layer),
             "live_bytes": live[layer.step],
             "is_peak": live[layer.step] == peak,

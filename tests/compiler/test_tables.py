@@ -19,7 +19,7 @@ def checked(model, inputs, steps=0):
 def only_table(compilation):
     """The one table of a model that does no arithmetic besides."""
     (node,) = compilation.plan.program.graph.nodes
-    assert {part.operation for part in walk(node.body) if isinstance(part, Apply)} <= {"cast", "flip"}
+    assert {part.operation for part in walk(node.body) if isinstance(part, Apply)} <= {"cast", "bitcast", "flip"}
     (table,) = (load.buffer.data for load in loads(node.body) if load.buffer.data is not None)
     return table
 
@@ -45,7 +45,8 @@ def test_the_bytes_of_a_camera_are_normalised_by_a_table_for_each_channel(ending
 
 def test_a_few_floats_are_not_worth_a_table():
     model = parse("(int8[10] x) => (y) <float scale = {0.1}> { f = DequantizeLinear(x, scale)  y = Sigmoid(f) }")
-    assert checked(model, [np.arange(10, dtype=np.int8)]).manifest["weight_bytes"] == 0
+    (node,) = checked(model, [np.arange(10, dtype=np.int8)]).plan.program.graph.nodes
+    assert node.body.operation == "sigmoid"
 
 
 @pytest.mark.parametrize(

@@ -43,7 +43,13 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
                 cases.append(Case(layer, kernel, operands, expected, in_place, rng))
                 entries.append((function, "".join(f", {size(symbol)}" for symbol in symbols)))
     assert cases, "no kernel to check"
+    for case, image in zip(cases, run(cpu, unit, cases, entries, level, compiler, flags), strict=True):
+        case.check(image, tolerance, checks_stack=level != "-O0")
+    return [case.kernel.name for case in cases]
 
+
+def run(cpu, unit, cases, entries, level, compiler, flags=()):
+    """The memory of each case after its kernel has run."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         source = folder / "kernels.c"
@@ -56,9 +62,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
             qemu.run(cpu, folder / "rig.elf", timeout_seconds=60)
         except qemu.FirmwareError as error:
             raise AssertionError(f"{cases[len(list(folder.glob('*.out')))]}: {error}") from None
-        for index, case in enumerate(cases):
-            case.check((folder / f"{index:04}.out").read_bytes(), tolerance, checks_stack=level != "-O0")
-    return [case.kernel.name for case in cases]
+        return [(folder / f"{index:04}.out").read_bytes() for index in range(len(cases))]
 
 
 def size(dim):
@@ -101,15 +105,20 @@ class Case:
         shapes = f"{layer.source.describe()} -> {layer.result.describe()}"
         return f"'{self.kernel.name}' (band {self.kernel.band}) on {type(layer).__name__} {shapes}{windows}"
 
-    def check(self, image, tolerance, checks_stack):
+    def result(self, image):
         found = b"".join(image[at : at + length] for at, length in self._outs)
-        found = np.frombuffer(found, self.expected.dtype).reshape(self.expected.shape)
+        return np.frombuffer(found, self.expected.dtype).reshape(self.expected.shape)
+
+    def check(self, image, tolerance, checks_stack):
+        found = self.result(image)
         if self.layer.is_integer:
             np.testing.assert_array_equal(found, self.expected, err_msg=str(self))
         else:
             greatest = np.abs(self.expected[np.isfinite(self.expected)]).max(initial=0)
             np.testing.assert_allclose(found, self.expected, rtol=0, atol=tolerance * greatest, err_msg=str(self))
+        self.check_conduct(image, checks_stack)
 
+    def check_conduct(self, image, checks_stack):
         changed = np.frombuffer(image, np.uint8) != np.frombuffer(self.image, np.uint8)
         for at, length in [(0, 8), (self._scratch, self.kernel.scratch_bytes), *self._outs]:
             changed[at : at + length] = False

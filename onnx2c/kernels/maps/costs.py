@@ -1,0 +1,144 @@
+"""The time, code and stack of a Map's loops, from the instructions that its expression takes."""
+
+from __future__ import annotations
+
+import functools
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Binary, Index
+from onnx2c.ir.dtypes import DOUBLE, is_float
+from onnx2c.ir.nodes import Map
+from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, walk
+from onnx2c.kernels.maps.loops import Group, Loop, Move, Statement, arranged, vector_loops
+from onnx2c.kernels.maps.nest import Nest
+from onnx2c.kernels.maps.steps import Step, Total, VectorLoop, steps_of
+from onnx2c.target.cpu import Cpu
+
+_Counts = dict[str, float]  # of each kind in `onnx2c.target.timing`
+
+_LOOP: _Counts = {"alu": 3, "branch": 1}
+_BEATS = 1.3  # a vector holds its unit for two cycles, and overlaps only with one on another unit
+_SAVED_VECTORS = 64  # bytes of the registers that a function must keep
+_DOUBLE_SLOWDOWN = 30
+_LIBRARY: _Counts = {"float": 30, "alu": 40, "branch": 5}
+_ON_INTEGERS: dict[str, _Counts] = {  # by operation; any other takes one `alu`
+    "cast bitcast": {},
+    "mul": {"multiply": 1},
+    "plus_high32": {"long_multiply": 1},
+    "div rem": {"divide": 1, "alu": 3},
+    "min max": {"alu": 2},
+}
+_ON_FLOATS: dict[str, _Counts] = {
+    "add sub mul cast": {"float": 1.5},
+    "neg abs bitcast": {"float_move": 1},
+    "div sqrt": {"float_divide": 1},
+    "min max eq lt le": {"float_compare": 1, "alu": 3},
+    "exp sigmoid tanh erf log": {"float": 14, "float_load": 3, "alu": 8, "branch": 1},
+    "dequantize": {"alu": 1, "float_move": 1, "float": 2},
+    "quantize": {"float": 2, "float_move": 2, "alu": 3},
+}
+
+
+class MapCosts(NamedTuple):
+    cycles: float
+    code_bytes: int
+    vector_stack_bytes: int  # beyond what its scalar loops take; 0 if it has no vectors
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def map_costs(node: Map, cpu: Cpu) -> MapCosts:
+    statements = arranged(Nest.of(node), cpu, dims.upper(node.result.size))
+    vectors = [sum(step.instructions for step in steps_of(loop.stores)) for loop in vector_loops(statements)]
+    stack = _SAVED_VECTORS + 16 * min(2 + max(vectors) // 2, 24) if vectors else 0
+    return MapCosts(20 + cpu.cycles(**_run(statements, None)), 24 + _code_bytes(statements), stack)
+
+
+def _sum(parts: Iterable[tuple[float, _Counts]]) -> _Counts:
+    total: Counter[str] = Counter()
+    for times, counts in parts:
+        total.update({kind: times * count for kind, count in counts.items()})
+    return dict(total)
+
+
+def _trips(indices: Sequence[Index]) -> int:
+    return max(dims.upper(dims.product(index.extent for index in indices)), 0)
+
+
+def _run(statements: Sequence[Statement], innermost: Index | None) -> _Counts:
+    parts: list[tuple[float, _Counts]] = []
+    for statement in statements:
+        if isinstance(statement, Loop):
+            trips = _trips([statement.variable])
+            parts += (trips, _LOOP), (trips, _run(statement.body, statement.variable))
+        elif isinstance(statement, Group):
+            values = [store.value for store in statement.stores]
+            parts += (len(values), {"store": 1}), (1, _computed(values, [innermost] if innermost else []))
+        elif isinstance(statement, Move):
+            words = dims.upper(statement.length) * statement.source.dtype.itemsize / 4
+            parts += (1, _LOOP), (words, {"load": 1, "store": 1, "alu": 1})
+        else:
+            vectors = -(-_trips([statement.variable]) // statement.lanes)
+            parts += (1, _LOOP), (vectors, {"vector_alu": _BEATS * _instructions(statement.stores), "alu": 2})
+    return _sum(parts)
+
+
+def _computed(values: Sequence[Expr], loops: Sequence[Index]) -> _Counts:
+    """For one pass of the innermost of `loops`, from which what does not depend on it is hoisted."""
+    parts: list[tuple[float, _Counts]] = []
+    seen, pending = set(), list(values)
+    while pending:
+        expr = pending.pop()
+        if expr in seen or (loops and loops[-1] not in expr.variables):
+            continue
+        seen.add(expr)
+        if isinstance(expr, Reduce):
+            step = {"float" if is_float(expr.dtype) else "alu": 1.0}
+            trips = _trips(expr.indices)
+            parts += (trips / len(values), _LOOP), (trips, step), (trips, _computed([expr.body], expr.indices))
+        else:
+            parts.append((1, _own(expr)))
+            pending += expr.children
+    return _sum(parts)
+
+
+def _listed(table: dict[str, _Counts], operation: str, otherwise: _Counts) -> _Counts:
+    return next((counts for names, counts in table.items() if operation in names.split()), otherwise)
+
+
+def _own(expr: Expr) -> _Counts:
+    if isinstance(expr, Load):
+        divisions = sum(isinstance(atom, Binary) for monomial in dims.terms(expr.offset) for atom in monomial)
+        return {"load": 0.7, "alu": divisions}  # neighbouring loads overlap
+    if not isinstance(expr, Apply):
+        return {"alu": 1, "branch": 0.5} if isinstance(expr, Select) else {"alu": not isinstance(expr, Const)}
+    types = [expr.dtype, expr.operands[0].dtype]
+    if not any(map(is_float, types)):
+        return _listed(_ON_INTEGERS, expr.operation, {"alu": 1})
+    divides = expr.operation == "quantize" and not isinstance(expr.operands[1], Const)
+    counts = _listed(_ON_FLOATS, expr.operation, _LIBRARY)
+    return _sum([(_DOUBLE_SLOWDOWN if DOUBLE in types else 1, counts), (divides, {"float_divide": 1, "alu": 20})])
+
+
+def _instructions(roots: Sequence[Step]) -> int:
+    """Of one vector, with each reduction's own once for every term."""
+    totals = [step for step in steps_of(roots) if isinstance(step, Total)]
+    again = ((_trips(t.reduction.indices) - 1) * (2 + sum(s.instructions for s in steps_of([t]))) for t in totals)
+    return sum(step.instructions for step in steps_of(roots)) + sum(again)
+
+
+def _code_bytes(statements: Sequence[Statement]) -> int:
+    total = 0
+    for statement in statements:
+        if isinstance(statement, Loop):
+            total += 16 + _code_bytes(statement.body)
+        elif isinstance(statement, Group):
+            total += 8 * len(list(walk(*(store.value for store in statement.stores))))
+        elif isinstance(statement, VectorLoop):
+            copies = 1 + (statement.variable.extent % statement.lanes != 0)
+            total += copies * (24 + 12 * sum(step.instructions + 1 for step in steps_of(statement.stores)))
+        else:
+            total += 80
+    return total

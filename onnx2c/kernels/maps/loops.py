@@ -1,0 +1,151 @@
+"""Shape the loops of a Map for a CPU.
+
+Whatever the shape, a load only ever comes earlier and a store later than in the plain order of the elements, which is
+what lets a result overlap its input. Each sum adds its terms in order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Dim, Index
+from onnx2c.ir.dtypes import DOUBLE, INT8, STRING, UINT8, bits, is_integer
+from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands_of, walk
+from onnx2c.kernels.maps.helium import vectorised
+from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
+from onnx2c.kernels.maps.steps import VectorLoop
+from onnx2c.target.cpu import Cpu, Feature
+
+_GROUP = 4
+_MOST_PARTS_TOGETHER = 16  # of a sum that is worth that many copies
+_MOST_SHORT_PARTS = 40
+_FEWEST_LEVELS = 16
+_FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
+_QUICK = frozenset("add sub mul neg abs min max cast bitcast flip shr plus_high32 saturate8 dequantize".split())  # noqa: SIM905
+
+
+class Loop(NamedTuple):
+    variable: Index
+    body: Sequence[Statement]
+
+
+class Group(NamedTuple):
+    """Every value is computed before any is stored, since a C compiler moves no load past a store of bytes."""
+
+    stores: Sequence[Store]
+
+
+class Move(NamedTuple):
+    """A run of elements that is copied as it is."""
+
+    offset: Dim
+    source: Load
+    length: Dim
+
+
+Statement: TypeAlias = Loop | Group | Move | VectorLoop
+
+
+def arranged(nest: Nest, cpu: Cpu, elements: int) -> list[Statement]:
+    """`elements` is the size of the whole Map, of which the nest may be a row."""
+    return list(_Arranger(cpu, elements >= _FEWEST_ELEMENTS).statements(nest, SPARE_PARTS))
+
+
+def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
+    for statement in statements:
+        if isinstance(statement, Loop):
+            yield from vector_loops(statement.body)
+        elif isinstance(statement, VectorLoop):
+            yield statement
+
+
+class _Arranger:
+    def __init__(self, cpu: Cpu, is_large: bool) -> None:
+        self._cpu, self._is_large = cpu, is_large
+
+    def statements(self, nest: Nest, spare_parts: int) -> Iterator[Statement]:
+        nest = nest.merged()
+        if not nest.indices:
+            yield Group([nest.store])
+        elif halves := nest.halves(spare_parts):
+            for half, share in halves:
+                yield from self.statements(half, share)
+        elif len(nest.indices) == 1:
+            yield from self._innermost(nest)
+        elif stores := self._pixel(nest):
+            yield vectorised(nest.indices[0], stores, self._cpu) or Loop(nest.indices[0], [Group(stores)])
+        else:
+            yield Loop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
+
+    def _pixel(self, nest: Nest) -> list[Store]:
+        """The few channels of a pixel, written out. Vectors then run along the pixels."""
+        count = nest.indices[-1].extent
+        if len(nest.indices) != 2 or not isinstance(count, int) or not 0 < count < _GROUP or not self._is_large:
+            return []
+        parts = list(walk(nest.value))
+        if len(parts) > _MOST_SHORT_PARTS or any(isinstance(p, Reduce | Guard) or p.dtype == STRING for p in parts):
+            return []
+        return [nest.store.at(nest.indices[1], channel) for channel in range(count)]
+
+    def _innermost(self, nest: Nest) -> Iterator[Statement]:
+        (index,), store = nest.indices, nest.store
+        if loop := vectorised(index, [store], self._cpu):
+            yield loop
+        elif self._is_large and _is_run_of_bytes(nest):
+            offset, source = store.at(index, 0)
+            assert isinstance(source, Load)
+            yield Move(offset, source, index.extent)
+        elif (count := self._unrolling(nest)) > 1:
+            group, rest = Index(index.extent // count), Index(index.extent % count)
+            yield Loop(group, [Group([store.at(index, count * group + number) for number in range(count)])])
+            if rest.extent != 0:
+                yield Loop(rest, [Group([store.at(index, count * group.extent + rest)])])
+        else:
+            yield Loop(index, [Group([store])])
+
+    def _unrolling(self, nest: Nest) -> int:
+        """How many elements go together. It pays where one takes little longer than the loop's branch."""
+        if _shares_loads(nest):
+            return _GROUP
+        parts, extent = list(walk(nest.value)), nest.indices[0].extent
+        varying = [part for part in parts if nest.indices[0] in part.variables]
+        if len(varying) > _MOST_SHORT_PARTS or not all(isinstance(part, Apply | Const | Load) for part in parts):
+            return 1
+        operations = {part.operation for part in varying if isinstance(part, Apply)}
+        is_in_integers = all(is_integer(part.dtype) for part in parts)
+        is_in_hardware = is_in_integers or (self._cpu.has(Feature.FPU) and all(part.dtype != DOUBLE for part in parts))
+        if self._is_large and dims.upper(extent) >= _GROUP and is_in_hardware and operations <= _QUICK:
+            has_registers = self._cpu.has(Feature.THUMB2) or not self._cpu.has(Feature.THUMB)
+            is_whole = extent % (2 * _GROUP) == 0 or dims.lower(extent) >= 16 * _GROUP
+            return 2 * _GROUP if len(varying) <= _GROUP and has_registers and is_whole else _GROUP
+        is_step = any(operands_of(part, "saturate8") or (isinstance(part, Load) and part.children) for part in parts)
+        is_on_levels = is_in_integers and nest.value.dtype in (INT8, UINT8)
+        return _GROUP if is_on_levels and is_step and dims.upper(extent) >= _FEWEST_LEVELS else 1
+
+
+def _is_run_of_bytes(nest: Nest) -> bool:
+    (index,), source = nest.indices, nest.value
+    if not isinstance(source, Load) or source.dtype == STRING or bits(source.dtype) not in (8, 16):
+        return False
+    is_in_step = all(index not in dims.variables(offset - index) for offset in (nest.offset, source.offset))
+    return is_in_step and source.buffer.data is None and dims.upper(index.extent) >= _GROUP
+
+
+def _shares_loads(nest: Nest) -> bool:
+    """Whether neighbouring elements are sums with a factor in common, as along a row of a matrix product."""
+    parts = list(walk(nest.value))
+    sums = [part for part in parts if isinstance(part, Reduce)]
+    if len(nest.indices) != 1 or len(sums) != 1 or len(parts) > _MOST_PARTS_TOGETHER:
+        return False
+    (index,), (total,) = nest.indices, sums
+    if dims.upper(index.extent) < _GROUP or index not in total.variables:
+        return False
+    # The sums start before anything else, so nothing may decide whether they run, or for how long.
+    if any(isinstance(part, Select | Guard) and total in walk(part) for part in parts):
+        return False
+    if any(index in dims.variables(inner.extent) or dims.is_opaque(inner.extent) for inner in total.indices):
+        return False
+    loads = [part for part in walk(total.body) if isinstance(part, Load)]
+    return any(index not in load.variables and total.indices[-1] in load.variables for load in loads)
