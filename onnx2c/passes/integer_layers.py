@@ -19,6 +19,7 @@ from onnx2c.ir.views import View, new_view
 from onnx2c.passes.elementwise import element_of, follows
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
 
+_Convertible = ChannelSum | Conv | Pool | Softmax
 _MOST_SUMMED = 2**22  # elements in a pool
 _MOST_CLASSES = 2**22  # beyond this, the rounding of a Softmax's exponentials could add up to a quarter of a step
 
@@ -28,7 +29,7 @@ def make_integer_layers(graph: Graph) -> Graph:
     successors: dict[Node, list[Map]] = {}  # of the Maps that quantised a layer's result
     nodes: list[Node] = []
     for node in graph.nodes:
-        if isinstance(node, Layer) and (replacement := _replacement(node, uses, successors)):
+        if isinstance(node, _Convertible) and (replacement := _replacement(node, uses, successors)):
             nodes += replacement
         else:
             nodes += successors.get(node, [node])

@@ -100,3 +100,13 @@ def test_mel_bands_are_made_a_frame_at_a_time(product):
     manifest = compiled(model, cpu="cortex-m4").manifest
     assert manifest["arena_bytes"] < 4 * (8000 + 48 * 20 + 3 * 400)
     assert manifest["weight_bytes"] < 4 * 201 * 20 / 2
+
+
+def test_a_spectrogram_between_quantised_tensors(tmp_path):
+    text = """(float[1, 96, 1] x) => (y) <int64 step = {16}, float scale = {0.125}, int8 zero = {0}> {
+        levels = QuantizeLinear(x, scale, zero)
+        signal = DequantizeLinear(levels, scale, zero)
+        bins = STFT(signal, step, window)
+        y = QuantizeLinear(bins, scale, zero)
+    }"""
+    assert_right(with_weights(text, window=32), tmp_path, (1, 96, 1))
