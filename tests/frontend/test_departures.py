@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 from evaluation import assert_matches, integers, ints, normal, trace
-from single_nodes import Fed, check
+from single_nodes import Fed, check, count
 from support import parse
 
 from onnx2c.frontend.load import load_model
 from onnx2c.ir import dims
 from onnx2c.ir.evaluate import run_program
+from onnx2c.ir.layers import Conv
 
 IMAGE, NOTHING = Fed(normal(1, 2, 6, 7)), np.float32([])
 
@@ -83,3 +84,11 @@ def test_g_idx_may_be_padded_to_whole_blocks():
     weights, groups = integers(np.uint8, 3, 3, 8), np.arange(48, dtype=np.int32) % 3
     sizes = {"K": 40, "N": 3, "block_size": 16, "domain": "com.microsoft"}
     check("MatMulNBits", Fed(normal(2, 40)), weights, normal(9), None, groups, atol=1e-4, **sizes)
+
+
+@pytest.mark.parametrize(("taps", "stride", "dilation"), [(3, 2, 1), (2, 3, 1), (5, 4, 1), (3, 2, 2), (4, 3, 2)])
+def test_conv_transpose_keeps_an_infinity_within_its_reach(taps, stride, dilation):
+    x, w = normal(1, 4, 4, 3), normal(4, 2, taps, taps)
+    x[0, 1, 1, 2] = np.inf
+    window = {"strides": [stride] * 2, "dilations": [dilation, 1], "pads": [2, 0, 1, 1], "output_padding": [0, 1]}
+    assert count(check("ConvTranspose", Fed(x, (2,)), w, normal(4), group=2, **window), Conv)

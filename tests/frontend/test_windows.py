@@ -27,7 +27,7 @@ TRANSPOSED = [
 @pytest.mark.parametrize(("attributes", "group"), list(itertools.product(TRANSPOSED, [1, 2])))
 def test_conv_transpose(attributes, group):
     x, w, bias = normal(2, 4, 5, 6), normal(4, 3, 3, 2), normal(3 * group)
-    assert count(check("ConvTranspose", Fed(x, (2,)), w, bias, group=group, **attributes), Conv) == 1
+    assert count(check("ConvTranspose", Fed(x, (2,)), w, bias, group=group, **attributes), Conv) >= 1
     check("ConvTranspose", Fed(x), Fed(w), bias, group=group, **attributes)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.choices import one_of
 from onnx2c.frontend.ops.convolution import add_bias, conv_layer, factor, kernel_taps, stored_weights
 from onnx2c.frontend.registry import op
@@ -18,7 +20,8 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.ir.layers import Window
-from onnx2c.ir.scalar import Expr
+from onnx2c.ir.nodes import Map
+from onnx2c.ir.scalar import Expr, Load, operands_of
 from onnx2c.ir.views import flatten
 
 _MOST_GROWTH = 6  # of the weights, through the zeros that give every phase as many taps
@@ -42,6 +45,8 @@ def conv_transpose(
     rank, taps = x.rank - 2, kernel_taps(w, kernel_shape)
     strides, dilations, pads = check_window(rank, taps, strides, dilations, pads)
     one_of(auto_pad or "NOTSET", ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"), "auto_pad")
+    require(len(output_padding or taps) == rank, "its output_padding has the wrong length")
+    require(len(output_shape or taps) in (rank, rank + 2), "its output_shape has the wrong length")
     windows, extents = [], []
     for axis, (extent, extra) in enumerate(zip(x.shape[2:], output_padding or [0] * rank, strict=True)):
         require(0 <= extra < max(strides[axis], dilations[axis]), f"its output_padding of {extra} is out of range")
@@ -91,6 +96,17 @@ def _sum_of_sources(
     return algebra.sum_over([window.taps for window in windows], if_reached)
 
 
+@dataclass(frozen=True)
+class _Phases:
+    """Along one axis, neighbouring phases of the stride that one convolution computes."""
+
+    first: int
+    taps: Array  # [phases, taps of that convolution]: the tap of the transposed one there, or -1 for none
+    window: Window
+    skipped: int  # how many of the leading results of each phase are not computed
+    extent: Dim
+
+
 def _by_phases(
     x: Tensor,
     w: Array,
@@ -100,34 +116,70 @@ def _by_phases(
     extents: list[Dim],
     filters: int,
 ) -> Tensor:
-    """One convolution with a filter for each phase of the stride, whose results are then interleaved.
+    """Convolutions with a filter for each phase of the stride, whose results are then interleaved.
 
     Within a group, the `filters` of one phase lie side by side, so that they are moved as one run.
     """
     windows, extents, w = [*windows, Window()][:2], [*extents, 1][:2], w.reshape([*w.shape, 1][:4])
-    (rows, row_count, top), (columns, column_count, left) = map(_phase_window, windows, extents)
-    down, across = (window.stride for window in windows)
-    weights = np.zeros([len(w), down, across, rows.taps, columns.taps, w.shape[1]], w.dtype)
-    for i, j in itertools.product(range(w.shape[2]), range(w.shape[3])):
-        row, row_phase = divmod(i * windows[0].dilation // rows.dilation, down)
-        column, column_phase = divmod(j * windows[1].dilation // columns.dilation, across)
-        weights[:, row_phase, column_phase, -1 - row, -1 - column] = w[:, :, i, j]
-    phases = down * across
-    order = np.arange(len(w) * phases).reshape(-1, filters, phases).transpose(0, 2, 1).ravel()
-    scales = None if scales is None else scales[order // phases]
-    weights = weights.reshape(-1, *weights.shape[3:])[order]
-    y = conv_layer(to_channels_last(x), weights, scales, [row_count, column_count], rows, columns)
+    source, (down, across) = to_channels_last(x), (window.stride for window in windows)
+    # Zeros can give every phase the same taps, but they would turn an infinity that is out of reach into NaN.
+    may_pad = scales is not None and _is_dequantized(x)
+    row_runs, column_runs = (_runs_of_phases(*axis, may_pad) for axis in zip(windows, extents, strict=True))
     if bias:
         same(bias.size, len(w), "its biases and its output channels")
-        y += build([len(weights)], lambda k: bias.flat(k // (phases * filters) * filters + k % filters))
+
+    def convolved(rows: _Phases, columns: _Phases) -> Tensor | None:
+        if not rows.taps.size or not columns.taps.size:
+            return None
+        padded = np.pad(w, [(0, 0), (0, 0), (0, 1), (0, 1)]).transpose(0, 2, 3, 1)
+        weights = padded[:, rows.taps[:, None, :, None], columns.taps[None, :, None, :]]
+        phases = len(rows.taps) * len(columns.taps)
+        order = np.arange(len(w) * phases).reshape(-1, filters, phases).transpose(0, 2, 1).ravel()
+        ordered = weights.reshape(-1, *weights.shape[3:])[order], None if scales is None else scales[order // phases]
+        y = conv_layer(source, *ordered, [rows.extent, columns.extent], rows.window, columns.window)
+        if bias:
+            y += build([len(order)], lambda k: bias.flat(k // (phases * filters) * filters + k % filters))
+        return y
+
+    results = [[convolved(rows, columns) for columns in column_runs] for rows in row_runs]
 
     def interleaved(n: Dim, i: Dim, j: Dim, m: Dim) -> Expr:
-        i, j = i + top, j + left
-        phase = i % down * across + j % across
-        return y[n, i // down, j // across, (m // filters * phases + phase) * filters + m % filters]
+        i, j = i + windows[0].before, j + windows[1].before
 
-    shape = (x.shape[0], *extents, len(w))
-    return from_channels_last(y if y.shape == shape and top == left == 0 else build(shape, interleaved), x.rank)
+        def element(rows: _Phases, columns: _Phases, y: Tensor | None) -> Expr:
+            if y is None:
+                return bias.flat(m) if bias else algebra.zero(FLOAT)
+            phase = (i % down - rows.first) * len(columns.taps) + j % across - columns.first
+            channel = (m // filters * len(rows.taps) * len(columns.taps) + phase) * filters + m % filters
+            return y[n, i // down - rows.skipped, j // across - columns.skipped, channel]
+
+        by_row = [
+            _of_phase(column_runs, j % across, [element(rows, *pair) for pair in zip(column_runs, ys, strict=True)])
+            for rows, ys in zip(row_runs, results, strict=True)
+        ]
+        return _of_phase(row_runs, i % down, by_row)
+
+    shape, y, befores = (x.shape[0], *extents, len(w)), results[0][0], [window.before for window in windows]
+    is_whole = down == across == 1 and [run.skipped for run in row_runs + column_runs] == befores
+    return from_channels_last(y if y and is_whole else build(shape, interleaved), x.rank)
+
+
+def _of_phase(runs: Sequence[_Phases], phase: Dim, values: Sequence[Expr]) -> Expr:
+    chosen = values[0]
+    for run, value in zip(runs[1:], values[1:], strict=True):
+        chosen = algebra.select(algebra.apply("le", run.first, phase), value, chosen)
+    return chosen
+
+
+def _is_dequantized(x: Tensor) -> bool:
+    """Whether it holds moved results of a DequantizeLinear, which are finite."""
+    buffer = x.buffer
+    for node in reversed(current().nodes):
+        if isinstance(node, Map) and node.result.buffer is buffer:
+            if not isinstance(node.body, Load):
+                return bool(operands_of(node.body, "dequantize"))
+            buffer = node.body.buffer
+    return False
 
 
 def _phase_taps(window: Window) -> int:
@@ -135,13 +187,22 @@ def _phase_taps(window: Window) -> int:
     return window.taps if window.stride == 1 else -(-window.span // window.stride) * window.stride
 
 
-def _phase_window(window: Window, extent: Dim) -> tuple[Window, Dim, int]:
-    """That convolution's window and extent along one axis, and how many interleaved results come before the output."""
-    span, before = -(-window.span // window.stride), dims.upper(window.before)
-    first = min(before // window.stride, span - 1)
-    skipped = before - first * window.stride
-    taps, dilation = (window.taps, window.dilation) if window.stride == 1 else (span, 1)
-    return Window(taps, 1, dilation, span - 1 - first), dims.ceil_divide(extent + skipped, window.stride), skipped
+def _runs_of_phases(window: Window, extent: Dim, may_pad: bool) -> list[_Phases]:
+    """The output at `stride * q + phase` reads the input at `q - lag`, for a few lags. A run shares its lags."""
+    taps: list[dict[int, int]] = [{} for _ in range(window.stride)]  # of each phase, by lag
+    for tap in range(window.taps):
+        lag, phase = divmod(tap * window.dilation, window.stride)
+        taps[phase][lag] = tap
+    every_lag = range(-(-window.span // window.stride)) if may_pad and window.stride > 1 else None
+    runs, before = [], dims.upper(window.before)
+    for lags, group in itertools.groupby(range(window.stride), lambda phase: list(every_lag or taps[phase])):
+        phases, longest = list(group), max(lags, default=0)
+        skipped = min(before // window.stride, longest)
+        table = np.array([[taps[phase].get(lag, -1) for lag in reversed(lags)] for phase in phases], int)
+        reach = Window(len(lags), 1, lags[1] - lags[0] if len(lags) > 1 else 1, longest - skipped)
+        count = dims.ceil_divide(extent + before, window.stride) - skipped
+        runs.append(_Phases(phases[0], table, reach, skipped, count))
+    return runs
 
 
 @op("Col2Im")
