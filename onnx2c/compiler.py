@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import shutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +22,7 @@ from onnx2c.frontend.dimensions import BATCH
 from onnx2c.frontend.hops import trace_with_hops
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds, trace_model
+from onnx2c.frontend.outputs import with_only_outputs
 from onnx2c.frontend.quantized_io import with_quantized_io
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
@@ -28,6 +31,8 @@ from onnx2c.passes.pipeline import optimize
 from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
+
+_SCRATCH = ".onnx2c-"
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ def effective_model(
     model: onnx.ModelProto, options: Options
 ) -> tuple[onnx.ModelProto, dict[tuple[str, str], Quantization]]:
     """The model that the generated code computes, and the scales that it states for inputs and outputs."""
+    model = with_only_outputs(model, options.only_output, options.state) if options.only_output else model
     # A state's two ends have scales of their own, so they stay in float.
     kept = {*options.state, *options.state.values()}
     model, scales = with_quantized_io(model, kept) if options.quantized_io else (model, {})
@@ -123,7 +129,7 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
     """All are written in full before any takes the place of an earlier one."""
     try:
         Path(directory).mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=directory, prefix=".onnx2c-") as scratch:
+        with _swept(directory), tempfile.TemporaryDirectory(dir=directory, prefix=_SCRATCH) as scratch:
             for name, text in texts.items():
                 Path(scratch, name).write_bytes(text.encode() if isinstance(text, str) else text)
             for name in texts:
@@ -131,6 +137,21 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
     except OSError as error:
         place = printable(os.fspath(directory))
         raise CompileError(f"cannot write into {place}: {error.strerror}. Choose another folder.") from None
+
+
+@contextlib.contextmanager
+def _swept(directory: str | os.PathLike[str]) -> Iterator[None]:
+    """Be the folder's only writer. Any scratch folder in it is then that of a run that was killed, and is removed."""
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(ImportError, OSError):  # Windows and some network drives have no such lock
+            import fcntl
+
+            descriptor = os.open(directory, os.O_RDONLY)
+            held.callback(os.close, descriptor)
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            for stale in Path(directory).glob(f"{_SCRATCH}*"):
+                shutil.rmtree(stale, ignore_errors=True)
+        yield
 
 
 def _too_much_flash(smallest: Files, budget: int) -> BudgetError:

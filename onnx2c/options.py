@@ -26,6 +26,7 @@ class Options:
     max_string: int = 32
     state: Mapping[str, str] = field(default_factory=dict)
     stateless: bool = False
+    only_output: tuple[str, ...] = ()
     hop: Mapping[str, int] = field(default_factory=dict)
     hop_through_padding: bool = False
     fast_ram: int | None = None
@@ -53,14 +54,21 @@ class Options:
 
 
 def parse_size(value: str | int) -> int:
-    """Bytes, from `65536`, `64K`, `64 KiB`, `1.5M` or `0x10000`."""
+    """Bytes, from `65536`, `65,536 B`, `64K`, `64 KiB`, `1.5M` or `0x10000`."""
     found = re.fullmatch(
-        r"(?:(0x[0-9a-f]{1,16})|([0-9]{1,20}(?:\.[0-9]+)?))\s*(?:([kmg])i?)?b?", str(value).strip().lower()
+        r"(?:(0x[0-9a-f]{1,16})|([0-9]{1,20}(?:\.[0-9]+)?))\s*(?:([kmg])i?)?(?:b|bytes?)?", _ungrouped(value).lower()
     )
     if not found or (found[2] and "." in found[2] and not found[3]):
         raise UsageError(f"{quoted(str(value))} is not a size. Write it like 65536, 64K, 64KiB, 0x10000 or 1M.")
     number = int(found[1], 16) if found[1] else float(found[2])
     return int(number * 1024 ** " kmg".index(found[3] or " "))
+
+
+def _ungrouped(value: str | int) -> str:
+    """Without the marks between thousands, as we print them. Any other comma may be a decimal one, and stays."""
+    text = str(value).strip()
+    found = re.fullmatch(r"([1-9][0-9]{0,2}(?:[,_'][0-9]{3})+)( *(?i:b|bytes?)?)", text)
+    return re.sub(r"[,_']", "", found[1]) + found[2] if found else text
 
 
 def split_list(value: str | Iterable[str]) -> list[str]:
@@ -71,7 +79,7 @@ def split_list(value: str | Iterable[str]) -> list[str]:
 
 
 def _count(value: str | int, least: int = 1) -> int:
-    text = str(value).strip()
+    text = _ungrouped(value)
     if not re.fullmatch(r"[0-9]{1,10}", text) or not least <= int(text) <= LARGEST_SIZE:
         raise UsageError(f"{quoted(text)} is not a whole number from {least} to {LARGEST_SIZE}.")
     return int(text)
@@ -124,6 +132,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "hop_through_padding": _switch,
     "fast_ram": parse_size,
     "external": lambda value: tuple(split_list(value)),
+    "only_output": lambda value: tuple(split_list(value)),
     "step": _count,
     "quantized_io": _switch,
     "hooks": _switch,

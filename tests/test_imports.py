@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import onnx2c
 
 PACKAGE = Path(onnx2c.__file__).parent
@@ -40,3 +42,12 @@ def test_compiling_imports_no_runtime_and_no_tflite_schema():
     script = "import sys, onnx2c.cli.main, onnx2c.compiler; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert {"onnxruntime", "ai_edge_litert", "tflite", "flatbuffers"}.isdisjoint(loaded)
+
+
+@pytest.mark.parametrize("flags", ["--help", "--version", "--cmake-dir", "compile --help", "model.onnx --help"])
+def test_help_does_not_load_the_compiler(flags):
+    command = [sys.executable, "-X", "importtime", "-m", "onnx2c", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    loaded = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.stdout and "onnx2c.cli.main" in loaded
+    assert {"numpy", "onnx", "jinja2", "onnx2c.compiler"}.isdisjoint(loaded)

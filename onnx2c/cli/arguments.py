@@ -36,6 +36,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--fast-ram", metavar="SIZE", help="size of a second, faster memory for the hottest buffers")
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
+    add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
     switches = {
         "--stateless": "start the variables of a .tflite model afresh in each run, so that it takes no state",

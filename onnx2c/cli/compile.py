@@ -7,7 +7,6 @@ from typing import Any
 
 from onnx2c.cli.arguments import add_compile_options, compile_options
 from onnx2c.cli.progress import warn
-from onnx2c.compiler import translate
 from onnx2c.options import Options
 
 
@@ -21,7 +20,11 @@ def add_parser(commands: Any) -> None:
 
 
 def _run(arguments: argparse.Namespace) -> None:
-    compilation = translate(arguments.model, Options.parse(**compile_options(arguments)))
+    options = Options.parse(**compile_options(arguments))
+
+    from onnx2c.compiler import translate
+
+    compilation = translate(arguments.model, options)
     compilation.write(arguments.output)
     warn(*compilation.warnings)
     print(compilation.summary)

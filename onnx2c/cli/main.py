@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import argparse
 import gc
-import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
 from onnx2c import __version__
 from onnx2c.cli import compile as compile_command
 from onnx2c.cli import drop_in, inspect, quantize, verify
-from onnx2c.errors import CompileError, UsageError
+from onnx2c.cli.standard_output import checked_output
+from onnx2c.errors import CompileError, InternalError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
-# Each has `add_parser(commands)`, and imports what `compile` does not need only when it runs.
+# Each has `add_parser(commands)`, and imports the compiler only when it runs, so that `--help` answers at once.
 COMMANDS = (compile_command, inspect, verify, quantize)
 
 
@@ -49,12 +50,22 @@ def _is_drop_in(first: str) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    arguments = (drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()).parse_args(words)
-    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold letters that its encoding lacks
-        sys.stdout.reconfigure(errors="backslashreplace")
     gc.set_threshold(50_000)  # a compilation makes many objects and few cycles
     try:
-        return int(arguments.run(arguments) or 0)
+        with checked_output():
+            parser = drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()
+            arguments = parser.parse_args(words)
+            return int(arguments.run(arguments) or 0)
     except CompileError as error:
         print(f"onnx2c: error: {error}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else 1
+    except KeyboardInterrupt:
+        print("onnx2c: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except MemoryError:
+        print("onnx2c: error: this machine is out of memory. Give it more, or use a smaller model.", file=sys.stderr)
+        return 1
+    except InternalError:
+        raise
+    except Exception as error:
+        raise InternalError(f"in onnx2c {__version__}") from error

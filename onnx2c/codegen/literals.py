@@ -13,6 +13,7 @@ from onnx2c.kernels.templates import float_literal
 
 _LINE = 116
 _LONGEST_COMMENT = 300
+_MOST_READ = 1 << 16  # elements of an array that anyone would look through
 _CHUNK = 1 << 14  # elements that are held as separate strings at once
 
 
@@ -59,7 +60,15 @@ def stored_form(array: Array, string_bytes: int) -> Array:
 
 def initializer(array: Array) -> str:
     """The elements of a flat array in stored form, a compact line at a time."""
-    return ",\n".join(_lines(array[at : at + _CHUNK]) for at in range(0, array.size, _CHUNK))
+    lines = _dense_lines if array.size > _MOST_READ and array.dtype == FLOAT and np.all(np.isfinite(array)) else _lines
+    return ",\n".join(lines(array[at : at + _CHUNK]) for at in range(0, array.size, _CHUNK))
+
+
+def _dense_lines(floats: Array) -> str:
+    """With no indent and no zero before the point, the text is an eighth shorter."""
+    texts = [f"{value!s}f" for value in floats]
+    text = ",\n".join(",".join(texts[at : at + 64]) for at in range(0, len(texts), 64))
+    return re.sub(r"(?<![0-9])0\.", ".", text)
 
 
 def _lines(array: Array) -> str:

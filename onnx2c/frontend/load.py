@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.formats import is_tflite
+from onnx2c.frontend.census import check_census, too_many_records
 from onnx2c.frontend.old_opsets import upgraded
 from onnx2c.frontend.onnx_graph import opsets_of
 from onnx2c.frontend.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
@@ -105,6 +106,8 @@ def _read(path: Path) -> bytes:
 
 
 def _parsed(contents: bytes, path: Path) -> onnx.ModelProto:
+    if len(contents) > 2 * MOST_RECORDS:  # each takes two bytes or more
+        check_census(contents)
     try:
         model = onnx.load_model_from_string(contents)
     except DecodeError:
@@ -140,9 +143,7 @@ def _records(model: onnx.ModelProto) -> Iterator[Any]:
             value = getattr(record, name)
             inner = value if hasattr(value, "extend") else [value] * record.HasField(name)
             if len(records) + len(inner) > MOST_RECORDS:
-                raise CompileError(
-                    f"the model has over {MOST_RECORDS:,} nodes, attributes and tensors. Use a smaller one."
-                )
+                raise too_many_records()
             records += inner
 
 

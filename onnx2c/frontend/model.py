@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import shlex
-
 import onnx
 
-from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.builder import Builder
 from onnx2c.frontend.dimensions import Dimensions
 from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
 from onnx2c.frontend.onnx_graph import declared_shape, local_functions, opsets_of
+from onnx2c.frontend.outputs import as_item, offer
 from onnx2c.frontend.specification import check_declared_type
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.support import check_operators
 from onnx2c.frontend.tensor import Tensor, tensor_of
-from onnx2c.frontend.tracer import Scope, trace_graph
+from onnx2c.frontend.tracer import NodeError, Scope, trace_graph
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import DimGroup, Input, Program
@@ -39,6 +38,8 @@ def trace_model(model: onnx.ModelProto, options: Options) -> Program:
             # A made-up bound may be what went wrong, so the missing flags are named too.
             if flags := _missing_bounds(dimensions.distinct_groups()):
                 raise CompileError(f"{error}\nAlso, {flags}") from error
+            if isinstance(error, NodeError) and (flags := offer(model.graph, [error.outermost])):
+                raise CompileError(f"{error}{flags}") from error
             raise
         if not dimensions.has_learnt:
             break
@@ -53,8 +54,7 @@ def require_bounds(program: Program) -> None:
 
 def _missing_bounds(groups: tuple[DimGroup, ...]) -> str:
     names = [group.name for group in groups if not group.source]
-    spelled = [f'"{name}"' if any(c.isspace() or c in ",;" for c in name) else name for name in map(printable, names)]
-    flags = " ".join(f"--dim {shlex.quote(f'{name}=1..MAX')}" for name in spelled)
+    flags = " ".join(f"--dim {as_item(name, '=1..MAX')}" for name in names)
     return flags and (
         f"memory is planned ahead, and nothing bounds the size {', '.join(map(quoted, names))}. "
         f"Add {flags} with the largest size you need, pin it with NAME=N, or add --default-max N."

@@ -9,6 +9,7 @@ import onnx
 import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.onnx_graph import (
+    FunctionKey,
     domain_name,
     function_key,
     local_functions,
@@ -17,10 +18,13 @@ from onnx2c.frontend.onnx_graph import (
     opsets_of,
     subgraphs,
 )
+from onnx2c.frontend.outputs import offer
 from onnx2c.frontend.registry import REFUSED, find_operator
 
 # ONNX Runtime's tools write the first into models of any opset. The others were experimental before they were standard.
 _EARLY = {"LayerNormalization", "MeanVarianceNormalization", "ThresholdedRelu"}
+
+_Missing = tuple[str, str]  # an operator with the reason, and the name of a node
 
 
 def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSchema | None:
@@ -34,28 +38,36 @@ def schema_of(node: onnx.NodeProto, opsets: Mapping[str, int]) -> onnx.defs.OpSc
 def check_operators(model: onnx.ModelProto) -> None:
     functions = local_functions(model)
 
-    def missing(
-        nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], opsets: Mapping[str, int]
-    ) -> Iterator[tuple[str, onnx.NodeProto]]:
-        for node in needed_nodes(nodes, outputs)[0]:
-            if function_key(node) in functions:
-                if function := unvisited.pop(function_key(node), None):
-                    yield from missing(function.node, function.output, {**opsets, **opsets_of(function)})
-            elif reason := _why_not(node, opsets):
-                yield reason, node
-            for graph in subgraphs(node):
-                yield from missing(graph.node, [value.name for value in graph.output], opsets)
+    in_functions: dict[FunctionKey, list[_Missing]] = {}
 
-    unvisited = dict(functions)
-    found: dict[str, list[str]] = {}
-    for reason, node in missing(model.graph.node, [value.name for value in model.graph.output], opsets_of(model)):
-        operator = printable(".".join(filter(None, [domain_name(node.domain), node.op_type])))
-        found.setdefault(f"{operator} ({reason})", []).append(quoted(node_name(node)))
+    def missing_in(
+        nodes: Sequence[onnx.NodeProto], outputs: Iterable[str], opsets: Mapping[str, int]
+    ) -> list[_Missing]:
+        return list(dict.fromkeys(each for node in needed_nodes(nodes, outputs)[0] for each in missing(node, opsets)))
+
+    def missing(node: onnx.NodeProto, opsets: Mapping[str, int]) -> Iterator[_Missing]:
+        if function := functions.get(key := function_key(node)):
+            if key not in in_functions:
+                in_functions[key] = []  # in case it calls itself
+                in_functions[key] = missing_in(function.node, function.output, {**opsets, **opsets_of(function)})
+            yield from in_functions[key]
+        elif reason := _why_not(node, opsets):
+            operator = printable(".".join(filter(None, [domain_name(node.domain), node.op_type])))
+            yield f"{operator} ({reason})", quoted(node_name(node))
+        for graph in subgraphs(node):
+            yield from missing_in(graph.node, [value.name for value in graph.output], opsets)
+
+    found: dict[str, dict[str, None]] = {}
+    refused, opsets = [], opsets_of(model)
+    for node in needed_nodes(model.graph.node, [value.name for value in model.graph.output])[0]:
+        for what, name in missing(node, opsets):
+            found.setdefault(what, {})[name] = None
+            refused.append(node)
     if found:
         lines = "".join(f"\n  {what}: {', '.join(names)}" for what, names in found.items())
         raise CompileError(
-            f"the model has operators that onnx2c cannot compile:{lines}\n"
-            "Export it without them, or cut it before them and do that part in the firmware."
+            f"the model has operators that onnx2c cannot compile:{lines}\nExport it without them, or cut it before "
+            f"them with --only-output TENSOR and do that part in the firmware.{offer(model.graph, refused)}"
         )
 
 

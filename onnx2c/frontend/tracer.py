@@ -44,6 +44,8 @@ from onnx2c.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
 class NodeError(CompileError):
     """An error that names its node already."""
 
+    outermost: onnx.NodeProto  # that node, or the one whose subgraph or function holds it
+
 
 class NodeMisfit(NodeError, MisfitError):
     pass
@@ -135,10 +137,13 @@ def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
         if any(port.is_needed for port in ports[len(values) :]):
             raise CompileError(f"only its first {len(values)} outputs are supported. Export it for inference.")
     except CompileError as error:
-        if isinstance(error, NodeError) or scope.origin:
+        if scope.origin:
             raise
-        raise (NodeMisfit if isinstance(error, MisfitError) else NodeError)(f"{describe(node)}: {error}") from None
-    except InternalError:
+        kind = NodeMisfit if isinstance(error, MisfitError) else NodeError
+        named = error if isinstance(error, NodeError) else kind(f"{describe(node)}: {error}")
+        named.outermost = node
+        raise named from None
+    except (InternalError, MemoryError):
         raise
     except Exception as error:
         raise InternalError(f"in {describe(node)}") from error

@@ -25,6 +25,9 @@ def main() -> int:
     except (CompileError, OSError) as error:
         print(f"onnx2c: error: {error}", file=sys.stderr)
         return 1
+    except KeyboardInterrupt:
+        print("onnx2c: interrupted", file=sys.stderr)
+        return 130
 
 
 def _run(command: str, arguments: list[str]) -> int:

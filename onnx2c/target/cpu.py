@@ -90,7 +90,7 @@ MODIFIERS = {
 
 
 def parse_cpu(text: str) -> Cpu:
-    name = text.strip().lower().replace("cortex-m0+", "cortex-m0plus", text.strip().endswith("+"))
+    name = _as_gcc_spells(text.strip().lower())
     if name.startswith("rv"):
         return Cpu(name, _riscv_features(name))
     core, *modifiers = name.split("+")
@@ -104,6 +104,15 @@ def parse_cpu(text: str) -> Cpu:
             raise UsageError(f"unknown CPU modifier in {quoted(text)}. Use any of: {known}.")
         features &= ~MODIFIERS[modifier]
     return Cpu(name, features)
+
+
+def _as_gcc_spells(name: str) -> str:
+    """Data sheets write Cortex-M0+, Cortex M7 or CM4, and add an F for the FPU that GCC's name implies."""
+    found = re.fullmatch(r"(?:arm[-_ ])?(?:cortex[-_ ]?|c)?m(0(?:\+(?!\w)|p|plus)|\d+p?)(fd?)?(\+.+)?", name)
+    if not found:
+        return name
+    core = "cortex-m" + re.sub(r"^0.+", "0plus", found[1])
+    return name if found[2] and Feature.FPU not in CORES.get(core, Feature.NONE) else core + (found[3] or "")
 
 
 def riscv_extensions(isa: str) -> set[str]:

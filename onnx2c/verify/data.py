@@ -20,13 +20,19 @@ from onnx2c.ir.program import Input, Program
 Sample = dict[str, Array]  # by the name of the input
 
 
-def read_samples(paths: Sequence[str], program: Program, held: Collection[str] = ()) -> list[Sample]:
-    """The inputs in `held` come from the state, so need no data."""
+def read_samples(
+    paths: Sequence[str], program: Program, held: Collection[str] = (), declared: Sequence[str] = ()
+) -> list[Sample]:
+    """The inputs in `held` come from the state, so need no data.
+
+    `declared` are the inputs of the file, by which a model-zoo folder is numbered even if some have been dropped.
+    """
+    numbered = list(dict.fromkeys([*declared, *(port.name for port in program.inputs)]))
     ports = [port for port in program.inputs if port.name not in held]
     samples: list[Sample] = []
     for path in (file for given in paths for file in _files(Path(given))):
         try:
-            samples += _samples(_arrays(path, program, ports), program, ports)
+            samples += _samples(_arrays(path, numbered, ports), program, ports)
         except CompileError as error:
             raise CompileError(f"{printable(str(path))}: {error}") from None
     if not samples:
@@ -45,10 +51,10 @@ def _files(path: Path) -> Iterator[Path]:
     yield from sorted(found, key=lambda p: re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), p.name))
 
 
-def _arrays(path: Path, program: Program, ports: Sequence[Input]) -> dict[str, Array]:
+def _arrays(path: Path, numbered: Sequence[str], ports: Sequence[Input]) -> dict[str, Array]:
     try:
         if path.is_dir():
-            files = {port.name: path / f"input_{k}.pb" for k, port in enumerate(program.inputs)}
+            files = {name: path / f"input_{k}.pb" for k, name in enumerate(numbered)}
             return {port.name: array_of(onnx.load_tensor(files[port.name])) for port in ports}
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)

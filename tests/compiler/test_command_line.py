@@ -11,6 +11,7 @@ from support import parse
 
 import onnx2c
 from onnx2c.cli.main import main
+from onnx2c.options import Options
 
 
 @pytest.fixture
@@ -81,3 +82,20 @@ def test_the_same_input_gives_the_same_bytes_in_any_process(tmp_path):
     subprocess.run([sys.executable, "-m", "onnx2c", "compile", path, "-o", tmp_path / "b", *flags], check=True)
     for name in "net.c", "net.h", "net.json":
         assert (tmp_path / "a" / name).read_bytes() == (tmp_path / "b" / name).read_bytes()
+
+
+@pytest.mark.parametrize("size", ["65,536", "65,536 B", "65_536", "65536 bytes"])
+def test_a_size_is_taken_as_it_is_printed(size):
+    assert Options.parse(ram=size).ram == 65536
+
+
+@pytest.mark.parametrize("option", [{"ram": "1,5M"}, {"ram": "1,500M"}, {"ram": "65,53"}, {"cpu": "cortex-m3f"}])
+def test_an_ambiguous_spelling_is_refused(option):
+    with pytest.raises(onnx2c.CompileError):
+        Options.parse(**option)
+
+
+def test_a_core_may_be_named_as_in_a_data_sheet():
+    names = ["cortex-m4f", "Cortex M7", "CM33F+nodsp", "Cortex-M0+", "m0+", "cortex-m35p", "cortex-m0plus+nofp"]
+    cores = ["m4", "m7", "m33+nodsp", "m0plus", "m0plus", "m35p", "m0plus+nofp"]
+    assert [Options.parse(cpu=name).cpu.name for name in names] == [f"cortex-{core}" for core in cores]
