@@ -247,3 +247,49 @@ def classifier(dtype="int8"):
     x = conv(net, net.input(1, 8, 6, 2), 2, 4, stride_h=2, fused_activation_function=RELU)
     x = net.op("MAX_POOL_2D", x, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
     return net.file(net.op("SOFTMAX", dense(net, net.op("RESHAPE", x, [1, -1]), 24, 3), beta=1.0, span=(0, 1)))
+
+
+def detector(dtype, **options):
+    net = Graph(dtype)
+    anchors = np.concatenate([net.random.uniform(0.3, 0.7, (30, 2)), net.random.uniform(0.2, 0.5, (30, 2))], axis=1)
+    inputs = net.input(1, 30, 4), net.input(1, 30, 4), net.constant(anchors, dtype, net.levels(0, 1))
+    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 6.0, "num_classes": 3}
+    options = {"max_detections": 12, "max_classes_per_detection": 1, "nms_iou_threshold": 0.4} | options
+    return net.file(*net.op("TFLite_Detection_PostProcess", *inputs, dtype="float32", count=4, **options))
+
+
+def with_total():
+    """A graph with the variable `total`, which starts at 1."""
+    net = Graph()
+    start = net.subgraph()
+    start.append("ASSIGN_VARIABLE", [handle(start, "total"), start.constant([1.0] * 3, "float32")], [])
+    net.append("CALL_ONCE", [], [], init_subgraph_index=start.index)
+    return net
+
+
+def add_to(net, variable, x):
+    total = net.op("ADD", net.op("READ_VARIABLE", variable, shape=[3]), x, shape=[3])
+    net.append("ASSIGN_VARIABLE", [variable, total], [])
+    return total
+
+
+def counted_loop():
+    """It runs as often as an input says, and adds each result to a variable."""
+    net = with_total()
+    test, body = net.subgraph(), net.subgraph()
+    (count, limit, _, _), (trip, most, x, weights) = (
+        [graph.input(dtype="int32"), graph.input(dtype="int32"), graph.input(1, 3), graph.input(3, 3)]
+        for graph in (test, body)
+    )
+    following = body.op("FULLY_CONNECTED", x, weights, None, shape=[1, 3])
+    add_to(body, handle(body, "total"), body.op("RESHAPE", following, [3], shape=[3]))
+    indices = {
+        "cond_subgraph_index": test.gives(test.op("LESS", count, limit, dtype="bool")),
+        "body_subgraph_index": body.gives(body.op("ADD", trip, np.array(1), dtype="int32"), most, following, weights),
+    }
+    results = [net.tensor([], "int32"), net.tensor([], "int32"), net.tensor([1, 3]), net.tensor([3, 3])]
+    net.append(
+        "WHILE", [net.constant(0), net.input(dtype="int32"), net.input(1, 3), net.weights(3, 3)], results, **indices
+    )
+    total = net.op("READ_VARIABLE", handle(net, "total"), shape=[3])
+    return net.file(results[0], results[2], total)

@@ -26,7 +26,7 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="`onnx2c --help` lists the other commands.",
     )
     add, weights = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("model", metavar="MODEL", nargs="?", help="an .onnx file")
+    add("model", metavar="MODEL", nargs="?", help="an .onnx or .tflite file")
     add("-d", "--define", action="append", default=[], metavar="DIM:SIZE", help="size of a dimension (default: 1)")
     add("-f", "--func-name", default="entry", metavar="NAME", help="name of the function (default: entry)")
     add("-n", "--no-globals", action="store_true", help="put the arena on the stack")
@@ -80,6 +80,7 @@ def _run(arguments: argparse.Namespace) -> None:
     ports = [(p.name, p.view) for p in program.inputs] + list(
         zip(program.output_names, program.graph.results, strict=True)
     )
+    ports = [port for port in ports if all(port[0] not in (k, v.output) for k, v in program.variables.items())]
     in_place = (name for name, view in ports if view.dtype.itemsize >= 4 and isinstance(view.size, int))
     options = dataclasses.replace(options, external=tuple(in_place))
     plan = next(Planner(program, options).plans())

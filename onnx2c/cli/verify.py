@@ -14,25 +14,27 @@ from typing import TYPE_CHECKING, Any
 
 from onnx2c.cli.arguments import DATA_FORMS, add_compile_options, compile_options
 from onnx2c.cli.progress import Progress, warn
-from onnx2c.errors import UsageError
+from onnx2c.errors import CompileError, UsageError
 from onnx2c.options import Options
 from onnx2c.report.tables import shortened, table
 
 if TYPE_CHECKING:
     from onnx2c.compiler import Compilation
+    from onnx2c.frontend.tflite.translation import Translation
+    from onnx2c.verify.reference import Reference
     from onnx2c.verify.verification import Costs, Findings
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "verify",
-        help="run the C on the host or QEMU, against ONNX Runtime",
-        description="Compile a model, run the C, and compare each output with ONNX Runtime. It runs on the host, built "
-        "with $CC or cc, or with --cpu on QEMU, which also gives instructions, stack and flash. On a mismatch it names "
-        "the first layer that differs, and exits with status 1.",
+        help="run the C on the host or QEMU, against ONNX Runtime or LiteRT",
+        description="Compile a model, run the C, and compare each output with ONNX Runtime, or for a .tflite "
+        "file with LiteRT. It runs on the host, built with $CC or cc, or with --cpu on QEMU, which also gives "
+        "instructions, stack and flash. On a mismatch it names the first layer that differs, and exits with status 1.",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an .onnx file")
+    add("model", metavar="MODEL", help="an .onnx or .tflite file")
     add("--data", nargs="+", action="extend", metavar="PATH", help=f"inputs, in place of random ones: {DATA_FORMS}")
     add("--samples", type=_at_least(int, 1), metavar="N", help="how many to run (default: 3 random, or all the data)")
     add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
@@ -74,14 +76,17 @@ def _run(arguments: argparse.Namespace) -> int:
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
-    import_runtime()
+    source = load_model(arguments.model)
+    if not source.tflite:
+        import_runtime()
     progress("compiling the model")
     compilation = translate(arguments.model, options)
     warn(*compilation.warnings)
-    model, _ = effective_model(load_model(arguments.model).model, options)
-    reference = Reference(model)
+    model, _ = effective_model(source.model, options)
+    reference = _litert(source.tflite, options) if source.tflite else Reference(model)
+    held = [*options.state, *compilation.plan.program.variables]
     if arguments.data:
-        samples = read_samples(arguments.data, compilation.plan.program, options.state)[: arguments.samples]
+        samples = read_samples(arguments.data, compilation.plan.program, held)[: arguments.samples]
     else:
         samples = random_samples(compilation.plan, model, reference, arguments.samples or 3, arguments.seed)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
@@ -103,6 +108,14 @@ def _run(arguments: argparse.Namespace) -> int:
     print(table(["output", "type", "largest error"], rows), end="\n\n")
     print(_verdict(findings, options, reference.name))
     return int(bool(findings.failure))
+
+
+def _litert(translation: Translation, options: Options) -> Reference:
+    try:
+        from onnx2c.verify.litert import LiteRt
+    except ImportError as error:
+        raise CompileError(f"a .tflite model needs LiteRT here ({error}). Run `pip install ai-edge-litert`.") from None
+    return LiteRt(translation, options)
 
 
 def _error(error: float, is_in_steps: bool) -> str:

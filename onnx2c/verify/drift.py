@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import onnx
 
-from onnx2c.ir.dtypes import INT8, STRING, UINT8, Array, is_float
+from onnx2c.ir.dtypes import INT8, INT16, STRING, UINT8, Array, is_float
 from onnx2c.verify.comparable import comparable
 from onnx2c.verify.comparison import Tolerance
 from onnx2c.verify.data import Sample
@@ -23,31 +23,33 @@ _MOST_PERMUTED_AXES = 5
 
 
 def follow(
-    model: onnx.ModelProto, inputs: Sample, results: Sequence[LayerResult]
+    model: onnx.ModelProto, reference: Reference, inputs: Sample, results: Sequence[LayerResult]
 ) -> tuple[dict[str, Array], list[LayerResult]]:
-    """The reference's outputs when it goes on from each tensor of the C that is close to its own, and the others."""
+    """The reference's tensors when it goes on from each tensor of the C that is close to its own, and the others."""
     written = {name for node in model.graph.node for name in node.output} - {value.name for value in model.graph.output}
     named = {name: result for result in results if (name := result.layer.node.result.buffer.name) in written}
-    free = _run(model, inputs, {}, list(named))
+    free = _run(model, reference, inputs, {}, [*named, *reference.inner_names])
     forced = {name: a for name, result in named.items() if (a := _as_onnx(result.array, free[name])) is not None}
     differing: list[LayerResult] = []
     while True:
         try:
-            computed = _run(model, inputs, forced, list(forced))
+            computed = _run(model, reference, inputs, forced, [*forced, *reference.inner_names])
         except RefusedInputs:
             return free, differing
         differences = (
-            (name, Tolerance().compare(array, computed[name], 1 if array.dtype in (INT8, UINT8) else None))
+            (name, Tolerance().compare(array, computed[name], 1 if array.dtype in (INT8, UINT8, INT16) else None))
             for name, array in forced.items()
         )
         name, difference = next(((name, found) for name, found in differences if found.wrong), ("", None))
         if not difference:
-            return computed, differing
+            return computed | forced, differing
         differing.append(named[name]._replace(difference=difference))
         del forced[name]
 
 
-def _run(original: onnx.ModelProto, inputs: Sample, forced: Mapping[str, Array], shown: Sequence[str]) -> Sample:
+def _run(
+    original: onnx.ModelProto, reference: Reference, inputs: Sample, forced: Mapping[str, Array], shown: Sequence[str]
+) -> Sample:
     """The outputs, and what the model computes for the values in `shown`. Readers of a `forced` value get that."""
     model = comparable(original)
     graph = model.graph
@@ -57,8 +59,9 @@ def _run(original: onnx.ModelProto, inputs: Sample, forced: Mapping[str, Array],
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
     del graph.value_info[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name + _COMPUTED * (name in forced)) for name in shown)
-    return {name.removesuffix(_COMPUTED): a for name, a in Reference(model).run({**inputs, **forced}).items()}
+    graph.output.extend(onnx.ValueInfoProto(name=name + _COMPUTED * (name in forced)) for name in dict.fromkeys(shown))
+    results = reference.run_changed(model, {**inputs, **forced})
+    return {name.removesuffix(_COMPUTED): array for name, array in results.items()}
 
 
 def _as_onnx(got: Array, expected: Array) -> Array | None:

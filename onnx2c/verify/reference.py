@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ def import_runtime(module: str = "onnxruntime") -> Any:
 class Reference:
     """Optimisations are off, so quantised graphs run node by node as the specification says."""
 
+    inner_names: Sequence[str] = ()  # of the tensors that `objection` needs
+
     def __init__(self, model: onnx.ModelProto) -> None:
         runtime, model = import_runtime(), comparable(model)
         settings = runtime.SessionOptions()
@@ -50,6 +52,14 @@ class Reference:
         return {
             name: a.astype(STRING) if a.dtype.kind == "U" else a for name, a in zip(self._outputs, arrays, strict=True)
         }
+
+    def run_changed(self, model: onnx.ModelProto, inputs: Mapping[str, Array]) -> dict[str, Array]:
+        """Run a copy of the model that has more inputs and outputs."""
+        return Reference(model).run(inputs)
+
+    def objection(self, inputs: Mapping[str, Array], tensors: Mapping[str, Array]) -> str:
+        """What is wrong with `tensors`, which came from `run_changed`. Here that was the reference itself."""
+        return ""
 
 
 def _evaluator_of_onnx(model: onnx.ModelProto, refusal: Exception) -> Any:

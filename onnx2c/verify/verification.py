@@ -64,9 +64,9 @@ class Verification:
         bench.progress("building the C")
         self._executable = Executable(compilation, bench.folder, self.cpu, bench.flags, bench.host_compiler)
         self.steps: dict[str, float] = output_scales(model) | {
-            port.name: 1
-            for port in compilation.files.interface.outputs
-            if port.quantization and not is_float(port.view.dtype)
+            name: 1
+            for name, view in zip(self._program.output_names, self._program.graph.results, strict=True)
+            if ("output", name) in self._program.quantization and not is_float(view.dtype)
         }
 
     def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
@@ -81,7 +81,8 @@ class Verification:
             elif self._is_refused(inputs):
                 findings.refused.append(outcome.status)
             else:
-                findings.failure = f"the run ended with ONNX2C_{outcome.status}.\n{self._cause(inputs, history)}"
+                cause = self._cause(reference, inputs, history)
+                findings.failure = f"the run ended with ONNX2C_{outcome.status}.\n{cause}"
             if findings.failure:
                 findings.failure = f"on sample {number + 1}, {findings.failure}"
                 return findings
@@ -141,9 +142,10 @@ class Verification:
         wrong = [f"the output {quoted(name)} {_told(found)}" for name, found in differences.items() if found.wrong]
         if not wrong:
             return ""
-        cause = self._cause(inputs, history, outcome)
-        if not cause and not tolerance:
-            findings.drifted += 1
+        cause = self._cause(reference, inputs, history, outcome)
+        has_drifted = any(differences[port.name].wrong for port in self._compilation.files.interface.outputs)
+        if not cause and not (tolerance and has_drifted):  # a tolerance binds the outputs, and not the variables
+            findings.drifted += has_drifted
             return ""
         return "\n".join([*wrong, cause or "Each layer is right to within its rounding, and that adds up to this."])
 
@@ -161,7 +163,9 @@ class Verification:
             return True
         return False
 
-    def _cause(self, inputs: Sample, history: Sequence[Sample], outcome: Outcome | None = None) -> str:
+    def _cause(
+        self, reference: Reference, inputs: Sample, history: Sequence[Sample], outcome: Outcome | None = None
+    ) -> str:
         """Empty if each layer is right, and the outputs follow from them."""
         probe = self._probe
         self._bench.progress("comparing layer by layer")
@@ -176,9 +180,9 @@ class Verification:
             return f"The run should have ended with ONNX2C_{error.status.name}."
         if not outcome:
             return "No layer differs when the model is built with hooks."
-        expected, differing = drift.follow(self._model, inputs, results)
+        expected, differing = drift.follow(self._model, reference, inputs, results)
         if not any(found.wrong for found in self._differences(outcome, expected, Tolerance()).values()):
-            return ""
+            return reference.objection(inputs, expected)
         if differing:
             return _blamed(differing[0], "the reference")
         wrong = [name for name, found in self._differences(outcome, expected, Tolerance()).items() if found.wrong]

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pytest
 from agreement import assert_close, check, check_runs, evaluated
-from tflite_files import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Graph, LiteRt, conv, dense
+from tflite_files import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Graph, LiteRt, conv, dense, detector
 
 F, I8, U8, I16 = ALL = "float32", "int8", "uint8", "int16"
 SIGNED = F, I8, I16
@@ -45,13 +45,13 @@ unary("EXP", SIGNED, span=(0, 60), steps16=4)
 unary("HARD_SWISH", [F, I8, U8], span=(-1, 4))
 unary("LEAKY_RELU", ALL, span=(-1, 4), alpha=0.3)
 unary("LOG", [F, I8], (0, 4), span=(-5, 2))
-unary("LOGISTIC", ALL, span=(0, 1), steps16=8)
+unary("LOGISTIC", ALL, span=(0, 1))
 unary("RELU", ALL, span=(-1, 3))
 unary("RELU6", ALL, (-3, 9), span=(-1, 8))
 unary("RSQRT", [F, I8], (0, 4), span=(0, 5))
 unary("SQRT", [F], (0, 4))
-unary("TANH", ALL, span=(-1, 1), steps16=16)
-unary("SOFTMAX", ALL, span=(0, 1), beta=0.7, steps16=16)
+unary("TANH", ALL, span=(-1, 1), steps16=2)
+unary("SOFTMAX", ALL, span=(0, 1), beta=0.7)
 unary("L2_NORMALIZATION", [F, I8, U8], span=(-1, 1))
 case("SOFTMAX-to-int16", [I8], lambda n: n.op("SOFTMAX", n.input(3, 7), dtype=I16, levels=(2**-16, -32768), beta=1.0))
 case("LOG_SOFTMAX", [F, I8], lambda n: n.op("LOG_SOFTMAX", n.input(3, 7), span=(-255 / 16, 1 / 16)))
@@ -231,15 +231,6 @@ def test_operator(dtype, build, steps):
 @pytest.mark.parametrize(("dtype", "build", "steps"), [case for case in CASES if case.values[0] == I8])
 def test_operator_in_c(tmp_path, dtype, build, steps):
     check_runs(file_of(dtype, build), tmp_path, 3, steps)
-
-
-def detector(dtype, **options):
-    net = Graph(dtype)
-    anchors = np.concatenate([net.random.uniform(0.3, 0.7, (30, 2)), net.random.uniform(0.2, 0.5, (30, 2))], axis=1)
-    inputs = net.input(1, 30, 4), net.input(1, 30, 4), net.constant(anchors, dtype, net.levels(0, 1))
-    options |= {"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 6.0, "num_classes": 3}
-    options = {"max_detections": 12, "max_classes_per_detection": 1, "nms_iou_threshold": 0.4} | options
-    return net.file(*net.op("TFLite_Detection_PostProcess", *inputs, dtype=F, count=4, **options))
 
 
 @pytest.mark.parametrize("dtype", [F, U8])

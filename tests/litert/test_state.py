@@ -3,9 +3,22 @@
 import numpy as np
 import pytest
 from agreement import assert_close, built, check, check_runs
-from tflite_files import RELU, Graph, LiteRt, dense, handle, lstm, streaming_convolution, svdf
+from tflite_files import (
+    RELU,
+    Graph,
+    LiteRt,
+    add_to,
+    counted_loop,
+    dense,
+    handle,
+    lstm,
+    streaming_convolution,
+    svdf,
+    with_total,
+)
 
 from onnx2c import CompileError
+from onnx2c.ir.layers import Conv
 
 
 @pytest.mark.parametrize(("dtype", "first"), [("int8", None), ("int8", 0), ("float32", None)])
@@ -68,21 +81,6 @@ def test_a_first_value_may_be_computed(tmp_path):
     check_runs(net.file(before), tmp_path, 3)
 
 
-def with_total():
-    """A graph with the variable `total`, which starts at 1."""
-    net = Graph()
-    start = net.subgraph()
-    start.append("ASSIGN_VARIABLE", [handle(start, "total"), start.constant([1.0] * 3, "float32")], [])
-    net.append("CALL_ONCE", [], [], init_subgraph_index=start.index)
-    return net
-
-
-def add_to(net, variable, x):
-    total = net.op("ADD", net.op("READ_VARIABLE", variable, shape=[3]), x, shape=[3])
-    net.append("ASSIGN_VARIABLE", [variable, total], [])
-    return total
-
-
 def test_a_branch_assigns_only_when_it_is_taken(tmp_path):
     net = with_total()
     then, otherwise = net.subgraph(), net.subgraph()
@@ -95,24 +93,8 @@ def test_a_branch_assigns_only_when_it_is_taken(tmp_path):
 
 
 def test_a_loop_carries_values_and_variables(tmp_path):
-    net = with_total()
-    test, body = net.subgraph(), net.subgraph()
-    (count, limit, _, _), (trip, most, x, weights) = (
-        [graph.input(dtype="int32"), graph.input(dtype="int32"), graph.input(1, 3), graph.input(3, 3)]
-        for graph in (test, body)
-    )
-    following = body.op("FULLY_CONNECTED", x, weights, None, shape=[1, 3])
-    add_to(body, handle(body, "total"), body.op("RESHAPE", following, [3], shape=[3]))
-    indices = {
-        "cond_subgraph_index": test.gives(test.op("LESS", count, limit, dtype="bool")),
-        "body_subgraph_index": body.gives(body.op("ADD", trip, np.array(1), dtype="int32"), most, following, weights),
-    }
-    results = [net.tensor([], "int32"), net.tensor([], "int32"), net.tensor([1, 3]), net.tensor([3, 3])]
-    net.append(
-        "WHILE", [net.constant(0), net.input(dtype="int32"), net.input(1, 3), net.weights(3, 3)], results, **indices
-    )
-    total = net.op("READ_VARIABLE", handle(net, "total"), shape=[3])
-    assert check_runs(net.file(results[0], results[2], total), tmp_path).manifest["macs"] > 0
+    program = check_runs(counted_loop(), tmp_path)
+    assert any(isinstance(node, Conv) for node in program.compilation.plan.program.graph.walk())  # constant weights
 
 
 def test_a_variable_that_nothing_set_starts_as_a_real_zero(tmp_path):

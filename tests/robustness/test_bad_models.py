@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 import pytest
 import seeds
+import tflite_mutations
 from onnx import helper, numpy_helper
 from support import parse
 from trials import campaign, trial
@@ -22,8 +23,14 @@ def assert_refused(model, folder, cause):
     assert verdict.startswith("refused") and cause in verdict, verdict
 
 
-def test_mutants(tmp_path):
-    verdicts = {about: verdict for _, about, verdict in campaign(seeds.own_models(), range(120), tmp_path)}
+@pytest.mark.parametrize("kind", ["onnx", "tflite", pytest.param("more tflite", marks=pytest.mark.slow)])
+def test_mutants(tmp_path, kind):
+    if kind == "onnx":
+        trials = campaign(seeds.own_models(), range(120), tmp_path)
+    else:
+        numbers = range(20) if kind == "tflite" else range(20, 150)
+        trials = campaign(tflite_mutations.seeds(), numbers, tmp_path, tflite_mutations.mutant)
+    verdicts = {about: verdict for _, about, verdict in trials}
     assert not {about: verdict for about, verdict in verdicts.items() if verdict.startswith("fault")}
     assert "compiled" in verdicts.values()
 

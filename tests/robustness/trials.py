@@ -1,6 +1,6 @@
 """Give damaged models to `onnx2c compile`, each in a process of its own, and judge what happens.
 
-PYTHONPATH=tests python tests/robustness/trials.py FIRST COUNT [--onnx-tests] [--keep DIR]
+PYTHONPATH=tests python tests/robustness/trials.py FIRST COUNT [--onnx-tests | --tflite] [--keep DIR]
 """
 
 import argparse
@@ -22,9 +22,11 @@ from random import Random
 import numpy as np
 import onnx
 import seeds
+import tflite_mutations
 from mutations import mutant
 from support import WARNINGS, oracle
 
+import onnx2c.frontend.tflite.translation  # noqa: F401  (once, and not in every child)
 from onnx2c import compile_model
 from onnx2c.cli.main import main
 from onnx2c.frontend.load import load_model
@@ -77,7 +79,8 @@ def _judge(folder, flags, verdict):
     assert built.returncode == 0, f"its C does not build: {built.stderr.partition('error')[2]}"
     verdict.write_text("compiled")  # the judges below can themselves die of a model
     warnings.simplefilter("ignore")
-    if objection := _objection(load_model(folder / "m.onnx").model):
+    source = load_model(folder / "m.onnx")
+    if not source.tflite and (objection := _objection(source.model)):
         verdict.write_text(f"{objection:.500}")
 
 
@@ -123,7 +126,7 @@ def _keep_essentials(graph):
     graph.CopyFrom(kept)
 
 
-def campaign(models, numbers, folder):
+def campaign(models, numbers, folder, mutant=mutant):
     """For each number: its mutant, what that was made from, and its verdict."""
     for number in numbers:
         random = Random(number)
@@ -145,12 +148,14 @@ if __name__ == "__main__":
     parser.add_argument("first", type=int)
     parser.add_argument("count", type=int)
     parser.add_argument("--onnx-tests", action="store_true", help="damage ONNX's node tests instead of our models")
+    parser.add_argument("--tflite", action="store_true", help="damage .tflite files")
     parser.add_argument("--keep", type=Path, help="a folder for the mutants that show a fault")
     arguments, counts = parser.parse_args(), Counter()
     chosen = seeds.onnx_models() if arguments.onnx_tests else seeds.own_models()
+    chosen, damage = (tflite_mutations.seeds(), tflite_mutations.mutant) if arguments.tflite else (chosen, mutant)
     with tempfile.TemporaryDirectory() as scratch:
         warm_up(Path(scratch))
-        cases = campaign(chosen, range(arguments.first, arguments.first + arguments.count), Path(scratch))
+        cases = campaign(chosen, range(arguments.first, arguments.first + arguments.count), Path(scratch), damage)
         for damaged, about, outcome in cases:
             counts[outcome.partition(":")[0]] += 1
             print(about, " ".join(outcome.split()), sep=": ", flush=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import struct
@@ -12,6 +13,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 import tflite as schema
+from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 
 from onnx2c.errors import CompileError, quoted
@@ -20,6 +22,8 @@ from onnx2c.limits import MOST_NODES, MOST_RANK, MOST_STORED_BYTES
 
 _SCHEMA_VERSION = 3
 _BUILTIN_CODE_SLOT = 10
+_WILD_OFFSET = (struct.error, LookupError, OverflowError, TypeError, ValueError)  # what flatbuffers raises for one
+_MOST_OPTIONS = 32
 _MOST_INDICES = 20 * MOST_NODES
 
 
@@ -72,8 +76,8 @@ class Operator:
     name: str  # of the builtin or the custom operator
     inputs: tuple[Tensor | None, ...]
     outputs: tuple[Tensor, ...]
-    options: dict[str, Any]  # by their names in the schema
-    custom_options: bytes | None = None  # None for a builtin
+    options: dict[str, Any]  # by their names in the schema, or a custom operator's own
+    is_custom: bool
 
 
 @dataclass(frozen=True)
@@ -96,7 +100,7 @@ def read_file(contents: bytes) -> File:
         return _Reader(contents).file()
     except Damage as error:
         cause = str(error)
-    except (struct.error, IndexError, OverflowError, TypeError, ValueError):  # how flatbuffers meets a wild offset
+    except _WILD_OFFSET:
         cause = "it points outside itself"
     raise CompileError(f"the TensorFlow Lite model is cut short or damaged: {cause}. Convert or copy it again.")
 
@@ -169,8 +173,8 @@ class _Reader:
         for entry in self._records(graph, "Operators"):
             name, is_custom = _at(self._codes, entry.OpcodeIndex(), "operator")
             inputs = (None if k == -1 else _at(tensors, k, "tensor") for k in self._numbers(entry, "Inputs").tolist())
-            custom = self._numbers(entry, "CustomOptions").tobytes() if is_custom else None
-            operators.append(Operator(name, tuple(inputs), listed(entry, "Outputs"), self._options(entry), custom))
+            options = self._custom_options(entry) if is_custom else self._options(entry)
+            operators.append(Operator(name, tuple(inputs), listed(entry, "Outputs"), options, is_custom))
         return Subgraph(tensors, listed(graph, "Inputs"), listed(graph, "Outputs"), tuple(operators))
 
     def _options(self, operator: Any) -> dict[str, Any]:
@@ -186,6 +190,16 @@ class _Reader:
                 key = re.sub(r"\B([A-Z])", r"_\1", name).lower()
                 found[key] = self._text(value) if isinstance(value, bytes | None) else value
         return found
+
+    def _custom_options(self, operator: Any) -> dict[str, Any]:
+        """The numbers in a FlexBuffer's map. An operator that we do not know may hold anything else."""
+        self._spend("bytes", count := operator.CustomOptionsLength())
+        raw = operator.CustomOptionsAsNumpy().tobytes() if count else b""
+        with contextlib.suppress(*_WILD_OFFSET):
+            entries = flexbuffers.GetRoot(raw).AsMap
+            pairs = [(entries.Keys[k].AsKey, entries.Values[k]) for k in range(min(len(entries), _MOST_OPTIONS))]
+            return {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
+        return {}
 
     def _tensor(self, tensor: Any) -> Tensor:
         name, type_name = self._text(tensor.Name()), _TYPES.get(tensor.Type(), f"number {tensor.Type()}")

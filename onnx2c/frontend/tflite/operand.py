@@ -65,6 +65,12 @@ class Operand:
         return value_of(cast(self.stored, FLOAT) if is_narrow_float(self.stored.dtype) else self.stored)
 
     @property
+    def scales(self) -> Scales:
+        if not self.tensor.scales:
+            raise CompileError(f"{quoted(self.tensor.name)} has no scale. Quantise the whole operator, or none of it.")
+        return self.tensor.scales
+
+    @property
     def indices(self) -> Held:
         require(is_integer(self.stored.dtype), f"{quoted(self.tensor.name)} does not hold integers")
         return cast(self.stored, INT64)
@@ -117,9 +123,7 @@ class Operand:
         """An integer bias counts in products of the two, whatever scale the file gives it."""
         if not is_integer(self.stored.dtype):
             return self.real
-        require(x.tensor.scales and weights.tensor.scales, "it has an integer bias, and operands with no scales")
-        assert x.tensor.scales and weights.tensor.scales
-        unit: Array = x.tensor.scales.scale.astype(DOUBLE) * weights.tensor.scales.scale
+        unit: Array = x.scales.scale.astype(DOUBLE) * weights.scales.scale
         if isinstance(self.stored, np.ndarray):
             return np.asarray(self.stored.ravel() * unit, FLOAT)
         return value_of(cast(self.stored, FLOAT)) * unit

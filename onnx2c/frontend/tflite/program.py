@@ -5,13 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
-import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.tflite.activations import activated
@@ -40,6 +38,7 @@ Argument = Held | Resource
 
 @dataclass(frozen=True)
 class Variable:
+    place: Place
     tensor: Tensor  # its type and shape
     start: Value  # what it holds as a run starts
 
@@ -83,7 +82,7 @@ class Program:
         """`tensor` describes the variable, if this is the first that is heard of it."""
         if place not in self.variables:
             name = (place.name or "variable")[:200]
-            self.variables[place] = Variable(tensor, Value(writer().unique(name), tensor.dtype))
+            self.variables[place] = Variable(place, tensor, Value(writer().unique(name), tensor.dtype))
         known = self.variables[place].tensor
         require(known.dtype == tensor.dtype, f"the variable {quoted(place.name)} changes its type")
         return self.assigned.get(place, self.variables[place].start)
@@ -122,10 +121,9 @@ class Program:
         return None
 
     def _apply(self, operator: Operator, arguments: list[Any]) -> Sequence[Argument]:
-        is_custom = operator.custom_options is not None
-        definition = (CUSTOM if is_custom else BUILTINS)[operator.name]
+        definition = (CUSTOM if operator.is_custom else BUILTINS)[operator.name]
         parameters = _signature(definition).parameters
-        options = flexbuffers.Loads(operator.custom_options) if operator.custom_options else operator.options
+        options = operator.options
         known = {**options, "program": self, "results": operator.outputs, "result": next(iter(operator.outputs), None)}
         keywords = {name: known[name] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY and name in known}
         inputs = [
@@ -149,7 +147,7 @@ def _blaming(operator: Operator) -> Iterator[None]:
         raise
     except CompileError as error:
         raise _OperatorError(f"{label}: {error}") from None
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError, struct.error) as error:
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         # Definitions are written for valid operators, so this is how an invalid one shows.
         cause = printable(f"{type(error).__name__}: {error}")[:200]
         raise _OperatorError(

@@ -15,7 +15,7 @@ from onnx2c.frontend.annotations import annotate_scale, declare_variable
 from onnx2c.frontend.tflite.emit import OPSET, Held, Value, Writer, described, node, reshape, writer
 from onnx2c.frontend.tflite.file import File, Tensor, read_file
 from onnx2c.frontend.tflite.operand import require
-from onnx2c.frontend.tflite.program import Place, Program, Resource
+from onnx2c.frontend.tflite.program import Program, Resource, Variable
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Quantization
@@ -30,7 +30,7 @@ class Translation:
     contents: bytes
     file: File
     tensors: dict[str, Tensor]  # of the first subgraph, by the names of the ONNX values that they became
-    variables: dict[str, Place]  # by their names in the ONNX model
+    variables: dict[str, Variable]  # by their names in the ONNX model
 
 
 def translate(contents: bytes) -> Translation:
@@ -48,14 +48,15 @@ def translate(contents: bytes) -> Translation:
     ports = [described(value, tensor.shape) for value, tensor in zip(inputs, main.inputs, strict=True)]
     results = [described(value, tensor.shape or None) for value, tensor in zip(outputs, main.outputs, strict=True)]
     model = _model(made, ports, results)
-    for value, tensor in zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True):
+    variables = {variable.start.name: variable for variable in program.variables.values()}
+    kept = [(value, variables[name].tensor) for name, value in following.items()]
+    for value, tensor in (*zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True), *kept):
         if tensor.scales and tensor.scales.scale.size == 1:
             levels = Quantization(float(tensor.scales.scale[0]), int(tensor.scales.zero_point[0]))
             annotate_scale(model.graph, value.name, levels, [made.unique(f"{value.name}/{k}") for k in levels._fields])
     for name, value in following.items():
         declare_variable(model, name, value.name)
-    places = {variable.start.name: place for place, variable in program.variables.items()}
-    return Translation(model, contents, file, program.tensors, places)
+    return Translation(model, contents, file, program.tensors, variables)
 
 
 def _check_operators(file: File) -> None:
@@ -64,7 +65,7 @@ def _check_operators(file: File) -> None:
     seen = {0}
     for index in reached:  # which grows as it is read
         for operator in file.subgraphs[index].operators:
-            is_custom = operator.custom_options is not None
+            is_custom = operator.is_custom
             if is_custom and operator.name in _ACCELERATORS:
                 raise CompileError(
                     f"the model was compiled for {_ACCELERATORS[operator.name]}, and holds that accelerator's "
@@ -74,9 +75,9 @@ def _check_operators(file: File) -> None:
                 what = shortened(printable(operator.name), 80) + " (custom)" * is_custom
                 missing.setdefault(what, []).extend(quoted(tensor.name) for tensor in operator.outputs[:1])
             for key, called in operator.options.items():
-                if key.endswith("_subgraph_index") and 0 <= called < len(file.subgraphs) and called not in seen:
+                if key.endswith("_subgraph_index") and called in range(len(file.subgraphs)) and called not in seen:
                     seen.add(called)
-                    reached.append(called)
+                    reached.append(int(called))
     if missing:
         lines = "".join(f"\n  {what}: {', '.join(names)}" for what, names in missing.items())
         raise CompileError(

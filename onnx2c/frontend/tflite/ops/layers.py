@@ -10,7 +10,7 @@ import numpy as np
 from tflite import Padding
 
 from onnx2c.frontend.tflite.activations import activated
-from onnx2c.frontend.tflite.emit import Value, node, reshape, vector
+from onnx2c.frontend.tflite.emit import Held, Value, node, reshape, vector
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, require
 from onnx2c.frontend.tflite.registry import op
@@ -115,9 +115,9 @@ op("MAX_POOL_2D")(functools.partial(_pool, "MaxPool"))
 op("L2_POOL_2D")(functools.partial(_pool, "L2"))
 
 
-def dense(x: Operand, weights: Operand, bias: Operand | None = None) -> Value:
+def dense(x: Operand, weights: Operand, bias: Held | None = None) -> Value:
     rows = reshape(x.real, [-1, weights.extent(1)])
-    return node("Gemm", rows, weights.real, bias.as_bias(x, weights) if bias else None, transB=1)
+    return node("Gemm", rows, weights.real, bias, transB=1)
 
 
 @op("FULLY_CONNECTED")
@@ -132,7 +132,7 @@ def fully_connected(
 ) -> Value:
     """Not with shuffled weights."""
     require(not weights_format, "its weights are shuffled")
-    y = activated(dense(x, weights, bias), fused_activation_function)
+    y = activated(dense(x, weights, bias.as_bias(x, weights) if bias else None), fused_activation_function)
     return reshape(y, [*x.extents[:-1], weights.extents[0]]) if keep_num_dims else y
 
 

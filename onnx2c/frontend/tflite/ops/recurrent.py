@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import numpy as np
+from tflite import ActivationFunctionType
+
 from onnx2c.frontend.tflite.activations import activated_in_cell
-from onnx2c.frontend.tflite.emit import Body, Held, Value, clip, node, nodes, part, reshape, value_of
+from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, clip, node, nodes, part, reshape, value_of
+from onnx2c.frontend.tflite.file import Scales
+from onnx2c.frontend.tflite.integer_cell import DOMAIN, GATE_BITS, SUM_BITS
 from onnx2c.frontend.tflite.operand import Operand, is_quantized, quantized, require
 from onnx2c.frontend.tflite.ops.layers import dense
 from onnx2c.frontend.tflite.program import Program
 from onnx2c.frontend.tflite.registry import op
-
-_GATE_RANGE = 8.0  # an integer LSTM holds a gate's sum in 16 bits, 12 of them a fraction
+from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64, limits
 
 Step = Callable[[Held, Held, Held], Sequence[Held]]  # from an input, and the hidden and cell states, to the next states
 
@@ -34,26 +38,49 @@ def lstm(
     is_plain = not any([*operands[8:11], *operands[15:17], *operands[19:], diagonal_recurrent_tensors])
     require(is_plain, "it has peepholes, a projection, layer normalisation or diagonal weights")
     require(hidden.tensor.is_variable and cell.tensor.is_variable, "its states are not variables")
-    squash = functools.partial(activated_in_cell, function=fused_activation_function)
+    from_input, from_hidden = _stacked(weights), _stacked(recurrent)
+    bias = node("Concat", *(b.as_bias(x, w) for b, w in zip(biases, weights, strict=True)), axis=0)
+    update = _integer_cell if is_quantized(x.tensor) else _float_cell
 
     def step(row: Held, h: Held, c: Held) -> list[Held]:
-        sums = []
-        for w, r, bias in zip(weights, recurrent, biases, strict=True):
-            total = saturated(dense(replace(x, stored=row), w, bias))
-            sums.append(saturated(total + dense(replace(hidden, stored=h), r)))
-        enter, forget, leave = (node("Sigmoid", sums[k]) for k in (0, 1, 3))
-        kept = forget * replace(cell, stored=c).real + enter * squash(sums[2])
-        c = quantized(clip(kept, -cell_clip, cell_clip) if cell_clip > 0 else kept, cell.tensor)
-        return [quantized(leave * squash(replace(cell, stored=c).real), hidden.tensor), c]
-
-    def saturated(total: Value) -> Value:
-        return clip(total, -_GATE_RANGE, _GATE_RANGE) if is_quantized(x.tensor) else total
+        sums = dense(replace(x, stored=row), from_input, bias), dense(replace(hidden, stored=h), from_hidden)
+        h, c = update(*sums, replace(cell, stored=c), fused_activation_function, cell_clip)
+        return [quantized(h, hidden.tensor), c]
 
     states = [reshape(state.raw, [-1, weights[0].extent(0)]) for state in (hidden, cell)]
     *final, outputs = _over_time(x, 0 if time_major else 1, states, step)
     for state, value in zip((hidden, cell), final, strict=True):
         program.assign(state.tensor, state.tensor, value)
     return value_of(outputs)
+
+
+def _stacked(gates: Sequence[Operand]) -> Operand:
+    """The weights of all gates as one matrix."""
+    tensor = replace(gates[0].tensor, shape=(sum(gate.extent(0) for gate in gates), gates[0].extent(1)))
+    if not is_quantized(tensor):
+        return Operand(tensor, node("Concat", *(gate.stored for gate in gates), axis=0))
+    scale = np.concatenate([np.resize(gate.scales.scale, gate.extent(0)) for gate in gates])
+    scales = Scales(scale, np.zeros(scale.size, INT64))
+    return Operand(tensor, np.concatenate([gate.constant for gate in gates])).scaled(scales)
+
+
+def _float_cell(from_input: Value, from_hidden: Value, cell: Operand, activation: int, limit: float) -> list[Value]:
+    sums = nodes("Split", [from_input + from_hidden], [FLOAT] * 4, axis=1, num_outputs=4)
+    enter, forget, leave = (node("Sigmoid", sums[k]) for k in (0, 1, 3))
+    kept = forget * cell.real + enter * activated_in_cell(sums[2], activation)
+    kept = clip(kept, -limit, limit) if limit > 0 else kept
+    return [leave * activated_in_cell(kept, activation), kept]
+
+
+def _integer_cell(from_input: Value, from_hidden: Value, cell: Operand, activation: int, limit: float) -> list[Value]:
+    require(activation == ActivationFunctionType.TANH, "it is in integers, and its activation is not tanh")
+    unit, zero, most = float(cell.scales.scale[0]), np.zeros((), INT16), limits(INT16)[1]
+    bits = round(-math.log2(unit))
+    require(cell.stored.dtype == INT16 and math.isclose(unit, 2**-bits, rel_tol=1e-3), "its cell is not in fixed point")
+    sums = (node("QuantizeLinear", x, 2.0**-n, zero) for x, n in ((from_input, SUM_BITS), (from_hidden, SUM_BITS - 1)))
+    attributes = {"cell_bits": bits, "cell_limit": int(min(limit / unit, most)) if limit > 0 else most}
+    gate, kept = nodes("IntegerLSTMCell", [*sums, cell.stored], [INT16] * 2, domain=DOMAIN, **attributes)
+    return [node("DequantizeLinear", gate, 2.0**-GATE_BITS, zero), kept]
 
 
 def _over_time(x: Operand, axis: int, states: Sequence[Held], step: Step) -> list[Held]:
@@ -86,8 +113,12 @@ def svdf(
     newest = reshape(quantized(dense(x, features), state.tensor), [-1, filters, 1])
     history = node("Concat", part(reshape(state.raw, [-1, filters, memory]), 2, 1), newest, axis=2)
     program.assign(state.tensor, state.tensor, history)
-    products = reshape(replace(state, stored=history).real * times.real, [-1, filters // rank, rank * memory])
-    y = node("ReduceSum", products, [2], keepdims=0)
-    y = y + value_of(bias.as_bias(state, times)) if bias else y
-    # The integer kernels apply no activation: the result's range does that.
-    return y if is_quantized(x.tensor) else activated_in_cell(y, fused_activation_function)
+    units = [-1, filters // rank, rank * memory]
+    if not is_quantized(x.tensor):
+        y = node("ReduceSum", reshape(history * times.real, units), [2], keepdims=0)
+        return activated_in_cell(y + bias.real if bias else y, fused_activation_function)
+    # As in the kernels, the sums wrap at 32 bits, and only the result's range stands for the activation.
+    centred = value_of(cast(history, INT32)) - state.scales.zero_point[0]
+    y = node("ReduceSum", reshape(centred * value_of(cast(times.raw, INT32)), units), [2], keepdims=0)
+    unit = state.scales.scale[0] * times.scales.scale[0]
+    return node("DequantizeLinear", y + bias.raw if bias else y, unit)

@@ -1,0 +1,72 @@
+"""The cell of an integer LSTM, as an operator of our own: ONNX has none, and would compute it in float."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from onnx2c.frontend.registry import op
+from onnx2c.frontend.sizes import require, same_shape
+from onnx2c.frontend.tensor import Tensor, build, constant
+from onnx2c.ir.algebra import apply, cast, clip, trusted_index
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import INT16, INT32, Array, limits
+from onnx2c.ir.scalar import Expr
+
+DOMAIN = "onnx2c.private"
+SUM_BITS, GATE_BITS = 12, 15  # of the fraction: in the sum that feeds a gate, and in the gate
+_SEGMENT_BITS = 7  # 512 straight segments keep tanh within 2**-13
+_LOW, _HIGH = limits(INT16)
+
+
+@op("IntegerLSTMCell", domain=DOMAIN)
+def integer_cell(
+    from_input: Tensor, from_hidden: Tensor, cell: Tensor, *, cell_bits: int, cell_limit: int
+) -> tuple[Tensor, Tensor]:
+    """Gives the hidden state as a gate, and the next cell. All are int16.
+
+    The sums are those of the input, forget, candidate and output gates, side by side. `from_hidden` has a bit less
+    of fraction, as it is added in full before the total saturates.
+    """
+    batch, units = cell.shape
+    require(0 < cell_bits <= GATE_BITS, "the scale of its cell state is out of range")
+    for sums in from_input, from_hidden:
+        same_shape(sums.shape, [batch, 4 * units], "the shapes of its gates and of its cell state")
+    sigmoid, tanh = _interpolated(lambda x: 1 / (1 + np.exp(-x))), _interpolated(np.tanh)
+
+    def total(gate: int, n: Dim, k: Dim) -> Expr:
+        return cast(from_input[n, gate * units + k], INT32) + cast(from_hidden[n, gate * units + k], INT32) * 2
+
+    def next_cell(n: Dim, k: Dim) -> Expr:
+        kept = _shifted(sigmoid(total(1, n, k)) * cast(cell[n, k], INT32), GATE_BITS)
+        added = _shifted(sigmoid(total(0, n, k)) * tanh(total(2, n, k)), 2 * GATE_BITS - cell_bits)
+        return cast(clip(kept + added, -cell_limit, cell_limit), INT16)
+
+    following = build(cell.shape, next_cell)
+
+    def hidden(n: Dim, k: Dim) -> Expr:
+        squashed = tanh(_shifted(cast(following[n, k], INT32), cell_bits - SUM_BITS))
+        return cast(_shifted(sigmoid(total(3, n, k)) * squashed, GATE_BITS), INT16)
+
+    return build(cell.shape, hidden), following
+
+
+def _shifted(x: Expr, bits: int) -> Expr:
+    """Divided by a power of two, and rounded."""
+    return apply("shr", x + 2 ** (bits - 1), bits) if bits > 0 else x * 2**-bits
+
+
+def _interpolated(function: Callable[[Array], Array]) -> Callable[[Expr], Expr]:
+    """From a sum, which saturates at 16 bits, to a gate."""
+    ends = np.arange(_LOW, _HIGH + 2, 2**_SEGMENT_BITS) / 2**SUM_BITS
+    table = constant(np.clip(np.rint(function(ends) * 2**GATE_BITS), -_HIGH, _HIGH), INT16)
+    half = len(ends) // 2
+
+    def look_up(x: Expr) -> Expr:
+        x = clip(x, _LOW, _HIGH)
+        segment = trusted_index(apply("shr", x, _SEGMENT_BITS), -half, half - 1) + half
+        start, end = (cast(table[segment + k], INT32) for k in (0, 1))
+        return start + apply("shr", (end - start) * apply("and", x, 2**_SEGMENT_BITS - 1), _SEGMENT_BITS)
+
+    return look_up

@@ -1,0 +1,148 @@
+"""Run a .tflite file in LiteRT, rewired so that its variables and inner tensors can be set and read."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.tflite.file import Operator, Tensor
+from onnx2c.frontend.tflite.operand import is_quantized
+from onnx2c.frontend.tflite.program import Resource
+from onnx2c.frontend.tflite.translation import Translation
+from onnx2c.ir.dtypes import FLOAT, Array, is_float
+
+_DETECTION = "TFLite_Detection_PostProcess"
+
+
+class Session:
+    def __init__(self, translation: Translation) -> None:
+        self._variables, self._main = translation.variables, translation.file.subgraphs[0]
+        self._indices = {tensor: index for index, tensor in enumerate(self._main.tensors)}
+        self._model = schema.ModelT.InitFromPackedBuf(bytearray(translation.contents), 0)
+        self._model.signatureDefs = None
+        for buffer in filter(lambda buffer: buffer.offset > 1, self._model.buffers):
+            buffer.data = np.frombuffer(translation.contents, np.uint8, buffer.size, buffer.offset)
+            buffer.offset = buffer.size = 0
+        for graph, entries in zip(translation.file.subgraphs, self._model.subgraphs, strict=True):
+            hybrid = {tensor for operator in graph.operators for tensor in _weights_of_float_layer(operator)}
+            for tensor, entry in zip(graph.tensors, entries.tensors or (), strict=True):
+                if tensor.scales:
+                    entry.quantization.quantizedDimension = tensor.scales.axis  # LiteRT refuses a bias's wrong one
+                if tensor in hybrid:
+                    self._store_as_float(tensor, entry)
+
+    def run(
+        self, inputs: Mapping[Tensor, Array], state: Mapping[str, Array], forced: Mapping[Tensor, Array]
+    ) -> tuple[dict[Tensor, Array], dict[str, Array]]:
+        """The outputs and what operators compute for the `forced` tensors, whose readers get those; the next state."""
+        model = _Rewired(self._model)
+        given = {self._indices[tensor]: array for tensor, array in inputs.items()}
+        for tensor, array in forced.items():
+            if is_float(tensor.dtype) or is_quantized(tensor):  # sizes stay known to LiteRT before it runs
+                given[model.force(self._indices[tensor], array)] = array
+        kept = {}
+        for name, array in state.items():
+            place = self._variables[name].place
+            if isinstance(place, Resource):
+                source, kept[name] = model.expose(place, array)
+            elif place in self._indices:
+                source = kept[name] = self._indices[place]
+            else:
+                raise CompileError(f"LiteRT cannot set the variable {quoted(name)} of a subgraph. Add --stateless.")
+            given[source] = array
+        shown = [*self._main.outputs, *forced]
+        model.graph.outputs = [*dict.fromkeys([*(self._indices[tensor] for tensor in shown), *kept.values()])]
+        interpreter = _invoked(model, given)
+        computed = {tensor: interpreter.get_tensor(self._indices[tensor]) for tensor in shown}
+        for operator in filter(lambda operator: operator.name == _DETECTION, self._main.operators):
+            _clear_unwritten_rows(
+                operator, computed, int(interpreter.get_tensor(self._indices[operator.outputs[3]])[0])
+            )
+        return computed, {name: interpreter.get_tensor(k).reshape(state[name].shape) for name, k in kept.items()}
+
+    def _store_as_float(self, tensor: Tensor, entry: Any) -> None:
+        """LiteRT would round such a layer's input to 8 bits in each run. onnx2c does not."""
+        assert tensor.scales and tensor.data is not None
+        along = [-1, *[1] * (tensor.data.ndim - 1 - tensor.scales.axis)]
+        real = (tensor.data.astype(FLOAT) - tensor.scales.zero_point.reshape(along)) * tensor.scales.scale.reshape(
+            along
+        )
+        entry.type, entry.quantization, entry.buffer = schema.TensorType.FLOAT32, None, len(self._model.buffers)
+        self._model.buffers.append(schema.BufferT(np.frombuffer(real.astype(FLOAT).tobytes(), np.uint8)))
+
+
+class _Rewired:
+    """A copy of a model whose first subgraph may be changed. The weights are shared."""
+
+    def __init__(self, original: Any) -> None:
+        self.model = copy.deepcopy(original, {id(original.buffers): original.buffers})
+        self.graph = self.model.subgraphs[0]
+        self.graph.inputs = [] if self.graph.inputs is None else list(self.graph.inputs)
+        self._own = list(self.graph.operators or ())
+
+    def force(self, index: int, array: Array) -> int:
+        """A new input, which takes the place of a tensor for its readers."""
+        self.graph.inputs.append(stand_in := self._tensor(array, self.graph.tensors[index].quantization))
+        for operator in filter(lambda operator: operator.inputs is not None, self._own):
+            operator.inputs = [stand_in if k == index else k for k in operator.inputs]
+        return stand_in
+
+    def expose(self, variable: Resource, array: Array) -> tuple[int, int]:
+        """A new input that is assigned to the variable before the model's own work, and its value after that."""
+        before, after, handle = self._tensor(array), self._tensor(array), len(self.graph.tensors)
+        self.graph.tensors.append(schema.TensorT([], schema.TensorType.RESOURCE))
+        self.graph.inputs.append(before)
+        opening = [self._operator("VAR_HANDLE", [], [handle]), self._operator("ASSIGN_VARIABLE", [handle, before], [])]
+        opening[0].builtinOptionsType = schema.BuiltinOptions.VarHandleOptions
+        opening[0].builtinOptions = schema.VarHandleOptionsT(variable.container, variable.name)
+        kinds = [operator.builtinOptionsType for operator in self.graph.operators]
+        at = max((k + 1 for k, kind in enumerate(kinds) if kind == schema.BuiltinOptions.CallOnceOptions), default=0)
+        self.graph.operators[at:at] = opening
+        self.graph.operators.append(self._operator("READ_VARIABLE", [handle], [after]))
+        return before, after
+
+    def _tensor(self, array: Array, quantization: Any = None) -> int:
+        kind = getattr(schema.TensorType, array.dtype.name.upper())
+        self.graph.tensors.append(schema.TensorT(list(array.shape), kind, quantization=quantization))
+        return len(self.graph.tensors) - 1
+
+    def _operator(self, name: str, inputs: list[int], outputs: list[int]) -> Any:
+        number, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
+        codes.append(schema.OperatorCodeT(schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES, builtinCode=number))
+        return schema.OperatorT(len(codes) - 1, inputs, outputs)
+
+
+def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
+    for index in rewired.graph.inputs:
+        rewired.graph.tensors[index].shape = list(given[index].shape)
+    builder = flatbuffers.Builder()
+    builder.Finish(rewired.model.Pack(builder), b"TFL3")
+    interpreter = Interpreter(
+        model_content=bytes(builder.Output()),
+        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    interpreter.allocate_tensors()
+    for index, array in given.items():
+        interpreter.set_tensor(index, array)
+    interpreter.invoke()
+    return interpreter
+
+
+def _weights_of_float_layer(operator: Operator) -> list[Tensor]:
+    inputs = [tensor for tensor in operator.inputs if tensor]
+    is_in_float = any(tensor.type_name == "FLOAT32" and tensor.data is None for tensor in inputs)
+    return [tensor for tensor in inputs if is_in_float and tensor.data is not None and is_quantized(tensor)]
+
+
+def _clear_unwritten_rows(operator: Operator, computed: Mapping[Tensor, Array], count: int) -> None:
+    rows = count * (1 if operator.options.get("use_regular_nms") else operator.options["max_classes_per_detection"])
+    for tensor in filter(computed.__contains__, operator.outputs[:3]):
+        computed[tensor][:, rows:] = 0

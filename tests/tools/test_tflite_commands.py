@@ -1,0 +1,107 @@
+"""Every command takes a .tflite file."""
+
+import json
+import subprocess
+
+import numpy as np
+import pytest
+from tflite_files import Graph, LiteRt, classifier, conv, dense, lstm, streaming_convolution
+
+from onnx2c.frontend.tflite.registry import BUILTINS
+
+QUICK = "--cflags=-O0"
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(contents):
+        (tmp_path / "net.tflite").write_bytes(contents)
+        return tmp_path / "net.tflite"
+
+    return save
+
+
+def amplifier():
+    """The last layer turns one step of the first into many."""
+    net = Graph("int8")
+    x = net.op("HARD_SWISH", conv(net, net.input(1, 16, 16, 3), 3, 8))
+    return net.file(net.op("MUL", x, net.noise(8), span=(-0.3, 0.3)))
+
+
+def test_verify_tells_rounding_from_faults(cli, saved):
+    status, out, _ = cli("verify", saved(amplifier()), QUICK, "--samples=1")
+    assert status == 0 and "roundings add up" in out and "agrees with LiteRT" in out
+
+
+def test_verify_names_a_misread_operator(cli, saved, monkeypatch):
+    monkeypatch.setitem(BUILTINS, "HARD_SWISH", BUILTINS["RELU"])
+    status, out, _ = cli("verify", saved(amplifier()), QUICK, "--samples=1")
+    assert status == 1 and "The first that differs is the HARD_SWISH operator" in out
+
+
+def test_verify_follows_variables(cli, saved):
+    net = Graph("int8")
+    for contents in streaming_convolution("int8"), net.file(lstm(net, net.input(1, 3, 4), 4, 5)):
+        status, out, _ = cli("verify", saved(contents), QUICK, "--samples=6", "--max-steps=1")
+        assert status == 0 and "OK: on 6 samples" in out
+
+
+def test_verify_sees_a_variable_that_is_not_kept(cli, saved, monkeypatch):
+    honest = BUILTINS["ASSIGN_VARIABLE"]
+
+    def stale(handle, x, *, program):
+        is_first = handle not in program.variables
+        return honest(handle, x if is_first else type(x)(x.tensor, program.read(handle, x.tensor)), program=program)
+
+    monkeypatch.setitem(BUILTINS, "ASSIGN_VARIABLE", stale)
+    status, out, _ = cli("verify", saved(streaming_convolution("int8")), QUICK, "--samples=1")
+    assert status == 1 and "the variable" in out
+
+
+def test_verify_with_quantized_io(cli, saved):
+    net = Graph("int8")
+    x = net.op("QUANTIZE", net.input(1, 6, dtype="float32"), span=(-3, 4))
+    path = saved(net.file(net.op("DEQUANTIZE", dense(net, x, 6, 4), dtype="float32")))
+    status, out, _ = cli("verify", path, QUICK, "--quantized-io")
+    assert status == 0 and "int8[1, 4]" in out
+
+
+def test_verify_takes_integer_weights_in_a_float_layer(cli, saved):
+    net = Graph()
+    status, _, _ = cli("verify", saved(net.file(dense(net, net.input(1, 16), 16, 4, "int8", axis=0))), QUICK)
+    assert status == 0
+
+
+def test_inspect_shows_neither_end_of_a_variable(cli, saved):
+    status, out, _ = cli("inspect", saved(streaming_convolution("int8")), "--json")
+    facts = json.loads(out)
+    assert (status, len(facts["inputs"]), len(facts["outputs"])) == (0, 1, 1) and facts["memory"]["state_bytes"] > 0
+
+
+def test_the_one_file_form_keeps_the_state(cli, saved, tmp_path):
+    contents = streaming_convolution("float32")
+    main = """#include <stdio.h>
+        int main(void) {
+            const float x[1][1][1][3] = {{{{1, 2, 3}}}};
+            float y[1][1][1][5];
+            for (int run = 0; run < 3; run++) { entry(x, y); printf("%f ", y[0][0][0][0]); }
+        }"""
+    (tmp_path / "main.c").write_text(cli(saved(contents))[1] + main)
+    subprocess.run(["gcc", "main.c", "-lm"], cwd=tmp_path, check=True)
+    reference = LiteRt(contents)
+    expected = [reference.run([np.float32([[[[1, 2, 3]]]])])[0].flat[0] for _ in range(3)]
+    np.testing.assert_allclose(np.float32(subprocess.check_output(tmp_path / "a.out").split()), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("contents", "shape"),
+    [(classifier("float32"), (8, 6, 2)), (streaming_convolution("float32"), (1, 1, 3))],
+    ids=[0, 1],
+)
+def test_quantize_takes_a_float_file(cli, saved, tmp_path, contents, shape):
+    np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(40, *shape)))
+    assert cli("quantize", saved(contents), "--data", tmp_path / "data.npy", "-o", tmp_path / "int8.onnx")[0] == 0
+    before, after = (json.loads(cli("inspect", tmp_path / name, "--json")[1]) for name in ("net.tflite", "int8.onnx"))
+    assert "QuantizeLinear" in after["operators"]
+    assert bool(after["memory"]["state_bytes"]) == bool(before["memory"]["state_bytes"])
+    assert cli("verify", tmp_path / "int8.onnx", QUICK)[0] == 0
