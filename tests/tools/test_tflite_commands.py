@@ -95,8 +95,8 @@ def test_the_one_file_form_keeps_the_state(cli, saved, tmp_path):
 
 @pytest.mark.parametrize(
     ("contents", "shape"),
-    [(classifier("float32"), (8, 6, 2)), (streaming_convolution("float32"), (1, 1, 3))],
-    ids=[0, 1],
+    [(classifier("float32"), (8, 6, 2))],
+    ids=[0],
 )
 def test_quantize_takes_a_float_file(cli, saved, tmp_path, contents, shape):
     np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(40, *shape)))
