@@ -1,1 +1,1 @@
-"""Turn a float model into an int8 one with ONNX Runtime, and measure what that costs in accuracy."""
+"""Turn a float model into the cheapest integer one that still gives its answers. `quantizer.py` has the steps."""

@@ -1,16 +1,14 @@
-"""The error of a quantised model against the float one, both run by the reference."""
+"""The error of a whole output against the float model's."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from onnx2c.ir.dtypes import Array, is_float
-from onnx2c.verify.data import Sample
-from onnx2c.verify.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -18,17 +16,6 @@ class Accuracy:
     largest_error: float | None = None
     signal_to_noise: float | None = None  # in dB
     agreement: float | None = None  # the share of rows with the same greatest element, or of equal labels
-
-
-def outputs_of(
-    reference: Reference, samples: Sequence[Sample], state: Sample, carries: Mapping[str, str]
-) -> list[Sample]:
-    """Each sample with the state that it ran with, and its outputs. The model's own state goes from one to the next."""
-    runs = []
-    for sample in samples:
-        runs.append(sample | state | (outputs := reference.run(sample | state)))
-        state = {source: outputs[target] for source, target in carries.items()}
-    return runs
 
 
 def accuracy(got: Sequence[Array], expected: Sequence[Array]) -> Accuracy:

@@ -1,157 +1,96 @@
-"""`onnxruntime.quantization`, with the settings that the integer kernels take."""
+"""The values that each float tensor takes on the data."""
 
 from __future__ import annotations
 
-import contextlib
-import io
-import logging
-import re
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from pathlib import Path
+import math
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
+import numpy as np
 import onnx
-from onnx import numpy_helper, version_converter
 
-from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.onnx_graph import domain_name, node_name, opsets_of, subgraphs
-from onnx2c.verify.data import Sample
-from onnx2c.verify.reference import import_runtime
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
+from onnx2c.quantize.layers import find_layers
+from onnx2c.quantize.network import Network
+from onnx2c.quantize.patches import Patches
+from onnx2c.quantize.running import Dataset
 
-_PER_CHANNEL_OPSET = 13
-_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
-
-
-def require_float(model: onnx.ModelProto) -> None:
-    if any(node.op_type in _QUANTIZED for node in model.graph.node):
-        raise CompileError("the model is quantised already. Start from the float model.")
+_RARE = 1e-5  # the share of values that may fall outside a range
+_MOST_MARGIN = 0.5
+_TAIL = 16  # so many of the greatest values tell how fast they thin out
 
 
-def quantized(
-    model: onnx.ModelProto,
-    samples: Sequence[Sample],
-    method: str,
-    excluded: Sequence[str],
-    progress: Callable[[str], None],
-) -> onnx.ModelProto:
-    """QDQ, with int8 activations, and symmetric int8 weights that have a scale for each channel."""
-    quantization = import_runtime("onnxruntime.quantization")
-    model = _prepared(model)
-    methods = {"minmax": quantization.CalibrationMethod.MinMax, "percentile": quantization.CalibrationMethod.Percentile}
-    with tempfile.TemporaryDirectory() as folder, _quiet():
-        folded, result = Path(folder, "folded.onnx"), Path(folder, "result.onnx")
-        try:
-            model = _folded(model, folded)
-            _flatten_biases(model.graph)
-            onnx.save(model, folded)
-            quantization.quantize_static(
-                folded,
-                result,
-                _Reader(samples, progress),
-                quant_format=quantization.QuantFormat.QDQ,
-                per_channel=True,
-                activation_type=quantization.QuantType.QInt8,
-                weight_type=quantization.QuantType.QInt8,
-                nodes_to_exclude=[node for name in excluded for node in _nodes_called(name, model)],
-                calibrate_method=methods[method],
-                extra_options={"WeightSymmetric": True, "ActivationSymmetric": False},
-            )
-        except CompileError:
-            raise
-        except Exception as error:  # its errors have no base class of their own
-            raise CompileError(
-                f"ONNX Runtime could not quantise the model: {printable(str(error).strip())[-400:]}\n"
-                "Leave the node at fault in float with --exclude, or export the model again."
-            ) from None
-        model = onnx.load(result)
-    if not any(node.op_type in _QUANTIZED for node in model.graph.node):
-        raise CompileError("the model has no float operator that can be quantised. Compile it as it is.")
-    _drop_unused_opsets(model)
-    return model
+class Range(NamedTuple):
+    low: float
+    high: float
 
 
-def _prepared(original: onnx.ModelProto) -> onnx.ModelProto:
-    """Weights must be constants, nodes need the names that `inspect` shows, and declared inner shapes may be wrong."""
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in stored]
-    del model.graph.input[:], model.graph.value_info[:]
-    model.graph.input.extend(inputs)
-    model.ir_version = max(model.ir_version, 7)
-    for node in model.graph.node:
-        node.name = node_name(node)
-    if opsets_of(model).get("", _PER_CHANNEL_OPSET) >= _PER_CHANNEL_OPSET:
-        return model
-    try:
-        return version_converter.convert_version(model, _PER_CHANNEL_OPSET)
-    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise CompileError(
-            f"ONNX cannot convert the model to opset {_PER_CHANNEL_OPSET}, which a scale for each channel needs "
-            f"({printable(str(error))}). Export it with that opset or a later one."
-        ) from None
+class _Tail:
+    """The greatest values so far, in falling order."""
+
+    def __init__(self, kept: int) -> None:
+        self._kept, self._values = kept, np.empty(0, FLOAT)
+
+    def add(self, values: Array) -> None:
+        if len(self._values) == self._kept:
+            values = values[values > self._values[-1]]
+        self._values = np.sort(np.concatenate([self._values, values]))[::-1][: self._kept].copy()
+
+    def limit(self, count: int, method: str) -> float:
+        """The end of a range, after `count` values."""
+        values = self._values.astype(DOUBLE)
+        if method == "percentile":
+            return float(values[min(int(count * _RARE), len(values) - 1)])
+        # New inputs will pass the greatest of few values. An exponential tail says by how much; a bound has no tail.
+        top = values[:_TAIL]
+        is_open = method == "margin" and values[0] > 0 and len(top) > 1 and top[0] > top[1]
+        margin = np.mean(top[:-1] - top[-1]) * math.log(max(1 / (count * _RARE), 1)) if is_open else 0
+        return float(values[0] + min(margin, _MOST_MARGIN * abs(values[0])))
 
 
-def _folded(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
-    """Constants are folded, and batch norms and biases into their layers, which would otherwise be quantised apart."""
-    runtime = import_runtime()
-    settings = runtime.SessionOptions()
-    settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    settings.optimized_model_filepath, settings.log_severity_level = str(path), 4
-    runtime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
-    return onnx.load(path)
+class Statistics:
+    """Of one tensor."""
+
+    def __init__(self, first: Array, samples: int) -> None:
+        kept = _TAIL + int(first.size * samples * _RARE)
+        self.shape, self.count, self.is_finite = first.shape, 0, True
+        self._highest, self._lowest = _Tail(kept), _Tail(kept)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def add(self, array: Array) -> None:
+        self.shape = max(self.shape, array.shape, key=math.prod)
+        self.is_finite &= bool(np.isfinite(array).all())
+        if not self.is_finite or not array.size:
+            return
+        self.count += array.size
+        self._highest.add(array.ravel())
+        self._lowest.add(-array.ravel())
+
+    def range(self, method: str) -> Range:
+        """It holds zero, which padding and a cleared state need."""
+        return Range(-max(self._lowest.limit(self.count, method), 0), max(self._highest.limit(self.count, method), 0))
 
 
-def _flatten_biases(graph: onnx.GraphProto) -> None:
-    """The library fails on a Gemm whose bias is [1, n]."""
-    rows = {tensor.name: tensor for tensor in graph.initializer if len(tensor.dims) == 2 and tensor.dims[0] == 1}
-    for node in graph.node:
-        if node.op_type == "Gemm" and len(node.input) == 3 and node.input[2] in rows:
-            values = numpy_helper.to_array(rows[node.input[2]]).reshape(-1)
-            node.input[2] = f"{node.output[0]}/bias"
-            graph.initializer.append(numpy_helper.from_array(values, node.input[2]))
+class Calibration(NamedTuple):
+    tensors: Mapping[str, Statistics]  # each float activation, in the order of the graph
+    patches: Mapping[str, Patches]  # by the name of a layer's node
 
 
-def _nodes_called(name: str, folded: onnx.ModelProto) -> list[str]:
-    """A node that absorbed another has a longer name, such as `dense/MatMulAddFusion`."""
-    pattern = re.compile(rf"{re.escape(name)}(/\w+Fusion/?)*")
-    if found := [node.name for node in folded.graph.node if pattern.fullmatch(node.name)]:
-        return found
-    raise CompileError(
-        f"--exclude names {quoted(name)}, which is no node, or is folded into another. `onnx2c inspect` lists them."
-    )
-
-
-def _drop_unused_opsets(model: onnx.ModelProto) -> None:
-    """The library imports every domain that it knows."""
-
-    def domains(nodes: Sequence[onnx.NodeProto]) -> set[str]:
-        inner = (domains(graph.node) for node in nodes for graph in subgraphs(node))
-        return {domain_name(node.domain) for node in nodes}.union(*inner)
-
-    used = domains(model.graph.node).union(*(domains(function.node) for function in model.functions))
-    kept = [entry for entry in model.opset_import if domain_name(entry.domain) in used]
-    del model.opset_import[:]
-    model.opset_import.extend(kept)
-
-
-class _Reader:
-    def __init__(self, samples: Sequence[Sample], progress: Callable[[str], None]) -> None:
-        self._pending, self._count, self._progress = enumerate(samples), len(samples), progress
-
-    def get_next(self) -> Sample | None:
-        number, sample = next(self._pending, (self._count, None))
-        self._progress(f"calibrating: {25 * (4 * number // self._count)}%")
-        return sample
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """The library prints its progress, and advice on steps that are taken here already."""
-    logging.disable(logging.WARNING)
-    import_runtime().set_default_logger_severity(4)
-    try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        logging.disable(logging.NOTSET)
+def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) -> Calibration:
+    inferred = onnx.shape_inference.infer_shapes(network.model).graph
+    types = {value.name: value.type.WhichOneof("value") for value in (*inferred.value_info, *inferred.output)}
+    tensors = [name for name in network.activations if types.get(name) in (None, "tensor_type")]
+    patches = {layer: Patches(layer, len(data)) for layer in find_layers(network) if layer.is_plain}
+    found: dict[str, Statistics] = {}
+    for number, run in enumerate(data.runs(network.model, tensors)):
+        progress(f"calibrating: {25 * (4 * number // len(data))}%")
+        if not number:
+            found = {name: Statistics(run[name], len(data)) for name in tensors if run[name].dtype == FLOAT}
+        for name, statistics in found.items():
+            statistics.add(run[name])
+        for layer, seen in patches.items():
+            seen.add(run[layer.source])
+    return Calibration(found, {layer.node.name: seen for layer, seen in patches.items()})

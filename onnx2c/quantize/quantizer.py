@@ -1,0 +1,94 @@
+"""The steps from a float model to a quantised one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2c.errors import CompileError
+from onnx2c.ir.dtypes import Array
+from onnx2c.options import Options
+from onnx2c.quantize.calibration import calibrate
+from onnx2c.quantize.choices import Assignment, Choices, Precision
+from onnx2c.quantize.costs import Costs
+from onnx2c.quantize.equalization import equalized
+from onnx2c.quantize.growth import Growth, first_growth
+from onnx2c.quantize.network import Network
+from onnx2c.quantize.parts import Judge, Part, judged_tensors
+from onnx2c.quantize.running import Dataset
+from onnx2c.quantize.search import Search
+from onnx2c.quantize.writer import Writer
+
+DEFAULT_DECIBELS = 30
+DISTRIBUTION_DECIBELS = 20  # a Softmax magnifies the error of its operand, but is read for its greatest element
+
+
+@dataclass(frozen=True)
+class Settings:
+    method: str
+    min_snr: float | None
+    is_all_int8: bool
+    excluded: Collection[str]  # nodes of the folded model
+
+    def bar(self, part: Part) -> float:
+        """In dB."""
+        default = DISTRIBUTION_DECIBELS if part.is_distribution else DEFAULT_DECIBELS
+        return default if self.min_snr is None else self.min_snr
+
+    def allowed_noise(self, judge: Judge) -> Array:
+        return np.array([10 ** (-self.bar(part) / 10) for part in judge.parts])
+
+
+class Verdict(NamedTuple):
+    """On the part that is nearest to its bar, or furthest below it."""
+
+    part: Part
+    noise: float
+    bar: float
+    is_met: bool
+    growth: Growth
+
+
+class Quantizer:
+    def __init__(
+        self, network: Network, data: Dataset, settings: Settings, options: Options, progress: Callable[[str], None]
+    ) -> None:
+        self.settings, self._progress = settings, progress
+        progress("equalising channels")
+        even = equalized(network, data, settings.excluded)
+        statistics, patches = calibrate(even, data, progress)
+        judged = judged_tensors(network, statistics, data.carries)
+        measured = network.upstream([*judged, *data.carries.values()])
+        self.choices = Choices(even, statistics, data.carries, measured, settings.excluded)
+        self.all_int8: Assignment = dict.fromkeys(self.choices, Precision.INT8)
+        if not judged or not self.all_int8:
+            remedy = "Exclude less, or compile" if settings.excluded else "Compile"
+            raise CompileError(f"the model has no float32 operator that can be quantised. {remedy} it as it is.")
+        self._writer = Writer(self.choices, patches, settings.method)
+        self.write = self._writer.model
+        self._network, self.judge = network, Judge(network, judged, data)
+        allowed = settings.allowed_noise(self.judge)
+        self._search = Search(self.choices, self.write, self.judge, allowed, Costs(self.choices, options), progress)
+
+    def fastest(self) -> Assignment:
+        self._progress("measuring the error of int8")
+        return self.all_int8 if self.settings.is_all_int8 else self._search.widened(self.all_int8)
+
+    def smaller(self, assignment: Assignment, wanted_bytes: float) -> Assignment:
+        return assignment if self.settings.is_all_int8 else self._search.narrowed(assignment, wanted_bytes)
+
+    def judge_of(self, data: Dataset) -> Judge:
+        return self.judge if data is self.judge.data else Judge(self._network, self.judge.tensors, data)
+
+    def noise(self, assignment: Assignment, judge: Judge) -> Array:
+        return self._search.noise(assignment) if judge is self.judge else judge.noise(self.write(assignment))
+
+    def verdict(self, assignment: Assignment, judge: Judge) -> Verdict:
+        noises = self.noise(assignment, judge)
+        excess = noises / self.settings.allowed_noise(judge)
+        part, noise = judge.parts[excess.argmax()], float(noises[excess.argmax()])
+        growth = first_growth(self.choices, self._writer, assignment, judge.data, part, noise)
+        return Verdict(part, noise, self.settings.bar(part), bool(excess.max() <= 1), growth)

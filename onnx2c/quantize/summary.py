@@ -1,0 +1,104 @@
+"""The words and tables in which `quantize` reports."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx2c.errors import printable, quoted
+from onnx2c.quantize.accuracy import Accuracy
+from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision
+from onnx2c.quantize.network import Node
+from onnx2c.quantize.parts import Part
+from onnx2c.quantize.quantizer import Verdict
+from onnx2c.report.tables import shortened, table
+
+_MOST_NAMED = 8
+
+
+def decibels(noise: float) -> str:
+    return f"{-10 * math.log10(noise):.1f} dB" if noise else "no error"
+
+
+def errors_table(errors: Mapping[str, Accuracy], worst_parts: Mapping[str, float]) -> str:
+    def shown(value: float | None, form: str) -> str:
+        return "" if value is None else form.format(value)
+
+    rows = [
+        (
+            name,
+            shown(error.largest_error, "{:.3g}"),
+            shown(error.signal_to_noise, "{:.1f} dB"),
+            decibels(worst_parts[name]) if name in worst_parts else "",
+            shown(error.agreement, "{:.1%}"),
+        )
+        for name, error in errors.items()
+    ]
+    return table(["output", "largest error>", "signal to noise>", "worst part>", "same answer>"], rows)
+
+
+def verdict_text(verdict: Verdict) -> str:
+    side, growth = "meets" if verdict.is_met else "is below", verdict.growth
+    text = f"{_part_name(verdict.part)} has {decibels(verdict.noise)}, which {side} the bar of {verdict.bar:g} dB."
+    if not verdict.noise:
+        return text
+    shared = f" It shares the scale of {_node_name(growth.lender)}." if growth.lender else ""
+    if growth.node is None:
+        return f"{text} The error starts in the input {_name(growth.tensor)}, at {decibels(growth.noise)}.{shared}"
+    step = f"{_node_name(growth.node)} takes it from {decibels(growth.noise_before)} to {decibels(growth.noise)}"
+    return f"{text} The error first grows in {_name(growth.tensor)}, where {step}.{shared}"
+
+
+def _name(name: str) -> str:
+    return quoted(shortened(name))
+
+
+def _node_name(node: Node) -> str:
+    return f"{printable(node.op_type)} {_name(node.name)}"
+
+
+def _part_name(part: Part) -> str:
+    name = _name(part.branch) + f" in {_name(part.tensor)}" * (part.branch != part.tensor)
+    return f"index {part.channel[1]} on axis {part.channel[0]} of {name}" if part.channel else name
+
+
+def precisions_table(assignment: Assignment) -> str:
+    """The tensors that are not int8 are named."""
+    rows = []
+    for kind, is_activation in ("activations", True), ("weights", False):
+        for precision in Precision:
+            found = [
+                c for c in assignment if assignment[c] is precision and isinstance(c, Activations) == is_activation
+            ]
+            names = "" if precision is Precision.INT8 else _listed([_choice_name(choice) for choice in found])
+            rows += [(f"{precision!s} {kind}", len(found), names)] if found else []
+    return table(["precision", "count>", "which"], rows)
+
+
+def _choice_name(choice: Choice) -> str:
+    return _name(choice.tensors[0] if isinstance(choice, Activations) else choice.node.name)
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:_MOST_NAMED]) + f", and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+
+
+def sizes_table(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
+    if not after["memory"]:
+        return []
+    titles = {
+        "RAM": "ram_bytes",
+        "smallest RAM": "smallest_ram_bytes",
+        "state": "state_bytes",
+        "flash, estimated": "flash_bytes",
+    }
+    figures = {title: (before["memory"][key], after["memory"][key]) for title, key in titles.items()}
+    rows = [(title, old, new, f"{new / old - 1:+.0%}") for title, (old, new) in figures.items() if old]
+    return [table([f"bytes, for {after['cpu']}", "float>", "quantised>", "change>"], rows)]
+
+
+def float_layers_text(facts: Mapping[str, Any]) -> list[str]:
+    layers = (layer for layer in facts["layers"] if layer["is_float_fallback"])
+    names = list(dict.fromkeys(f"{printable(one['operator'])} {_name(one['name'])}" for one in layers))
+    return [f"Still in float: {_listed(names)}."] if names else []

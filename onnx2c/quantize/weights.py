@@ -1,0 +1,57 @@
+"""A layer's weights as levels, and its bias corrected for them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2c.ir.dtypes import DOUBLE, INT8, Array
+from onnx2c.quantize.choices import Precision
+from onnx2c.quantize.layers import Layer
+from onnx2c.quantize.patches import Patches
+from onnx2c.quantize.rounding import Grid, rounded_along
+
+_LARGEST_BIAS = 2**29  # in levels, which leaves room in 32 bits for the sum
+
+
+class Rounded(NamedTuple):
+    levels: Array
+    grid: Grid
+    bias: Array | None
+
+
+class LayerWeights:
+    """The search writes many models, so each rounding is kept."""
+
+    def __init__(self, patches: Mapping[str, Patches]) -> None:
+        self._patches = patches
+        self._known: dict[tuple[Layer, Precision, float], Rounded] = {}
+
+    def rounded(self, layer: Layer, precision: Precision, source: Grid | None) -> Rounded:
+        """A filter that is tiny beside its bias gets a scale at which the bias fits."""
+        usual = self._rounded(layer, precision, 0)
+        if source is None or usual.bias is None:
+            return usual
+        scale_per_bias = 1 / (float(source.scale) * _LARGEST_BIAS)
+        does_fit = np.all(np.abs(usual.bias) * scale_per_bias <= usual.grid.scale)
+        return usual if does_fit else self._rounded(layer, precision, scale_per_bias)
+
+    def _rounded(self, layer: Layer, precision: Precision, scale_per_bias: float) -> Rounded:
+        if (key := (layer, precision, scale_per_bias)) not in self._known:
+            patches, bias = self._patches.get(layer.node.name), layer.bias
+            least = 0 if bias is None else np.abs(bias, dtype=DOUBLE) * scale_per_bias
+            metric = patches.error_metric() if patches else None
+            levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
+            if patches and bias is not None:
+                bias = bias - _mean_error(layer, levels, grid, patches)
+            self._known[key] = Rounded(levels, grid, bias)
+        return self._known[key]
+
+
+def _mean_error(layer: Layer, levels: Array, grid: Grid, patches: Patches) -> Array:
+    """What rounding the weights adds to each output on average."""
+    exact = layer.grouped(layer.weights)
+    errors = layer.grouped(levels.astype(INT8)) * grid.scale.reshape(len(exact), -1, 1, 1) - exact
+    return np.asarray(errors.reshape(*errors.shape[:2], -1) @ patches.means[:, :, None]).ravel()
