@@ -19,7 +19,7 @@ def add_parser(commands: Any) -> None:
         description="Show a model's inputs, outputs and dimensions, and the kernel, multiply-adds, weights and live "
         "RAM of each layer. For a model that does not compile yet it shows what it can and says why, and exits with 0.",
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx file")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--json", action="store_true", help="print everything as JSON")
     instead("--dims", action="store_true", help="print each group of equal dimensions, and the graph in their names")

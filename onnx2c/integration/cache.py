@@ -45,7 +45,7 @@ class Cache:
         except (FileNotFoundError, ValueError):
             pass
 
-        environment.require(environment.COMPILER)
+        environment.require(environment.needs(model))
         from onnx2c.compiler import translate, with_spare_flash
 
         inputs = digests([model])

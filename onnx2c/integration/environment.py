@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 import re
@@ -12,10 +13,11 @@ import tempfile
 from pathlib import Path
 
 from onnx2c.errors import CompileError
+from onnx2c.formats import is_tflite
 
 PACKAGE = Path(__file__).resolve().parents[1]
 COMPILER = tuple(Path(__file__).with_name("requirements.txt").read_text().split())
-VERIFIER = (*COMPILER, "onnxruntime>=1.20")
+TFLITE_SCHEMA, ONNX_RUNTIME, LITERT = "tflite>=2.18", "onnxruntime>=1.20", "ai-edge-litert>=2.1"
 
 
 class MissingPackages(Exception):
@@ -33,6 +35,14 @@ def cmake_directory() -> Path:
     if not config.exists():
         config = next(Path(file.locate()) for file in metadata.files("onnx2c") or () if file.name == config.name)
     return config.resolve().parent
+
+
+def needs(model: Path, *, verifies: bool = False) -> tuple[str, ...]:
+    """A build needs only the packages for the formats that it has."""
+    with contextlib.suppress(OSError), model.open("rb") as file:  # the compiler reports a file that cannot be read
+        if is_tflite(file.read(8)):
+            return *COMPILER, TFLITE_SCHEMA, *[LITERT] * verifies
+    return *COMPILER, *[ONNX_RUNTIME] * verifies
 
 
 def require(requirements: tuple[str, ...]) -> None:

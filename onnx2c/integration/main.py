@@ -32,7 +32,7 @@ def main() -> int:
 
 def _run(command: str, arguments: list[str]) -> int:
     if command == "verify":
-        environment.require(environment.VERIFIER)
+        environment.require(environment.needs(Path(arguments[0]), verifies=True))
         return subprocess.call([sys.executable, "-m", "onnx2c", "verify", *arguments], cwd=environment.PACKAGE.parent)
     request, result = map(Path, arguments)
     answer = {"cmake": cmake.answer, "platformio": platformio.answer}[command]

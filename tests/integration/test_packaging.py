@@ -18,8 +18,8 @@ def test_the_manifests_agree():
         return json.loads(re.search(rf"^{key} = (.*)$", pyproject, re.MULTILINE)[1])
 
     assert declared("version") == json.loads((ROOT / "library.json").read_text())["version"] == onnx2c.__version__
-    assert declared("dependencies") == list(environment.COMPILER)
-    assert declared("dependencies") + declared("onnxruntime") == list(environment.VERIFIER)
+    assert declared("dependencies") == [*environment.COMPILER, environment.TFLITE_SCHEMA]
+    assert declared("onnxruntime") + declared("litert") == [environment.ONNX_RUNTIME, environment.LITERT]
 
 
 def test_find_package_finds_the_wheel_on_path(tmp_path):
