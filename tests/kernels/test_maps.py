@@ -58,7 +58,7 @@ def test_random_expressions(cpu, compiler, level, count):
 )
 def test_quantising_by_a_reciprocal_gives_the_levels_of_a_division(cpu, compiler):
     rng, maps = np.random.default_rng(0), []
-    for scale in np.float32([1 / 255, 0.25, 3, -0.3, *np.exp(rng.uniform(-20, 20, 8))]):
+    for scale in np.float32([1 / 255, 0.25, 3, -0.3, 1e-30, 1e30, *np.exp(rng.uniform(-20, 20, 8))]):
         dtype = np.dtype(rng.choice(["int8", "int8", "uint8", "int16"]))
         zero = rng.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, dtype=dtype)
         ties = np.float32(
@@ -69,6 +69,10 @@ def test_quantising_by_a_reciprocal_gives_the_levels_of_a_division(cpu, compiler
         x = np.concatenate([near.ravel(), wild, np.float32([0, np.inf, -np.inf, np.nan])])
         operands = algebra.const(scale, FLOAT), algebra.const(zero, dtype)
         maps.append(elementwise(lambda value, operands=operands: algebra.quantize(value, *operands), x))
+        given = new_view(FLOAT, [1]).buffer  # the same scale, known only at run time
+        operands = algebra.load(given, 0), operands[1]
+        node, buffers = elementwise(lambda value, operands=operands: algebra.quantize(value, *operands), x)
+        maps.append((node, buffers | {given: np.float32([scale])}))
     map_rig.check(cpu, maps, compiler=compiler)
     assert all(in_vectors(node) for node, _ in maps)
 

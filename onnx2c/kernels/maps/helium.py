@@ -34,6 +34,7 @@ _WITH_SCALAR = {"add": "vaddq", "sub": "vsubq", "mul": "vmulq"}
 _COMPARISONS = {"eq": "vcmpeqq", "lt": "vcmpgtq", "le": "vcmpgeq"}  # turned around, since LT and LE hold for a NaN
 _ON_PREDICATES = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~{0}"}
 _FUNCTIONS = {"min": 4, "max": 4, "exp": 20, "sigmoid": 27, "tanh": 34, "erf": 36, "log": 28}  # and their instructions
+_CORRECTED_DIVISION = 12
 _DIVISION = 36  # a lane at a time, in the scalar unit
 
 
@@ -272,6 +273,9 @@ class _Lowering:
     def _quotient(self, dividend: Expr, divisor: Expr, *, is_exact: bool = False) -> Step:
         """Helium cannot divide. A constant's reciprocal in two parts gives the quotient to 46 bits, and then rounds."""
         x = self.vector(dividend)
+        if is_exact and not self._varies(divisor):
+            operands = Helper("quotient_f32x4"), x, divisor, 1 / divisor
+            return Step(self._type(FLOAT), "{0}({1}, {2}, {3})", operands, _CORRECTED_DIVISION)
         if is_exact or not isinstance(divisor, Const) or not 1e-20 < abs(divisor.value) < 1e20:
             return Step(self._type(FLOAT), "{0} / {1}", (x, self.vector(divisor)), _DIVISION)
         reciprocal = 1 / float(divisor.value)
