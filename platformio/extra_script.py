@@ -100,7 +100,7 @@ def add_models(env, library):
         reader.AppendUnique(CPPPATH=[result["directory"]])
     if result["needs_libm"]:
         project.AppendUnique(LIBS=["m"])
-    project.Append(PIOBUILDFILES=[project.File(script) for script in result["linker_scripts"]])
+    project.Append(LINKFLAGS=result["link_flags"])
     for index, model in enumerate(result["models"]):
         builder = env.Clone()
         builder.Append(CCFLAGS=model["flags"])

@@ -6,5 +6,5 @@ enable_testing()
 include(../board/firmware.cmake)
 add_firmware(firmware main.c)
 
-find_package(onnx2c REQUIRED)
+find_package(onnx2c REQUIRED NO_CMAKE_FIND_ROOT_PATH)
 onnx2c_add_model(smoother MODEL smoother.onnx TARGET firmware STATE history=next_history)

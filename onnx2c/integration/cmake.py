@@ -109,9 +109,11 @@ def _listable(name: str) -> Path:
 
 
 def _attach(one: Built, configurations: Mapping[str, CMakeTarget], link_math: bool) -> str:
-    libraries = ["m"] * (link_math and flags.needs_libm(one))
+    libraries = ["-lm"] * (link_math and flags.needs_libm(one))
     if one.linker_script:
-        libraries.append(f"$<BUILD_INTERFACE:{one.linker_script.as_posix()}>")
+        path, setup = one.linker_script.as_posix(), next(iter(configurations.values())).linker_setup()
+        item = f'-T"{path}"' if setup.takes_another_script else path
+        libraries.append(f"$<BUILD_INTERFACE:{item}>")
     options = _for_each(configurations, one.job, flags.extra_flags)
     lists = (";".join(items) for items in ([source.as_posix() for source in one.sources], options, libraries))
     return _command("_onnx2c_attach", one.job.directory.name, one.job.directory, *lists)

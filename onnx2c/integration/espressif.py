@@ -41,26 +41,30 @@ def idf_memories(description: Mapping[str, Any], toolchain: Toolchain | None) ->
     template, flash = Path(description["memory_template"]), app_partition(Path(description["partitions"]))
     if toolchain is None:
         return "the compiler is neither GCC nor Clang", flash
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        includes = [f"-I{description['config_dir']}", f"-I{template.parents[1]}"]
-        try:
-            toolchain.run("-E", "-P", "-x", "c", *includes, template, "-o", Path(scratch, "memory.ld"))
-        except ProbeError as error:
-            return f"{template.name} could not be read: {error}", flash
-        return static_ram(toolchain, LinkerSetup(Path(scratch), ("memory.ld",), (), ())), flash
-
-
-def static_ram(toolchain: Toolchain, setup: LinkerSetup) -> Memory | str:
-    """The region of .bss, which is `dram0_0_seg` on the older chips, and `sram_seg` or its halves on the newer."""
+    includes = [f"-I{description['config_dir']}", f"-I{template.parents[1]}"]
     try:
-        regions = read_layout(toolchain, setup, (), ()).regions
+        return static_ram(toolchain, toolchain.run("-E", "-P", "-x", "c", *includes, template).stdout), flash
     except ProbeError as error:
-        return f"{setup.title} could not be read, as {error}"
+        return f"{template.name} could not be read: {error}", flash
+
+
+def static_ram(toolchain: Toolchain, script: str) -> Memory | str:
+    """From the text of memory.ld, whose assertions name symbols of the other script, and so are left out.
+
+    It is `dram0_0_seg` on the older chips, and `sram_seg` or one of its halves on the newer.
+    """
+    commands = re.findall(r"\bMEMORY\s*{[^}]*}", re.sub(r"/\*.*?\*/", "", script, flags=re.DOTALL))
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+        Path(scratch, "memory.ld").write_text("\n".join(commands), "utf-8")
+        try:
+            regions = read_layout(toolchain, LinkerSetup(Path(scratch), ("memory.ld",), (), ()), (), ()).regions
+        except ProbeError as error:
+            return f"memory.ld could not be read, as {error}"
     static = [region for region in regions if re.match("dram|sram", region.name)]
     if not static:
-        return f"{setup.title} has no region of static RAM"
+        return "memory.ld has no region of static RAM"
     largest = max(static, key=lambda region: region.size)
-    return Memory(f"region {largest.name} of {setup.title}", largest.size)
+    return Memory(f"region {largest.name} of memory.ld", largest.size)
 
 
 def app_partition(table: Path, name: str = "") -> Memory | str:

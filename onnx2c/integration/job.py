@@ -55,7 +55,7 @@ class Built:
 
     @property
     def linker_script(self) -> Path | None:
-        """An input of the link, which the linker reads after the firmware's own script and adds to it."""
+        """To be read after the firmware's own: by a last -T, or else as an input, at which the linker warns."""
         is_needed = any(home.statement for home in self.job.homes.values())
         return self.job.directory / f"{self.job.model.name}.ld" if is_needed else None
 

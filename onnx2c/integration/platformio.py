@@ -37,6 +37,7 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
     flags.warn_of_soft_float(built, report, f"add `build_flags = {{flags}}`{unflag} to platformio.ini")
     publish(built)
     cache.drop_unused()
+    option = ["-T"] * LinkerSetup.of(request["link_flags"], folder).takes_another_script
     return json.dumps(
         {
             "lines": [*report.notes, *(f"warning: {warning}" for warning in report.warnings)],
@@ -44,7 +45,7 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
             "models": [
                 {"sources": [s.name for s in one.sources], "flags": flags.extra_flags(one.job)} for one in built
             ],
-            "linker_scripts": [str(one.linker_script) for one in built if one.linker_script],
+            "link_flags": [word for one in built if one.linker_script for word in (*option, str(one.linker_script))],
             "needs_libm": any(map(flags.needs_libm, built)),
         }
     )
@@ -93,17 +94,22 @@ def _homes(model: Model, toolchain: Toolchain, request: Mapping[str, Any], repor
     setup = LinkerSetup.of(request["link_flags"], project)
     figures = {kind: _board_figure(kind, board) for kind in KINDS}
     if request["partitions"]:
-        regions = tuple(script for script in setup.scripts if Path(script).name in ("memory.ld", "esp32_out.ld"))
-        ram = espressif.static_ram(toolchain, dataclasses.replace(setup, scripts=regions))
+        ram = _esp32_ram(toolchain, setup)
         if isinstance(ram, str):
             report.warn(f"{ram}. The board's figure counts RAM that only the heap can use, so give --ram.")
         known = [memory for memory in (ram, figures["ram"]) if isinstance(memory, Memory)]
-        ram = min(known, key=lambda memory: memory.size) if known else ram
         flash = espressif.app_partition(project / request["partitions"], board["app_partition"])
-        return espressif.homes(model, ram, flash, report)
-
+        return espressif.homes(model, min(known, key=lambda one: one.size) if known else ram, flash, report)
     setup = linker_script.chosen_setup(model, setup, project, report)
     return linker_script.find_homes(model, toolchain, setup, report, figures)[0]
+
+
+def _esp32_ram(toolchain: Toolchain, setup: LinkerSetup) -> Memory | str:
+    for script in setup.scripts:
+        for path in (setup.directory / folder / script for folder in ("", *setup.search_path)):
+            if re.fullmatch(r"memory\.ld|esp32\w*_out\.ld", path.name) and path.is_file():
+                return espressif.static_ram(toolchain, path.read_text("utf-8", errors="replace"))
+    return "no memory.ld was found"
 
 
 def _board_figure(kind: str, board: Mapping[str, Any] | None) -> Memory | str:

@@ -37,6 +37,7 @@ class LinkerSetup:
     search_path: tuple[str, ...]
     symbols: tuple[str, ...]
     default_script: str = ""  # read last, and only if each of `scripts` is an addition that ends in INSERT
+    specs: tuple[str, ...] = ()  # GCC's flags of that name, which may add to the search path
 
     @property
     def title(self) -> str:
@@ -44,15 +45,22 @@ class LinkerSetup:
             dict.fromkeys(Path(script).name for script in (*self.scripts, self.default_script) if script)
         )
 
+    @property
+    def takes_another_script(self) -> bool:
+        """Whether one more -T would add to the layout. If not, it would turn off a default script."""
+        return bool(self.scripts) and not self.default_script
+
     @classmethod
     def of(cls, flags: Iterable[str], directory: Path) -> LinkerSetup:
         found: dict[str, list[str]] = {"-T": [], "-L": [], "--defsym": [], "-dT": []}
+        flags = list(flags)
         words = _linker_words(flags)
         for word in words:
             if (option := _OPTION.fullmatch(word)) and not _SEGMENT_ADDRESS.match(word):
                 found[_LONG_OPTIONS.get(option[1], option[1])].append(option[2] or next(words, ""))
         scripts, default = tuple(dict.fromkeys(found["-T"])), "".join(found["-dT"][-1:])
-        return cls(directory, scripts, tuple(found["-L"]), tuple(found["--defsym"]), default)
+        specs = tuple(dict.fromkeys(f"-{flag.lstrip('-')}" for flag in flags if re.match("--?specs=", flag)))
+        return cls(directory, scripts, tuple(found["-L"]), tuple(found["--defsym"]), default, specs)
 
 
 @dataclass(frozen=True)
@@ -79,16 +87,17 @@ def read_layout(
             "--verbose",  # first, so that it names the scripts as they are opened
             *(f"-L{folder}" for folder in setup.search_path),
             *(f"--defsym={symbol}" for symbol in setup.symbols),
-            *(f"--script={script}" for script in setup.scripts),
             *([f"--default-script={setup.default_script}"] if setup.default_script else []),
             f"-Map={link_map}",
             "--noinhibit-exec",
+            "--no-gc-sections",
             "--orphan-handling=warn",
         ]
         try:
             done = toolchain.run(
-                *("-nostdlib", "-fno-lto", "-fno-common", source, "-o", program),
+                *(*setup.specs, "-nostdlib", "-fno-lto", "-fno-common", source, "-o", program),
                 *(word for option in options for word in ("-Xlinker", option)),
+                *(word for script in setup.scripts for word in ("-T", script)),
                 directory=setup.directory,
             )
         except ProbeError as error:

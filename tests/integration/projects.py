@@ -24,6 +24,44 @@ QEMU = [
     "none",
     "-semihosting",
 ]
+LINK_SCRIPT = (EXAMPLES / "board/link.ld").read_text()
+FIRMWARE = f"""
+add_executable(firmware main.c "{EXAMPLES}/board/startup.c")
+target_link_options(firmware PRIVATE "-T${{CMAKE_CURRENT_SOURCE_DIR}}/link.ld")
+find_package(onnx2c REQUIRED)
+"""
+PRINT_SCALED = """
+#include <stdio.h>
+#include "scale.h"
+static scale_arena_t arena SCALE_PLACE_ARENA;
+int main(void) {
+    scale_init(&arena);
+    for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 100.0f;
+    if (scale_run(&arena) != ONNX2C_OK) return 1;
+    printf("result %.0f at %p", (double)scale_output_y(&arena)[3], (void *)&arena);
+    return 0;
+}
+"""
+# Like Teensy 4's: constants are copied to RAM, the heap follows the last section of RAM2, and the image ends by name.
+COPYING_SCRIPT = """
+MEMORY {
+  FLASH (rx) : ORIGIN = 0, LENGTH = 256K
+  DTCM (rw) : ORIGIN = 0x20000000, LENGTH = 32K
+  RAM2 (rw) : ORIGIN = 0x20100000, LENGTH = 64K
+}
+ENTRY(reset)
+SECTIONS {
+  .text : { KEEP(*(.vectors)) *(.text*) *(.progmem*) } > FLASH
+  .ARM.exidx : { *(.ARM.exidx*) } > FLASH
+  .data : ALIGN(8) { data_start = .; *(.rodata*) *(.data*) data_end = .; } > DTCM AT > FLASH
+  .bss (NOLOAD) : ALIGN(8) { bss_start = .; *(.bss*) *(COMMON) bss_end = .; } > DTCM
+  .dma (NOLOAD) : { *(.dmabuffers) } > RAM2
+  data_load = LOADADDR(.data);
+  end = bss_end;
+  heap_end = ORIGIN(RAM2) + LENGTH(RAM2);
+  stack_top = ORIGIN(DTCM) + LENGTH(DTCM);
+}
+"""
 
 
 def run(*command, fails=False, env=None, cwd=None):
@@ -68,6 +106,16 @@ def save_deep_model(path):
     onnx.save(model, path)
 
 
+def save_table_model(path, count):
+    """For large inputs y is 1, 2, 3, 4, from a table of `count` floats: much flash, and little RAM."""
+    model = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["": 17]> g (float[4] x) => (float[4] y) <int64[4] k = {0, 1, 2, 3}> '
+        "{ t = Tanh (x) i = Cast <to = 7> (t) j = Mul (i, k) y = Gather (table, j) }"
+    )
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(1, count + 1, dtype=np.float32), "table"))
+    onnx.save(model, path)
+
+
 def manifest(build, name):
     (path,) = build.glob(f"**/onnx2c-models/generated/**/{name}.json")
     return json.loads(path.read_text())
@@ -88,11 +136,11 @@ class CMakeProject:
         package = [f"-Donnx2c_DIR={ROOT}/cmake", f"-DONNX2C_PYTHON={sys.executable}"]
         return run("cmake", "-S", self.source, "-B", self.build_dir, "-G", generator, *package, *options, **expect)
 
-    def build(self, **expect):
-        return run("cmake", "--build", self.build_dir, "--verbose", **expect)
+    def build(self, *options, **expect):
+        return run("cmake", "--build", self.build_dir, "--verbose", *options, **expect)
 
-    def test(self):
-        return run("ctest", "--test-dir", self.build_dir, "--verbose", "--no-tests=error")
+    def test(self, *options):
+        return run("ctest", "--test-dir", self.build_dir, "--verbose", "--no-tests=error", *options)
 
     def manifest(self, name):
         return manifest(self.build_dir, name)

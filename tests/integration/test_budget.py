@@ -85,6 +85,16 @@ def test_weights_in_ram_count_against_it():
     assert fit(model("950 900 100"), flash=RAM) == [900]
 
 
+def test_a_detected_flash_is_passed_on_only_when_it_is_in_the_way():
+    def options(size):
+        homes = {"ram": Home(RAM), "flash": Home(Memory("FLASH", size, holds_firmware=False))}
+        return Budget([(Model(Path("1"), {"name": "m"}, {}), homes)], str.upper).fit(TableCompiler(0))["m"].options
+
+    assert "flash" not in options(100)
+    with pytest.raises(BudgetError, match="flash budget 99 bytes"):
+        options(99)
+
+
 def test_flash_adds_up():
     with pytest.raises(BudgetError, match="50 bytes over") as refusal:
         fit(model("1"), model("1"), flash=Memory("FLASH", 150, holds_firmware=False))

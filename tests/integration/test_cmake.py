@@ -5,26 +5,19 @@ import time
 
 import onnx
 import pytest
-from integration.projects import DIGITS, EXAMPLES, QEMU, ROOT, CMakeProject, run, save_deep_model, save_scaling_model
-
-LINK_SCRIPT = (EXAMPLES / "board/link.ld").read_text()
-FIRMWARE = f"""
-add_executable(firmware main.c "{EXAMPLES}/board/startup.c")
-target_link_options(firmware PRIVATE "-T${{CMAKE_CURRENT_SOURCE_DIR}}/link.ld")
-find_package(onnx2c REQUIRED)
-"""
-PRINT_SCALED = """
-#include <stdio.h>
-#include "scale.h"
-static scale_arena_t arena SCALE_PLACE_ARENA;
-int main(void) {
-    scale_init(&arena);
-    for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 100.0f;
-    if (scale_run(&arena) != ONNX2C_OK) return 1;
-    printf("result %.0f at %p", (double)scale_output_y(&arena)[3], (void *)&arena);
-    return 0;
-}
-"""
+from integration.projects import (
+    DIGITS,
+    EXAMPLES,
+    FIRMWARE,
+    LINK_SCRIPT,
+    PRINT_SCALED,
+    QEMU,
+    ROOT,
+    CMakeProject,
+    run,
+    save_deep_model,
+    save_scaling_model,
+)
 
 
 def with_ram(size):
@@ -53,6 +46,17 @@ def test_example_runs_on_qemu(example, printed, tmp_path):
     assert "flash budget 196,608 bytes: 262,144 in region FLASH of link.ld" in said
     assert "warning" not in (said + project.build()).lower()
     assert printed in project.test()
+
+
+def test_risc_v_example_is_detected_and_verified(tmp_path):
+    project = CMakeProject(EXAMPLES / "riscv", tmp_path)
+    said = project.configure()
+    assert "CPU rv32imac, from the compiler's flags" in said
+    assert "65,536 in region ram of link.ld" in said
+    assert "warning" not in (said + project.build()).lower()
+    said = project.test()
+    assert "10 of 10 correct" in said
+    assert "the C on QEMU as rv32imac agrees" in said
 
 
 def test_shrinking_the_linker_script_changes_the_plan_then_names_the_shortfall(tmp_path):

@@ -1,20 +1,24 @@
 """The real `pio`, offline: the platform is the example's own, and SCons comes from PyPI."""
 
 import json
+import re
 import shutil
 import sys
 from importlib import metadata
 
 import pytest
 from integration.projects import (
+    COPYING_SCRIPT,
     DIGITS,
     EXAMPLES,
+    PRINT_SCALED,
     QEMU,
     ROOT,
     manifest,
     run,
     save_deep_model,
     save_scaling_model,
+    save_table_model,
     write_files,
 )
 
@@ -116,3 +120,78 @@ custom_onnx2c_models =
     pio(project, "project", "metadata", "--json-output-path", tmp_path / "ide.json")
     folders = json.loads((tmp_path / "ide.json").read_text())["qemu"]["includes"]["build"]
     assert str(program.parent / "onnx2c-models/generated") in folders
+
+
+def change_builder(tmp_path, lines):
+    """These stand where a framework's script would run."""
+    builder = tmp_path / "platformio/platform/builder/main.py"
+    builder.write_text(builder.read_text().replace("program = env.Build", f"{lines}\nprogram = env.Build"))
+
+
+def test_a_generated_linker_script_that_copies_constants_to_ram(pio, tmp_path):
+    files = {"src/main.c": PRINT_SCALED, "board.ld.in": COPYING_SCRIPT.replace("32K", "DTCM_SIZE")}
+    project = create(tmp_path, "custom_onnx2c_models = scale.onnx --ram-region RAM2\n", files)
+    command = "$CC -E -P -x c -DDTCM_SIZE=32K $SOURCE -o $TARGET"
+    change_builder(
+        tmp_path,
+        f'script = env.Command("$BUILD_DIR/board.ld", "$PROJECT_DIR/board.ld.in", "{command}")\n'
+        'env.Depends("$PROGPATH", script)\nenv.Replace(LDSCRIPT_PATH=script)',
+    )
+    save_table_model(project / "scale.onnx", 10_000)
+    said = pio(project, "run", "-t", "upload")
+    assert "so they stay in the flash section .progmem" in said
+    assert "result 4 at 0x20100000" in said
+
+
+@pytest.mark.slow
+def test_a_region_that_the_script_leaves_empty(pio, tmp_path):
+    project = create(tmp_path, "custom_onnx2c_models = scale.onnx --ram-region D2\n", {"src/main.c": PRINT_SCALED})
+    script = tmp_path / "board/link.ld"
+    script.write_text(script.read_text().replace("MEMORY {", "MEMORY { D2 (xrw) : org = 0x20200000, len = 1M"))
+    save_scaling_model(project / "scale.onnx", 4)
+    said = pio(project, "run", "-t", "upload")
+    assert "result 4 at 0x20200000" in said
+    assert "warning" not in said
+
+
+def test_an_esp32_has_its_static_ram_and_its_partition(pio, tmp_path):
+    files = {
+        "src/main.c": "",
+        "ld/memory.ld": "MEMORY { dram0_0_seg (RW) : org = 0x3FFB0000, len = 0x8000 /* } */\n"
+        "drom0_0_seg (R) : org = 0x3F400020, len = 4M  extern_ram_seg (RWX) : org = 0x3F800000, len = 4M }\n"
+        'ASSERT(_rodata_start == ORIGIN(drom0_0_seg), "from the other script")',
+        "huge.csv": "# Name, Type, SubType, Offset, Size\nnvs, data, nvs, , 0x5000,\napp0, app, ota_0, 0x10000, 3M,\n",
+    }
+    project = create(tmp_path, f"custom_onnx2c_models = {DIGITS}\n", files)
+    change_builder(
+        tmp_path,
+        'env.Replace(PARTITIONS_TABLE_CSV="$PROJECT_DIR/huge.csv", LDSCRIPT_PATH="")\n'
+        'env.Append(LIBPATH=["$PROJECT_DIR/ld"], LINKFLAGS=["-T", "memory.ld", "-T", "sections.ld"])',
+    )
+    said = pio(project, "run", "-t", "compiledb")
+    assert "32,768 in region dram0_0_seg of memory.ld" in said
+    assert "3,145,728 in partition app0 of huge.csv" in said
+
+
+@pytest.mark.slow
+def test_soft_float_gets_the_fpu_under_mbed_and_else_advice_that_works(pio, tmp_path):
+    project = create(tmp_path, "custom_onnx2c_models = scale.onnx\n", {"src/main.c": PRINT_SCALED})
+    save_scaling_model(project / "scale.onnx", 4)
+    builder, settings = tmp_path / "platformio/platform/builder/main.py", project / "platformio.ini"
+    builder.write_text(builder.read_text().replace("=hard", "=softfp").replace('"-Os"', '"-mfloat-abi=soft", "-Os"'))
+    original = settings.read_text()
+
+    def runs_on_the_fpu(lines):
+        settings.write_text(original + lines)
+        said = pio(project, "run", "-t", "upload")
+        assert "result 4 " in said
+        (code,) = tmp_path.glob("work space/**/scale.o")
+        return "vmul.f32" in run("arm-none-eabi-objdump", "-d", code), said
+
+    is_fast, said = runs_on_the_fpu("")
+    advice = re.findall(r"`(build_\w+ = [^`]*)`", said)
+    assert (is_fast, len(advice)) == (False, 2)
+    for lines in ("\n".join(advice), "build_flags = -DARDUINO_ARCH_MBED"):
+        is_fast, said = runs_on_the_fpu(lines)
+        assert is_fast
+        assert "warning" not in said

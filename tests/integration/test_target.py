@@ -42,6 +42,30 @@ def test_clang_and_the_host():
     assert detect_cpu(Toolchain.of(["gcc"], [])) == "generic"
 
 
+def test_arm_compiler_spells_the_cpu_in_capitals():
+    assert detect_cpu(Toolchain.of(["clang"], ["--target=arm-none-eabihf", "-mcpu=Cortex-M7"])) == "cortex-m7"
+
+
+@pytest.mark.parametrize(
+    ("flags", "cpu"),
+    [
+        ("-march=rv32imc_zicsr_zifencei -mabi=ilp32", "rv32imc"),
+        ("-march=rv32gc -mabi=ilp32d", "rv32imafdc"),
+        ("-march=rv32imafc -mabi=ilp32", "rv32imafc"),
+        ("-march=rv32ec -mabi=ilp32e", "rv32ec"),
+        ("-march=rv32imc -mabi=ilp32 -mno-div", "rv32ic_zmmul"),
+        ("-march=rv64imac -mabi=lp64", "generic"),
+    ],
+)
+def test_risc_v_isa_string(flags, cpu):
+    assert detect_cpu(Toolchain.of(["riscv64-unknown-elf-gcc"], flags.split())) == cpu
+
+
+def test_flags_in_a_response_file_count(tmp_path):
+    (tmp_path / "cflags").write_text('-mcpu=cortex-m7\n"-mfloat-abi=hard"\n')
+    assert detect_cpu(arm(f"@{tmp_path}/cflags")) == "cortex-m7"
+
+
 def test_missing_cpu_flags_are_noticed():
     assert lacks_cpu_flags(arm(""))
     assert not lacks_cpu_flags(arm("-mcpu=cortex-m0"))

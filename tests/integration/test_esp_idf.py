@@ -1,0 +1,83 @@
+"""The component, in a small stand-in for ESP-IDF's build system."""
+
+import pytest
+from integration.projects import DIGITS, ROOT, CMakeProject, run, write_files
+
+from onnx2c.integration.espressif import app_partition
+
+IDF = f"""
+cmake_minimum_required(VERSION 3.20)
+set(CMAKE_SYSTEM_NAME Generic)
+set(CMAKE_TRY_COMPILE_TARGET_TYPE STATIC_LIBRARY)
+set(CMAKE_C_COMPILER riscv64-unknown-elf-gcc)
+set(CMAKE_C_FLAGS "--specs=picolibc.specs @${{CMAKE_SOURCE_DIR}}/cflags")
+project(demo C)
+
+set(ESP_PLATFORM 1)
+set(PARTITION_CSV_PATH "${{CMAKE_SOURCE_DIR}}/partitions.csv")
+add_library(build INTERFACE)
+set_target_properties(build PROPERTIES IDF_TARGET esp32c3 CONFIG_DIR "${{CMAKE_SOURCE_DIR}}/config"
+  COMPILE_OPTIONS "-Og;$<$<COMPILE_LANGUAGE:C>:-ffast-math>")
+macro(idf_build_get_property out name)
+  get_target_property(${{out}} build ${{name}})
+endmacro()
+macro(idf_component_get_property out component name)
+  set(${{out}} "${{CMAKE_SOURCE_DIR}}/${{component}}")
+endmacro()
+macro(idf_component_register)
+  if(${{ARGC}})
+    set(COMPONENT_LIB __idf_main)
+    add_library(__idf_main STATIC ${{ARGV1}})
+    target_compile_options(__idf_main PRIVATE "$<TARGET_PROPERTY:build,COMPILE_OPTIONS>")
+  endif()
+endmacro()
+
+set(COMPONENT_DIR "{ROOT}")
+include("{ROOT}/project_include.cmake")
+add_subdirectory(main)
+add_subdirectory("{ROOT}" onnx2c)
+"""
+
+
+def test_one_line_in_main_finds_the_cpu_and_the_budgets(tmp_path):
+    files = {
+        "CMakeLists.txt": IDF,
+        "cflags": "-march=rv32imc_zicsr -mabi=ilp32",
+        "partitions.csv": "nvs, data, nvs, , 0x6000,\nfactory, app, factory, , 1500K,\n",
+        "config/sdkconfig.h": "#define CONFIG_RESERVED 0x1000\n",
+        "esp_system/ld/ld.common": '#include "sdkconfig.h"\n',
+        "esp_system/ld/esp32c3/memory.ld.in": '#include "ld.common"\n'
+        "MEMORY { dram0_0_seg (RW) : org = 0x3FC80000, len = 0x11000 - CONFIG_RESERVED }\n"
+        'ASSERT(_rodata_start == 0, "from the other script")',
+        "main/CMakeLists.txt": f'idf_component_register(SRCS main.c)\nonnx2c_add_model(digits MODEL "{DIGITS}")',
+        "main/main.c": '#include "digits.h"\ndigits_arena_t arena;\n',
+    }
+    write_files(tmp_path, files)
+    project = CMakeProject(tmp_path)
+    said = project.configure()
+    assert "CPU rv32imc, from the compiler's flags" in said
+    assert "65,536 in region dram0_0_seg of memory.ld" in said
+    assert "1,536,000 in partition factory of partitions.csv" in said
+    assert "-O2 -fno-fast-math" in project.build()
+
+
+def test_the_component_can_be_read_as_a_script(tmp_path):
+    """That is how ESP-IDF first learns each component's requirements."""
+    script = f"""
+    macro(idf_component_register)
+      message("registered")
+    endmacro()
+    set(ESP_PLATFORM 1)
+    set(COMPONENT_DIR "{ROOT}")
+    include("{ROOT}/CMakeLists.txt")
+    """
+    write_files(tmp_path, {"read.cmake": script})
+    assert run("cmake", "-P", tmp_path / "read.cmake") == "registered"
+
+
+@pytest.mark.parametrize(("name", "size"), [("", 0x140000), ("uf2", 256 << 10), ("lost", 0x140000)])
+def test_the_partition_of_the_application(tmp_path, name, size):
+    table = "\ufeff# a, b\r\n\r\nnvs,data,nvs,,20K\r\n"
+    table += "ota_0, 0, ota_0, 0x10000, 0x140000, # first\r\nuf2,app,factory,,256K\r\n"
+    (tmp_path / "table.csv").write_bytes(table.encode())
+    assert app_partition(tmp_path / "table.csv", name).size == size
