@@ -33,6 +33,7 @@ from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 
 _SCRATCH = ".onnx2c-"
+_DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
 
 
 @dataclass(frozen=True)
@@ -84,10 +85,13 @@ def effective_model(
     return model, annotated_scales(model.graph) | scales
 
 
-def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True) -> Program:
+def optimized_program(
+    model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True, hop_depth: int | None = None
+) -> Program:
     variables = {} if options.stateless else variables_of(model)
     model, scales = effective_model(model, options)
-    program = replace((trace_with_hops if options.hop else trace_model)(model, options), variables=variables)
+    program = trace_with_hops(model, options, hop_depth) if options.hop else trace_model(model, options)
+    program = replace(program, variables=variables)
     if needs_bounds:
         require_bounds(program)
     program = optimize(with_state_zeros(program, options.state), options.step)
@@ -97,8 +101,20 @@ def optimized_program(model: onnx.ModelProto, options: Options, *, needs_bounds:
 def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
     source = load_model(model)
     program = optimized_program(source.model, options)
-    compilation = best_fit(Planner(program, options), prefix_of(model, options), options)
+    compilation = best_fit(planner_for(source.model, program, options), prefix_of(model, options), options)
     return replace(compilation, manifest=compilation.manifest | ({"files": list(source.files)} if source.files else {}))
+
+
+def planner_for(model: onnx.ModelProto, program: Program, options: Options) -> Planner:
+    """A window is cached as deep as the RAM allows. If no depth fits, this plans the one that comes nearest."""
+    tried = [Planner(program, options)]
+    while options.ram is not None and program.hop and tried[-1].smallest().ram_bytes > options.ram:
+        depth = len(program.hop.incremental) if program.hop.is_window else 0
+        if depth == 0:
+            return min(tried, key=lambda planner: planner.smallest().ram_bytes)
+        program = optimized_program(model, options, needs_bounds=False, hop_depth=depth - 1 - depth // _DEPTH_STEPS)
+        tried.append(Planner(program, options))
+    return tried[-1]
 
 
 def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> str:

@@ -93,7 +93,8 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int) -> dict
         "state": [
             {"input": plan.program.inputs[carry.input].name, "output": plan.program.output_names[carry.output]}
             for carry in plan.boundary.carries
-        ],
+        ]
+        + [{"input": source, "output": target} for source, target in plan.program.delayed.items()],
     }
 
 

@@ -10,6 +10,7 @@ import onnx
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.model import trace_model
 from onnx2c.frontend.onnx_graph import declared_shape
+from onnx2c.frontend.outputs import as_item
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
 from onnx2c.ir.hops import Hop, HopAxis
@@ -27,7 +28,13 @@ class _Axis(NamedTuple):
     declared: int | str
 
 
-def trace_with_hops(model: onnx.ModelProto, options: Options) -> Program:
+def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None = None) -> Program:
+    """`depth` is that of `Hop`."""
+    if options.state:
+        raise CompileError(
+            "--hop is for a model that has no state of its own, so it does not go with --state. "
+            "Drop --state, or keep it and give the size of one run with --dim in place of --hop."
+        )
     axes = _input_axes(model)
     named = {name: _named(name, axes) for name in options.hop}
     # A dimension stays endless whatever its bounds, unless it is pinned.
@@ -44,8 +51,8 @@ def trace_with_hops(model: onnx.ModelProto, options: Options) -> Program:
             one = HopAxis(axis.input, axis.number, name, options.hop[name], ports[axis.input].shape[axis.number])
             if found.setdefault(one[:2], one).size != one.size:
                 raise CompileError(f"--hop gives two sizes for axis {one.axis} of {quoted(one.input)}. Keep one.")
-    hop = Hop(tuple(found.values()), options.hop_through_padding)
-    _check(hop, program, options)
+    hop = Hop(tuple(found.values()), options.hop_through_padding, depth)
+    _check(hop, program)
     return replace(program, hop=hop)
 
 
@@ -83,24 +90,17 @@ def _traced(model: onnx.ModelProto, options: Options, endless: dict[str, int]) -
             first_error = first_error or error
     if not endless:
         raise first_error or AssertionError
-    pins = " ".join(f"--dim {quoted(name)}=W" for name in endless)
+    pins = " ".join(f"--dim {as_item(name, '=W')}" for name in endless)
     raise CompileError(f"{first_error}\nThat is for a signal with no end. For a window of W positions, add {pins}.")
 
 
-def _check(hop: Hop, program: Program, options: Options) -> None:
+def _check(hop: Hop, program: Program) -> None:
     ports = {port.name: port.view for port in program.inputs}
     if not hop.is_window and any(isinstance(axis.extent, int) for axis in hop.axes):
         raise CompileError("--hop names both a fixed axis and a variable one. Pin the variable one with --dim.")
-    if not hop.is_window and options.state:
-        raise CompileError(
-            "--hop on a variable axis carries all state by itself, so it does not go with --state. "
-            "Drop --state, or keep it and give --dim in place of --hop."
-        )
     for axis in hop.axes:
         view, name = ports[axis.input], quoted(axis.input)
         others = [extent for number, extent in enumerate(view.shape) if number != axis.axis]
-        if axis.input in options.state:
-            raise CompileError(f"the input {name} cannot be both --state and --hop. Keep one.")
         if sum(other.input == axis.input for other in hop.axes) > 1:
             raise CompileError(f"--hop names two axes of the input {name}. Keep the one that is time.")
         if varying := [str(extent) for extent in others if not isinstance(extent, int)]:

@@ -55,5 +55,13 @@ class Program:
     )  # by "input" or "output", and name
     state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by input
+    delayed: Mapping[str, str] = field(default_factory=dict)  # states in delay lines, which are no longer inputs
+    unlisted: tuple[str, ...] = ()  # the last outputs, which only a state needs
     hop: Hop | None = None
     warnings: tuple[str, ...] = ()  # what users must know of a model that compiles; each names a cause and a remedy
+
+    @property
+    def shown_outputs(self) -> int:
+        """How many of the first results the caller sees."""
+        unseen = {*self.unlisted, *(variable.output for variable in self.variables.values())}
+        return sum(name not in unseen for name in self.output_names)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
-from onnx2c.passes.caches import read_dense_by_rows
 from onnx2c.passes.channels import drop_idle_channels
 from onnx2c.passes.epilogues import fold_epilogues
 from onnx2c.passes.flatten import fold_shuffles
@@ -53,15 +52,6 @@ def _fuse_maps(graph: Graph) -> Graph:
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 
-def _carry_between_runs(program: Program) -> Program:
-    """After it, the graph is that of one run, and reads what earlier runs computed from delay lines."""
-    if not program.hop:
-        return program
-    program = make_incremental(program, program.hop)
-    graph = _run(settle_layout(program.graph), fuse, fold_shuffles, read_dense_by_rows)
-    return dataclasses.replace(program, graph=graph)
-
-
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
     graph = prune(_run(graph, cut_long_sums))
@@ -76,7 +66,8 @@ def optimize(program: Program, step: int | None = None) -> Program:
     graph = _lower_to_integers(graph)
     graph = _fuse_maps(graph)
     graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
-    program = _carry_between_runs(dataclasses.replace(program, graph=graph, quantization=scales))
+    program = dataclasses.replace(program, graph=graph, quantization=scales)
+    program = make_incremental(program, program.hop) if program.hop else program
     return dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step))
 
 

@@ -23,11 +23,12 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
     carries = tuple(
         Carry(_find(source, input_names, "--state", "input"), _find(target, program.output_names, "--state", "output"))
         for source, target in pairs.items()
+        if source not in program.delayed
     )
     for name in options.external:
-        _find(name, [*input_names, *program.output_names], "--external", "input or output")
         if name in pairs:
             raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
+        _find(name, [*input_names, *program.output_names[: program.shown_outputs]], "--external", "input or output")
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
     lines = DelayLines(program.graph)

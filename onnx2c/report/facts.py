@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 
 from onnx2c.codegen.files import generate
-from onnx2c.compiler import best_fit, optimized_program, prefix_of
+from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of
 from onnx2c.errors import BudgetError, CompileError
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds
@@ -21,6 +21,7 @@ from onnx2c.frontend.onnx_graph import declared_shape, opsets_of, subgraphs
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
+from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import View
 from onnx2c.options import Options
@@ -40,7 +41,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
     """Goes as far as the model allows. What stands in the way of compiling it is in `problems`."""
     model, name = load_model(path).model, prefix_of(path, options)
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
-    facts |= {"dims": [], "memory": None, "macs": None, "layers": [], "buffers": []}
+    facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "layers": [], "buffers": []}
     program = None
     try:
         program = optimized_program(model, options, needs_bounds=False)
@@ -50,7 +51,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
         except CompileError as error:
             facts["problems"].append(str(error))
         planned = _with_one_item(model, program, options)
-        facts |= _as_planned(planned, name, options, facts["problems"])
+        facts |= _as_planned(planner_for(model, planned, options), name, options, facts["problems"])
         bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
         for dim in facts["dims"]:
             dim["planned_max"] = bounds.get(dim["name"], dim["planned_max"])
@@ -104,7 +105,7 @@ def _as_traced(program: Program) -> dict[str, Any]:
     outputs = list(zip(program.output_names, program.graph.results, strict=True))
     return {
         "inputs": [port("input", one.name, one.view) for one in program.inputs if one.name not in program.variables],
-        "outputs": [port("output", *pair) for pair in outputs[: len(outputs) - len(program.variables)]],
+        "outputs": [port("output", *pair) for pair in outputs[: program.shown_outputs]],
         "dims": [
             {
                 "name": group.name,
@@ -119,9 +120,8 @@ def _as_traced(program: Program) -> dict[str, Any]:
     }
 
 
-def _as_planned(program: Program, name: str, options: Options, problems: list[str]) -> dict[str, Any]:
+def _as_planned(planner: Planner, name: str, options: Options, problems: list[str]) -> dict[str, Any]:
     """Over a budget, the plan shown is the smallest."""
-    planner = Planner(program, options)
     smallest = planner.smallest()
     try:
         compilation = best_fit(planner, name, options)
@@ -131,4 +131,19 @@ def _as_planned(program: Program, name: str, options: Options, problems: list[st
         plan, manifest = smallest, generate(smallest, name, options).manifest
     memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
     memory |= {"smallest_arena_bytes": smallest.arena_bytes, "smallest_ram_bytes": smallest.ram_bytes}
-    return {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
+    facts = {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
+    return facts | {"hop": plan.program.hop and _hop_facts(plan.program.hop)}
+
+
+def _hop_facts(hop: Hop) -> dict[str, Any]:
+    return {
+        "axes": [
+            {"input": axis.input, "axis": axis.axis, "hop": axis.size, "window": axis.extent if hop.is_window else None}
+            for axis in hop.axes
+        ],
+        "warmup_runs": hop.warmup_runs,
+        "stops": [
+            {"operator": origin.operator, "name": origin.name, "reason": reason, "remedy": remedy or None}
+            for origin, reason, remedy in hop.stops
+        ],
+    }

@@ -43,6 +43,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "live_bytes": live[layer.step],
             "is_peak": live[layer.step] == peak,
             "is_streamed": isinstance(step := plan.steps[layer.step], Stream) and len(step.stages) > 1,
+            "is_incremental": bool(plan.program.hop and plan.program.hop.is_incremental(layer.node)),
             "is_in_loop": depths[layer.step] > 0,
             "is_float_fallback": is_quantized and _computes_in_float(layer.node),
         }

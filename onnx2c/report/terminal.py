@@ -6,13 +6,14 @@ import textwrap
 from collections.abc import Mapping
 from typing import Any
 
-from onnx2c.errors import printable
+from onnx2c.errors import printable, quoted
 from onnx2c.report.tables import shortened, table
 
 _MARKS = {
     "is_peak": ("peak", "the most of the arena is alive here"),
     "is_float_fallback": ("float", "a node of a quantised model that computes in float"),
     "is_streamed": ("stream", "runs interleaved with its neighbours, a few rows at a time, and shares their live RAM"),
+    "is_incremental": ("hop", "computes only the new positions in each run"),
     "is_in_loop": ("loop", "inside a loop; the figures are for one trip"),
 }
 
@@ -25,6 +26,8 @@ def as_text(facts: Mapping[str, Any]) -> str:
     if facts["layers"]:
         legend = (f"{word}: {about}" for word, about in marks_used(facts).items())
         sections += [_layers(facts), "\n".join(legend)]
+    if facts["hop"]:
+        sections.append("\n".join(hop_lines(facts["hop"])))
     if facts["memory"]:
         sections.append("\n".join(f"{what:<15}{figure}" for what, figure in totals(facts).items()))
     else:
@@ -66,6 +69,21 @@ def dim_rows(facts: Mapping[str, Any]) -> list[tuple[str, str, str, str]]:
 def dims_text(facts: Mapping[str, Any]) -> str:
     rows = dim_rows(facts)
     return table(["dimension", "bounds", "from", "members"], rows) if rows else "Every size is fixed."
+
+
+def hop_lines(hop: Mapping[str, Any]) -> list[str]:
+    lines = [
+        f"Each run takes {axis['hop']:,} new position{'s' * (axis['hop'] > 1)} on axis {axis['axis']} of "
+        f"{quoted(axis['input'])}, "
+        + (f"for a window of {axis['window']:,}." if axis["window"] else "which has no end.")
+        for axis in hop["axes"]
+    ]
+    lines.append(f"Warm-up runs after a reset: {hop['warmup_runs']:,}.")
+    for stop in hop["stops"]:
+        gain = f" To gain more, {stop['remedy']}." if stop["remedy"] else ""
+        node = f"{printable(stop['operator'])} {quoted(shortened(stop['name']))}"
+        lines.append(f"Caching stops at {node}, since {stop['reason']}.{gain}")
+    return lines
 
 
 def marks(layer: Mapping[str, Any]) -> list[str]:

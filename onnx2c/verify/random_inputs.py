@@ -23,7 +23,7 @@ _KEEP_VALUES = ("Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"
 def random_samples(plan: Plan, model: onnx.ModelProto, reference: Reference, count: int, seed: int) -> list[Sample]:
     """The first is of the largest size, the second of the smallest, and the rest lie between."""
     program, generator = plan.program, np.random.RandomState(seed)
-    state, ranges = cleared_state(plan.program, plan.boundary), _known_ranges(model)
+    state, ranges = cleared_state(plan.program, plan.boundary), known_ranges(model)
     ports = [port for port in program.inputs if port.name not in state]
     samples: list[Sample] = []
     for number in range(count):
@@ -71,7 +71,7 @@ def _sizes(
     return ({**sizes, **held} for sizes in [*choices, largest])
 
 
-def _known_ranges(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
+def known_ranges(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
     """Of masks, and of inputs that index a constant table."""
     tables = {tensor.name: tensor.dims for tensor in model.graph.initializer}
     origins = {value.name: value.name for value in model.graph.input}

@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
 from onnx2c.ir.layers import Layer
-from onnx2c.ir.nodes import Graph, Loop, Map, Node
+from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin
 from onnx2c.ir.scalar import Expr, Load, loads, operands_of
 from onnx2c.ir.uses import parts, reads, symbols_defined, symbols_in
 from onnx2c.ir.views import Buffer, View
+from onnx2c.passes.elementwise import element_of
 from onnx2c.passes.hops.expressions import loop_slide, map_slide
-from onnx2c.passes.hops.layers import layer_slide
+from onnx2c.passes.hops.layers import is_cut_otherwise, layer_slide, with_views
 from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, whole_axis
 
 _NO_PADDING = "train it with no padding on the time axis"
@@ -21,6 +22,7 @@ _NO_PADDING = "train it with no padding on the time axis"
 
 @dataclass
 class Analysis:
+    nodes: list[Node] = field(default_factory=list)  # the graph's, with the copies that its layers need
     slides: dict[Node, Slide] = field(default_factory=dict)
     obstacles: dict[Node, Obstacle] = field(default_factory=dict)
     # Of each tensor of a fixed window: the first element that any node reads, and that any recomputed node reads.
@@ -32,9 +34,11 @@ class Analysis:
 def analyse_endless(graph: Graph, signals: Signals) -> Analysis:
     """Whatever touches a signal or its length and does not slide has an obstacle. Adds the results to `signals`."""
     found = Analysis()
-    for node in graph.nodes:
+    for node in _with_copies(graph, signals, found):
         if _reads_signal(node, signals):
             _try(node, signals, found)
+            if node in found.slides and not _keeps_pace(found.slides[node], signals):
+                _stop(node, whole_axis(), signals, found)
         elif symbols_in(node) & signals.lengths:
             found.obstacles[node] = Obstacle("it depends on the length of the signal")
     return found
@@ -43,7 +47,7 @@ def analyse_endless(graph: Graph, signals: Signals) -> Analysis:
 def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, depth: int | None) -> Analysis:
     """Only the first `depth` nodes slide, if that is given. Adds the results to `signals`."""
     found, constant = Analysis(), set[Buffer]()
-    for node in graph.nodes:
+    for node in _with_copies(graph, signals, found):
         varying = [buffer for buffer in reads(node) if buffer.data is None and buffer not in constant]
         if not varying and symbols_in(node) <= set(symbols_defined(node)):
             constant.update(view.buffer for view in node.results)
@@ -52,7 +56,7 @@ def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, dep
             if node in found.slides and (obstacle := _in_window(found.slides[node], varying, signals)):
                 _stop(node, obstacle, signals, found)
             elif node in found.slides and depth is not None and len(found.slides) > depth:
-                _stop(node, Obstacle("caching its result takes more RAM", "allow more RAM"), signals, found)
+                _stop(node, Obstacle("a deeper cache does not fit in the RAM", "allow more with --ram"), signals, found)
     # A node that stops needs whole windows from those before it, which may stop them in turn.
     while inexact := _find_needs(graph, signals, found, through_padding):
         for node, obstacle in inexact.items():
@@ -62,6 +66,21 @@ def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, dep
                 _stop(node, None, signals, found)
     found.obstacles = {node: why for node, why in found.obstacles.items() if _reads_signal(node, signals)}
     return found
+
+
+def copy_of(view: View, origin: Origin) -> Map:
+    """If it slides, its result is time-major by the positions of this very view."""
+    return Map.of(view.shape, lambda *at: element_of(view, at), origin)
+
+
+def _with_copies(graph: Graph, signals: Signals, found: Analysis) -> Iterator[Node]:
+    for node in graph.nodes:
+        views = [operand.view for operand in node.operands] if isinstance(node, Layer) else []
+        moving = ((view, signals.timelines.get(view.buffer)) for view in views)
+        copies = {view: copy_of(view, node.origin) for view, line in moving if line and is_cut_otherwise(view, line)}
+        for part in *copies.values(), with_views(node, {view: copy.result for view, copy in copies.items()}):
+            found.nodes.append(part)
+            yield part
 
 
 def _reads_signal(node: Node, signals: Signals) -> bool:
@@ -96,6 +115,12 @@ def _stop(node: Node, obstacle: Obstacle | None, signals: Signals, found: Analys
         found.obstacles[node] = obstacle
 
 
+def _keeps_pace(slide: Slide, signals: Signals) -> bool:
+    """Whether its result ends about where its sources do, unlike a Tile or a Concat along time."""
+    overhangs = (slide.height * reach.stride - reach.source.size for reach in slide.reaches)
+    return all(signals.shortest(overhang) == signals.longest(overhang) for overhang in overhangs)
+
+
 def _in_window(slide: Slide, varying: list[Buffer], signals: Signals) -> Obstacle | None:
     height = dims.upper(slide.height)
     if any(buffer not in signals.timelines for buffer in varying):
@@ -110,7 +135,7 @@ def _in_window(slide: Slide, varying: list[Buffer], signals: Signals) -> Obstacl
 def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> dict[Node, Obstacle | None]:
     """Returns the nodes that must not slide after all. Near padding a row is inexact, but that is no harm if unread."""
     recalled = {view.buffer: 0 for view in graph.results if view.buffer in signals.timelines}
-    for node in graph.nodes:
+    for node in found.nodes:
         for buffer, first in () if node in found.slides else _first_reads(node, signals):
             recalled[buffer] = min(first, recalled.get(buffer, first))
     needed, inexact = dict(recalled), dict[Node, Obstacle | None]()

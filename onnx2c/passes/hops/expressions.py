@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Binary, Dim, Index, Symbol, Variable
+from onnx2c.ir.dims import Atom, Binary, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import BOOL
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, Size, operands_of, walk
+from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
 from onnx2c.ir.uses import parts, transformed
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.passes.hops.run import Run
@@ -40,7 +40,14 @@ def map_slide(node: Map, signals: Signals) -> Slide:
 
 def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
     """An upsampling reads its source at `index // period`, so its rows are `period` positions each."""
-    period = math.lcm(*(d for part in walk(node.body) for dim in _formulas(part) for d in _divisors(dim, index)))
+    formulas = (_unwrapped(dim, signals.lengths) for part in walk(node.body) for dim in _formulas(part))
+    period = math.lcm(*(divisor for dim in formulas for divisor in _divisors(dim, index)))
+    for load in loads(node.body):
+        if (timeline := signals.timelines.get(load.buffer)) and not dims.is_opaque(load.offset):
+            slope = dims.coefficient_of(load.offset, index)
+            period = math.lcm(
+                period, timeline.inner // math.gcd(slope if isinstance(slope, int) else 0, timeline.inner)
+            )
     if period > _MOST_PERIOD or (not signals.lengths and index.extent % period != 0):
         raise whole_axis()
     row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
@@ -54,7 +61,7 @@ def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
         count=motion.count,
         settled=motion.settled,
         motion=motion,
-        position=(phase, *node.position[:axis], *node.position[axis + 1 :]),
+        position=tuple(at for at in (phase, *node.position) if isinstance(at, Index) and at is not index),
     )
 
 
@@ -127,7 +134,8 @@ class _LoopSlide(Slide):
 
     def _resumed(self, run: Run, first_row: int, initial: View, carried: View) -> View:
         """The model's own initial state up to the run that holds the first step, and then that of the run before."""
-        first_run, before = -first_row // self.count, run.fed_back(carried, self.node.origin)
+        first_run, before = -first_row // self.count, new_view(carried.dtype, carried.shape)
+        run.feed_back(carried, before, algebra.zero(carried.dtype), self.node.origin)
         has_begun = algebra.apply("lt", first_run, run.clock(first_run + 1))
 
         def element(at: Dim) -> Expr:
@@ -144,7 +152,11 @@ class _Motion(Generic[_Body]):
         self._time, self._height = time, height
         self._row = Index(height)  # takes the place of `time` in the loads from signals, so that the rest stand out
         in_loads = Rewriter({time: self._row})
-        body = _rewritten(body, Rewriter(buffers=signals.timelines, read=lambda b, at: Load(b, in_loads.dim(at))))
+
+        def read(source: Buffer, offset: Dim) -> Expr:
+            return Load(source, _unwrapped(in_loads.dim(offset), signals.lengths))
+
+        body = _rewritten(body, Rewriter(buffers=signals.timelines, read=read))
         self.settled = max([0, *map(self._settles_at, self._time_tests(_expressions(body)))])
         self._body: _Body = body if signals.lengths else _rewritten(body, Rewriter({time: height - 1}))
         self.reaches = self._reaches()
@@ -209,7 +221,7 @@ class _Motion(Generic[_Body]):
         if not isinstance(slope, int) or not slope or slope % timeline.inner or dims.is_opaque(rest):
             raise whole_axis()
         plane: Dim = 0
-        if timeline.outer > 1 and signals.lengths:
+        if signals.lengths:
             plane = _terms_with(rest, signals.lengths) // _terms_with(size, signals.lengths)
         elif timeline.outer > 1:
             plane = (rest + slope * (self._height - 1)) // size
@@ -221,8 +233,13 @@ class _Motion(Generic[_Body]):
     def _reaches(self) -> tuple[Reach, ...]:
         found: dict[Buffer, Reach] = {}
         for load, conditions in _sites(_expressions(self._body), self._signals.timelines):
-            timeline, (_, slope, within) = self._signals.timelines[load.buffer], self._split(load.buffer, load.offset)
+            timeline, (plane, slope, within) = (
+                self._signals.timelines[load.buffer],
+                self._split(load.buffer, load.offset),
+            )
             fixed = [c for c in conditions if c.variables.isdisjoint({self._time, *self._signals.lengths})]
+            if _range(plane, fixed)[0] < 0 or _range(plane, fixed)[1] >= timeline.outer:
+                raise whole_axis()
             low, high = (end // timeline.inner * timeline.inner * timeline.outer for end in _range(within, fixed))
             reach = Reach(load.buffer, slope * timeline.outer, low, high + timeline.inner * timeline.outer)
             known = found.setdefault(load.buffer, reach)
@@ -261,6 +278,19 @@ def _gaps(part: Expr) -> list[Dim]:
     equated = operands_of(part, "eq")
     orders = [Apply(operation, equated, BOOL) for operation in ("lt", "le")] if equated else [part]
     return [gap for order in orders if (gap := algebra.gap_of(order)) is not None]
+
+
+def _unwrapped(offset: Dim, lengths: frozenset[Symbol]) -> Dim:
+    """A position divided by the length of an endless signal is 0. Such terms come from reading through a transpose."""
+
+    def unwrapped(atom: Atom) -> Dim:
+        if not isinstance(atom, Binary) or atom.operator != "//" or lengths.isdisjoint(atom.variables):
+            return atom
+        left = _unwrapped(atom.left, lengths)
+        is_zero = lengths.isdisjoint(dims.variables(left)) and not lengths.isdisjoint(dims.variables(atom.right))
+        return 0 if is_zero else left // atom.right
+
+    return dims.total(dims.product([n, *map(unwrapped, monomial)]) for monomial, n in dims.terms(offset).items())
 
 
 def _terms_with(dim: Dim, symbols: frozenset[Symbol]) -> Dim:

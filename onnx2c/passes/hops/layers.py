@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.layers import Add, Conv, Layer, Operand, Pool, Window
+from onnx2c.ir.nodes import Node
 from onnx2c.ir.uses import transformed
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.run import Run
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
 from onnx2c.passes.windows import transposed
+
+_Node = TypeVar("_Node", bound=Node)
 
 
 def layer_slide(layer: Layer, signals: Signals) -> Slide:
@@ -27,8 +31,12 @@ def layer_slide(layer: Layer, signals: Signals) -> Slide:
     if _is_pixelwise(layer) and len(set(timelines)) == 1 and timelines[0].outer > 1:
         return _of_pixels(layer, timelines[0], signals)
     axis, *others = map(_time_axis, (operand.view for operand in layer.operands), timelines)
-    if any(other != axis for other in others):
-        raise Obstacle("its operands have time on different axes")
+    if axis is None or any(other != axis for other in others):
+        raise whole_axis()
+    if any(
+        is_cut_otherwise(operand.view, timeline) for operand, timeline in zip(layer.operands, timelines, strict=True)
+    ):
+        raise whole_axis()
     if (axis > 0 and layer.sums_rows) or (axis == 2 and not isinstance(layer, Conv | Pool)):
         raise whole_axis()
     upright = transposed(layer) if axis == 2 else layer
@@ -54,12 +62,17 @@ def _is_pixelwise(layer: Layer) -> bool:
     return keeps_rows and keeps_columns and layer.source.shape[:3] == layer.result.shape[:3]
 
 
-def _time_axis(view: View, timeline: Timeline) -> int:
+def _time_axis(view: View, timeline: Timeline) -> int | None:
     for axis, extent in enumerate(view.shape[:3]):
-        is_first = extent != 1 and dims.product(view.shape[:axis]) == timeline.outer
-        if is_first and Timeline.of(view.shape, axis, 1).inner == timeline.inner:
+        if extent != 1 and dims.product(view.shape[:axis]) == timeline.outer:
             return axis
-    raise whole_axis()
+    return None
+
+
+def is_cut_otherwise(view: View, timeline: Timeline) -> bool:
+    """Whether a Reshape has changed what one position is, and with that the time-major order."""
+    axis = _time_axis(view, timeline)
+    return axis is not None and timeline.outer > 1 and dims.product(view.shape[axis + 1 :]) != timeline.inner
 
 
 def _reach(operand: Operand, axis: int, signals: Signals) -> Reach:
@@ -71,9 +84,13 @@ def _reach(operand: Operand, axis: int, signals: Signals) -> Reach:
     return Reach(view.buffer, window.stride * row, -before * row, (window.span - before) * row)
 
 
-def _with_views(layer: Layer, sources: Sequence[View], result: View) -> Layer:
-    views = dict(zip((operand.view for operand in layer.operands), sources, strict=True)) | {layer.result: result}
-    return transformed(layer, lambda part: views.get(part, part))
+def with_views(node: _Node, views: Mapping[View, View]) -> _Node:
+    return transformed(node, lambda part: views.get(part, part)) if views else node
+
+
+def _between(layer: Layer, sources: Sequence[View], result: View) -> Layer:
+    operands = dict(zip((operand.view for operand in layer.operands), sources, strict=True))
+    return with_views(layer, operands | {layer.result: result})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +106,7 @@ class _Rows(Slide):
             self._source(run, first_row, *pair, missing) for pair in zip(layer.operands, self.reaches, strict=True)
         ]
         result = new_view(layer.result.dtype, self._shape(layer.result, self.count), layer.result.buffer.name)
-        layer = _with_views(layer, sources, result)
+        layer = _between(layer, sources, result)
         if isinstance(layer, Conv | Pool) and not self.is_batch:
             layer = replace(layer, rows=replace(layer.rows, before=missing))
         run.nodes.append(layer)
@@ -150,5 +167,5 @@ class _Pixels(Slide):
             View(run.rows_read(reach, first_row, self.count).buffer, (*shape, layer.channels)) for reach in self.reaches
         ]
         result = new_view(layer.result.dtype, [*shape, layer.out_channels], layer.result.buffer.name)
-        run.nodes.append(_with_views(layer, sources, result))
+        run.nodes.append(_between(layer, sources, result))
         return [result]

@@ -55,8 +55,9 @@ class Run:
         swapped = second, first, shape[2]
         return self.map(swapped, lambda j, i, k: algebra.load(view.buffer, flatten([i, j, k], shape)), origin)
 
-    def define(self, tensor: Buffer, fresh: View, first: int, origin: Origin) -> None:
-        self._streams[tensor] = [_Stream(fresh, first, origin, DelayLine(tensor.name, algebra.zero(tensor.dtype)))]
+    def define(self, tensor: Buffer, fresh: View, first: int, origin: Origin, fill: Const | None = None) -> None:
+        line = DelayLine(tensor.name, algebra.zero(tensor.dtype) if fill is None else fill)
+        self._streams[tensor] = [_Stream(fresh, first, origin, line)]
 
     def first(self, tensor: Buffer) -> int:
         return self._streams[tensor][0].first
@@ -79,6 +80,17 @@ class Run:
         self.nodes.append(Recall(result, stream.line, back, fresh, origin=stream.origin))
         return result
 
+    def put_together(self, whole: Buffer, first: int = 0) -> None:
+        """Define a fixed window by its cache, which starts at `first`. Readers read through a Map that only moves."""
+        timeline, size = self.signals.timelines[whole], dims.upper(whole.size)
+        cached = self.stretch(whole, first, size - first)
+
+        def element(plane: Dim, position: Dim, inner: Dim) -> Expr:
+            return algebra.load(cached.buffer, timeline.time_major(plane, position * timeline.inner + inner) - first)
+
+        shape = timeline.outer, size // (timeline.outer * timeline.inner), timeline.inner
+        self.nodes.append(replace(Map.of(shape, element, self.origin(whole)), result=View(whole, shape)))
+
     def clock(self, most: int) -> Dim:
         """The number of runs since the reset. It stops at `most`, and so never wraps."""
         if most > 0 and most not in self._clocks:
@@ -91,13 +103,11 @@ class Run:
             self._keeps.append(Keep(line, after.result, origin=_CLOCK))
         return self._clocks.get(most, 0)
 
-    def fed_back(self, value: View, origin: Origin) -> View:
-        """What a tensor that is yet to be computed was in the run before."""
-        line = DelayLine(origin.name, algebra.zero(value.dtype), dims.upper(value.size))
-        before = new_view(value.dtype, value.shape)
+    def feed_back(self, value: View, before: View, fill: Const, origin: Origin) -> None:
+        """Define `before` as what a tensor that is yet to be computed was in the run before."""
+        line = DelayLine(origin.name, fill, dims.upper(value.size))
         self.nodes.append(Recall(before, line, line.length, None, origin=origin))
         self._keeps.append(Keep(line, value, origin=origin))
-        return before
 
     def _padded(self, tensor: Buffer, padding: Const) -> _Stream:
         streams = self._streams[tensor]

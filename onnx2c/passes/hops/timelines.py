@@ -51,6 +51,8 @@ class Timeline:
 
     def time_major(self, plane: Dim, within: Dim) -> Dim:
         """The offset of an element, from its place on the outer axis and its offset within that plane."""
+        if self.outer == 1:
+            return within
         return within + (within // self.inner * (self.outer - 1) + plane) * self.inner
 
 

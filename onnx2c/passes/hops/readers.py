@@ -1,4 +1,4 @@
-"""Let layers read cached rows where they lie."""
+"""Let nodes read cached rows where they lie."""
 
 from __future__ import annotations
 
@@ -10,11 +10,20 @@ from onnx2c.ir.delay_lines import Keep, Recall
 from onnx2c.ir.layers import Conv, Window
 from onnx2c.ir.nodes import Graph, Node
 from onnx2c.ir.views import View
+from onnx2c.passes.flatten import fold_shuffles
+from onnx2c.passes.fusion import fuse
+from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.prune import prune
 
 _SHORTEST_ROW = 16  # with less in a row, the pointers to the rows take longer than a copy of them
 
 
-def read_dense_by_rows(graph: Graph) -> Graph:
+def read_in_place(graph: Graph) -> Graph:
+    """The Maps that bring caches into time-major order and back cancel, or go into their readers."""
+    return prune(_dense_by_rows(fold_shuffles(fuse(settle_layout(graph)))))
+
+
+def _dense_by_rows(graph: Graph) -> Graph:
     """A dense layer reads one long row, which a ring never has in one piece. As a convolution it reads many."""
     recalls = {node.result.buffer: node for node in graph.nodes if isinstance(node, Recall)}
     advances = {node.line: dims.upper(node.fresh.size) for node in graph.nodes if isinstance(node, Keep)}
