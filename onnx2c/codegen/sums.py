@@ -12,9 +12,8 @@ from dataclasses import dataclass
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import is_float
-from onnx2c.ir.scalar import Reduce
+from onnx2c.ir.scalar import MOST_SUMMED_IN_ORDER, Reduce
 
-_MOST_IN_ORDER = 256
 _BLOCK = 64
 
 
@@ -31,7 +30,7 @@ class Span:
 def levels_of(reduction: Reduce) -> list[list[Span]]:
     """The loops from the outermost in, grouped by the running total that they add to."""
     spans = [_whole(index) for index in reduction.indices]
-    if reduction.operation != "add" or not is_float(reduction.dtype) or _trips(spans) <= _MOST_IN_ORDER:
+    if reduction.operation != "add" or not is_float(reduction.dtype) or _trips(spans) <= MOST_SUMMED_IN_ORDER:
         return [spans]
     levels: list[list[Span]] = [[]]
     for span in reversed([block for whole in spans for block in _in_blocks(whole)]):
@@ -50,7 +49,7 @@ def _trips(spans: list[Span]) -> int:
 
 
 def _in_blocks(whole: Span) -> list[Span]:
-    if whole.most_trips <= _MOST_IN_ORDER:
+    if whole.most_trips <= MOST_SUMMED_IN_ORDER:
         return [whole]
     block = Index(dims.ceil_divide(whole.end, _BLOCK))
     inner = Span(whole.index, _BLOCK * block, dims.minimum(_BLOCK * block + _BLOCK, whole.end), _BLOCK)

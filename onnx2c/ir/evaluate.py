@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,23 @@ from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Check, Graph, If, Loop, Map, Measure, Node, Sort, Update
 from onnx2c.ir.operations import OPERATIONS, compute
 from onnx2c.ir.program import Program
-from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, Status, walk
+from onnx2c.ir.scalar import (
+    MOST_SUMMED_IN_ORDER,
+    Apply,
+    Computed,
+    Const,
+    Expr,
+    Guard,
+    Load,
+    Reduce,
+    Select,
+    Size,
+    Status,
+    walk,
+)
 from onnx2c.ir.views import Buffer, View
 
 _CHUNK = 1 << 21  # elements worked on at once, which bounds the memory used
-_MOST_SUMMED_NARROW = 256  # terms of a float sum; more are added in double, as the C adds them in blocks
 
 
 class RunError(Exception):
@@ -192,21 +204,31 @@ class _Grid:
                 raise RunError(expr.status)
             return self.value(expr.value)
         assert isinstance(expr, Reduce)
-        return self._reduced(expr, expr.indices)
+        return self._reduced(expr)
 
-    def _reduced(self, expr: Reduce, indices: Sequence[Index]) -> Array:
+    def _reduced(self, expr: Reduce) -> Array:
+        terms, operation = self._terms(expr, expr.indices), OPERATIONS[expr.operation]
+        assert isinstance(operation, np.ufunc)
+        with np.errstate(all="ignore"):
+            if expr.operation != "add" or not is_float(expr.dtype):
+                return np.asarray(operation.reduce(terms, axis=0, dtype=expr.dtype))
+            if len(terms) > MOST_SUMMED_IN_ORDER:
+                return np.asarray(terms.sum(axis=0, dtype=DOUBLE), expr.dtype)
+            # In the order of the C, which decides whether the sum overflows on the way.
+            return np.asarray(np.add.accumulate(terms, axis=0)[-1])
+
+    def _terms(self, expr: Reduce, indices: Sequence[Index]) -> Array:
+        """In order, along a new first axis."""
         if not indices:
-            return self.value(expr.body)
+            value = self.value(expr.body)
+            return value.reshape((1,) * (self._rank + 1 - value.ndim) + value.shape)
         extent = np.asarray(self._dim(indices[0].extent))  # it may differ from position to position
         steps = np.arange(max(int(extent.max(initial=0)), 1)).reshape(-1, *[1] * self._rank)
         inner = self._where(steps < extent)
         inner._known, inner._rank = {**self._known, indices[0]: steps}, self._rank + 1
         nothing = algebra.identity(expr.operation, expr.dtype).value
-        terms = np.where(steps < extent, inner._reduced(expr, indices[1:]), nothing)
-        combine: Callable[..., Any] = OPERATIONS[expr.operation].reduce  # type: ignore[attr-defined]
-        would_drift = expr.operation == "add" and is_float(expr.dtype) and len(steps) > _MOST_SUMMED_NARROW
-        with np.errstate(all="ignore"):
-            return np.asarray(combine(terms, axis=0, dtype=DOUBLE if would_drift else expr.dtype), expr.dtype)
+        terms = np.where(steps < extent, inner._terms(expr, indices[1:]), nothing).swapaxes(0, 1)
+        return terms.reshape(terms.shape[0] * terms.shape[1], *terms.shape[2:])
 
 
 def repeats(expr: Expr) -> int:

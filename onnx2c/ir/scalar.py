@@ -18,6 +18,7 @@ from onnx2c.ir.views import Buffer
 
 Operand: TypeAlias = "Expr | Dim | float | str"
 _Kind = TypeVar("_Kind", bound="Expr")
+MOST_SUMMED_IN_ORDER = 256  # terms of a float sum; the C adds more in blocks, and the evaluator in double
 _INTERNED: weakref.WeakValueDictionary[object, Any] = weakref.WeakValueDictionary()
 
 

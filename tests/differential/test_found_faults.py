@@ -5,6 +5,7 @@ import pytest
 from networks import Network, Value
 from support import SANITIZERS, WARNINGS, Built, compiled, oracle, parse
 
+from onnx2c.ir.evaluate import run_program
 from onnx2c.planner.checker import check_plan
 from onnx2c.planner.plan import Stream
 from onnx2c.verify.executable import Executable, Request
@@ -65,3 +66,15 @@ def test_a_mean_of_no_rows_is_nan_and_its_plan_is_proved(tmp_path):
     plan = built.compilation.plan
     check_plan(plan, {plan.program.fields["n"]: 0})
     assert np.isnan(built.outputs(np.zeros((1, 3, 0)))[0]).all()
+
+
+@pytest.mark.parametrize(
+    "node", ["GroupNormalization<num_groups = 1>(x, two, two)", "RoiAlign<sampling_ratio = 2>(x, box, first)"]
+)
+def test_a_sum_overflows_in_the_evaluator_as_it_does_in_c(node, tmp_path):
+    constants = "<float[2] two = {1, 2}, float[1,4] box = {0, 0, 2, 2}, int64[1] first = {0}>"
+    built = Built(parse(f"(float[1,2,2,2] x) => (y) {constants} {{ y = {node} }}"), tmp_path)
+    runs = [[x] for x in np.random.default_rng(0).choice(np.float32([3e38, -3e38, 1]), (40, 1, 2, 2, 2))]
+    for inputs, outcome in zip(runs, built.run(*runs), strict=True):
+        expected = run_program(built.compilation.plan.program, inputs)[0]
+        np.testing.assert_allclose(outcome.outputs[0], expected, rtol=1e-5)
