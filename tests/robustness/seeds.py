@@ -94,6 +94,24 @@ _GRAPHS = {
         g = com.microsoft.QGemm <transB = 1> (q, s, z, w, s, o, b, s, z)
         c = com.microsoft.QLinearConcat <axis = 0> (s, z, g, s, z, q, s, z)
         y = com.microsoft.MatMulIntegerToFloat (c, w, s, s, z, o) }"""),
+    "fused": (21, """(float[1, 2, 4, 4] x) => (float y) <int64[3] rows = {1, 3, 4}> {
+        c = com.microsoft.FusedConv <activation = "Clip", activation_params = [0.0, 6.0]> (x, f3x2x3x3, f3)
+        r = Reshape (c, rows)
+        a = com.microsoft.Attention <num_heads = 2> (r, f4x12, f12)
+        n = com.microsoft.SkipLayerNormalization (a, r, f4)
+        m = com.microsoft.FusedMatMul <transB = 1, alpha = 0.5> (n, r)
+        y = com.microsoft.BiasGelu (m, f3) }"""),
+    "lists": (21, """(float[n, 3] x) => (float y) <bool yes = {1}, int64[1] flat = {-1}> {
+        rows = SplitToSequence <keepdims = 0> (x)
+        count = SequenceLength (rows)
+        none = SequenceEmpty ()
+        all = Loop (count, yes, none) <body = b (int64 i, bool c, seq(float[3]) s) => (bool d, seq(float[3]) t) {
+            d = Identity (c)
+            row = SequenceAt (rows, i)
+            t = SequenceInsert (s, row) }>
+        joined = ConcatFromSequence <axis = 0, new_axis = 1> (all)
+        squeezed = Squeeze (joined)
+        y = Reshape (squeezed, flat) }"""),
     "classical": (21, """(float[2, 2] x) => (int64 label, float y) {
         s = ai.onnx.ml.Scaler <offset = [0.5, 1.0], scale = [2.0, 3.0]> (x)
         label, p = ai.onnx.ml.LinearClassifier <classlabels_ints = [4, 7], coefficients = [1.0, 2.0, 3.0, -1.0],
