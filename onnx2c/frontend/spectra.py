@@ -12,9 +12,8 @@ from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, select
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, Array
-from onnx2c.ir.layers import Spectrum, Window
+from onnx2c.ir.layers import Spectrum
 from onnx2c.ir.scalar import Expr
-from onnx2c.ir.views import new_view
 from onnx2c.limits import MOST_LAYER_EXTENT
 
 
@@ -25,14 +24,12 @@ def has_kernel(x: Tensor, rows: Dim, length: Dim) -> bool:
 
 
 def spectra(signals: Tensor, taper: Array, step: int, frames: Dim, bins: Dim) -> Tensor:
-    """From [batch, samples] to [batch, frames, bins, 2]. Frames start and end on the edges of the layer's rows."""
+    """From [batch, samples] to [batch, frames, bins, 2]."""
     (batch, samples), length = signals.shape, len(taper)
     row = math.gcd(step, length)
     if samples % row != 0:
         signals = build([batch, samples // row * row], lambda item, n: signals[item, n])
-    source, result = signals.reshape([batch, samples // row, 1, row]), new_view(FLOAT, [batch, frames, 1, length + 2])
-    window = Window(length // row, step // row)
-    lower = produce(Spectrum(result, source, -math.inf, math.inf, window, taper, origin=current().origin))
+    lower = produce(Spectrum.of(signals, taper, step, frames, current().origin))
     lower = lower.reshape([batch, frames, length // 2 + 1, 2])
 
     def mirrored(item: Dim, frame: Dim, k: Dim, part: Dim) -> Expr:

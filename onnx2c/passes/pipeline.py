@@ -10,7 +10,9 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
 from onnx2c.passes.channels import drop_idle_channels
 from onnx2c.passes.epilogues import fold_epilogues
+from onnx2c.passes.extremes import split_extremes
 from onnx2c.passes.flatten import fold_shuffles
+from onnx2c.passes.fourier_filters import recognise_fourier_filters
 from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.hops import make_incremental
 from onnx2c.passes.integer_layers import make_integer_layers
@@ -33,7 +35,7 @@ def _form_layers(graph: Graph) -> Graph:
 
     Layers are still in float, between the Maps that dequantise and quantise.
     """
-    return _run(graph, fold_epilogues, drop_cropped_rows, fold_epilogues)
+    return _run(graph, recognise_fourier_filters, fold_epilogues, drop_cropped_rows, fold_epilogues)
 
 
 def _lower_to_integers(graph: Graph) -> Graph:
@@ -54,7 +56,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
-    graph = prune(_run(graph, cut_long_sums))
+    graph = prune(_run(graph, split_extremes, cut_long_sums))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 

@@ -68,4 +68,9 @@ def _terms(expr: Expr) -> tuple[Expr, ...]:
 def _base(expr: Expr) -> Expr | None:
     """What the expression is the square of."""
     factors = operands_of(expr, "mul")
-    return factors[0] if factors and factors[0] is factors[1] else None
+    if not factors or factors[0] is not factors[1]:
+        return None
+    base = factors[0]
+    while negated := operands_of(base, "neg"):
+        base = negated[0]
+    return base

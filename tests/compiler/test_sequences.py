@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 from support import Built, compiled, oracle, parse
 
-from onnx2c.ir.layers import Spectrum
+from onnx2c.ir.layers import Conv, Spectrum
 from onnx2c.ir.nodes import Loop
 
 STEPS, HIDDEN = 50, 8
@@ -110,3 +110,26 @@ def test_a_spectrogram_between_quantised_tensors(tmp_path):
         y = QuantizeLinear(bins, scale, zero)
     }"""
     assert_right(with_weights(text, window=32), tmp_path, (1, 96, 1))
+
+
+PADDED = "Conv<strides = [12], pads = [16, 16]>"
+TWO_CONVOLUTIONS = f"re = {PADDED}(x, real)  im = {PADDED}(x, sines)"
+
+
+@pytest.mark.parametrize(
+    ("parts", "error", "layers"),
+    [
+        ("both = Conv<strides = [16]>(x, stacked)  re, im = Split<axis = 1, num_outputs = 2>(both)", 0, [Spectrum]),
+        (TWO_CONVOLUTIONS, 0, [Spectrum]),
+        (TWO_CONVOLUTIONS, 1e-3, [Conv, Conv]),
+    ],
+)
+@pytest.mark.parametrize("result", ["a = Mul(re, re)  b = Mul(im, im)  y = Add(a, b)", "y = Sub(re, im)"])
+def test_a_convolution_with_a_fourier_basis_is_an_fft(parts, error, layers, result, tmp_path):
+    basis = np.fft.rfft(np.diag(np.hamming(32)), axis=0)[:, None]
+    weights = {"real": basis.real, "sines": error - basis.imag, "stacked": np.vstack([basis.real, basis.imag])}
+    model = parse(f"(float[2, 1, n] x) => (y) {{ {parts}  {result} }}")
+    model.graph.initializer.extend(numpy_helper.from_array(np.float32(w), name) for name, w in weights.items())
+    compilation = assert_right(model, tmp_path, (2, 1, 100), (2, 1, 37), dim={"n": (32, 100)})
+    assert [type(layer) for layer in nodes_of(compilation, Conv | Spectrum)] == layers
+    assert all(layer.is_power == ("Mul" in result) for layer in nodes_of(compilation, Spectrum))

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2c.ir.dtypes import Array
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.window import Window, taps_of
+from onnx2c.ir.nodes import Origin
+from onnx2c.ir.views import View, new_view
 
 _SHORTEST, _LONGEST = 8, 1 << 15
 _LARGEST_FACTOR = 13  # a butterfly's code grows with the square of its radix
@@ -26,6 +30,16 @@ class Spectrum(Layer):
     rows: Window
     taper: Array  # float32 [length]: the window function
     is_power: bool = False
+
+    @classmethod
+    def of(cls, signals: View, taper: Array, step: int, frames: Dim, origin: Origin) -> Spectrum:
+        """On `signals` [batch, samples]. A row holds `gcd(step, length)` samples, and none may be left over."""
+        (batch, samples), length = signals.shape, len(taper)
+        row = math.gcd(step, length)
+        source, window = View(signals.buffer, (batch, samples // row, 1, row)), Window(length // row, step // row)
+        return cls(
+            new_view(FLOAT, [batch, frames, 1, length + 2]), source, -math.inf, math.inf, window, taper, origin=origin
+        )
 
     @staticmethod
     def takes(length: int) -> bool:

@@ -1,0 +1,26 @@
+"""Dynamic quantisation: the range of a tensor, and products whose zero point only the run knows."""
+
+import numpy as np
+import pytest
+from support import Built, parse
+
+from onnx2c.ir.nodes import Map
+
+
+@pytest.mark.parametrize(("cpu", "rows"), [("generic", "n"), ("cortex-m55", "n"), ("cortex-m55", 7)])
+def test_the_extremes_of_a_whole_tensor_are_found_in_lanes(cpu, rows, tmp_path):
+    model = parse(
+        f"""(float[{rows}, 5] x) => (float low, float high) {{
+        moved = Transpose(x)
+        low = ReduceMin<keepdims = 0>(moved)
+        high = ReduceMax<keepdims = 0>(moved)
+    }}"""
+    )
+    built = Built(model, tmp_path, cpu=cpu, default_max=7)
+    assert [node.result.shape for node in built.compilation.plan.program.graph.nodes if isinstance(node, Map)].count(
+        (4,)
+    ) == 2
+    inputs = [np.roll(np.arange(35, dtype=np.float32), shift).reshape(7, 5) for shift in range(-4, 4)]
+    inputs += [np.where(inputs[0] == 9, np.float32("nan"), inputs[0]), *[inputs[0][:1]] * (rows == "n")]
+    for x, outcome in zip(inputs, built.run(*([x] for x in inputs)), strict=True):
+        np.testing.assert_array_equal(outcome.outputs, [x.min(), x.max()])
