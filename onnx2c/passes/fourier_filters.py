@@ -48,13 +48,13 @@ def _has_filters_for_bins(layer: Conv) -> bool:
         layer.weights.dtype == FLOAT and not layer.bias.any() and (layer.low, layer.high) == (-math.inf, math.inf)
     )
     has_bins = layer.out_channels in (length // 2 + 1, length + 2) and length >= _SHORTEST and Spectrum.takes(length)
-    rows = _reach(layer) // math.gcd(layer.rows.stride, length)
-    return is_signal and is_plain and has_bins and layer.rows.dilation == 1 and dims.upper(rows) <= MOST_LAYER_EXTENT
+    has_frames = layer.rows.dilation == 1 and isinstance(layer.rows.before, int) and layer.rows.before < length
+    return is_signal and is_plain and has_bins and has_frames and dims.upper(_reach(layer)) <= MOST_LAYER_EXTENT
 
 
 def _reach(layer: Conv) -> Dim:
-    """The samples that its frames cover, with padding."""
-    return (layer.result.shape[1] - 1) * layer.rows.stride + layer.rows.taps
+    """The samples that its frames cover, with the padding at the end."""
+    return (layer.result.shape[1] - 1) * layer.rows.stride + layer.rows.taps - layer.rows.before
 
 
 def _as_spectrum(layers: Sequence[Conv]) -> dict[Node, list[Node]]:
@@ -64,12 +64,12 @@ def _as_spectrum(layers: Sequence[Conv]) -> dict[Node, list[Node]]:
     if len(found) < len(layers):
         return {}
 
-    def sample(item: Dim, n: Dim) -> Expr:
-        at = n - first.rows.before
+    def sample(item: Dim, at: Dim) -> Expr:
         return algebra.select(algebra.within(at, first.source.shape[1]), element_of(first.source, [item, at, 0, 0]), 0)
 
     signal = Map.of([first.source.shape[0], _reach(first)], sample, first.origin)
-    spectrum = Spectrum.of(signal.result, taper, first.rows.stride, first.result.shape[1], first.origin)
+    step, before = first.rows.stride, dims.upper(first.rows.before)
+    spectrum = Spectrum.of(signal.result, taper, step, first.result.shape[1], first.origin, before)
     changed: dict[Node, list[Node]] = {layer: [_parts(layer, halves, spectrum)] for layer, halves in found.items()}
     return {**changed, first: [signal, spectrum, *changed[first]]}
 

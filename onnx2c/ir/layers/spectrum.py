@@ -23,8 +23,8 @@ _LARGEST_FACTOR = 13  # a butterfly's code grows with the square of its radix
 class Spectrum(Layer):
     """Each row of the result holds the bins `0..length / 2` of one frame, in float32. It has no clamp.
 
-    The source is the signal, cut into rows of one column. A frame is `rows.taps` neighbouring rows, none of them
-    padding, times `taper`. A bin is a real and an imaginary part, or if `is_power` the sum of their squares.
+    The source is the signal, cut into rows of one column. A frame is `rows.taps` neighbouring rows, padded with
+    zeros, times `taper`. A bin is a real and an imaginary part, or if `is_power` the sum of their squares.
     """
 
     rows: Window
@@ -32,14 +32,16 @@ class Spectrum(Layer):
     is_power: bool = False
 
     @classmethod
-    def of(cls, signals: View, taper: Array, step: int, frames: Dim, origin: Origin) -> Spectrum:
-        """On `signals` [batch, samples]. A row holds `gcd(step, length)` samples, and none may be left over."""
+    def of(cls, signals: View, taper: Array, step: int, frames: Dim, origin: Origin, before: int = 0) -> Spectrum:
+        """On `before` zeros and `signals` [batch, samples], which must fill rows of `gcd(step, length, before)`."""
         (batch, samples), length = signals.shape, len(taper)
-        row = math.gcd(step, length)
-        source, window = View(signals.buffer, (batch, samples // row, 1, row)), Window(length // row, step // row)
-        return cls(
-            new_view(FLOAT, [batch, frames, 1, length + 2]), source, -math.inf, math.inf, window, taper, origin=origin
+        row = math.gcd(step, length, before)
+        source, result = (
+            View(signals.buffer, (batch, samples // row, 1, row)),
+            new_view(FLOAT, [batch, frames, 1, length + 2]),
         )
+        rows = Window(length // row, step // row, before=before // row)
+        return cls(result, source, -math.inf, math.inf, rows, taper, origin=origin)
 
     @staticmethod
     def takes(length: int) -> bool:
@@ -52,7 +54,7 @@ class Spectrum(Layer):
 
     @property
     def operands(self) -> tuple[Operand, ...]:
-        return (Operand(self.source, self.rows),)
+        return (Operand(self.source, self.rows, 0),)
 
     @property
     def length(self) -> int:
