@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from hopping import hops_of
 from onnx import numpy_helper
 from support import Built, compiled, oracle, parse
 
@@ -112,6 +113,7 @@ def test_a_spectrogram_between_quantised_tensors(tmp_path):
     assert_right(with_weights(text, window=32), tmp_path, (1, 96, 1))
 
 
+BASIS = np.fft.rfft(np.diag(np.hamming(32)), axis=0)[:, None]
 PADDED = "Conv<strides = [12], pads = [16, 16]>"
 TWO_CONVOLUTIONS = f"re = {PADDED}(x, real)  im = {PADDED}(x, sines)"
 
@@ -126,10 +128,18 @@ TWO_CONVOLUTIONS = f"re = {PADDED}(x, real)  im = {PADDED}(x, sines)"
 )
 @pytest.mark.parametrize("result", ["a = Mul(re, re)  b = Mul(im, im)  y = Add(a, b)", "y = Sub(re, im)"])
 def test_a_convolution_with_a_fourier_basis_is_an_fft(parts, error, layers, result, tmp_path):
-    basis = np.fft.rfft(np.diag(np.hamming(32)), axis=0)[:, None]
-    weights = {"real": basis.real, "sines": error - basis.imag, "stacked": np.vstack([basis.real, basis.imag])}
+    weights = {"real": BASIS.real, "sines": error - BASIS.imag, "stacked": np.vstack([BASIS.real, BASIS.imag])}
     model = parse(f"(float[2, 1, n] x) => (y) {{ {parts}  {result} }}")
     model.graph.initializer.extend(numpy_helper.from_array(np.float32(w), name) for name, w in weights.items())
     compilation = assert_right(model, tmp_path, (2, 1, 100), (2, 1, 37), dim={"n": (32, 100)})
     assert [type(layer) for layer in nodes_of(compilation, Conv | Spectrum)] == layers
     assert all(layer.is_power == ("Mul" in result) for layer in nodes_of(compilation, Spectrum))
+
+
+def test_causal_fourier_filters_hop_with_no_delay(tmp_path):
+    model = parse("(float[1, 1, n] x) => (y) { y = Conv<strides = [8], pads = [24, 0]>(x, real) }")
+    model.graph.initializer.append(numpy_helper.from_array(np.float32(BASIS.real), "real"))
+    built, x = Built(model, tmp_path, hop="n=8"), np.random.default_rng(2).standard_normal((1, 1, 80), np.float32)
+    frames = [outcome.outputs[0] for outcome in built.run(*hops_of(x, 2, 8))]
+    np.testing.assert_allclose(np.concatenate(frames, axis=2), oracle(model, [x])[0], atol=1e-5)
+    assert nodes_of(built.compilation, Spectrum)

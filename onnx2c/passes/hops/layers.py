@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.layers import Add, Conv, Layer, Operand, Pool, Window
+from onnx2c.ir.layers import Add, Conv, Layer, Operand, Pool, Spectrum, Window
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.uses import transformed
 from onnx2c.ir.views import View, new_view
@@ -107,7 +107,7 @@ class _Rows(Slide):
         ]
         result = new_view(layer.result.dtype, self._shape(layer.result, self.count), layer.result.buffer.name)
         layer = _between(layer, sources, result)
-        if isinstance(layer, Conv | Pool) and not self.is_batch:
+        if isinstance(layer, Conv | Pool | Spectrum) and not self.is_batch:
             layer = replace(layer, rows=replace(layer.rows, before=missing))
         run.nodes.append(layer)
         return [run.swapped(result, batch, self.count, origin)]
