@@ -27,6 +27,7 @@ from onnx2c.frontend.quantized_io import with_quantized_io
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.options import Options
+from onnx2c.passes.hops.caches import with_compact_state
 from onnx2c.passes.pipeline import optimize
 from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
@@ -107,7 +108,7 @@ def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options)
 
 def planner_for(model: onnx.ModelProto, program: Program, options: Options) -> Planner:
     """A window is cached as deep as the RAM allows. If no depth fits, this plans the one that comes nearest."""
-    tried = [Planner(program, options)]
+    tried = [Planner(with_compact_state(program, options), options)]
     while options.ram is not None and program.hop and tried[-1].smallest().ram_bytes > options.ram:
         depth = len(program.hop.incremental) if program.hop.is_window else 0
         if depth == 0:

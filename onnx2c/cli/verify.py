@@ -19,8 +19,12 @@ from onnx2c.options import Options
 from onnx2c.report.tables import shortened, table
 
 if TYPE_CHECKING:
+    import onnx
+
     from onnx2c.compiler import Compilation
     from onnx2c.frontend.tflite.translation import Translation
+    from onnx2c.planner.plan import Plan
+    from onnx2c.verify.data import Sample
     from onnx2c.verify.reference import Reference
     from onnx2c.verify.verification import Costs, Findings
 
@@ -71,8 +75,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from onnx2c.compiler import effective_model, translate
     from onnx2c.frontend.load import load_model
     from onnx2c.verify.comparison import Tolerance
-    from onnx2c.verify.data import read_samples
-    from onnx2c.verify.random_inputs import random_samples
+    from onnx2c.verify.delays import HopVerification, StateVerification, plain_compilation
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
@@ -84,30 +87,55 @@ def _run(arguments: argparse.Namespace) -> int:
     warn(*compilation.warnings)
     model, _ = effective_model(source.model, options)
     reference = _litert(source.tflite, options) if source.tflite else Reference(model)
-    held = [*options.state, *compilation.plan.program.variables]
-    if arguments.data:
-        samples = read_samples(arguments.data, compilation.plan.program, held)[: arguments.samples]
-    else:
-        samples = random_samples(compilation.plan, model, reference, arguments.samples or 3, arguments.seed)
+    program = compilation.plan.program
+    has_own_state = bool(program.delayed or program.unlisted)
+    plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
+    samples = _samples_for(plan, model, reference, arguments, options)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
     limits = {key: value for key, value in limits.items() if value is not None}
 
     with contextlib.nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
         bench = Bench(Path(folder), flags, os.environ.get("CC") or "cc", progress)
-        verification = Verification(compilation, model, options, bench)
+        if program.hop or has_own_state:
+            kind = HopVerification if program.hop else StateVerification
+            verification: Verification = kind(compilation, source.model, options, bench)
+        else:
+            verification = Verification(compilation, model, options, bench)
         findings = verification.compare(samples, reference, Tolerance(**limits) if limits else None)
         costs = verification.measure(samples[0]) if verification.cpu and not findings.failure else None
 
     print(compilation.summary, end="\n\n")
     if costs:
         print(_costs(compilation, costs, findings), end="\n\n")
+    columns = {"largest error": findings.errors} | ({"moved by the past": findings.moved} if findings.moved else {})
     rows = [
-        (port.name, port.view.describe(), _error(findings.errors[port.name], port.name in verification.steps))
+        (
+            port.name,
+            port.view.describe(),
+            *(_error(e[port.name], port.name in verification.steps) for e in columns.values()),
+        )
         for port in compilation.files.interface.outputs
     ]
-    print(table(["output", "type", "largest error"], rows), end="\n\n")
+    print(table(["output", "type", *columns], rows), end="\n\n")
     print(_verdict(findings, options, reference.name))
     return int(bool(findings.failure))
+
+
+def _samples_for(
+    plan: Plan, model: onnx.ModelProto, reference: Reference, arguments: argparse.Namespace, options: Options
+) -> list[Sample]:
+    from onnx2c.verify.data import read_samples
+    from onnx2c.verify.random_inputs import random_samples
+    from onnx2c.verify.signals import random_runs, runs_from_data
+
+    program, count = plan.program, arguments.samples
+    if program.hop and arguments.data:
+        return runs_from_data(arguments.data, program, program.hop, count)
+    if program.hop:
+        return random_runs(program, program.hop, model, reference, count, arguments.seed)
+    if arguments.data:
+        return read_samples(arguments.data, program, [*options.state, *program.variables])[:count]
+    return random_samples(plan, model, reference, count or 3, arguments.seed)
 
 
 def _litert(translation: Translation, options: Options) -> Reference:
@@ -164,6 +192,11 @@ def _verdict(findings: Findings, options: Options, reference: str) -> str:
     if findings.refused:
         statuses = ", ".join(f"ONNX2C_{status}" for status in dict.fromkeys(findings.refused))
         lines.append(f"Not compared: {_samples(len(findings.refused))} outside what it was compiled for ({statuses}).")
+    if findings.moved:
+        lines.append(
+            "With --hop-through-padding the outputs are not those of the window: the last column is the largest "
+            "difference. The C was checked without it, and with it against the same network in NumPy."
+        )
     if options.step:
         lines.append(f"A stepped run took up to {findings.step_calls:,} calls.")
     lines += ["The self-test passes."] * options.self_test

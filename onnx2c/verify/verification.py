@@ -46,6 +46,7 @@ class Findings:
     refused: list[str] = field(default_factory=list)  # the status of each sample that the C rightly turned down
     stack_bytes: int = 0
     step_calls: int = 0
+    moved: dict[str, float] = field(default_factory=dict)  # how far --hop-through-padding takes each output, at most
     failure: str = ""
 
 
@@ -73,7 +74,7 @@ class Verification:
         """Stops at the first mismatch. With no `tolerance`, outputs may stray as far as rounding explains."""
         findings = Findings(dict.fromkeys(self._program.output_names, 0.0))
         state = cleared_state(self._plan.program, self._plan.boundary)
-        for number, outcome in enumerate(self._outcomes(samples)):
+        for number, outcome in enumerate(self.outcomes(samples)):
             inputs, history = samples[number] | state, samples[0 if state else number : number + 1]
             if outcome.status == "OK":
                 findings.failure = self._check(inputs, history, outcome, reference, tolerance, findings)
@@ -91,8 +92,7 @@ class Verification:
                 f"nothing was compared: the model turns every sample down with ONNX2C_{findings.refused[0]}. "
                 "Give samples that it accepts with --data, or raise the bounds with --dim."
             )
-        if self._options.self_test and not self._executable.has_passed_self_test():
-            findings.failure = f"{self._compilation.manifest['name']}_self_test returns false."
+        findings.failure = self._self_test_failure()
         return findings
 
     def measure(self, sample: Sample) -> Costs:
@@ -111,10 +111,14 @@ class Verification:
             self._compilation, self._options, bench.folder / "hooks", self.cpu, bench.flags, bench.host_compiler
         )
 
+    def _self_test_failure(self) -> str:
+        has_failed = self._options.self_test and not self._executable.has_passed_self_test()
+        return f"{self._compilation.manifest['name']}_self_test returns false." if has_failed else ""
+
     def _request(self, sample: Sample, *, is_stepped: bool = False) -> Request:
         return Request([sample[port.name] for port in self._compilation.files.interface.inputs], is_stepped=is_stepped)
 
-    def _outcomes(self, samples: Sequence[Sample]) -> Iterator[Outcome]:
+    def outcomes(self, samples: Sequence[Sample]) -> Iterator[Outcome]:
         """Samples take turns between `step` and `run`."""
         requests = [self._request(s, is_stepped=self._plan.is_stepped and k % 2 == 0) for k, s in enumerate(samples)]
         size = len(samples) if self._plan.boundary.has_state else _BATCH
@@ -139,7 +143,7 @@ class Verification:
         findings.stack_bytes = max(findings.stack_bytes, outcome.stack_bytes)
         findings.step_calls = max(findings.step_calls, outcome.calls)
         findings.errors = {name: max(error, differences[name].error) for name, error in findings.errors.items()}
-        wrong = [f"the output {quoted(name)} {_told(found)}" for name, found in differences.items() if found.wrong]
+        wrong = [f"the output {quoted(name)} {told(found)}" for name, found in differences.items() if found.wrong]
         if not wrong:
             return ""
         cause = self._cause(reference, inputs, history, outcome)
@@ -192,12 +196,12 @@ class Verification:
         return f"No inner tensor differs. Look at what writes the output{where}."
 
 
-def _told(difference: Difference) -> str:
+def told(difference: Difference) -> str:
     return f"differs in {difference.wrong:,} element{'s' * (difference.wrong > 1)}: {difference.example}."
 
 
 def _blamed(result: LayerResult, authority: str) -> str:
     return (
         f"The first layer that differs is {result.layer.number}, {result.layer.label}. "
-        f"Against {authority} on the same inputs, it {_told(result.difference)}"
+        f"Against {authority} on the same inputs, it {told(result.difference)}"
     )

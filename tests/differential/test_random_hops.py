@@ -13,20 +13,13 @@ from random_signal_networks import KINDS, SignalNetwork
 from support import Built
 
 from onnx2c.compiler import optimized_program
-from onnx2c.ir.evaluate import bind_inputs
 from onnx2c.options import Options
+from onnx2c.verify.delays import run_in_turn
 from onnx2c.verify.executable import Request
 
 SEEDS = st.integers(0, 2**32)
 _RUNS = 7  # after the warm-up
 _MOST_LOOK_AHEAD = 600
-
-
-def evaluated(program, requests):
-    evaluator = None
-    for inputs in requests:
-        evaluator = bind_inputs(program, inputs, evaluator)
-        yield evaluator.run(program.graph)
 
 
 def check_network(case, program, run):
@@ -50,7 +43,7 @@ def check_network(case, program, run):
 
 def check_in_numpy(case):
     program = optimized_program(case.model, Options.parse(**case.options))
-    check_network(case, program, lambda requests: evaluated(program, requests))
+    check_network(case, program, lambda requests: run_in_turn(program, requests))
 
 
 def check_in_c(case, **options):

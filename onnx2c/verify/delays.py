@@ -1,0 +1,142 @@
+"""Verify C that keeps delay lines, whose runs the reference cannot follow layer by layer.
+
+The model is also compiled with none, and that plain C is verified in the usual way. The two must then agree.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from onnx2c.compiler import Compilation, best_fit, effective_model, optimized_program
+from onnx2c.errors import CompileError, quoted
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.evaluate import bind_inputs
+from onnx2c.ir.program import Program
+from onnx2c.options import Options
+from onnx2c.planner.search import Planner
+from onnx2c.verify.comparison import Tolerance
+from onnx2c.verify.data import Sample
+from onnx2c.verify.executable import Outcome
+from onnx2c.verify.reference import Reference
+from onnx2c.verify.signals import joined, seen_by
+from onnx2c.verify.verification import Bench, Findings, Verification, told
+
+
+def plain_compilation(source: onnx.ModelProto, options: Options) -> Compilation:
+    options = _plain(options)
+    return best_fit(Planner(optimized_program(source, options), options), "plain", options)
+
+
+def run_in_turn(program: Program, runs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+    """In NumPy, from a reset."""
+    evaluator = None
+    for inputs in runs:
+        evaluator = bind_inputs(program, inputs, evaluator)
+        yield evaluator.run(program.graph)
+
+
+def _plain(options: Options) -> Options:
+    return replace(
+        options, hop={}, hop_through_padding=False, ram=None, flash=None, step=None, hooks=False, self_test=False
+    )
+
+
+class _DelayVerification(Verification):
+    def __init__(self, compilation: Compilation, source: onnx.ModelProto, options: Options, bench: Bench) -> None:
+        super().__init__(compilation, effective_model(source, options)[0], options, bench)
+        self._source = source
+
+    def _plain(self, options: Options) -> Verification:
+        self._bench.progress("compiling the model again, with no caches")
+        bench = replace(self._bench, folder=self._bench.folder / "plain")
+        return Verification(plain_compilation(self._source, options), self._model, _plain(options), bench)
+
+    def _concluded(self, findings: Findings, outcomes: Sequence[Outcome], faults: Iterable[str]) -> Findings:
+        return replace(
+            findings,
+            stack_bytes=max(outcome.stack_bytes for outcome in outcomes),
+            step_calls=max(outcome.calls for outcome in outcomes),
+            failure=findings.failure or next(filter(None, faults), "") or self._self_test_failure(),
+        )
+
+    def _fault(self, run: int, got: Outcome, expected: Sequence[Array], status: str = "OK") -> str:
+        if got.status != status:
+            return f"run {run + 1} ended with ONNX2C_{got.status}, but with no caches it gives ONNX2C_{status}."
+        for port, output, wanted in zip(self._compilation.files.interface.outputs, got.outputs, expected, strict=False):
+            if (difference := Tolerance().compare(output, wanted, self.steps.get(port.name))).wrong:
+                return (
+                    f"in run {run + 1}, the output {quoted(port.name)} {told(difference)}\n"
+                    "With no caches the C is right, so the fault lies in what is kept between runs."
+                )
+        return ""
+
+
+class StateVerification(_DelayVerification):
+    """For a model whose own state became delay lines, or is no longer among its outputs."""
+
+    def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
+        outcomes, plain = list(self.outcomes(samples)), self._plain(self._options)
+        pairs = enumerate(zip(outcomes, plain.outcomes(samples), strict=True))
+        faults = (self._fault(run, got, wanted.outputs, wanted.status) for run, (got, wanted) in pairs)
+        return self._concluded(plain.compare(samples, reference, tolerance), outcomes, faults)
+
+
+class HopVerification(_DelayVerification):
+    """The samples are the inputs of consecutive runs, with the warm-up."""
+
+    def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
+        hop, names = self._program.hop, self._program.output_names
+        assert hop
+        outcomes, signal, runs = (
+            list(self.outcomes(samples)),
+            joined(samples, hop),
+            range(hop.warmup_runs, len(samples)),
+        )
+        wholes = [seen_by(run, signal, hop) for run in (runs if hop.is_window else runs[-1:])]
+        pins = {str(axis.extent): (len(samples) * axis.size,) * 2 for axis in hop.axes if not hop.is_window}
+        plain = self._plain(replace(self._options, dim={**self._options.dim, **pins}))
+        findings = plain.compare(wholes, reference, tolerance)
+        if findings.failure:
+            return replace(findings, failure=f"even without --hop, {findings.failure}")
+        if failed := [self._fault(run, got, []) for run, got in enumerate(outcomes) if got.status != "OK"]:
+            return replace(findings, failure=failed[0])
+
+        got = [outcomes[run].outputs for run in runs]
+        exact = [[outputs[name] for name in names] for outputs in map(reference.run, wholes)]
+        if not hop.is_window:
+            exact, expected = _by_runs(exact[0], got), _by_runs(next(plain.outcomes(wholes)).outputs, got)
+        elif hop.sees_past:
+            expected = list(run_in_turn(self._program, map(self._in_order, samples)))[hop.warmup_runs :]
+        else:
+            expected = [outcome.outputs for outcome in plain.outcomes(wholes)]
+        distances = {name: self._distance(number, got, exact) for number, name in enumerate(names)}
+        findings = replace(findings, moved=distances) if hop.sees_past else replace(findings, errors=distances)
+        faults = (self._fault(run, outcomes[run], wanted) for run, wanted in zip(runs, expected, strict=False))
+        return self._concluded(replace(findings, compared=len(expected)), outcomes, faults)
+
+    def _distance(self, output: int, got: Sequence[list[Array]], exact: Sequence[list[Array]]) -> float:
+        step = self.steps.get(self._program.output_names[output])
+        return max(Tolerance().compare(a[output], b[output], step).error for a, b in zip(got, exact, strict=False))
+
+
+def _by_runs(wholes: Sequence[Array], runs: Sequence[list[Array]]) -> list[list[Array]]:
+    """The part of a whole signal's outputs that each run should give. A model may cut off the last ones."""
+    parts = []
+    for run, outputs in enumerate(runs):
+        part = [_part(whole, got.shape, run) for whole, got in zip(wholes, outputs, strict=True)]
+        if all(wanted.shape == got.shape for wanted, got in zip(part, outputs, strict=True)):
+            parts.append(part)
+    if not parts:
+        raise CompileError("the signal is too short for the model to give any output. Give more --samples or --data.")
+    return parts
+
+
+def _part(whole: Array, shape: Sequence[int], run: int) -> Array:
+    for axis, count in enumerate(shape):
+        if count != whole.shape[axis]:
+            whole = np.split(whole, [run * count, (run + 1) * count], axis)[1]
+    return whole

@@ -1,0 +1,97 @@
+"""A signal for a model with `--hop`, cut into the inputs of its runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx
+
+from onnx2c.codegen.samples import STYLES, input_shape, random_values
+from onnx2c.errors import CompileError
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.hops import Hop
+from onnx2c.ir.program import Input, Program
+from onnx2c.ir.views import new_view
+from onnx2c.options import LARGEST_SIZE
+from onnx2c.verify.data import Sample, read_samples
+from onnx2c.verify.random_inputs import known_ranges
+from onnx2c.verify.reference import Reference, RefusedInputs
+
+_WINDOWS = 8  # compared by default
+_POSITIONS = 1000  # of an endless signal, likewise
+_FEWEST_RUNS = 32
+_MOST_RUNS = 99_999  # the driver numbers its files in five digits
+
+
+def runs_from_data(paths: Sequence[str], program: Program, hop: Hop, count: int | None) -> list[Sample]:
+    """Samples of any length follow each other. Data that is too short for the warm-up is repeated before itself."""
+    axes = {axis.input: axis for axis in hop.axes}
+
+    def of_any_length(port: Input) -> Input:
+        shape = list(port.view.shape)
+        if axis := axes.get(port.name):
+            shape[axis.axis] = Symbol(axis.dimension, 1, LARGEST_SIZE)
+        return replace(port, view=new_view(port.view.dtype, shape))
+
+    samples = read_samples(paths, replace(program, inputs=tuple(map(of_any_length, program.inputs))))
+    signal = joined(samples, hop)
+    runs = max(min(signal[axis.input].shape[axis.axis] // axis.size for axis in hop.axes), hop.warmup_runs + 1)
+    for axis in hop.axes:
+        signal[axis.input] = signal[axis.input].take(range(-runs * axis.size, 0), axis.axis, mode="wrap")
+    return _cut(signal, hop, min(runs, hop.warmup_runs + (count or runs)))
+
+
+def random_runs(
+    program: Program, hop: Hop, model: onnx.ModelProto, reference: Reference, count: int | None, seed: int
+) -> list[Sample]:
+    generator, ranges = np.random.RandomState(seed), known_ranges(model)
+    usual = _WINDOWS if hop.is_window else max(_POSITIONS // hop.axes[0].size, _FEWEST_RUNS)
+    runs = _checked(hop.warmup_runs + (count or usual))
+    for style in STYLES:
+        samples = [
+            {
+                p.name: random_values(generator, p.view.dtype, input_shape(p, {}), ranges.get(p.name, style))
+                for p in program.inputs
+            }
+            for _ in range(runs)
+        ]
+        signal = joined(samples, hop)
+        try:
+            reference.run(seen_by(runs - 1, signal, hop))
+            return _cut(signal, hop, runs)
+        except RefusedInputs as error:
+            refusal = error
+    raise CompileError(f"no random inputs suit the model, so give some with --data. {refusal}")
+
+
+def joined(samples: Sequence[Sample], hop: Hop) -> Sample:
+    """An input with no time axis keeps its first value."""
+    return samples[0] | {a.input: np.concatenate([sample[a.input] for sample in samples], a.axis) for a in hop.axes}
+
+
+def seen_by(run: int, signal: Sample, hop: Hop) -> Sample:
+    """The window that ends with a run, or all of an endless signal up to there."""
+    seen = dict(signal)
+    for axis in hop.axes:
+        end = (run + 1) * axis.size
+        start = end - axis.extent if isinstance(axis.extent, int) else 0
+        seen[axis.input] = signal[axis.input].take(range(start, end), axis.axis)
+    return seen
+
+
+def _cut(signal: Sample, hop: Hop, runs: int) -> list[Sample]:
+    return [
+        signal | {a.input: signal[a.input].take(range(run * a.size, (run + 1) * a.size), a.axis) for a in hop.axes}
+        for run in range(_checked(runs))
+    ]
+
+
+def _checked(runs: int) -> int:
+    if runs > _MOST_RUNS:
+        raise CompileError(
+            f"with its warm-up that is {runs:,} runs, and verify makes at most {_MOST_RUNS:,}. "
+            "Compare fewer with --samples, or use a longer hop."
+        )
+    return runs

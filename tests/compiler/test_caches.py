@@ -1,0 +1,67 @@
+"""States that a model carries by itself, and that become delay lines."""
+
+import numpy as np
+import pytest
+from support import Built, oracle, parse
+
+WEIGHTS = f"float[4,1,3] w = {{{', '.join(str(k / 8 - 0.5) for k in range(12))}}}"
+SLICE = "int64[1] from = {2}, int64[1] to = {99}, int64[1] axis = {2}"
+PORTS = "(float[1,4,2] x, float[1,4,7] c) => (y, float[1,4,7] next)"
+CONV = "Conv<group = 4, dilations = [3]>"
+CACHES = {
+    "cut after the join": f"""{PORTS} <{WEIGHTS}, {SLICE}> {{
+        u = Concat<axis = 2>(c, x)  next = Slice(u, from, to, axis)  y = {CONV}(u, w) }}""",
+    "cut before the join": f"""{PORTS} <{WEIGHTS}, {SLICE}> {{
+        old = Slice(c, from, to, axis)  next = Concat<axis = 2>(old, x)  y = {CONV}(next, w) }}""",
+    "quantised": f"""{PORTS} <{WEIGHTS}, {SLICE}, float s = {{0.03}}, int8 z = {{-7}}> {{
+        u = Concat<axis = 2>(c, x)  q = QuantizeLinear(u, s, z)  v = DequantizeLinear(q, s, z)
+        next = Slice(v, from, to, axis)  y = {CONV}(v, w) }}""",
+}
+REVERSED = f"""{PORTS} <{WEIGHTS},
+    int64[1] from = {{8}}, int64[1] to = {{1}}, int64[1] axis = {{2}}, int64[1] by = {{-1}}> {{
+    u = Concat<axis = 2>(c, x)  next = Slice(u, from, to, axis, by)  y = {CONV}(u, w) }}"""
+LEAKY = """(float[1,4,2] x, float[1,4,2] c) => (y, float[1,4,2] next) <float s = {0.03}, int8 z = {9}> {
+    y = Sub(x, c)  q = QuantizeLinear(y, s, z)  next = DequantizeLinear(q, s, z) }"""
+
+
+def check_runs(model, folder, **options):
+    built = Built(model, folder, state="c=next", **options)
+    signal = np.random.default_rng(0).normal(size=(12, 1, 4, 2)).astype(np.float32)
+    state = np.zeros([axis.dim_value for axis in model.graph.input[1].type.tensor_type.shape.dim], np.float32)
+    for x, outcome in zip(signal, built.run(*([x] for x in signal)), strict=True):
+        y, state = oracle(model, [x, state])
+        for got, expected in zip(outcome.outputs, [y, state], strict=False):
+            np.testing.assert_allclose(got, expected, atol=1e-5)
+    assert built.manifest["state"] == [{"input": "c", "output": "next"}]
+    return built
+
+
+@pytest.mark.parametrize("cache", CACHES)
+def test_a_cache_becomes_a_ring_and_its_output_stays(cache, tmp_path):
+    built = check_runs(parse(CACHES[cache]), tmp_path)
+    (ring,) = built.compilation.plan.boundary.rings
+    assert ring.buffer.dtype == (np.int8 if cache == "quantised" else np.float32)
+    assert [port["name"] for port in built.manifest["outputs"]] == ["y", "next"]
+
+
+def test_a_state_that_is_no_shift_is_carried_whole(tmp_path):
+    assert not check_runs(parse(REVERSED), tmp_path).compilation.plan.boundary.rings
+
+
+def test_a_dequantised_state_is_held_as_integers(tmp_path):
+    assert check_runs(parse(LEAKY), tmp_path).manifest["state_bytes"] == 8
+
+
+@pytest.mark.parametrize("text", [CACHES["quantised"], REVERSED])
+def test_an_output_that_only_the_state_needs_leaves_the_interface(text, tmp_path):
+    built = check_runs(parse(text), tmp_path, only_output="y")
+    assert [port["name"] for port in built.manifest["outputs"]] == ["y"]
+
+
+def test_a_large_cache_costs_what_it_holds(tmp_path):
+    text = """(int8[1,64] x, int8[32,64] c) => (y, next) <int64[1] from = {1}, int64[1] to = {33}> {
+        u = Concat<axis = 0>(c, x)  next = Slice(u, from, to)  y = ReduceMax<axes = [0]>(u) }"""
+    shown, hidden = (Built(parse(text, 17), tmp_path, state="c=next", **more) for more in ({}, {"only_output": "y"}))
+    assert "2,048 bytes of the arena. If you do not read that, add --only-output y" in shown.compilation.warnings[0]
+    assert hidden.manifest["state_bytes"] + hidden.manifest["arena_bytes"] < 2048 + 200
+    assert not hidden.compilation.warnings
