@@ -10,14 +10,14 @@ import sys
 from collections.abc import Sequence
 
 from onnx2c import __version__
+from onnx2c.cli import arduino, drop_in, inspect, quantize, verify
 from onnx2c.cli import compile as compile_command
-from onnx2c.cli import drop_in, inspect, quantize, verify
 from onnx2c.cli.standard_output import checked_output
 from onnx2c.errors import CompileError, InternalError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
 # Each has `add_parser(commands)`, and imports the compiler only when it runs, so that `--help` answers at once.
-COMMANDS = (compile_command, inspect, verify, quantize)
+COMMANDS = (compile_command, inspect, verify, quantize, arduino)
 
 
 class _PrintCMakeDirectory(argparse.Action):

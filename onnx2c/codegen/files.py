@@ -34,6 +34,7 @@ class Files:
     header: str
     source: str
     manifest: dict[str, Any]
+    unit: Unit
 
 
 def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) -> Files:
@@ -62,7 +63,7 @@ def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) 
         Region=Region,
     )
     source = f'{banner}\n#include "{name}.h"\n\n{unit.text(entry_points)}'
-    return Files(interface, header, source, _manifest(interface, options, unit.weight_bytes))
+    return Files(interface, header, source, _manifest(interface, options, unit.weight_bytes), unit)
 
 
 def _manifest(interface: Interface, options: Options, weight_bytes: int) -> dict[str, Any]:

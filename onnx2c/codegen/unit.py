@@ -58,6 +58,17 @@ _PRELUDE = """\
 #define {macro}_WEIGHTS
 #endif"""
 
+# Messages rather than #warning, which is not C99, and which would stop a build with -Werror.
+_SLOW_BUILD = """\
+#if !defined(ONNX2C_NO_WARNINGS) && !defined(ONNX2C_PORTABLE) && !({all_tuned})
+#pragma message("onnx2c: warning: the compiler or its flags rule out tuned kernels of {prefix}, so it is slower. " \\
+    "Use GCC or Clang with the -mcpu and the FPU that it was generated for, or define ONNX2C_NO_WARNINGS.")
+#endif
+#if !defined(ONNX2C_NO_WARNINGS) && defined(__GNUC__) && !defined(__OPTIMIZE__)
+#pragma message("onnx2c: warning: without optimisation {prefix} is slow, and may pass its stack bound. " \\
+    "Compile this file with -O2 or -Os, or define ONNX2C_NO_WARNINGS.")
+#endif"""
+
 _ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
 #pragma GCC diagnostic ignored "-Woverlength-strings"
 #endif
@@ -71,7 +82,7 @@ _ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
 
 
 @dataclass
-class _Definition:
+class Definition:
     name: str
     text: str
     conditions: list[str] = field(default_factory=list)  # it is compiled if any holds; "" always does
@@ -88,10 +99,10 @@ class Unit:
         self.prefix, self.string_bytes = prefix, string_bytes
         self.symbols_used: dict[Symbol, None] = {}  # since it was last cleared, in order
         self._symbol_names: dict[Symbol, str] = {}
-        self._includes: dict[Hashable, _Definition] = {}
-        self._code: dict[Hashable, _Definition] = {}
-        self._constants: dict[Hashable, _Definition] = {}
-        self._switches: dict[str, str] = {}
+        self._includes: dict[Hashable, Definition] = {}
+        self._code: dict[Hashable, Definition] = {}
+        self._constants: dict[Hashable, Definition] = {}
+        self.switches: dict[str, str] = {}  # for each condition of a tuned kernel, the macro that says if it holds
         self._counts: dict[str, int] = {}
         self._condition, self._is_on_target = "", True
         for header in ("math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"):
@@ -100,6 +111,15 @@ class Unit:
     @property
     def weight_bytes(self) -> int:
         return sum(constant.size for constant in self._constants.values() if constant.is_on_target)
+
+    @property
+    def constants(self) -> list[Definition]:
+        return list(self._constants.values())
+
+    @property
+    def functions(self) -> list[Definition]:
+        """With the types that they need."""
+        return list(self._code.values())
 
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         stored = stored_form(array, self.string_bytes)
@@ -111,13 +131,13 @@ class Unit:
             head += f" ONNX2C_ALIGNED({max(align, stored.itemsize)}) {self.prefix.upper()}_WEIGHTS"
             declaration = f"{'extern' if self._has_extern_weights else 'static'} {head};"
             text = f"{'static ' * (not self._has_extern_weights)}{head} = {{\n{initializer(stored)}\n}};"
-            self._constants[key] = _Definition(name, text, declaration=declaration, size=stored.nbytes)
+            self._constants[key] = Definition(name, text, declaration=declaration, size=stored.nbytes)
         return self._use(self._constants[key])
 
     def function(self, hint: str, text: str) -> str:
         if text not in self._code:
             name = self._fresh(hint)
-            self._code[text] = _Definition(name, text.strip().replace("$name", name))
+            self._code[text] = Definition(name, text.strip().replace("$name", name))
         return self._use(self._code[text])
 
     def assembly(self, hint: str, parameters: str, lines: Sequence[str]) -> str:
@@ -136,11 +156,11 @@ class Unit:
         # Rendered under each condition, so that the helpers that it calls are kept under that one too.
         if name not in self._code or self._condition not in self._code[name].conditions:
             text = helper_source(name, self.helper, self.string_bytes)
-            self._code.setdefault(name, _Definition(f"onnx2c_{name}", text.replace("$name", f"onnx2c_{name}")))
+            self._code.setdefault(name, Definition(f"onnx2c_{name}", text.replace("$name", f"onnx2c_{name}")))
         return self._use(self._code[name])
 
     def include(self, header: str) -> None:
-        self._use(self._includes.setdefault(header, _Definition(header, f"#include <{header}>")))
+        self._use(self._includes.setdefault(header, Definition(header, f"#include <{header}>")))
 
     def size(self, dim: Dim) -> str:
         def leaf(atom: Atom) -> str:
@@ -158,7 +178,7 @@ class Unit:
 
     def alternatives(self, requires: str, tuned: Callable[[], list[str]], plain: Callable[[], list[str]]) -> list[str]:
         """The tuned lines where a preprocessor condition holds, and the plain ones elsewhere."""
-        switch = self._switches.setdefault(requires, f"{self.prefix.upper()}_TUNED_{len(self._switches) + 1}")
+        switch = self.switches.setdefault(requires, f"{self.prefix.upper()}_TUNED_{len(self.switches) + 1}")
         with self._under(switch, is_on_target=True):
             lines = [f"#if {switch}", *tuned()]
         with self._under(f"!{switch}", is_on_target=False):
@@ -199,8 +219,10 @@ class Unit:
     def _opening(self) -> list[str]:
         switches = [
             f"#if !defined(ONNX2C_PORTABLE) && ({condition})\n#define {name} 1\n#else\n#define {name} 0\n#endif"
-            for condition, name in self._switches.items()
+            for condition, name in self.switches.items()
         ]
+        if switches:
+            switches.append(_SLOW_BUILD.format(prefix=self.prefix, all_tuned=" && ".join(self.switches.values())))
         if any("__asm__" in definition.text for definition in self._code.values()):
             switches.append(_ASSEMBLY_PRELUDE)
         includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
@@ -215,7 +237,7 @@ class Unit:
         yield
         self._condition, self._is_on_target = "", True
 
-    def _use(self, definition: _Definition) -> str:
+    def _use(self, definition: Definition) -> str:
         if self._condition not in definition.conditions:
             definition.conditions.append(self._condition)
         definition.is_on_target |= self._is_on_target

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import astuple, dataclass
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
 from onnx2c.errors import BudgetError, CompileError, UsageError
 from onnx2c.integration.cache import Cache, Compiled
@@ -11,12 +11,12 @@ from onnx2c.integration.job import Home, Memory
 from onnx2c.integration.request import KINDS, Model, parse_reserve
 
 DEFAULT_RESERVE = "25%"
-TITLES = {"ram": "RAM", "flash": "flash"}
+TITLES = {"ram": "RAM", "flash": "flash", "overflow": "flash"}
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A model's need for RAM or for flash."""
+    """A model's need for RAM, for flash, or for the second flash that its weights overflow into."""
 
     model: str
     kind: str
@@ -29,20 +29,22 @@ class Claim:
 class Use:
     own: int
     shareable: int = 0  # needed only during a run
-
-    @classmethod
-    def of(cls, compiled: Compiled, kind: str) -> Use:
-        figures = compiled.manifest
-        if kind == "flash":
-            return cls(figures["flash_bytes"])
-        return cls(figures["state_bytes"], figures["ram_bytes"] - figures["state_bytes"])
+    constants: frozenset[tuple[Hashable, int]] = frozenset()  # the identity and size of those parts of `own`
 
 
 class Budget:
-    """The models of one firmware, each with the memory that holds its arena ("ram") and its weights ("flash")."""
+    """The models of one firmware, each with the memory that holds its arena ("ram") and its weights ("flash").
 
-    def __init__(self, homes: Sequence[tuple[Model, Mapping[str, Home]]], spell: Callable[[str], str]) -> None:
-        self.spell = spell
+    Models that have the same value in `groups` store equal constants once.
+    """
+
+    def __init__(
+        self,
+        homes: Sequence[tuple[Model, Mapping[str, Home]]],
+        spell: Callable[[str], str],
+        groups: Mapping[str, Hashable] = {},
+    ) -> None:
+        self.spell, self.groups = spell, groups
         self.models = {model.name: model for model, _ in homes}
         self.homes = {model.name: its_homes for model, its_homes in homes}
         self.claims = [
@@ -53,19 +55,24 @@ class Budget:
         ]
         self.reserves = {claim.memory: self._reserve(claim.memory) for claim in self.claims}
         self.uses: dict[Claim, Use] = {}
+        self.overflows: dict[str, list[str]] = {}  # the constants of a model that go in its second flash
 
     def fit(self, cache: Cache) -> dict[str, Compiled]:
         """Plan each model as if it were alone. Where that is too much, the first take what the later can spare."""
         plans = {name: self._compile(cache, name) for name in self.models}
-        self.uses = {claim: Use.of(plans[claim.model], claim.kind) for claim in self.claims}
-        squeezed = [claim for claim in self.claims if not claim.explicit and self.shortfall(claim.memory) > 0]
-        self.uses |= {claim: Use.of(self._compile(cache, claim.model, claim.kind), claim.kind) for claim in squeezed}
+        self.uses = {claim: self._use(claim, plans[claim.model]) for claim in self.claims}
+        flexible = [claim for claim in self.claims if not claim.explicit and claim.kind in KINDS]
+        squeezed = [claim for claim in flexible if self.shortfall(claim.memory) > 0]
+        self.uses |= {claim: self._use(claim, self._compile(cache, claim.model, claim.kind)) for claim in squeezed}
         for claim in squeezed:
             if self.shortfall(claim.memory) > 0:
                 raise self._refusal(claim)
         for name in dict.fromkeys(claim.model for claim in squeezed):
             plans[name] = self._compile(cache, name, share=True)
-            self.uses |= {claim: Use.of(plans[name], claim.kind) for claim in self.claims if claim.model == name}
+            self.uses |= {claim: self._use(claim, plans[name]) for claim in self.claims if claim.model == name}
+        for claim in self.claims:
+            if claim.kind == "overflow":
+                self._split(claim, plans[claim.model])
         return plans
 
     def available(self, memory: Memory) -> int:
@@ -75,10 +82,38 @@ class Budget:
         return _total(self.uses, memory) - self.available(memory)
 
     def describe(self, kind: str, memory: Memory) -> str:
+        keyword = f" ({self.spell(kind + '_reserve')})" * (kind in KINDS)
         return (
             f"{TITLES[kind]} budget {self.available(memory):,} bytes: {memory.size:,} in {memory.source}, "
-            f"less a reserve of {self.reserves[memory]:,} ({self.spell(kind + '_reserve')})"
+            f"less a reserve of {self.reserves[memory]:,}{keyword}"
         )
+
+    def _use(self, claim: Claim, plan: Compiled) -> Use:
+        figures = plan.manifest
+        if claim.kind == "ram":
+            return Use(figures["state_bytes"], figures["ram_bytes"] - figures["state_bytes"])
+        if "overflow" in self.homes[claim.model]:  # its weights take what the others leave, in `_split`
+            return Use(figures["flash_bytes"] - figures["weight_bytes"] if claim.kind == "flash" else 0)
+        group = self.groups.get(claim.model, claim.model)
+        constants = (((group, item["digest"]), item["bytes"]) for item in plan.inventory.values() if item["digest"])
+        return Use(figures["flash_bytes"], constants=frozenset(constants))
+
+    def _split(self, second: Claim, plan: Compiled) -> None:
+        """Fill the first flash with whole constants, the largest first, and leave the rest to the second."""
+        (first,) = (claim for claim in self.claims if (claim.model, claim.kind) == (second.model, "flash"))
+        self.overflows[first.model] = []
+        for name, item in sorted(plan.inventory.items(), key=lambda pair: -pair[1]["bytes"]):
+            claim = first if self.shortfall(first.memory) + item["bytes"] <= 0 else second
+            self.uses[claim] = Use(self.uses[claim].own + item["bytes"])
+            self.overflows[first.model] += [name] * (claim is second and item["bytes"] > 0)
+        if (excess := self.shortfall(second.memory)) > 0:
+            raise BudgetError(
+                f"{first.model}: with each array whole in one region, the weights are {excess:,} bytes over the "
+                f"budget.\n{self.describe('flash', first.memory)}.\n{self.describe('overflow', second.memory)}.\n"
+                "Lower the reserve, or use a model with fewer weights.",
+                "flash",
+                plan.manifest["flash_bytes"],
+            )
 
     def _reserve(self, memory: Memory) -> int:
         """A reserve belongs to a memory, so any model in it may set it."""
@@ -96,6 +131,8 @@ class Budget:
         """Compile within the whole of each memory or, with `share`, within what the other claims leave."""
         model = self.models[name]
         claims = {claim.kind: claim for claim in self.claims if claim.model == name and not claim.explicit}
+        if "overflow" in self.homes[name]:
+            claims.pop("flash", None)
         others = dict(self.uses) if share else {}
         budgets = {}
         for kind in filter(claims.__contains__, KINDS):
@@ -121,7 +158,8 @@ class Budget:
             for other, use in uses.items()
             if other != claim
         }
-        return max(self.available(claim.memory) - _total(others, claim.memory), 0)
+        held = Use(0, constants=uses[claim].constants) if claim in uses else Use(0)  # what others store for it is free
+        return max(self.available(claim.memory) - _total(others | {claim: held}, claim.memory), 0)
 
     def _advice(self, claim: Claim, needed: int) -> str:
         advice = (
@@ -133,7 +171,13 @@ class Budget:
             for name, memory in self.homes[claim.model][claim.kind].others.items()
             if memory.size - _default_reserve(memory) >= needed
         ]
-        return f"{advice}\nAnother region would hold {claim.model}: give {' or '.join(roomy)}." if roomy else advice
+        if claim.kind == "flash" and not roomy:
+            roomy = [
+                f"{self.spell('overflow_region')} {name} ({memory.size:,} bytes) for what does not fit"
+                for name, memory in self.homes[claim.model]["flash"].others.items()
+                if memory.size + self.available(claim.memory) >= needed
+            ]
+        return f"{advice}\nAnother region would do for {claim.model}: give {' or '.join(roomy)}." if roomy else advice
 
     def _refusal(self, claim: Claim) -> BudgetError:
         memory, needed = claim.memory, _total(self.uses, claim.memory)
@@ -145,7 +189,7 @@ class Budget:
                 f"  {other.model}: {use.own + use.shareable:,} bytes of {TITLES[other.kind]}"
                 for other, use in here.items()
             ),
-            self._advice(claim, sum(astuple(here[claim]))),
+            self._advice(claim, here[claim].own + here[claim].shareable),
         ]
         if len({other.union or other for other in here if other.kind == "ram"}) > 1:
             lines.append(f"Models that never run at the same time can share an arena: see {self.spell('share_arena')}.")
@@ -161,7 +205,9 @@ def _total(uses: Mapping[Claim, Use], memory: Memory) -> int:
     arenas: dict[Claim | str, int] = {}
     for claim, use in here.items():
         arenas[claim.union or claim] = max(arenas.get(claim.union or claim, 0), use.shareable)
-    return sum(use.own for use in here.values()) + sum(arenas.values())
+    constants = [constant for use in here.values() for constant in use.constants]
+    repeated = sum(size for _, size in constants) - sum(size for _, size in set(constants))
+    return sum(use.own for use in here.values()) + sum(arenas.values()) - repeated
 
 
 def _listed(names: Iterable[str]) -> str:

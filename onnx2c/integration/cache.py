@@ -7,7 +7,7 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ class Compiled:
     warnings: list[str]
     inputs: dict[str, str | None]  # the digest of the model and of each file of external data
     offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
+    inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see codegen/linkage.py
 
 
 class Cache:
@@ -32,9 +33,15 @@ class Cache:
         self.folder = folder
         self.used: set[Path] = set()
 
-    def compile(self, model: Path, options: Mapping[str, Any], least: str | None = None) -> Compiled:
-        """With `least`, the budget of that memory is the smallest that works."""
-        key = json.dumps([str(model), options, least, _compiler_digest()], sort_keys=True)
+    def compile(
+        self,
+        model: Path,
+        options: Mapping[str, Any],
+        least: str | None = None,
+        linkage: Mapping[str, Any] | None = None,
+    ) -> Compiled:
+        """With `least`, the budget of that memory is the smallest that works. `linkage` is for a `LinkedUnit`."""
+        key = json.dumps([str(model), options, least, linkage, _compiler_digest()], sort_keys=True)
         entry = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
         self.used.add(entry)
         record = entry / "record.json"
@@ -46,6 +53,8 @@ class Cache:
             pass
 
         environment.require(environment.needs(model))
+        from onnx2c.codegen.files import generate
+        from onnx2c.codegen.linkage import LinkedUnit, inventory
         from onnx2c.compiler import translate, with_spare_flash
 
         inputs = digests([model])
@@ -58,10 +67,15 @@ class Cache:
             options[error.memory] = error.needed
             compilation = translate(model, Options.parse(**options))
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
+        definitions = inventory(compilation.files.unit)
+        if linkage:
+            plan, name = compilation.plan, compilation.manifest["name"]
+            unit = LinkedUnit(name, plan.program.string_bytes, **linkage)
+            compilation = replace(compilation, files=generate(plan, name, Options.parse(**options), unit))
         shutil.rmtree(entry, ignore_errors=True)
         compilation.write(entry / "files")
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
-        facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
+        facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings), "inventory": definitions}
         if faster := with_spare_flash(compilation, Options.parse(**options)):
             speedup = compilation.plan.cycles / faster.plan.cycles
             facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from onnx2c.errors import BudgetError, UsageError
+from onnx2c.integration import sharing
 from onnx2c.integration.budget import TITLES, Budget
 from onnx2c.integration.cache import Cache, Compiled
 from onnx2c.integration.flags import chosen_cpu
 from onnx2c.integration.job import Built, Job, Memory, Report
-from onnx2c.integration.request import KINDS
 from onnx2c.options import parse_size
 
 
@@ -19,7 +20,8 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     models = [replace(job.model, options=job.model.options | {"cpu": chosen_cpu(job, report)}) for job in jobs]
 
     def fit(jobs: Sequence[Job]) -> tuple[Budget, dict[str, Compiled]]:
-        budget = Budget([(model, job.homes) for model, job in zip(models, jobs, strict=True)], report.spell)
+        homes = [(model, job.homes) for model, job in zip(models, jobs, strict=True)]
+        budget = Budget(homes, report.spell, {job.model.name: sharing.group_of(job) for job in jobs})
         return budget, budget.fit(cache)
 
     can_fall_back = any(job.homes["flash"].fallback for job in jobs)
@@ -34,8 +36,14 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
         jobs = [_falling_back(job, report) for job in jobs]
         budget, plans = fit(jobs)
 
+    _describe(jobs, budget, plans, report)
+    linked = _linked(plans, budget, cache, report)
+    return [Built(job, linked[job.model.name]) for job in jobs]
+
+
+def _describe(jobs: Sequence[Job], budget: Budget, plans: Mapping[str, Compiled], report: Report) -> None:
     for job in jobs:
-        for kind in KINDS:
+        for kind in job.homes:
             report.note(_budget_origin(job, kind, budget))
     for name, plan in plans.items():
         report.note(plan.summary)
@@ -48,7 +56,22 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
                 f"with the budgets given by {report.spell(claim.kind)}, the models take {excess:,} bytes more than "
                 f"the {budget.describe(claim.kind, claim.memory)}."
             )
-    return [Built(job, plans[job.model.name]) for job in jobs]
+
+
+def _linked(plans: Mapping[str, Compiled], budget: Budget, cache: Cache, report: Report) -> dict[str, Compiled]:
+    """The same plans, written again where a model shares definitions or has its weights in two regions."""
+    shared = sharing.symbols((name, budget.groups[name], plan) for name, plan in plans.items())
+    linked = {}
+    for model, plan in plans.items():
+        linkage: dict[str, Any] = dict(shared.get(model, {}))
+        if saved := sum(plan.inventory[name]["bytes"] for name in linkage.get("imports", ())):
+            report.note(f"{model} shares {saved:,} bytes of constants with the models before it")
+        if overflow := budget.overflows.get(model):
+            linkage["overflow"] = overflow
+            moved = sum(plan.inventory[name]["bytes"] for name in overflow)
+            report.note(f"{moved:,} bytes of the weights of {model} overflow into the second region")
+        linked[model] = cache.compile(budget.models[model].path, plan.options, linkage=linkage) if linkage else plan
+    return linked
 
 
 def _check_names(names: list[str], report: Report) -> None:

@@ -35,7 +35,7 @@ class Home:
 class Job:
     model: Model
     toolchain: Toolchain | None  # with the firmware's flags; None for a compiler that does not take GCC's
-    homes: Mapping[str, Home]  # for "ram" and "flash"
+    homes: Mapping[str, Home]  # for "ram", "flash" and perhaps "overflow", which takes what the flash cannot
     directory: Path  # for the generated files
 
     @property

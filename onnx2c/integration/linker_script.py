@@ -29,7 +29,7 @@ def find_homes(
         writable, constant = (tuple({_USUAL_SECTION[k]: 0, model.section(k) or _USUAL_SECTION[k]: 0}) for k in KINDS)
         try:
             script = _Script(model, toolchain, setup, read_layout(toolchain, setup, writable, constant), report, limits)
-            return {kind: script.home(kind) for kind in KINDS}, script.layout.files
+            return script.homes(), script.layout.files
         except ProbeError as error:
             reason = f"{setup.title} could not be read"
             if not all(kind in model.options or isinstance(limits.get(kind), Memory) for kind in KINDS):
@@ -66,7 +66,19 @@ class _Script:
     report: Report
     limits: Mapping[str, Memory | str]
 
-    def home(self, kind: str) -> Home:
+    def homes(self) -> dict[str, Home]:
+        homes = {kind: self._home(kind) for kind in KINDS}
+        if region := self._named_region("overflow_region"):
+            home = self._in_region("flash", region, None)
+            if not home.section or home.memory == homes["flash"].memory or isinstance(homes["flash"].memory, str):
+                raise UsageError(
+                    f"{self.model.name}: {self.report.spell('overflow_region')} must name a second region for the "
+                    f"weights, which holds no code, and {region.name} is not one."
+                )
+            return homes | {"flash": dataclasses.replace(homes["flash"], fallback=None), "overflow": home}
+        return homes
+
+    def _home(self, kind: str) -> Home:
         section, region = self.model.section(kind), self._named_region(f"{kind}_region")
         if section and not (region and section in self.layout.unplaced):
             home = self._in_section(kind, section, region)

@@ -34,9 +34,14 @@ def _files(one: Built) -> dict[Path, bytes]:
 
 def _placement(job: Job) -> str:
     """Sections go in the header rather than on the command line, so that every user of the header agrees."""
-    prefix, arena, weights = job.model.name.upper(), job.homes["ram"].section, job.homes["flash"].section
+    prefix, arena = job.model.name.upper(), job.homes["ram"].section
+    sections = {macro: job.homes.get(kind) for macro, kind in (("WEIGHTS", "flash"), ("OVERFLOW", "overflow"))}
     attribute = f' __attribute__((section("{arena}")))' if arena else ""
     return (
         f"\n/* From the build. Write: static {job.model.name}_arena_t arena {prefix}_PLACE_ARENA; */\n"
         f"#define {prefix}_PLACE_ARENA{attribute}\n"
-    ) + (f'#define {prefix}_WEIGHTS_SECTION "{weights}"\n' if weights else "")
+    ) + "".join(
+        f'#define {prefix}_{macro}_SECTION "{home.section}"\n'
+        for macro, home in sections.items()
+        if home and home.section
+    )

@@ -22,6 +22,7 @@ _BUILD: dict[str, Any] = {
     "linker_script": None,
     "ram_region": None,
     "flash_region": None,
+    "overflow_region": None,
     "arena_section": None,
     "weights_section": None,
     "share_arena": None,

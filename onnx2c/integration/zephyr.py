@@ -26,7 +26,7 @@ class Board:
         self.regions = [_region(region) for region in description["regions"]]
 
     def homes(self, model: Model, report: Report) -> dict[str, Home]:
-        for key in ("linker_script", "flash_region"):
+        for key in ("linker_script", "flash_region", "overflow_region"):
             if key in model.settings:
                 raise UsageError(
                     f"{model.name}: {report.spell(key)} has no meaning under Zephyr, whose memory regions are not "

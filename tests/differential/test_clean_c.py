@@ -56,7 +56,7 @@ def compilers(cpu):
 def assert_clean(model, folder, levels=LEVELS, **options):
     compiled(model, **options).write(folder)
     for compiler, level in itertools.product(compilers(options["cpu"]), levels):
-        call(*compiler, *WARNINGS, level, "-c", folder / "model.c", "-o", folder / "model.o")
+        call(*compiler, *WARNINGS, level, "-DONNX2C_NO_WARNINGS", "-c", folder / "model.c", "-o", folder / "model.o")
 
 
 def every_layer(dtype):

@@ -2,6 +2,8 @@
 
 import re
 
+import numpy as np
+import onnx
 import pytest
 from integration.projects import (
     COPYING_SCRIPT,
@@ -14,6 +16,7 @@ from integration.projects import (
     save_scaling_model,
     save_table_model,
 )
+from support import parse
 
 # Like STM32CubeMX's: regions that no section uses, and a .ccmram whose first contents are stored in flash.
 CUBE_SCRIPT = LINK_SCRIPT.replace(
@@ -65,6 +68,21 @@ def test_weights_go_to_the_flash_region_that_the_refusal_names(tmp_path):
     assert re.findall(r"FLASH_REGION \w+", project.configure(fails=True)) == ["FLASH_REGION QSPI"]
     project.configure_with("FLASH_REGION QSPI")
     assert project.printed().startswith("result 4 ")
+
+
+def test_weights_that_no_region_holds_are_split_over_two(tmp_path):
+    project = firmware(tmp_path, CUBE_SCRIPT.replace("len = 1M", "len = 128K"))
+    model = parse(
+        "(float[4] x) => (float[4] y) { i = Cast <to = 7> (x) p = Gather (a, i) q = Gather (b, i) y = Add (p, q) }"
+    )
+    for name, count in {"a": 30_000, "b": 29_000}.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.arange(count, dtype=np.float32), name))
+    onnx.save(model, tmp_path / "scale.onnx")
+    assert "give OVERFLOW_REGION QSPI" in project.configure(fails=True)
+    assert "116,000 bytes of the weights of scale overflow" in project.configure_with("OVERFLOW_REGION QSPI")
+    assert project.printed().startswith("result 200 ")
+    assert "QSPI 116000 1048576" in run("arm-none-eabi-size", "-A", project.build_dir / "firmware")
+    assert "bytes over the budget" in project.configure_with("OVERFLOW_REGION QSPI FLASH_RESERVE 200K", fails=True)
 
 
 @pytest.mark.slow

@@ -1,0 +1,38 @@
+"""`onnx2c arduino`."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from onnx2c.cli.arguments import add_compile_options, compile_options
+from onnx2c.cli.progress import warn
+from onnx2c.errors import printable
+from onnx2c.options import Options
+
+
+def add_parser(commands: Any) -> None:
+    about = "write a library for the Arduino IDE, with an example sketch"
+    parser = commands.add_parser("arduino", help=about, description=f"Compile a model, and {about}.")
+    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
+    parser.add_argument(
+        "-o", "--output", metavar="DIR", required=True, help="your sketchbook's libraries folder; it gets a folder NAME"
+    )
+    add_compile_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    options = Options.parse(**compile_options(arguments))
+
+    from onnx2c.compiler import translate
+    from onnx2c.integration.arduino import write_library
+
+    compilation = translate(arguments.model, options)
+    folder = write_library(compilation, Path(arguments.output))
+    warn(*compilation.warnings)
+    if arguments.cpu is None:
+        warn("without --cpu the library is portable C, which is several times slower on a Cortex-M. Name the CPU.")
+    print(compilation.summary)
+    print(f"Wrote {printable(str(folder))}. Restart the IDE, and open File > Examples > {folder.name}.")

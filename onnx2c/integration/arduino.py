@@ -1,0 +1,59 @@
+"""A compiled model as a library for the Arduino IDE, which has no step at which we could run."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from onnx2c import __version__
+from onnx2c.compiler import Compilation, write_files
+from onnx2c.errors import CompileError, printable
+from onnx2c.templates import environment_beside
+
+_AUTHOR = "author=onnx2c"
+_MOST_WEIGHTS_IN_TEENSY_RAM = 128 << 10  # of 512 KB, which also hold the code and the arena
+
+
+def write_library(compilation: Compilation, libraries: Path) -> Path:
+    name, interface = compilation.manifest["name"], compilation.files.interface
+    folder = libraries / name
+    properties = folder / "library.properties"
+    is_ours = properties.is_file() and _AUTHOR in properties.read_text("utf-8", errors="replace").splitlines()
+    if folder.is_dir() and any(folder.iterdir()) and not is_ours:
+        raise CompileError(f"{printable(str(folder))} is not a library that onnx2c wrote. Choose another --name.")
+
+    sketch = environment_beside(__file__, ends_in_newline=True).get_template("sketch.ino.j2")
+    write_files(folder, {properties.name: _properties(name, compilation.manifest["cpu"])})
+    source = _prologue(name, compilation.manifest["weight_bytes"]) + compilation.files.source
+    write_files(folder / "src", {f"{name}.c": source, f"{name}.h": compilation.files.header})
+    write_files(folder / "extras", {f"{name}.json": json.dumps(compilation.manifest, indent=2) + "\n"})
+    example = sketch.render(interface=interface, manifest=compilation.manifest)
+    write_files(folder / "examples" / f"{name}_example", {f"{name}_example.ino": example})
+    return folder
+
+
+def _properties(name: str, cpu: str) -> str:
+    lines = [
+        f"name={name}",
+        f"version={__version__}",
+        _AUTHOR,
+        "maintainer=onnx2c",
+        f"sentence=The model {name}, compiled to C for {cpu}.",
+        "paragraph=Generated. Run onnx2c arduino again to change it.",
+        "category=Data Processing",
+        "url=",
+        "architectures=*",
+        f"includes={name}.h",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _prologue(name: str, weight_bytes: int) -> str:
+    text = '#if defined(__AVR__)\n#error "This model needs a 32-bit board."\n#endif\n\n'
+    if weight_bytes > _MOST_WEIGHTS_IN_TEENSY_RAM:
+        macro = f"{name.upper()}_WEIGHTS_SECTION"
+        text += (
+            "/* Teensy 4 would copy the weights to RAM, of which they would leave too little. */\n"
+            f'#if defined(__IMXRT1062__) && !defined({macro})\n#define {macro} ".progmem"\n#endif\n\n'
+        )
+    return text

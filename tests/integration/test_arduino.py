@@ -1,0 +1,53 @@
+"""The library that `onnx2c arduino` writes, built as the IDE would, on a small stand-in for its core."""
+
+import onnx
+import pytest
+from integration.projects import DIGITS, run, write_files
+from support import parse
+
+from onnx2c.cli.main import main
+
+CORE = """
+#include <iostream>
+struct {
+    void begin(long) {}
+    template <class T> void print(T value) { std::cout << value; }
+    void println(const char *text) { std::cout << text << "\\n"; }
+} Serial;
+unsigned long micros() { return 0; }
+void delay(long) {}
+void setup(), loop();
+int main() { setup(); loop(); loop(); }
+"""
+
+
+def printed_by_the_example(folder, model, *flags):
+    assert main(["arduino", str(model), "-o", str(folder / "libraries"), "--name", "net", *flags]) == 0
+    library = folder / "libraries/net"
+    assert "includes=net.h" in (library / "library.properties").read_text().splitlines()
+    write_files(folder, {"Arduino.h": CORE})
+    run("gcc", "-Os", "-c", library / "src/net.c", "-o", folder / "net.o")
+    sketch = ["-include", folder / "Arduino.h", "-x", "c++", library / "examples/net_example/net_example.ino"]
+    run("g++", "-std=gnu++11", "-Wall", "-Werror", f"-I{library}/src", folder / "net.o", *sketch, "-o", folder / "run")
+    return run(folder / "run")
+
+
+def test_the_example_runs(tmp_path, capsys):
+    assert "status 0 after 0 us scores: " in printed_by_the_example(tmp_path, DIGITS)
+    assert "without --cpu" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_the_example_has_every_memory_that_the_options_ask_for(tmp_path):
+    model = parse("(float[n] x, float[1] h) => (float[n] y, float[1] g) { e = Exp (h) g = Add (e, h) y = Add (x, g) }")
+    onnx.save(model, tmp_path / "m.onnx")
+    flags = ["--dim=n=1..2", "--state=h=g", "--external=x,y", "--fast-ram=1K", "--hooks"]
+    said = printed_by_the_example(tmp_path, tmp_path / "m.onnx", *flags)
+    assert "y: 1 1 g: 1 status 0 after 0 us y: 3.718" in said
+
+
+def test_a_library_of_someone_else_is_left_alone(tmp_path, capsys):
+    write_files(tmp_path, {"digits/library.properties": "name=digits\n"})
+    assert main(["arduino", str(DIGITS), "-o", str(tmp_path)]) == 1
+    assert "not a library that onnx2c wrote" in capsys.readouterr().err
+    assert [path.name for path in (tmp_path / "digits").iterdir()] == ["library.properties"]
