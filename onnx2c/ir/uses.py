@@ -87,6 +87,10 @@ def transformed(whole: _Part, change: Callable[[Any], Any]) -> _Part:
     return result  # type: ignore[no-any-return]
 
 
+def rewritten(whole: _Part, rewriter: Rewriter) -> _Part:
+    return transformed(whole, lambda part: rewriter.expr(part) if isinstance(part, Expr) else part)
+
+
 def renamed(whole: _Part, buffers: Mapping[Buffer, Buffer]) -> _Part:
     rewriter = Rewriter(buffers=buffers, read=lambda buffer, offset: algebra.load(buffers[buffer], offset))
 

@@ -17,7 +17,7 @@ from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Check, Graph, Loop, Map, Node
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, Select, operands_of
-from onnx2c.ir.uses import Uses, reads, symbols_defined, symbols_in, transformed, within
+from onnx2c.ir.uses import Uses, reads, rewritten, symbols_defined, symbols_in, within
 from onnx2c.ir.views import Buffer, View, new_view
 
 _MOST_CASES = 256  # of the variable sizes
@@ -49,7 +49,7 @@ def fuse_loops(graph: Graph) -> Graph:
     return graph
 
 
-def _trips(loop: Loop) -> Dim | None:
+def counted_trips(loop: Loop) -> Dim | None:
     """Their number, if the loop only counts, and no shape changes with them."""
     bounds = [algebra.as_dim(side) for side in operands_of(loop.proceed, "lt")]
     is_counted = bool(bounds) and bounds[0] is loop.counter and not loop.sizes and not loop.proceed.buffers
@@ -82,7 +82,7 @@ def _reading_row(node: Node, stack: _Stack, start: Dim, row: Buffer) -> Node | N
     readers = [inner for inner in within(node) if not inner.bodies and stack.whole.buffer in reads(inner)]
     if not all(isinstance(reader, Map) and _stays_in_row(reader, stack, start) for reader in readers):
         return None
-    changed = _rewritten(node, Rewriter(buffers={stack.whole.buffer}, read=lambda _, at: algebra.load(row, at - start)))
+    changed = rewritten(node, Rewriter(buffers={stack.whole.buffer}, read=lambda _, at: algebra.load(row, at - start)))
     return None if stack.whole.buffer in reads(changed) else changed
 
 
@@ -110,14 +110,10 @@ def _stays_in_row(node: Map, stack: _Stack, start: Dim) -> bool:
     return is_small and not any(case.tabulate(node.position, stray).any() for case in cases)
 
 
-def _rewritten(node: Node, rewriter: Rewriter) -> Node:
-    return transformed(node, lambda part: rewriter.expr(part) if isinstance(part, Expr) else part)
-
-
 def _with_one_row(graph: Graph, number: int, stack: _Stack) -> Graph | None:
     loop, uses = graph.nodes[number], Uses(graph)
     assert isinstance(loop, Loop)
-    if (trips := _trips(loop)) is None or stack.whole.buffer in uses.results:
+    if (trips := counted_trips(loop)) is None or stack.whole.buffer in uses.results:
         return None
     states, before = _states(loop), []
     last = next((carried for _, carried, following in states if following.buffer is stack.row.buffer), None)
@@ -144,10 +140,10 @@ def _with_one_row(graph: Graph, number: int, stack: _Stack) -> Graph | None:
 
 def _with_next_loop(graph: Graph, number: int, first: Loop) -> Graph | None:
     """The two run where the second did, so nothing before that may need the first."""
-    made, trips = {view.buffer for view in first.results}, _trips(first)
+    made, trips = {view.buffer for view in first.results}, counted_trips(first)
     later = enumerate(graph.nodes[number + 1 :], number + 1)
     place, second = next(((place, node) for place, node in later if not made.isdisjoint(reads(node))), (0, None))
-    if trips is None or not isinstance(second, Loop) or _trips(second) != trips:
+    if trips is None or not isinstance(second, Loop) or counted_trips(second) != trips:
         return None
     if _is_counter_read(graph, first) or _is_counter_read(graph, second):
         return None
@@ -166,7 +162,7 @@ def _with_next_loop(graph: Graph, number: int, first: Loop) -> Graph | None:
 def _recounted(loop: Loop, counter: Symbol) -> Loop | None:
     """The loop with another counter. None if its own stands in the shape of something inside it."""
     rewriter = Rewriter({loop.counter: counter})
-    changed = _rewritten(loop, rewriter)
+    changed = rewritten(loop, rewriter)
     assert isinstance(changed, Loop)
     changed = dataclasses.replace(changed, counter=counter, offsets=tuple(map(rewriter.dim, loop.offsets)))
     return None if loop.counter in symbols_in(changed) else changed

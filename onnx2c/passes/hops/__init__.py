@@ -20,7 +20,8 @@ from onnx2c.passes.hops.analysis import analyse_endless, analyse_window, copy_of
 from onnx2c.passes.hops.messages import refuse_whole_signals, remedy_for, warnings_of
 from onnx2c.passes.hops.readers import read_in_place
 from onnx2c.passes.hops.run import Run
-from onnx2c.passes.hops.timelines import Signals, Slide, Timeline
+from onnx2c.passes.hops.sums import emit_running_sum, is_running_sum
+from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
 
 
 def make_incremental(program: Program, hop: Hop) -> Program:
@@ -70,12 +71,15 @@ def _of_window(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Ho
     for node in found.nodes:
         if slide := found.slides.get(node):
             _emit(slide, run, dims.upper(slide.height) - slide.count)
-            continue
-        for whole in filter(unread.__contains__, reads(node)):
-            run.put_together(whole, unread.pop(whole))
-        run.nodes.append(node)
-    for whole, first in unread.items():
-        run.put_together(whole, first)
+        elif is_running_sum(node, signals):
+            emit_running_sum(node, run)
+            found.obstacles[node] = Obstacle("it gives one result for the window, as a running sum")
+        else:
+            for whole in filter(unread.__contains__, reads(node)):
+                run.put_together(whole, unread.pop(whole))
+            run.nodes.append(node)
+    for whole in dict.fromkeys(view.buffer for view in graph.results if view.buffer in unread):
+        run.put_together(whole)
     pasts = {whole: max(-found.first_needed.get(whole, 0), 0) for whole in given}
     runs = max((-(-(dims.upper(b.size) + pasts[b]) // timeline.advance) for b, timeline in given.items()), default=1)
     return graph.results, replace(

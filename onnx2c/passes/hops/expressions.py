@@ -14,10 +14,11 @@ from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
-from onnx2c.ir.uses import parts, transformed
+from onnx2c.ir.uses import parts, rewritten
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.passes.hops.run import Run
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
+from onnx2c.passes.loops import counted_trips
 
 _Body = TypeVar("_Body", Expr, Graph)
 _MOST_PERIOD = 1 << 12
@@ -81,12 +82,11 @@ class _MapSlide(Slide):
 
 def loop_slide(node: Loop, signals: Signals) -> Slide:
     """A loop over the frames of a signal, or over the steps of a recurrent layer."""
-    counter, trips = (list(map(algebra.as_dim, operands_of(node.proceed, "lt"))) or [None, None])[:2]
-    rows = node.body.results[len(node.carried) :]
+    trips, rows = counted_trips(node), node.body.results[len(node.carried) :]
     if node.carried and not signals.lengths:
         remedy = "leave the axis variable, so that its state is carried from run to run"
         raise Obstacle("it is recurrent, and its state starts afresh with each window", remedy)
-    if counter != node.counter or trips is None or node.sizes:
+    if trips is None:
         raise whole_axis()
     if any(offset != node.counter * row.size for offset, row in zip(node.offsets, rows, strict=True)):
         raise Obstacle("it runs backward in time")
@@ -156,9 +156,9 @@ class _Motion(Generic[_Body]):
         def read(source: Buffer, offset: Dim) -> Expr:
             return Load(source, _unwrapped(in_loads.dim(offset), signals.lengths))
 
-        body = _rewritten(body, Rewriter(buffers=signals.timelines, read=read))
+        body = rewritten(body, Rewriter(buffers=signals.timelines, read=read))
         self.settled = max([0, *map(self._settles_at, self._time_tests(_expressions(body)))])
-        self._body: _Body = body if signals.lengths else _rewritten(body, Rewriter({time: height - 1}))
+        self._body: _Body = body if signals.lengths else rewritten(body, Rewriter({time: height - 1}))
         self.reaches = self._reaches()
         self.count = signals.rows_per_run(self.reaches)
 
@@ -172,11 +172,11 @@ class _Motion(Generic[_Body]):
             at = timeline.time_major(plane, within + slope * row - reaches[source].low // timeline.outer)
             return algebra.load(sources[source].buffer, at)
 
-        body = _rewritten(self._body, Rewriter(buffers=sources, read=read))
+        body = rewritten(self._body, Rewriter(buffers=sources, read=read))
         time: Dim = self.settled
         if self.settled and self._signals.lengths:
             time = run.clock(-((first_row - self.settled) // self.count)) * self.count + first_row + row
-        return _rewritten(body, Rewriter({self._time: time, **{n: n.bounds[1] for n in self._signals.lengths}}))
+        return rewritten(body, Rewriter({self._time: time, **{n: n.bounds[1] for n in self._signals.lengths}}))
 
     def _time_tests(self, roots: Sequence[Expr]) -> Iterator[Dim]:
         """Each comparison with the time, as a formula that is negative where it holds. Nothing else may use it."""
@@ -249,10 +249,6 @@ class _Motion(Generic[_Body]):
         if not found:
             raise Obstacle("it pads the end of the window", "train it with no padding on the time axis")
         return tuple(found.values())
-
-
-def _rewritten(body: _Body, rewriter: Rewriter) -> _Body:
-    return transformed(body, lambda part: rewriter.expr(part) if isinstance(part, Expr) else part)
 
 
 def _expressions(body: Expr | Graph) -> list[Expr]:

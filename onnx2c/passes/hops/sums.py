@@ -1,0 +1,51 @@
+"""A sum of integers over the window follows it by adding the new rows and taking off the oldest.
+
+Floats would drift that way, so they are added afresh in each run.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TypeGuard
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.layers import ChannelSum
+from onnx2c.ir.nodes import Map, Node
+from onnx2c.ir.scalar import Expr
+from onnx2c.ir.views import View, new_view
+from onnx2c.passes.elementwise import element_of
+from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.timelines import Signals
+
+_FEWEST_HOPS = 4  # in a window, for two sums of a hop to be clearly faster than one of the window
+
+
+def is_running_sum(node: Node, signals: Signals) -> TypeGuard[ChannelSum]:
+    if not isinstance(node, ChannelSum) or not node.is_integer or node.source.shape[0] != 1:
+        return False
+    source, timeline = node.source, signals.timelines.get(node.source.buffer)
+    if not timeline or source.size != source.buffer.size:
+        return False
+    has_whole_pixels = (timeline.inner if timeline.outer > 1 else timeline.advance) % node.channels == 0
+    return has_whole_pixels and timeline.advance * _FEWEST_HOPS <= dims.upper(source.size)
+
+
+def emit_running_sum(layer: ChannelSum, run: Run) -> None:
+    """After a reset the cache and the total are both zero, so the total is always the sum of what is cached."""
+    whole, result = layer.source.buffer, layer.result
+    advance = run.signals.timelines[whole].advance
+
+    def sum_from(start: int) -> View:
+        pixels = View(run.stretch(whole, start, advance).buffer, (1, 1, advance // layer.channels, layer.channels))
+        run.nodes.append(part := replace(layer, source=pixels, result=new_view(result.dtype, result.shape)))
+        return part.result
+
+    gained, lost = sum_from(dims.upper(whole.size) - advance), sum_from(-advance)
+    before = new_view(result.dtype, result.shape)
+    run.feed_back(result, before, algebra.zero(result.dtype), layer.origin)
+
+    def total(*at: Dim) -> Expr:
+        return element_of(before, at) - element_of(lost, at) + element_of(gained, at)
+
+    run.nodes.append(replace(Map.of(result.shape, total, layer.origin), result=result))
