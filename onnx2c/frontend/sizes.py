@@ -18,6 +18,7 @@ from onnx2c.ir.nodes import Check, Measure
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Const, Expr, Status
+from onnx2c.ir.views import View
 from onnx2c.options import LARGEST_SIZE
 
 _MOST_CASES = 1 << 16
@@ -29,6 +30,10 @@ def require(condition: Expr | bool, problem: str, status: Status | None = None) 
         current().append(Check(condition, status or status_of(condition), origin=current().origin))
     elif not (condition.value if isinstance(condition, Const) else condition):
         raise MisfitError(f"{problem}. Check the model, and the sizes given with --dim.")
+
+
+def require_rank(x: View, least: int, what: str = "its input") -> None:
+    require(x.rank >= least, f"{what} has rank {x.rank}, and needs at least {least}")
 
 
 def status_of(condition: Expr) -> Status:

@@ -15,7 +15,7 @@ from onnx2c.frontend.registry import Operator
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor
 from onnx2c.frontend.values import Stack, Value
-from onnx2c.ir.dtypes import DType, type_name
+from onnx2c.ir.dtypes import STRING, DType, type_name
 from onnx2c.ir.views import View
 
 Attributes = Mapping[str, onnx.AttributeProto]
@@ -49,6 +49,8 @@ def check_definition(operator: Operator, inputs: Sequence[Value], attributes: At
         if formal.annotation in ("Tensor", "Tensor | None") and not isinstance(value, Tensor) and not is_skipped:
             fault = "is missing" if value is None else "cannot be a sequence"
             raise CompileError(f"its input {formal.name} {fault}. {_REMEDY}")
+        if not has_schema and isinstance(value, Tensor) and value.dtype == STRING:
+            raise CompileError(f"its input {formal.name} cannot hold strings. {_REMEDY}")
 
 
 def check_signature(schema: OpSchema, inputs: Sequence[Value], output_count: int, attributes: Attributes) -> None:

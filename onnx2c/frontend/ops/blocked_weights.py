@@ -27,6 +27,7 @@ _NF4 += [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72
 def _unpacked(packed: Tensor, bits: int, shape: Sequence[Dim]) -> Tensor:
     """The codes in bytes whose every row starts a new byte. Constants fold to a packed type, and so do not grow."""
     require(bits in _CODE_TYPES, f"its bits are {bits}, but must be 2, 4 or 8")
+    require(bool(shape), "its scales have no axes")
     per_byte = 8 // bits
     rows = packed.reshape([*shape[:-1], dims.ceil_divide(shape[-1], per_byte)])
     same(rows.size, packed.size, "the bytes that its codes need and those that it has")

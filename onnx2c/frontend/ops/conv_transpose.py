@@ -216,6 +216,7 @@ def col2im(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     image = [size(extent, 2 + axis) for axis, extent in enumerate(image_shape.dims())]
+    require(x.rank == 3 and block_shape.size == len(image), "its input or its block_shape has the wrong rank")
     rank = len(image)
     strides, dilations, pads = check_window(rank, [1] * rank, strides, dilations, pads)
     block = [dims.clamp(extent, 0, x.shape[1]) for extent in block_shape.dims()]

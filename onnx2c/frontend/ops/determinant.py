@@ -6,7 +6,7 @@ from onnx2c.frontend.extremes import first_largest
 from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.precision import widened
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import same
+from onnx2c.frontend.sizes import require_rank, same
 from onnx2c.frontend.tensor import Tensor, build, full
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, select
@@ -16,6 +16,7 @@ from onnx2c.ir.scalar import Expr
 
 @op("Det")
 def determinant(x: Tensor) -> Tensor:
+    require_rank(x, 2)
     count, order = dims.product(x.shape[:-2]), same(x.shape[-2], x.shape[-1], "the sides of its matrices")
 
     def eliminate(k: Dim, a: Tensor, product: Tensor) -> list[Tensor]:

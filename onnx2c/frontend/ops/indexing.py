@@ -73,6 +73,7 @@ def _slice_reader(
     x: Tensor, indices: Tensor, batch_dims: int = 0
 ) -> tuple[list[Dim], Callable[[Sequence[Dim]], Sequence[Dim]]]:
     """The shape of the slices that tuples of indices name, and where in `x` each of their positions is."""
+    sizes.require_rank(indices, 1, "its input of indices")
     depth, outer = sizes.static(indices.shape[-1], "the last size of its indices"), indices.rank - 1
     sizes.require(0 <= batch_dims <= outer and batch_dims + depth <= x.rank, "its indices do not fit its data's rank")
     sizes.same_shape(x.shape[:batch_dims], indices.shape[:batch_dims], "the batch sizes of its data and its indices")

@@ -34,13 +34,15 @@ def tf_idf_vectorizer(
 ) -> Tensor:
     """The number of distinct tokens, to the power of the longest n-gram, must be below 2⁶³."""
     one_of(mode, ("TF", "IDF", "TFIDF"), "mode")
-    require(x.rank in (1, 2) and min(*ngram_indexes, max_skip_count) >= 0, "its rank, indexes or skips are not valid")
+    is_valid = x.rank in (1, 2) and min(ngram_indexes, default=-1) >= 0 and max_skip_count >= 0
+    require(is_valid, "its rank, indexes or skips are not valid")
     require(1 <= min_gram_length <= max_gram_length, "its min_gram_length and max_gram_length are not a range")
     pool = np.array(pool_strings, STRING) if x.dtype == STRING else np.array(pool_int64s, INT64)
     vocabulary, digits = np.unique(pool, return_inverse=True)
     tokens = positions_among(x.reshape([1, *x.shape][-2:]).cast(pool.dtype), vocabulary)
     counts, columns = full([tokens.shape[0], max(ngram_indexes) + 1], 0, FLOAT), np.array(ngram_indexes, INT32)
     for length, run in enumerate(np.split(digits, ngram_counts[1:]), 1):
+        require(len(run) % length == 0 and len(run) <= length * len(columns), "its pool does not fit its n-grams")
         grams = run.reshape(-1, length)
         own, columns = columns[: len(grams)], columns[len(grams) :]
         if len(grams) and min_gram_length <= length <= max_gram_length:

@@ -8,7 +8,7 @@ from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.pooling import lp_norm
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axes, normal_axis, require, same
+from onnx2c.frontend.sizes import normal_axes, normal_axis, require, require_rank, same
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
@@ -56,6 +56,7 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
 def group_normalization(
     x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
+    require_rank(x, 2)
     require(num_groups > 0, "its num_groups is not positive")
     same(x.shape[1] // num_groups * num_groups, x.shape[1], "its channels and those of its groups")
     groups = _stashed(x, stash_type).reshape([x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
@@ -105,6 +106,7 @@ def lp_normalization(x: Tensor, *, axis: int = -1, p: int = 2) -> Tensor:
 
 @op("LRN")
 def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0) -> Tensor:
+    require_rank(x, 2)
     require(size > 0, "its size is not positive")
 
     def element(n: Dim, c: Dim, *at: Dim) -> Expr:
@@ -125,6 +127,7 @@ def _stashed(x: Tensor, stash_type: int) -> Tensor:
 
 
 def _per_channel(values: Tensor, x: Tensor) -> Tensor:
+    require_rank(x, 2)
     channels = same(values.size, x.shape[1], "the number of its parameters and of its channels")
     return values.cast(x.dtype).reshape([channels, *[1] * (x.rank - 2)])
 

@@ -140,7 +140,7 @@ FORMATS: dict[str, tuple[int, int, Callable[[_Block, Dim], Expr]]] = {
 def dequantize_packed(x: Tensor, *, format: str, shape: Sequence[int], output_dtype: int = 1) -> Tensor:
     """Not the IQ1, IQ2 and IQ3 formats, which need codebooks."""
     count, size, element = FORMATS[one_of(format, FORMATS, "format")]
-    require(min(shape) >= 0 and shape[-1] % count == 0, f"its rows are not whole blocks of {count}")
+    require(min(shape, default=-1) >= 0 and shape[-1] % count == 0, f"its rows are not whole blocks of {count}")
     blocks = math.prod(shape) // count
     same(x.size, blocks * size, "the bytes that it has and those that its shape needs")
     y = build([blocks, count], lambda block, j: cast(element(_Block(x, block * size), j), dtype_of(output_dtype)))

@@ -13,7 +13,7 @@ from onnx2c.frontend.tensor import Tensor, build, constant, reduce_axes, replace
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, UINT8, is_integer
+from onnx2c.ir.dtypes import FLOAT, UINT8, is_float, is_integer
 from onnx2c.ir.scalar import Expr
 
 MICROSOFT = "com.microsoft"
@@ -35,6 +35,7 @@ def quantize_linear(
     """The division is in float unless `precision` says otherwise."""
     zero = zero or constant(0, dtype_of(output_dtype) if output_dtype else UINT8)
     require(not output_dtype or dtype_of(output_dtype) == zero.dtype, "its zero point is not of its output_dtype")
+    require(is_integer(zero.dtype) or is_float(zero.dtype), "its output_dtype is not a type of numbers")
     division = dtype_of(precision) if precision else FLOAT
     x, scale = x.cast(division), scale.cast(division)
 
@@ -88,6 +89,7 @@ def _parameter(values: Tensor, x: Tensor, at: Sequence[Dim], axis: int, block_si
     if values.size == 1:
         return values.item()
     axis = normal_axis(axis, x.rank)
+    require(not block_size or values.rank == x.rank, "its scales and its input differ in rank")
     if not block_size:
         same(values.size, x.shape[axis], "the number of its scales and the size of their axis")
         return values.flat(at[axis])

@@ -84,6 +84,7 @@ def _divided(extent: Dim, divisor: int) -> Dim:
 
 @op("ReverseSequence")
 def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    sizes.require_rank(x, 2)
     sizes.require({batch_axis, time_axis} == {0, 1}, "its batch_axis and time_axis are not 0 and 1")
     sizes.same_shape(lengths.shape, [x.shape[batch_axis]], "the number of its lengths and the size of the batch")
 

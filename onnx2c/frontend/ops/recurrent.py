@@ -15,7 +15,7 @@ from onnx2c.frontend.ops.slicing import concat, part
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import same, same_shape
+from onnx2c.frontend.sizes import require, same, same_shape
 from onnx2c.frontend.tensor import Tensor, build, constant
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.scalar import Expr
@@ -26,6 +26,7 @@ _Projection = Callable[[Tensor, Tensor], _Sums]  # from one step's input and the
 
 
 def _hidden_size(settings: Recurrence, gates: int, w: Sequence[Dim], r: Sequence[Dim], bias: Tensor | None) -> Dim:
+    require(len(w) == len(r) == 3, "its W and R must have rank 3")
     hidden, count = r[-1], settings.directions
     same_shape(r, [count, gates * hidden, hidden], "the shapes of R and of its gates")
     same_shape(w, [count, gates * hidden, w[-1]], "the shapes of W and of its gates")
@@ -197,6 +198,8 @@ def dynamic_quantize_lstm(
 
         return _lstm_cell(settings, direction, project, peepholes, input_forget)
 
+    require(w.rank == r.rank == 3, "its W and R must have rank 3")
+    require(min(p.rank for p in (w_scale, w_zero, r_scale, r_zero)) > 0, "it needs scales for each direction")
     w_shape, r_shape = ([weights.shape[axis] for axis in (0, 2, 1)] for weights in (w, r))
     return settings.run(x, _hidden_size(settings, 4, w_shape, r_shape, bias), lengths, [initial_h, initial_c], cell_of)
 

@@ -12,7 +12,7 @@ from onnx2c.frontend.interpolation import clamped_index, cubic, sum_of_taps, tri
 from onnx2c.frontend.ops.convolution import add_bias, grouped_input, kernel_taps
 from onnx2c.frontend.precision import real
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, size
+from onnx2c.frontend.sizes import require, require_rank, same, size
 from onnx2c.frontend.tensor import Tensor, build
 from onnx2c.frontend.windows import slide
 from onnx2c.ir import algebra, dims
@@ -94,6 +94,7 @@ def grid_sample(
 def affine_grid(theta: Tensor, shape: Tensor, *, align_corners: int = 0) -> Tensor:
     extents = [size(extent, 1 + axis) for axis, extent in enumerate(shape.dims()[2:])]
     rank, matrix = len(extents), real(theta)
+    require(theta.rank == 3, f"its theta has rank {theta.rank}, not 3")
     for extent, wanted in zip(theta.shape[1:], (rank, rank + 1), strict=True):
         same(extent, wanted, "the shapes of theta and of an affine map")
 
@@ -130,6 +131,7 @@ def deform_conv(
     _require_pixels(x)
     for tensor, values in ((offsets, rank), (mask, 1)):
         wanted = [x.shape[0], offset_group * math.prod(geometry.taps) * values, *geometry.extents]
+        require(not tensor or tensor.rank == x.rank, "its offsets or mask and its input differ in rank")
         for extent, needed in zip(tensor.shape if tensor else wanted, wanted, strict=True):
             same(extent, needed, "the sizes of its offsets or mask and of its windows")
 
@@ -167,6 +169,7 @@ def roi_align(
     )
     is_mean = one_of(mode, ("avg", "max"), "mode") == "avg"
     image, bins = real(x), (output_height, output_width)
+    require_rank(rois, 2, "its input of boxes")
     count = same(rois.shape[0], batch_indices.size, "the numbers of its regions and their batch indices")
     require(x.rank == 4 and rois.shape[1:] == (4,), "it needs images and boxes of four numbers")
     _require_pixels(x)
@@ -202,6 +205,7 @@ def _adaptive_samples(step: Expr) -> Dim:
 
 @op("MaxRoiPool")
 def max_roi_pool(x: Tensor, rois: Tensor, *, pooled_shape: Sequence[int], spatial_scale: float = 1.0) -> Tensor:
+    require(len(pooled_shape) == 2, "its pooled_shape is not a height and a width")
     require(x.rank == 4 and rois.shape[1:] == (5,), "it needs images and regions of five numbers")
     _require_pixels(x)
 

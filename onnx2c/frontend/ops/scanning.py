@@ -30,6 +30,7 @@ def scan(
     scan_output_directions: Sequence[int] = (),
 ) -> tuple[Tensor, ...]:
     state, scanned = _divided(inputs, num_scan_inputs)
+    _check_counts(len(scanned), scan_input_axes, scan_input_directions)
     axes = [sizes.normal_axis(a, x.rank) for x, a in zip(scanned, scan_input_axes or [0] * len(scanned), strict=True)]
     trips = _common([x.shape[axis] for x, axis in zip(scanned, axes, strict=True)])
 
@@ -39,6 +40,7 @@ def scan(
 
     results = repeat(trips, state, step, [k for k, back in enumerate(scan_output_directions) if back])
     stacks = results[len(state) :]
+    _check_counts(len(stacks), scan_output_axes, scan_output_directions)
     targets = zip(stacks, scan_output_axes or [0] * len(stacks), strict=True)
     return *results[: len(state)], *(x.move_axis(0, sizes.normal_axis(axis, x.rank)) for x, axis in targets)
 
@@ -48,6 +50,9 @@ def scan_batches(
     lengths: Tensor | None, *inputs: Tensor, body: Subgraph, num_scan_inputs: int, directions: Sequence[int] = ()
 ) -> tuple[Tensor, ...]:
     state, scanned = _divided(inputs, num_scan_inputs)
+    _check_counts(len(scanned), directions)
+    is_batched = all(x.rank > 0 for x in state) and all(x.rank > 1 for x in scanned)
+    sizes.require(is_batched and (not lengths or lengths.rank == 1), "its inputs must have a batch as their first axis")
     batch = _common([x.shape[0] for x in (*inputs, *([] if lengths is None else [lengths]))])
     trips = _common([x.shape[1] for x in scanned])
 
@@ -88,3 +93,7 @@ def _row(x: Tensor, axis: int, place: Dim) -> Tensor:
 
 def _call(body: Subgraph, *inputs: Tensor) -> list[Tensor]:
     return [as_tensor(value, "each output of its body") for value in body(*inputs)]
+
+
+def _check_counts(count: int, *attributes: Sequence[int]) -> None:
+    sizes.require(all(len(values) in (0, count) for values in attributes), "it needs an axis or a direction each")

@@ -11,7 +11,7 @@ from onnx2c.frontend.fourier import transform
 from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.precision import widened
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import measured, operand, require, same, size, static
+from onnx2c.frontend.sizes import measured, operand, require, require_rank, same, size, static
 from onnx2c.frontend.spectra import has_kernel, spectra, spectra_of_frames
 from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tensor import Tensor, build, constant, full, pick
@@ -28,6 +28,7 @@ def _stacked(count: Dim, row: Callable[[Dim], Tensor]) -> Tensor:
 
 
 def _parts(x: Tensor) -> int:
+    require_rank(x, 2, "its signal")
     parts = static(x.shape[-1], "the last axis of its signal")
     require(parts in (1, 2), f"the last axis of its signal is {parts}, but must be 1 (real) or 2 (complex)")
     return parts
@@ -46,6 +47,7 @@ def dft(
 ) -> Tensor:
     """An FFT of any length that is fixed at compile time. A length or axis from an input costs n² steps in double."""
     wide, parts, signal_axes = widened(x), _parts(x), list(enumerate(x.shape[:-1]))
+    require(not axis or axis.size == 1, "it must have one axis")
     (along,) = checked_axes(axis or constant(-2, INT64), x.rank)
     require(along < x.rank - 1, "its axis is the one that holds the parts of complex numbers")
     require(not onesided or parts == 1 + inverse, "a one-sided transform is from a real signal, or back to one")

@@ -11,7 +11,7 @@ from onnx2c.frontend.ops.pooling import lp_norm
 from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.precision import real
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
+from onnx2c.frontend.sizes import require, require_rank, same
 from onnx2c.frontend.tensor import Tensor, build, constant, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, select
@@ -63,6 +63,7 @@ def imputer(
 
 @op("ArrayFeatureExtractor", domain=ML)
 def array_feature_extractor(x: Tensor, indices: Tensor) -> Tensor:
+    require_rank(x, 1)
     rows = x.reshape([1, *x.shape]) if x.rank == 1 else x
 
     def element(*at: Dim) -> Expr:

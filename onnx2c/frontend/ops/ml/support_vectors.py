@@ -25,6 +25,8 @@ _MOST_SWEEPS = 100  # libsvm's
 
 def _kernel(x: Tensor, vectors: Sequence[float], count: int, kind: str, parameters: Sequence[float]) -> Tensor:
     """Between each row and each support vector."""
+    require(len(parameters) in (0, 3), "its kernel_params are not three")
+    require(count > 0 and len(vectors) % count == 0, f"its support_vectors are not {count} of one length")
     gamma, offset, degree = parameters or (0, 0, 0)
     if one_of(kind, ("LINEAR", "POLY", "RBF", "SIGMOID"), "kernel_type") != "RBF":
         dots = affine(x, vectors, (), count)
@@ -85,6 +87,8 @@ def svm_classifier(
     same(labels.size, classes, "the numbers of its labels and its classes")
     kernel = _kernel(x, support_vectors, sum(vectors_per_class), kernel_type, kernel_params)
     pairs, starts = list(itertools.combinations(range(classes), 2)), np.cumsum([0, *vectors_per_class])
+    is_whole = min(vectors_per_class) >= 0 and len(coefficients) == (classes - 1) * sum(vectors_per_class)
+    require(is_whole, "its coefficients do not fit its support vectors")
     dual, weights = np.reshape(coefficients, [classes - 1, starts[-1]]), np.zeros([len(pairs), starts[-1]])
     pair_numbers = np.zeros([classes, classes], INT32)
     for number, (i, j) in enumerate(pairs):
