@@ -73,6 +73,7 @@ def _run(arguments: argparse.Namespace) -> int:
         raise UsageError("--cflags has a quotation mark or a backslash with no end. Close it.") from None
 
     from onnx2c.compiler import effective_model, translate
+    from onnx2c.frontend.input_axes import fed_inputs
     from onnx2c.frontend.load import load_model
     from onnx2c.verify.comparison import Tolerance
     from onnx2c.verify.delays import HopVerification, StateVerification, plain_compilation
@@ -90,7 +91,8 @@ def _run(arguments: argparse.Namespace) -> int:
     program = compilation.plan.program
     has_own_state = bool(program.delayed or program.unlisted)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
-    samples = _samples_for(plan, model, reference, arguments, options)
+    declared = [value.name for value in fed_inputs(source.model.graph)]
+    samples = _samples_for(plan, model, declared, reference, arguments, options)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
     limits = {key: value for key, value in limits.items() if value is not None}
 
@@ -122,7 +124,12 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _samples_for(
-    plan: Plan, model: onnx.ModelProto, reference: Reference, arguments: argparse.Namespace, options: Options
+    plan: Plan,
+    model: onnx.ModelProto,
+    declared: list[str],
+    reference: Reference,
+    arguments: argparse.Namespace,
+    options: Options,
 ) -> list[Sample]:
     from onnx2c.verify.data import read_samples
     from onnx2c.verify.random_inputs import random_samples
@@ -134,7 +141,7 @@ def _samples_for(
     if program.hop:
         return random_runs(program, program.hop, model, reference, count, arguments.seed)
     if arguments.data:
-        return read_samples(arguments.data, program, [*options.state, *program.variables])[:count]
+        return read_samples(arguments.data, program, [*options.state, *program.variables], declared)[:count]
     return random_samples(plan, model, reference, count or 3, arguments.seed)
 
 

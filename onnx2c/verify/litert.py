@@ -9,9 +9,10 @@ import numpy as np
 import onnx
 
 from onnx2c.compiler import effective_model
-from onnx2c.errors import printable, quoted
+from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.annotations import variables_of
 from onnx2c.frontend.model import trace_model
+from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.tflite.file import Operator, Tensor
 from onnx2c.frontend.tflite.operand import is_quantized
 from onnx2c.frontend.tflite.translation import Translation
@@ -36,9 +37,14 @@ class LiteRt(Reference):
         self.inner_names = list(translation.tensors)
         self._translation, self._options, self._litert = translation, options, Session(translation)
         main, graph = translation.file.subgraphs[0], model.graph
-        self._inputs = dict(zip((value.name for value in graph.input), main.inputs, strict=False))
-        self._results = dict(zip((value.name for value in graph.output), main.outputs, strict=False))
-        self._types = {v.name: onnx.helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in graph.output}
+        whole = translation.model.graph  # before --only-output
+        self._inputs = dict(zip((value.name for value in whole.input), main.inputs, strict=False))
+        results = translation.tensors | dict(zip((value.name for value in whole.output), main.outputs, strict=False))
+        if made_up := [name for name in options.only_output if name not in results]:
+            raise CompileError(f"{quoted(made_up[0])} is no tensor of the .tflite file, so LiteRT lacks it. Name one.")
+        self._results = {value.name: results[value.name] for value in graph.output if value.name in results}
+        codes = {value.name: value.type.tensor_type.elem_type for value in graph.output}
+        self._types = {name: dtype_of(code) for name, code in codes.items() if code}
         self._variables = {} if options.stateless else {n: v.output for n, v in variables_of(translation.model).items()}
         self._writers = {
             tensor: operator
@@ -82,9 +88,14 @@ class LiteRt(Reference):
     def _run(
         self, inputs: Mapping[str, Array], forced: Mapping[Tensor, Array]
     ) -> tuple[dict[Tensor, Array], dict[str, Array]]:
-        given = {tensor: self._as_declared(name, inputs[name]) for name, tensor in self._inputs.items()}
+        given = {
+            tensor: self._as_declared(name, inputs[name]) if name in inputs else _zeros(tensor)
+            for name, tensor in self._inputs.items()
+        }
         try:
-            return self._litert.run(given, {name: inputs[name] for name in self._variables}, forced)
+            return self._litert.run(
+                given, {name: inputs[name] for name in self._variables}, forced, self._results.values()
+            )
         except (RuntimeError, ValueError) as error:
             raise RefusedInputs(f"{self.name} cannot run the model: {printable(str(error).strip())[-400:]}") from None
 
@@ -96,7 +107,7 @@ class LiteRt(Reference):
         return np.asarray((array.astype(FLOAT) - zero_point) * scale, FLOAT)
 
     def _as_compiled(self, name: str, array: Array) -> Array:
-        if array.dtype == self._types[name]:
+        if array.dtype == self._types.get(name, array.dtype):
             return array
         scale, zero_point = self._scales["output", name]
         return np.asarray(np.rint(array / scale) + zero_point, self._types[name])
@@ -107,3 +118,8 @@ def _allowed_steps(operator: Operator | None, tensor: Tensor) -> int:
         return 1
     low, high = limits(tensor.dtype)
     return max(int((high - low + 1) * _ALLOWANCES.get(operator.name, 0)), 1)
+
+
+def _zeros(tensor: Tensor) -> Array:
+    """For an input that --only-output has dropped."""
+    return np.zeros([1 if extent is None else extent for extent in tensor.shape], tensor.dtype)

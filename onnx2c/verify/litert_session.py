@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import flatbuffers
@@ -39,7 +39,11 @@ class Session:
                     self._store_as_float(tensor, entry)
 
     def run(
-        self, inputs: Mapping[Tensor, Array], state: Mapping[str, Array], forced: Mapping[Tensor, Array]
+        self,
+        inputs: Mapping[Tensor, Array],
+        state: Mapping[str, Array],
+        forced: Mapping[Tensor, Array],
+        wanted: Iterable[Tensor] = (),
     ) -> tuple[dict[Tensor, Array], dict[str, Array]]:
         """The outputs and what operators compute for the `forced` tensors, whose readers get those; the next state."""
         model = _Rewired(self._model)
@@ -57,7 +61,7 @@ class Session:
             else:
                 raise CompileError(f"LiteRT cannot set the variable {quoted(name)} of a subgraph. Add --stateless.")
             given[source] = array
-        shown = [*self._main.outputs, *forced]
+        shown = [*self._main.outputs, *wanted, *forced]
         model.graph.outputs = [*dict.fromkeys([*(self._indices[tensor] for tensor in shown), *kept.values()])]
         interpreter = _invoked(model, given)
         computed = {tensor: interpreter.get_tensor(self._indices[tensor]) for tensor in shown}

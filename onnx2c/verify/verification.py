@@ -11,11 +11,12 @@ import onnx
 
 from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import Compilation
-from onnx2c.errors import CompileError, quoted
+from onnx2c.errors import CompileError, InternalError, printable, quoted
 from onnx2c.frontend.quantized_io import output_scales
 from onnx2c.ir.dtypes import Array, is_float
 from onnx2c.ir.evaluate import RunError, run_program
 from onnx2c.options import Options
+from onnx2c.planner.checker import PlanError, check_plan
 from onnx2c.verify import counting, drift
 from onnx2c.verify.comparison import Difference, Tolerance
 from onnx2c.verify.data import Sample
@@ -62,6 +63,11 @@ class Verification:
         self._compilation, self._model, self._options, self._bench = compilation, model, options, bench
         self._plan, self._program = compilation.plan, compilation.plan.program
         self.cpu = None if options.cpu.name == "generic" else options.cpu
+        bench.progress("checking the memory plan")
+        try:
+            check_plan(self._plan)
+        except PlanError as error:
+            raise InternalError(f"in the memory plan: {printable(str(error))}") from error
         bench.progress("building the C")
         self._executable = Executable(compilation, bench.folder, self.cpu, bench.flags, bench.host_compiler)
         self.steps: dict[str, float] = output_scales(model) | {

@@ -11,6 +11,7 @@ from support import parse
 
 import onnx2c
 from onnx2c.cli.main import main
+from onnx2c.compiler import translate
 from onnx2c.errors import InternalError
 
 
@@ -71,3 +72,16 @@ def test_millions_of_empty_nodes_are_refused_before_they_are_parsed(tmp_path, mo
     monkeypatch.setattr("onnx.load_model_from_string", failing_with(MemoryError()))
     with pytest.raises(onnx2c.CompileError, match="over 500,000 nodes"):
         onnx2c.compile_model(path, tmp_path)
+
+
+def test_verify_proves_the_memory_plan(tmp_path, monkeypatch):
+    def overlapping(*arguments):
+        compilation = translate(*arguments)
+        first, second = (port.view.buffer for port in compilation.plan.program.inputs)
+        compilation.plan.blocks[second] = compilation.plan.blocks[first]
+        return compilation
+
+    onnx.save(parse("(float[3] a, float[3] b) => (y) { y = Add(a, b) }"), path := tmp_path / "m.onnx")
+    monkeypatch.setattr("onnx2c.compiler.translate", overlapping)
+    with pytest.raises(InternalError, match="in the memory plan"):
+        main(["verify", str(path)])

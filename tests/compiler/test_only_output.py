@@ -1,10 +1,12 @@
 """`--only-output`."""
 
 import numpy as np
+import onnx
 import pytest
 from support import Built, compiled, parse
 
 from onnx2c import CompileError
+from onnx2c.cli.main import main
 
 
 def policy(noise="RandomNormalLike(mean)"):
@@ -39,3 +41,11 @@ def test_it_is_offered_when_a_refusal_spares_some_outputs(noise):
 def test_a_wrong_name_gets_the_nearest():
     with pytest.raises(CompileError, match="Did you mean 'hidden'"):
         compiled(policy(), only_output="hiden")
+
+
+def test_verify_takes_the_data_of_the_whole_model(tmp_path, capsys):
+    onnx.save(policy(), tmp_path / "m.onnx")
+    for number, array in enumerate([np.float32(1), np.float32([1, -2]), np.float32([0, 0])]):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(array)), tmp_path / f"input_{number}.pb")
+    assert main(["verify", str(tmp_path / "m.onnx"), "--only-output=hidden", f"--data={tmp_path}"]) == 0
+    assert "OK: on 1 sample" in capsys.readouterr().out
