@@ -34,7 +34,8 @@ class LiteRt(Reference):
     def __init__(self, translation: Translation, options: Options) -> None:
         model, self._scales = effective_model(translation.model, options)
         self.name = f"LiteRT {importlib.metadata.version('ai-edge-litert')}"
-        self.inner_names = list(translation.tensors)
+        computed = {name for node in model.graph.node for name in node.output}
+        self.inner_names = [name for name in translation.tensors if name in computed]
         self._translation, self._options, self._litert = translation, options, Session(translation)
         main, graph = translation.file.subgraphs[0], model.graph
         whole = translation.model.graph  # before --only-output
@@ -67,7 +68,7 @@ class LiteRt(Reference):
         return dict(zip(program.output_names, results, strict=True))
 
     def objection(self, inputs: Mapping[str, Array], tensors: Mapping[str, Array]) -> str:
-        pairs = ((tensor, tensors[name]) for name, tensor in self._translation.tensors.items())
+        pairs = ((tensor, tensors[name]) for name, tensor in self._translation.tensors.items() if name in tensors)
         ours = {tensor: array for tensor, array in pairs if array.dtype == tensor.dtype}
         computed, state = self._run(inputs, ours)
         checks = [(tensor, array, computed[tensor]) for tensor, array in ours.items()]
