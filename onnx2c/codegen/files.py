@@ -62,7 +62,7 @@ def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) 
         comment=comment,
         Region=Region,
     )
-    source = unit.text(entry_points, head=f'{banner}\n#include "{name}.h"')
+    source = f'{banner}\n#include "{name}.h"\n\n{unit.text(entry_points)}'
     return Files(interface, header, source, _manifest(interface, options, unit.weight_bytes), unit)
 
 
