@@ -25,9 +25,10 @@ def c_operation(expr: Apply, operands: Sequence[str], unit: Unit) -> str:
     if operation == "flip":
         return f"({value_type(expr.dtype)})({operands[0]} {'+' if limits(source)[0] else '-'} 128)"
     if operation == "quantize":
-        scale = expr.operands[1]
-        has_reciprocal = isinstance(scale, Const) and 1e-20 < abs(scale.value) < 1e20 and source == FLOAT
-        name = "quantize_by_constant" if has_reciprocal and bits(expr.dtype) in (8, 16) else "quantize"
+        x, scale, _ = expr.operands
+        is_shared = isinstance(scale, Const) or (bool(x.variables) and not scale.variables)  # by many elements
+        has_reciprocal = is_shared and source == FLOAT
+        name = "quantize_by_reciprocal" if has_reciprocal and bits(expr.dtype) in (8, 16) else "quantize"
         return _call(unit.helper(f"{name}_{type_suffix(expr.dtype)}"), operands)
     if operation == "dequantize":
         zero = expr.operands[2]
