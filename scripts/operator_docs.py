@@ -10,8 +10,11 @@ from pathlib import Path
 import onnx
 
 import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
+import onnx2c.frontend.tflite.ops  # noqa: F401
 from onnx2c.frontend.old_opsets import OLDEST_OPSET
 from onnx2c.frontend.registry import OPERATORS, REFUSED
+from onnx2c.frontend.tflite.integer_cell import DOMAIN
+from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 
@@ -29,6 +32,21 @@ functions are inlined. An attribute that is not implemented is refused by name.
 - Complex types are refused.
 - Where the specification is silent, results follow ONNX Runtime with its optimisations off.
 - An operator marked † is compiled from its function body in ONNX.
+
+A `.tflite` file has [operators of its own](#tensorflow-lite).
+"""
+_TFLITE = """\
+## TensorFlow Lite
+
+These are the operators that TensorFlow Lite Micro registers. They take float32, int8, uint8 and 16-bit activations, with fused
+activations, a scale for each channel of the weights, and 4-bit weights. Each becomes a few ONNX nodes while the file is loaded,
+and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants. Sparse, compressed and blockwise
+weights are refused, and so are strings and complex numbers.
+
+{names}
+
+Its `CIRCULAR_BUFFER`, which ends a run early, and `TFLM_DECODE`, which unpacks compressed weights, are refused. LiteRT lacks the
+`Signal` operators and an SVDF with 8-bit state, so `onnx2c verify` cannot check a model that has them.
 """
 
 
@@ -39,6 +57,8 @@ def page() -> str:
     refused: dict[str, list[str]] = defaultdict(list)
     for key in sorted({*schemas, *OPERATORS, *REFUSED}):
         domain, name = key
+        if domain == DOMAIN:
+            continue
         if key in REFUSED or not (key in OPERATORS or _has_body(schemas[key])):
             refused[REFUSED.get(key, "it is not implemented")].append(name)
             continue
@@ -47,7 +67,21 @@ def page() -> str:
             limits[limit].append(name)
     sections = [_HEAD.format(oldest=OLDEST_OPSET, newest=onnx.defs.onnx_opset_version())]
     sections += [f"## {domain}\n\n{textwrap.fill(', '.join(listed), 120)}\n" for domain, listed in names.items()]
-    return "\n".join([*sections, _table("Limits", "limit", limits), _table("Refused", "reason", refused)])
+    return "\n".join(
+        [*sections, _table("## Limits", "limit", limits), _table("## Refused", "reason", refused), *_tflite()]
+    )
+
+
+def _tflite() -> list[str]:
+    definitions = dict(sorted(BUILTINS.items())) | dict(sorted(CUSTOM.items()))
+    limits: dict[str, list[str]] = defaultdict(list)
+    for name, function in definitions.items():
+        if inspect.isfunction(function) and function.__doc__:
+            limits[" ".join(function.__doc__.split())].append(name)
+    return [
+        _TFLITE.format(names=textwrap.fill(", ".join(definitions), 120)),
+        _table("### Their limits", "limit", limits),
+    ]
 
 
 def _has_body(schema: onnx.defs.OpSchema) -> bool:
@@ -62,7 +96,7 @@ def _limit(key: tuple[str, str]) -> str:
 
 def _table(title: str, column: str, operators: dict[str, list[str]]) -> str:
     rows = "".join(f"| {', '.join(dict.fromkeys(names))} | {text} |\n" for text, names in operators.items())
-    return f"## {title}\n\n| operator | {column} |\n| --- | --- |\n{rows}"
+    return f"{title}\n\n| operator | {column} |\n| --- | --- |\n{rows}"
 
 
 if __name__ == "__main__":

@@ -31,6 +31,11 @@ class Session:
             buffer.data = np.frombuffer(translation.contents, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
         for graph, entries in zip(translation.file.subgraphs, self._model.subgraphs, strict=True):
+            for operator in filter(_is_beyond_litert, graph.operators):
+                raise CompileError(
+                    f"LiteRT has no kernel for this model's {operator.name}, so there is nothing to compare with. "
+                    "Compile it with --self-test, which checks the C on your board against onnx2c's own arithmetic."
+                )
             hybrid = {tensor for operator in graph.operators for tensor in _weights_of_float_layer(operator)}
             for tensor, entry in zip(graph.tensors, entries.tensors or (), strict=True):
                 if tensor.scales:
@@ -138,6 +143,12 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
         interpreter.set_tensor(index, array)
     interpreter.invoke()
     return interpreter
+
+
+def _is_beyond_litert(operator: Operator) -> bool:
+    """Only TensorFlow Lite Micro has these. LiteRT would take an SVDF's 8-bit state for 16 bits, and overrun it."""
+    types = [tensor.type_name for tensor in operator.inputs if tensor and tensor.is_variable]
+    return (operator.is_custom and operator.name.startswith("Signal")) or (operator.name, types) == ("SVDF", ["INT8"])
 
 
 def _weights_of_float_layer(operator: Operator) -> list[Tensor]:

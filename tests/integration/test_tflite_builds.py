@@ -1,6 +1,7 @@
 """Build systems take a .tflite file as they take an ONNX one."""
 
 import numpy as np
+import pytest
 from integration.projects import CMakeProject, run
 from tflite_files import LiteRt, classifier, streaming_convolution
 
@@ -20,6 +21,7 @@ int main(void) {
 """
 
 
+@pytest.mark.slow
 def test_cmake_builds_and_verifies_one(tmp_path):
     contents = streaming_convolution("float32")
     reference = LiteRt(contents)

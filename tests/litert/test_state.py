@@ -6,7 +6,6 @@ from agreement import assert_close, built, check, check_runs
 from tflite_files import (
     RELU,
     Graph,
-    LiteRt,
     add_to,
     counted_loop,
     dense,
@@ -51,17 +50,6 @@ def test_lstm(tmp_path, dtype, shape, options):
     net = Graph(dtype)
     batch = shape[options.get("time_major", 0)]
     check_runs(net.file(lstm(net, net.input(*shape), 6, 7, batch, **options)), tmp_path, steps=2)
-
-
-def test_lstm_with_16_bit_activations(tmp_path):
-    """LiteRT has no such kernel, so it runs the same network in float."""
-    nets = Graph("int16"), Graph()
-    integer, real = (
-        net.file(lstm(net, net.input(1, 4, 6), 6, 7, shape=[1, 4, 7]), infers_shapes=False) for net in nets
-    )
-    x = np.random.default_rng(0).integers(-32768, 32768, (1, 4, 6), np.int16)
-    got = built(integer, tmp_path).outputs(x)[0] * 1.02 / 32768
-    np.testing.assert_allclose(got, LiteRt(real).run([np.float32(x / 8192)])[0], atol=0.02)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

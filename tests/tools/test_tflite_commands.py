@@ -5,7 +5,7 @@ import subprocess
 
 import numpy as np
 import pytest
-from tflite_files import Graph, LiteRt, classifier, conv, dense, lstm, streaming_convolution
+from tflite_files import Graph, LiteRt, classifier, conv, dense, lstm, streaming_convolution, svdf
 
 from onnx2c.frontend.tflite.registry import BUILTINS
 
@@ -93,15 +93,19 @@ def test_the_one_file_form_keeps_the_state(cli, saved, tmp_path):
     np.testing.assert_allclose(np.float32(subprocess.check_output(tmp_path / "a.out").split()), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("contents", "shape"),
-    [(classifier("float32"), (8, 6, 2))],
-    ids=[0],
-)
-def test_quantize_takes_a_float_file(cli, saved, tmp_path, contents, shape):
+@pytest.mark.parametrize("has_state", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_quantize_takes_a_float_file(cli, saved, tmp_path, has_state):
+    contents, shape = (streaming_convolution("float32"), (1, 1, 3)) if has_state else (classifier("float32"), (8, 6, 2))
     np.save(tmp_path / "data.npy", np.random.default_rng(0).normal(size=(40, *shape)))
     assert cli("quantize", saved(contents), "--data", tmp_path / "data.npy", "-o", tmp_path / "int8.onnx")[0] == 0
-    before, after = (json.loads(cli("inspect", tmp_path / name, "--json")[1]) for name in ("net.tflite", "int8.onnx"))
-    assert "QuantizeLinear" in after["operators"]
-    assert bool(after["memory"]["state_bytes"]) == bool(before["memory"]["state_bytes"])
+    facts = json.loads(cli("inspect", tmp_path / "int8.onnx", "--json")[1])
+    assert "QuantizeLinear" in facts["operators"] and bool(facts["memory"]["state_bytes"]) == has_state
     assert cli("verify", tmp_path / "int8.onnx", QUICK)[0] == 0
+
+
+def test_verify_says_what_litert_cannot_run(cli, saved):
+    net = Graph("int8")
+    status, _, error = cli(
+        "verify", saved(net.file(svdf(net, net.input(1, 6), 6, 4, kept="int8"), infers_shapes=False))
+    )
+    assert status == 1 and "LiteRT has no kernel for this model's SVDF" in error

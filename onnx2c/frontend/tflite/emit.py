@@ -15,7 +15,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx2c.errors import CompileError
-from onnx2c.ir.dtypes import BOOL, FLOAT, INT64, Array, DType
+from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64, Array, DType, bits, is_float, limits
 from onnx2c.limits import MOST_NODES
 
 OPSET = 21
@@ -27,10 +27,11 @@ _GIVES: dict[str, DType] = {
 _TYPED_BY_LAST = ("QuantizeLinear", "Where")
 
 
-def _binary(op_type: str) -> tuple[Callable[[Value, Term], Value], ...]:
+def _binary(op_type: str, **attributes: str) -> tuple[Callable[[Value, Term], Value], ...]:
     def forward(left: Term, right: Term) -> Value:
         dtype = next(side.dtype for side in (left, right) if isinstance(side, Value))
-        return node(op_type, *(side if isinstance(side, Value) else np.asarray(side, dtype) for side in (left, right)))
+        sides = (side if isinstance(side, Value) else np.asarray(side, dtype) for side in (left, right))
+        return node(op_type, *sides, **attributes)
 
     return forward, lambda self, other: forward(other, self)
 
@@ -51,7 +52,15 @@ class Value:
     __lt__, __gt__ = _binary("Less")
     __le__, __ge__ = _binary("LessOrEqual")
     __and__ = _binary("And")[0]
+    __lshift__ = _binary("BitShift", direction="LEFT")[0]
     equals = _binary("Equal")[0]
+
+    def __rshift__(self, count: Value | int) -> Value:
+        """ONNX shifts only unsigned integers, so an int32 is first moved into their range."""
+        if self.dtype == INT32 and isinstance(count, int):
+            lifted = cast(self, np.dtype(np.uint32)) + 2**31
+            return cast((lifted >> count) - (2**31 >> count), INT32)
+        return _binary("BitShift", direction="RIGHT")[0](self, count)
 
 
 Held = Value | Array  # an array is a constant
@@ -133,10 +142,15 @@ def nodes(op_type: str, inputs: Sequence[Term | None], dtypes: Sequence[DType], 
     return outputs
 
 
-def cast(x: Held, dtype: DType) -> Held:
-    if isinstance(x, np.ndarray) and x.dtype.kind in "iu":
-        return x.astype(dtype)
-    return x if x.dtype == dtype else nodes("Cast", [x], [dtype], to=helper.np_dtype_to_tensor_dtype(dtype))[0]
+def cast(x: Held, dtype: DType) -> Value:
+    if x.dtype == dtype:
+        return value_of(x)
+    return nodes("Cast", [x], [dtype], to=helper.np_dtype_to_tensor_dtype(dtype))[0]
+
+
+def saturated(x: Value, dtype: DType) -> Value:
+    """A cast to 32 bits saturates by itself."""
+    return cast(x if is_float(dtype) or bits(dtype) >= 32 else clip(x, *limits(dtype)), dtype)
 
 
 def clip(x: Value, low: float | None, high: float | None) -> Value:

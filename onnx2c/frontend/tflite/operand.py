@@ -62,7 +62,7 @@ class Operand:
     def real(self) -> Value:
         if is_quantized(self.tensor):
             return _converted("DequantizeLinear", self.stored, self.tensor)
-        return value_of(cast(self.stored, FLOAT) if is_narrow_float(self.stored.dtype) else self.stored)
+        return cast(self.stored, FLOAT) if is_narrow_float(self.stored.dtype) else self.raw
 
     @property
     def scales(self) -> Scales:
@@ -126,4 +126,4 @@ class Operand:
         unit: Array = x.scales.scale.astype(DOUBLE) * weights.scales.scale
         if isinstance(self.stored, np.ndarray):
             return np.asarray(self.stored.ravel() * unit, FLOAT)
-        return value_of(cast(self.stored, FLOAT)) * unit
+        return cast(self.stored, FLOAT) * unit

@@ -17,7 +17,7 @@ from onnx2c.frontend.tflite.emit import Held, Value, value_of, writer
 from onnx2c.frontend.tflite.file import File, Operator, Subgraph, Tensor
 from onnx2c.frontend.tflite.operand import Operand, quantized, require, zero_of
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
-from onnx2c.ir.dtypes import Array, type_name
+from onnx2c.ir.dtypes import Array, DType, type_name
 from onnx2c.limits import MOST_NESTING, MOST_STORED_BYTES
 
 _FUSED = "fused_activation_function"
@@ -90,6 +90,10 @@ class Program:
     def assign(self, place: Place, tensor: Tensor, value: Held) -> None:
         self.read(place, tensor)
         self.assigned[place] = value
+
+    def own(self, result: Tensor, dtype: DType, shape: Sequence[int | None]) -> Value:
+        """What a kernel keeps to itself from run to run. Its place is one of the operator's results."""
+        return value_of(self.read(result, Tensor(result.name, dtype.name.upper(), tuple(shape))))
 
     def cleared(self, place: Place) -> Array:
         """What a variable holds before anything is assigned to it."""

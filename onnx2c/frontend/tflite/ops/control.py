@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, nodes, reshape, value_of
+from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, nodes, reshape
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, require
 from onnx2c.frontend.tflite.program import Argument, Place, Program, Resource
@@ -124,7 +124,7 @@ def _tensors(arguments: Sequence[Argument]) -> list[Held]:
 
 
 def _truth(condition: Held) -> Value:
-    return reshape(value_of(cast(condition, BOOL)), [])
+    return reshape(cast(condition, BOOL), [])
 
 
 def _shaped(x: Held, tensor: Tensor) -> Held:

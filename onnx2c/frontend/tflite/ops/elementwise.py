@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from onnx2c.frontend.tflite.emit import Held, Value, cast, clip, node, value_of
+from onnx2c.frontend.tflite.emit import Held, Value, cast, clip, node
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, is_quantized
 from onnx2c.frontend.tflite.registry import op
@@ -109,7 +109,7 @@ def dequantize(x: Operand) -> Value:
 def quantize(x: Operand, *, result: Tensor) -> Held:
     real = x.real
     if x.tensor.scales and not is_quantized(x.tensor):  # of 32 bits, which ONNX does not quantise
-        real = (value_of(cast(real, FLOAT)) - x.tensor.scales.zero_point[0]) * x.tensor.scales.scale[0]
+        real = (cast(real, FLOAT) - x.tensor.scales.zero_point[0]) * x.tensor.scales.scale[0]
     if result.scales and not is_quantized(result):
         steps = node("Round", real / result.scales.scale[0]) + float(result.scales.zero_point[0])
         return cast(steps, result.dtype)

@@ -88,7 +88,8 @@ def transpose_conv(
     operands = channels_first(x.real), filters.real, bias.as_bias(x, weights) if bias else None
     pads, extra = before + [max(cut, 0) for cut in after], [max(-cut, 0) for cut in after]
     y = node("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
-    return node("Reshape", channels_last(activated(y, fused_activation_function)), shape.indices)
+    y = channels_last(activated(y, fused_activation_function))
+    return node("Reshape", y, shape.indices) if None in result.shape[1:3] else y  # it checks what was assumed
 
 
 def _pool(

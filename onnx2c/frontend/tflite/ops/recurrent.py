@@ -118,7 +118,7 @@ def svdf(
         y = node("ReduceSum", reshape(history * times.real, units), [2], keepdims=0)
         return activated_in_cell(y + bias.real if bias else y, fused_activation_function)
     # As in the kernels, the sums wrap at 32 bits, and only the result's range stands for the activation.
-    centred = value_of(cast(history, INT32)) - state.scales.zero_point[0]
-    y = node("ReduceSum", reshape(centred * value_of(cast(times.raw, INT32)), units), [2], keepdims=0)
+    centred = cast(history, INT32) - state.scales.zero_point[0]
+    y = node("ReduceSum", reshape(centred * cast(times.raw, INT32), units), [2], keepdims=0)
     unit = state.scales.scale[0] * times.scales.scale[0]
     return node("DequantizeLinear", y + bias.raw if bias else y, unit)

@@ -33,6 +33,7 @@ op("ARG_MIN")(functools.partial(_position, "ArgMin"))
 
 @op("CUMSUM")
 def cumsum(x: Operand, axis: Operand, *, exclusive: bool = False, reverse: bool = False) -> Value:
+    """TensorFlow Lite Micro's int8 kernel takes the input's zero point off once too often. This does not."""
     return node("CumSum", x.real, axis.constant.item(), exclusive=int(exclusive), reverse=int(reverse))
 
 
