@@ -9,8 +9,8 @@ from pathlib import Path
 
 import onnx
 
-import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
-import onnx2c.frontend.tflite.ops  # noqa: F401
+import onnx2c.frontend.ops
+import onnx2c.frontend.tflite.ops  # noqa: F401  (these fill the registries)
 from onnx2c.frontend.old_opsets import OLDEST_OPSET
 from onnx2c.frontend.registry import OPERATORS, REFUSED
 from onnx2c.frontend.tflite.integer_cell import DOMAIN
@@ -38,15 +38,15 @@ A `.tflite` file has [operators of its own](#tensorflow-lite).
 _TFLITE = """\
 ## TensorFlow Lite
 
-These are the operators that TensorFlow Lite Micro registers. They take float32, int8, uint8 and 16-bit activations, with fused
-activations, a scale for each channel of the weights, and 4-bit weights. Each becomes a few ONNX nodes while the file is loaded,
-and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants. Sparse, compressed and blockwise
-weights are refused, and so are strings and complex numbers.
+These are the operators that TensorFlow Lite Micro registers. They take float32, int8, uint8 and 16-bit activations,
+with fused activations, a scale for each channel of the weights, and 4-bit weights. Each becomes a few ONNX nodes while
+the file is loaded, and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants.
+Sparse, compressed and blockwise weights are refused, and so are strings and complex numbers.
 
 {names}
 
-Its `CIRCULAR_BUFFER`, which ends a run early, and `TFLM_DECODE`, which unpacks compressed weights, are refused. LiteRT lacks the
-`Signal` operators and an SVDF with 8-bit state, so `onnx2c verify` cannot check a model that has them.
+Its `CIRCULAR_BUFFER`, which ends a run early, and `TFLM_DECODE`, which unpacks compressed weights, are refused. LiteRT
+lacks the `Signal` operators and an SVDF with 8-bit state, so `onnx2c verify` cannot check a model that has them.
 """
 
 
