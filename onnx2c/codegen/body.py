@@ -30,13 +30,14 @@ class _Scope:
     is_barrier: bool = False  # it may not run at all, so nothing that loads or can fail leaves it
     lines: list[str] = field(default_factory=list)
     values: dict[Expr, str] = field(default_factory=dict)
+    cursors: dict[tuple[Buffer, Dim], tuple[str, int]] = field(default_factory=dict)  # a pointer, and its constant
 
 
 class Body:
     def __init__(self, unit: Unit, result: Buffer | None = None, symbol_prefix: str = "") -> None:
         self.unit, self._symbol_prefix = unit, symbol_prefix
         self.pointers: dict[Buffer, str] = {result: "out"} if result else {}
-        self.can_fail = False
+        self.can_fail = self._is_in_runs = False
         self._result = result
         self._blocks = [_Scope()]
         self._indices: dict[Variable, str] = {}
@@ -107,7 +108,31 @@ class Body:
     def address(self, buffer: Buffer | None, offset: Dim) -> str:
         """Of an element of a buffer, or with None of the result."""
         pointer = self.pointer(buffer) if buffer else "out"
-        return pointer if offset == 0 else f"{pointer} + {self.dim(offset, is_bare=False)}"
+        # A C compiler does not reorder a sum of ints to hoist a part of it, so the part is set apart here.
+        loop = next((block.index for block in reversed(self._blocks) if block.index), None)
+        inner = dims.from_terms(
+            term for term in dims.terms(offset).items() if any(loop in a.variables for a in term[0])
+        )
+        parts = [self.dim(part, is_bare=False) for part in (offset - inner, inner) if part != 0]
+        return f"{pointer} + {parts[0] if len(parts) == 1 else '(' + ' + '.join(parts) + ')'}" if parts else pointer
+
+    @contextlib.contextmanager
+    def in_runs(self) -> Iterator[None]:
+        """Within it, elements at constant distances are reached through one pointer, each in one instruction."""
+        self._is_in_runs = True
+        yield
+        self._is_in_runs = False
+
+    def _element(self, buffer: Buffer | None, offset: Dim) -> str:
+        target, constant = buffer or self._result, dims.terms(offset).get((), 0)
+        assert target
+        if not self._is_in_runs or isinstance(offset, int) or (target.data is not None and dims.is_opaque(offset)):
+            return f"{self.pointer(target)}[{self.dim(offset)}]"
+        cursors, run = self._blocks[-1].cursors, (target, offset - constant)
+        if run not in cursors:
+            c_type = f"{'const ' * bool(buffer)}{memory_type(target.dtype)} *const"
+            cursors[run] = self.declared(c_type, self.address(buffer, offset)), constant
+        return f"{cursors[run][0]}[{constant - cursors[run][1]}]"
 
     def declared(self, c_type: str, text: str) -> str:
         """A variable of any type of C."""
@@ -116,13 +141,16 @@ class Body:
         return name
 
     def store(self, offset: Dim, expr: Expr) -> None:
-        value, at = bare(self.value(expr)), self.dim(offset)
+        value = bare(self.value(expr))
         if expr.dtype == STRING:
             self.lines.append(f"{self.unit.helper('copy_text')}(out + {self._text_offset(offset)}, {value});")
         elif bits(expr.dtype) < 8:
-            self.lines.append(f"{self.unit.helper(f'put_{type_suffix(expr.dtype)}')}(out, {at}, {value});")
+            self.lines.append(
+                f"{self.unit.helper(f'put_{type_suffix(expr.dtype)}')}(out, {self.dim(offset)}, {value});"
+            )
         else:
-            self.lines.append(f"out[{at}] = {value};")
+            element = self._element(None, offset)
+            self.lines.append(f"{element} = {value};")
 
     def reduce_together(self, reductions: Sequence[Reduce]) -> None:
         """Compute reductions of one operation and the same extents here, in one loop."""
@@ -230,7 +258,7 @@ class Body:
             return f"((const char *){pointer} + {self._text_offset(expr.offset)})"
         if bits(buffer.dtype) < 8:
             return f"{self.unit.helper(f'get_{type_suffix(buffer.dtype)}')}({pointer}, {self.dim(expr.offset)})"
-        return f"{pointer}[{self.dim(expr.offset)}]"
+        return self._element(buffer, expr.offset)
 
     def _text_space(self) -> str:
         """Room for a string that an operation makes. It outlives the branch that it is made in."""

@@ -48,12 +48,13 @@ def _write(body: Body, statements: Sequence[Statement]) -> None:
 
 def _write_group(body: Body, group: Group) -> None:
     values = [store.value for store in group.stores]
-    if len(values) > 1:
+    if len(values) == 1:
+        body.prepare(*values)
+        body.store(*group.stores[0])
+        return
+    with body.in_runs():
         body.reduce_together([part for value in values for part in walk(value) if isinstance(part, Reduce)])
         body.compute_now(values)
-    else:
-        body.prepare(*values)
-    for offset, value in group.stores:
-        body.store(offset, value)
-        if len(values) > 1 and value.dtype.itemsize == 1:
-            body.lines[-1] += " ONNX2C_APART"
+        for offset, value in group.stores:
+            body.store(offset, value)
+            body.lines[-1] += " ONNX2C_APART" * (value.dtype.itemsize == 1)

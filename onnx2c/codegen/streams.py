@@ -11,16 +11,18 @@ from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.unit import Unit
-from onnx2c.ir import algebra, dims
+from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.delay_lines import Splice
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.layers import Layer, Operand
-from onnx2c.ir.nodes import Map, positions
+from onnx2c.ir.nodes import positions
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.views import Buffer, View, flatten, unflatten
+from onnx2c.ir.scalar import Expr, Load
+from onnx2c.ir.views import View, unflatten
 from onnx2c.kernels import portable
 from onnx2c.kernels.maps.nest import Nest
+from onnx2c.planner.map_rows import RowMap
 from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
 
@@ -69,12 +71,13 @@ def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
 
 def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
     body, node = Body(unit, stage.rows.result.buffer), stage.rows.node
-    item = positions(stage.rows.result.shape)[0]
+    by_rows = stage.rows.by_rows
+    item = by_rows.item if by_rows else positions(stage.rows.result.shape)[0]
     if isinstance(item, Index):
         body.bind({item: "item"})
         body.lines.append("(void)item;")
-    if isinstance(node, Map):
-        _write_map_band(body, stream, stage, node, item, cpu)
+    if by_rows:
+        _write_map_band(body, stream, stage, by_rows, cpu)
     else:
         _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
     return define(
@@ -178,18 +181,22 @@ def _spliced_row(body: Body, splice: Splice, length: int, row: str) -> str:
     return places[0] if len(places) == 1 else f"({row} < {old} ? {places[0]} : {places[1]})"
 
 
-def _write_map_band(body: Body, stream: Stream, stage: Stage, node: Map, item: Dim, cpu: Cpu) -> None:
-    shape = stage.rows.result.shape
-    y, (x, channel) = Index(shape[1]), positions(shape[2:])
-    whole = flatten([item, y, x, channel], shape)
+def _write_map_band(body: Body, stream: Stream, stage: Stage, band: RowMap, cpu: Cpu) -> None:
+    def in_ring(view: View, offset: Dim, row: Dim) -> Dim:
+        slot = row % stream.rings[view.buffer].rows
+        return offset + (slot - row - band.item * view.shape[1]) * view.shape[2] * view.shape[3]
 
-    def place(buffer: Buffer) -> Dim:
-        return flatten([0, y % stream.rings[buffer].rows, x, channel], shape) if buffer in stream.rings else whole
-
-    from_rings = Rewriter(buffers=stream.rings, read=lambda buffer, _: algebra.load(buffer, place(buffer)))
-    inner = tuple(index for index in (x, channel) if isinstance(index, Index))
+    result = stage.rows.result
+    from_rings: dict[Expr, Expr] = {
+        load: Load(load.buffer, in_ring(view, load.offset, row))
+        for view, _, _ in stage.rows.inputs
+        if view.buffer in stream.rings
+        for load, row in band.rows_read(view).items()
+    }
+    offset = in_ring(result, band.offset, band.y) if result.buffer in stream.rings else band.offset
+    inner = tuple(index for index in band.pixel if isinstance(index, Index))
     body.lines.append("(void)work;")
     _bottom(body, stage)
-    with body.loops([y], "top", "bottom"):
-        nest = Nest(inner, place(node.result.buffer), from_rings.expr(node.at_offset(whole)))
-        write_nest(body, nest, cpu, dims.upper(node.result.size))
+    with body.loops([band.y], "top", "bottom"):
+        nest = Nest(inner, offset, Rewriter(parts=from_rings).expr(band.value))
+        write_nest(body, nest, cpu, dims.upper(result.size))

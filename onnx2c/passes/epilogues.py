@@ -9,6 +9,7 @@ import numpy as np
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
+from onnx2c.ir.scalar import Expr, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, flatten
 from onnx2c.passes.affine import Affine, affine_form
@@ -18,6 +19,7 @@ from onnx2c.passes.elementwise import element_of, follows
 def fold_epilogues(graph: Graph) -> Graph:
     uses = Uses(graph)
     absorbed: set[Node] = set()
+    moves: dict[Node, Map] = {}
     nodes = []
     for node in graph.nodes:
         while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
@@ -26,9 +28,23 @@ def fold_epilogues(graph: Graph) -> Graph:
                 break
             node = folded
             absorbed.add(reader)
+        if isinstance(node, Conv) and isinstance(reader, Map) and (pair := _clamped_before_moving(node, reader)):
+            node, moves[reader] = pair
         if node not in absorbed:
-            nodes.append(node)
+            nodes.append(moves.get(node, node))
     return Graph(tuple(nodes), graph.results)
+
+
+def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
+    """A clamp is the same wherever an element goes, as through the interleaving of a ConvTranspose."""
+    sites = loads(reader.body)
+    if len(sites) != 1 or reader.body is sites[0] or reader.result.dtype != layer.result.dtype:
+        return None
+    start: dict[Expr, Affine] = {sites[0]: Affine.of(sites[0])._replace(low=layer.low, high=layer.high)}
+    form = affine_form(reader.body, start.get)
+    if form is None or form.scales[sites[0]] != 1 or form.offset != 0:
+        return None
+    return dataclasses.replace(layer, low=form.low, high=form.high), dataclasses.replace(reader, body=sites[0])
 
 
 def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:

@@ -35,7 +35,7 @@ def _form_layers(graph: Graph) -> Graph:
 
     Layers are still in float, between the Maps that dequantise and quantise.
     """
-    return _run(graph, recognise_fourier_filters, fold_epilogues, drop_cropped_rows, fold_epilogues)
+    return settle_layout(_run(graph, recognise_fourier_filters, fold_epilogues, drop_cropped_rows, fold_epilogues))
 
 
 def _lower_to_integers(graph: Graph) -> Graph:

@@ -14,6 +14,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.layers import Window
 from onnx2c.ir.nodes import Map, Update
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import loads
@@ -169,6 +170,10 @@ class _Replay:
             start = self._starts[view.buffer] + offset
         return slice(start, start + size), self._tags(view.buffer, offset, size)
 
+    def _first_tap(self, window: Window, row: int) -> int:
+        before = window.before if isinstance(window.before, int) else self._size(window.before)
+        return (row * window.stride - before) // window.repeat
+
     def _band(self, stream: Stream, number: int, item: int, first: int) -> None:
         stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
         rows, origin = stage.rows, stage.rows.node.origin
@@ -181,9 +186,7 @@ class _Replay:
             for tap in range(window.taps)
             if view.buffer.data is None
             and view.buffer.pieces == (view.buffer,)
-            and 0
-            <= (row := y * window.stride + tap * window.dilation - self._size(window.before))
-            < self._size(view.shape[1])
+            and 0 <= (row := self._first_tap(window, y) + tap * window.dilation) < self._size(view.shape[1])
         ]
         written = [0] * (bool(band) or first == 0) if rows.is_sum else band  # a sum of no rows is still cleared
         results = [self._row(stream, rows.result, item, row) for row in written]

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from onnx2c.ir import dims
+from onnx2c.ir.dims import Index
 from onnx2c.ir.dtypes import STRING, bits
 from onnx2c.ir.nodes import Map
+from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.passes.elementwise import follows
 from onnx2c.planner.plan import Compute, Copy, Step, Stream
 from onnx2c.planner.rows import RowNode, row_bytes
 from onnx2c.planner.schedule import schedule
@@ -34,12 +35,17 @@ def overlaps(step: Step, dying: list[Buffer], *, both_ways: bool = True) -> dict
 
 def _of_map(node: Map, source: Buffer) -> Overlap | None:
     types = source.dtype, node.result.dtype
-    if STRING in types or min(map(bits, types)) < 8 or not follows(node, View(source, (source.size,))):
+    if STRING in types or min(map(bits, types)) < 8:
         return None
     if types[0] != types[1] and min(map(bits, types)) > 8:  # C lets only bytes alias another type
         return None
-    growth = dims.upper(source.size) * (types[1].itemsize - types[0].itemsize)
-    return Overlap(is_in_place=growth <= 0, at_most=-max(growth, 0))
+    offsets = [site.offset for site in loads(node.body) if site.buffer is source]
+    indices = {v for offset in offsets for v in dims.variables(offset) if isinstance(v, Index)}
+    if not offsets or any(map(dims.is_opaque, offsets)) or not indices <= set(node.indices):
+        return None
+    # Each element must be read from past all that has been written by then. That holds across a change of layout too.
+    ahead = min(dims.lower(offset * types[0].itemsize - node.offset * types[1].itemsize) for offset in offsets)
+    return Overlap(is_in_place=ahead >= 0, at_most=min(ahead, 0))
 
 
 def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buffer, Overlap]:

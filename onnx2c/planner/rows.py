@@ -1,4 +1,4 @@
-"""Nodes seen as producers of rows: every layer, and the elementwise Maps beside them."""
+"""Nodes seen as producers of rows: every layer, and the Maps beside them."""
 
 from __future__ import annotations
 
@@ -17,13 +17,15 @@ from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.elementwise import follows
+from onnx2c.planner.map_rows import RowMap
 
 
 @dataclass(frozen=True, eq=False)
 class RowNode:
     node: Producer
     result: View
-    inputs: tuple[Operand, ...]
+    inputs: tuple[Operand, ...]  # those that it reads by rows
+    by_rows: RowMap | None = None  # of a Map
 
     @property
     def is_sum(self) -> bool:
@@ -90,8 +92,14 @@ def _of_layer(layer: Layer) -> RowNode:
 def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
     sources = [b for b in reads(node) if b.data is None and follows(node, View(b, (b.size,)))]
     shape = next((shapes[buffer] for buffer in (*sources, node.result.buffer) if buffer in shapes), None)
+    others = [b for b in reads(node) if b in shapes and b.data is None and b not in sources]
+    if shape is None and others and node.result.rank == 4 and isinstance(node.result.shape[3], int):
+        shape = node.result.shape
     is_plain = all(b.dtype != STRING and bits(b.dtype) >= 8 for b in (node.result.buffer, *sources))
     if shape is None or not is_plain or any(isinstance(part, Guard) for part in walk(node.body)):
         return None
-    inputs = tuple(Operand(View(buffer, shape)) for buffer in sources)
-    return RowNode(node, View(node.result.buffer, shape), inputs)
+    by_rows = RowMap(node, shape)
+    inputs = [Operand(View(buffer, shape)) for buffer in sources]
+    for view in (View(buffer, shapes[buffer]) for buffer in others):
+        inputs += [Operand(view, window)] if (window := by_rows.window(view)) else []
+    return RowNode(node, View(node.result.buffer, shape), tuple(inputs), by_rows)

@@ -23,6 +23,7 @@ class _Edge(NamedTuple):
     stride: int
     span: int
     before: int
+    repeat: int
 
 
 class _Shape(NamedTuple):
@@ -37,14 +38,20 @@ class _Shape(NamedTuple):
 class Schedule(NamedTuple):
     calls: tuple[Call, ...]
     rings: tuple[Ring, ...]  # for each stage but the last
-    scratch_offsets: tuple[int, ...]  # where the workspace is free while each stage runs
+    gaps: tuple[tuple[tuple[int, int], ...], ...]  # the stretches of workspace that are free while each stage runs
     ring_bytes: int
     # For each tensor from outside: by how many bytes the result must start before it to share its memory. With that
     # lead, writing never catches up with the oldest row that is still to be read. A backward run mirrors this.
     leads: Mapping[Hashable, int]
 
+    def scratch_offsets(self, stages: Sequence[Stage]) -> tuple[int, ...]:
+        return tuple(
+            next(start for start, end in gaps if start + stage.scratch_bytes <= end)
+            for stage, gaps in zip(stages, self.gaps, strict=True)
+        )
+
     def workspace_bytes(self, stages: Sequence[Stage]) -> int:
-        ends = (offset + stage.scratch_bytes for stage, offset in zip(stages, self.scratch_offsets, strict=True))
+        ends = (at + stage.scratch_bytes for stage, at in zip(stages, self.scratch_offsets(stages), strict=True))
         return aligned(max(self.ring_bytes, *ends), 4)
 
 
@@ -56,7 +63,7 @@ def scheduled(stages: Sequence[Stage], workspace: Buffer | None = None, *, is_ba
     order = schedule([stage.rows for stage in stages], [stage.band for stage in stages], is_backward=is_backward)
     rings = {stage.rows.result.buffer: ring for stage, ring in zip(stages, order.rings, strict=False)}
     workspace = workspace or Buffer(UINT8, order.workspace_bytes(stages), "workspace")
-    return Stream(tuple(stages), order.calls, rings, order.scratch_offsets, workspace, is_backward)
+    return Stream(tuple(stages), order.calls, rings, order.scratch_offsets(stages), workspace, is_backward)
 
 
 def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: bool = False) -> Schedule:
@@ -76,7 +83,7 @@ def _shape_of(chain: tuple[RowNode, ...]) -> tuple[_Shape, list[View]]:
             if view.buffer not in stages and view not in views[len(chain) :]:
                 views.append(view)
             source = stages[view.buffer] if view.buffer in stages else views.index(view, len(chain))
-            own.append(_Edge(source, window.stride, window.span, upper(window.before)))
+            own.append(_Edge(source, window.stride, window.span, upper(window.before), window.repeat))
         edges.append(tuple(own))
     heights = [upper(row.height) for row in chain] + [upper(view.shape[1]) for view in views[len(chain) :]]
     return _Shape(tuple(heights), tuple(map(row_bytes, views)), (), tuple(edges)), views
@@ -130,12 +137,12 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
     # A band is written in one piece, so a ring holds whole bands, unless it holds the whole tensor.
     slots = [min(aligned(ring_rows[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
     sizes = [aligned(max(rows, 1) * size, 8) for rows, size in zip(slots, shape.row_bytes, strict=False)]
-    offsets = _packed(sizes, masks)
+    offsets = _packed(sizes, masks, own_calls)
     tops = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
     return Schedule(
         tuple(calls),
         tuple(Ring(offset, max(rows, 1)) for offset, rows in zip(offsets, slots, strict=True)),
-        tuple(max([0, *(top for top, mask in zip(tops, masks, strict=False) if mask & own)]) for own in own_calls),
+        tuple(_gaps([(offsets[k], tops[k]) for k in range(count - 1) if masks[k] & own]) for own in own_calls),
         max(tops, default=0),
         dict(leads.items()),
     )
@@ -150,10 +157,11 @@ def _bands(
     lasts = [min(first + band, height) for first in firsts]
     needs = []
     # The longer path first, so that the shorter one's result waits least.
-    for source, stride, span, before in sorted(shape.edges[stage], key=lambda edge: -_depth(shape.edges, edge.source)):
+    edges = sorted(shape.edges[stage], key=lambda edge: -_depth(shape.edges, edge.source))
+    for source, stride, span, before, repeat in edges:
         rows = shape.heights[source]
-        lows = [min(max(first * stride - before, 0), rows) for first in firsts]
-        highs = [min(max((last - 1) * stride - before + span, 0), rows) for last in lasts]
+        lows = [min(max((first * stride - before) // repeat, 0), rows) for first in firsts]
+        highs = [min(max(((last - 1) * stride - before) // repeat + span, 0), rows) for last in lasts]
         if is_backward:
             lows, highs = [rows - high for high in highs], [rows - low for low in lows]
         needs.append((source, [*lows, _DONE], highs))
@@ -172,13 +180,27 @@ def _depth(edges: tuple[tuple[_Edge, ...], ...], source: int) -> int:
     return _depths(edges)[source] if source < len(edges) else 0
 
 
-def _packed(sizes: Sequence[int], masks: Sequence[int]) -> list[int]:
-    """Rings that are never live in the same call share memory. The most often live go lowest."""
+def _packed(sizes: Sequence[int], masks: Sequence[int], own_calls: Sequence[int]) -> list[int]:
+    """Rings that are never live in the same call share memory.
+
+    Those that are live under the most stages go lowest, which leaves the widest gaps for scratch.
+    """
+    weights = [(sum(bool(mask & own) for own in own_calls), mask.bit_count()) for mask in masks]
     offsets: dict[int, int] = {}
-    for ring in sorted(range(len(sizes)), key=lambda ring: -masks[ring].bit_count()):
+    for ring in sorted(range(len(sizes)), key=weights.__getitem__, reverse=True):
         offset = 0
         for start, size in sorted((at, sizes[other]) for other, at in offsets.items() if masks[other] & masks[ring]):
             if offset + sizes[ring] > start:
                 offset = max(offset, start + size)
         offsets[ring] = offset
     return [offsets[ring] for ring in range(len(sizes))]
+
+
+def _gaps(taken: Sequence[tuple[int, int]]) -> tuple[tuple[int, int], ...]:
+    """Between stretches that may overlap. The last has no end."""
+    gaps, free = [], 0
+    for start, end in sorted(taken):
+        if start > free:
+            gaps.append((free, start))
+        free = max(free, end)
+    return (*gaps, (free, _DONE))

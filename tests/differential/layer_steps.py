@@ -92,7 +92,8 @@ def conv_transpose(g, x):
     weights, _ = _weights(g, (channels, count, *[taps] * spatial), 1, channels * taps)
     shapes, pad = with_axis(x.shapes, 1, count), g.integer(0, (taps - 1) // 2)
     shapes[:, 2:] = (shapes[:, 2:] - 1) * stride + taps - 2 * pad
-    return g.apply("ConvTranspose", x, weights, shapes=shapes, strides=[stride] * spatial, pads=[pad] * 2 * spatial)
+    name = g.node("ConvTranspose", g.real(x), weights, strides=[stride] * spatial, pads=[pad] * 2 * spatial)
+    return g.result(_activated(g, name), shapes)
 
 
 def pool(g, x):

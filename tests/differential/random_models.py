@@ -8,6 +8,7 @@ import onnx
 from graph_builder import RUNS, Builder, Value
 from hypothesis import strategies as st
 from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, global_pool, padded_conv, pool, residual
+from map_steps import MAP_STEPS
 from onnx import helper
 from signal_steps import SIGNAL_STEPS
 from tensor_steps import TENSOR_STEPS, activation, concat, split, strided_slice, with_constant, with_earlier
@@ -17,7 +18,7 @@ _LARGEST_TENSOR = 6000
 _KEEPING_SHAPE = [activation, with_constant, with_earlier, residual]
 _KEEPING_SHAPE += [functools.partial(step, keeps_shape=True) for step in (conv, conv, dense)]
 _CHAINING = [conv, conv, conv, conv, pool, residual, residual, padded_conv, activation, with_earlier, with_constant]
-_CHAINING += [concat, split, strided_slice, global_pool]
+_CHAINING += [concat, split, strided_slice, global_pool, *MAP_STEPS]
 
 
 @dataclass(repr=False)
@@ -125,7 +126,7 @@ def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq
     g, bounds = Builder(draw, draw(st.sampled_from(styles))), {}
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
-    every = [*LAYER_STEPS, *TENSOR_STEPS, *SIGNAL_STEPS, branch, loop, remember]
+    every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, branch, loop, remember]
     steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]

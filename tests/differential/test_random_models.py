@@ -7,6 +7,7 @@ import pytest
 from effort import examples
 from hypothesis import given
 from judgement import check_case
+from map_steps import MAP_STEPS
 from random_models import CPUS, cases
 from signal_steps import SIGNAL_STEPS
 
@@ -31,3 +32,11 @@ def test_on_qemu(case):
 def test_audio_and_recurrent_models(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] in ("cortex-m4", "cortex-m55"))
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(("generic", "cortex-m55", "cortex-m4", "cortex-m55"), steps=MAP_STEPS))
+def test_gates_resizes_and_skips(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

@@ -89,6 +89,9 @@ def _mean(x: Tensor, axes: _Axes) -> Tensor:
     is_spatial = x.rank in (3, 4) and list(axes.reduced) == [1, 1, *x.shape[2:]] and x.shape[1] != 1
     if x.dtype == FLOAT and is_spatial and dims.lower(x.size) > 0:
         return global_average_pool(x)
+    is_channels_last = x.rank == 4 and list(axes.reduced) == [1, *x.shape[1:3], 1] and x.shape[3] != 1
+    if x.dtype == FLOAT and is_channels_last and 1 not in x.shape[1:3] and dims.lower(x.size) > 0:
+        return global_average_pool(x.transpose([0, 3, 1, 2])).reshape(axes.kept)
     return axes.combine("add", x) / dims.product(axes.reduced)
 
 

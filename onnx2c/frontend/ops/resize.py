@@ -24,6 +24,7 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "floor": lambda x: apply("floor", x),
     "ceil": lambda x: apply("ceil", x),
 }
+_MOST_STORED = 8192  # entries of a table
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
     *("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel"),
@@ -186,7 +187,7 @@ def _nearest_source(axis: _Axis, rounding: str) -> Callable[[Dim], Dim]:
         inwards = select(axis.scale < 1, apply("ceil", x), apply("floor", x))
         return lift(clamped_index(inwards if rounding == "inwards" else _ROUNDINGS[rounding](x), axis.old), INT32)
 
-    table = build([axis.new], source)
+    table = _stored(build([axis.new], source))
     return lambda at: algebra.trusted_index(table[at], 0, dims.upper(axis.old) - 1)
 
 
@@ -235,4 +236,11 @@ def _filter(
     weights = build([axis.new, 2 * half], weight)
     if antialias or excludes_outside:
         weights /= reduce_axes("add", weights, [1]).map(lambda total: select(total.eq(0), 1, total))
-    return build(weights.shape, lambda at, tap: lift(clamped_index(source(at, tap), axis.old), INT32)), weights
+    indices = build(weights.shape, lambda at, tap: lift(clamped_index(source(at, tap), axis.old), INT32))
+    return _stored(indices), _stored(weights)
+
+
+def _stored(table: Tensor) -> Tensor:
+    """In flash if it is known, which lets the Resize run in integers and in a stream."""
+    values = table.constant if dims.upper(table.size) <= _MOST_STORED else None
+    return table if values is None else constant(values, table.dtype)

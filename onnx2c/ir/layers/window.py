@@ -16,12 +16,16 @@ class Window:
     """Along one axis, output `o` reads the inputs `o * stride + tap * dilation - before` for each tap.
 
     Any of those that lie outside the input, on either side, are padding. `before` is not negative.
+
+    The window of a layer has no more to it. That of a Map in a stream may be slower than its output, as in an
+    upsampling: its first tap is `(o * stride - before) // repeat`, and `before` may be negative.
     """
 
     taps: int = 1
     stride: int = 1
     dilation: int = 1
     before: Dim = 0
+    repeat: int = 1
 
     @property
     def span(self) -> int:

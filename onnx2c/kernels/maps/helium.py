@@ -83,7 +83,7 @@ class _Lowering:
 
     def stored(self, store: Store) -> Step:
         dtype = store.value.dtype
-        _need(dtype != BOOL)
+        _need(dtype in (*_INTEGERS, FLOAT))
         base, offsets = self._addressed(store.offset)
         name = f"{self._access('vstr', dtype, 'scatter' * bool(offsets))}{{p}}_{self._memory_suffix(dtype)}"
         cast = f"({self._unsigned})" * (dtype.kind == "u")

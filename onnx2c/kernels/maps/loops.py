@@ -19,7 +19,8 @@ from onnx2c.kernels.maps.steps import VectorLoop
 from onnx2c.target.cpu import Cpu, Feature
 
 _GROUP = 4
-_MOST_PARTS_TOGETHER = 16  # of a sum that is worth that many copies
+_MOST_PARTS_TOGETHER = 16  # of an expression that is worth many copies
+_MOST_LOOKUP_PARTS = 4
 _MOST_SHORT_PARTS = 40
 _FEWEST_LEVELS = 16
 _FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
@@ -98,10 +99,13 @@ class _Arranger:
             assert isinstance(source, Load)
             yield Move(offset, source, index.extent)
         elif (count := self._unrolling(nest)) > 1:
-            group, rest = Index(index.extent // count), Index(index.extent % count)
-            yield Loop(group, [Group([store.at(index, count * group + number) for number in range(count)])])
+            trips, rest = index.extent // count, Index(index.extent % count)
+            trip = 0 if trips == 1 else Index(trips)
+            stores = [store.at(index, count * trip + number) for number in range(count)]
+            groups = [Group(stores[first : first + _GROUP]) for first in range(0, count, _GROUP)]
+            yield from [Loop(trip, groups)] if isinstance(trip, Index) else groups
             if rest.extent != 0:
-                yield Loop(rest, [Group([store.at(index, count * group.extent + rest)])])
+                yield Loop(rest, [Group([store.at(index, count * trips + rest)])])
         else:
             yield Loop(index, [Group([store])])
 
@@ -117,9 +121,9 @@ class _Arranger:
         is_in_integers = all(is_integer(part.dtype) for part in parts)
         is_in_hardware = is_in_integers or (self._cpu.has(Feature.FPU) and all(part.dtype != DOUBLE for part in parts))
         if self._is_large and dims.upper(extent) >= _GROUP and is_in_hardware and operations <= _QUICK:
-            has_registers = self._cpu.has(Feature.THUMB2) or not self._cpu.has(Feature.THUMB)
-            is_whole = extent % (2 * _GROUP) == 0 or dims.lower(extent) >= 16 * _GROUP
-            return 2 * _GROUP if len(varying) <= _GROUP and has_registers and is_whole else _GROUP
+            longest = 4 * _GROUP if len(varying) <= _MOST_LOOKUP_PARTS else 2 * _GROUP if is_in_integers else _GROUP
+            counts = (n for n in (4 * _GROUP, 2 * _GROUP) if n <= longest and len(varying) <= _MOST_PARTS_TOGETHER)
+            return next((n for n in counts if extent % n == 0 or dims.lower(extent) >= 8 * n), _GROUP)
         is_step = any(operands_of(part, "saturate8") or (isinstance(part, Load) and part.children) for part in parts)
         is_on_levels = is_in_integers and nest.value.dtype in (INT8, UINT8)
         return _GROUP if is_on_levels and is_step and dims.upper(extent) >= _FEWEST_LEVELS else 1
