@@ -1,65 +1,65 @@
-"""Print speed, RAM and flash for a folder of models, beside the figures recorded for other systems."""
+"""Measure MLPerf Tiny's models on QEMU, and print them beside the figures recorded for TensorFlow Lite Micro."""
 
 from __future__ import annotations
 
 import argparse
+import hashlib
 import json
+import shlex
 import statistics
-import subprocess
-import sys
-from collections import defaultdict
 from pathlib import Path
-from typing import Any
+
+from measure import measure
+
+from onnx2c import CompileError
+from onnx2c.cli.arguments import add_compile_options, compile_options
+
+RECORDED = Path(__file__).with_name("tflite_micro.json")
+_HARNESS_BYTES = 1536  # of flash, which the recorded figures include
 
 
-def main() -> int:
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, help="a model's folder, or a folder of them")
-    parser.add_argument("--referee", type=Path, required=True, help="the folder that holds judge and peers.json")
-    parser.add_argument("--cpu", choices=["m0", "m3", "m4", "m7", "m55"], default="m4")
-    parser.add_argument("--flags", default="", help="for onnx2c compile, as --flags='--optimize ram'")
-    parser.add_argument("--cflags", default="", help="for the C compiler, as --cflags=-Os")
-    options = parser.parse_args()
-    judge, table = options.referee / "judge", options.referee / "peers.json"
-    if not (judge.is_file() and table.is_file()):
-        parser.error(f"{options.referee} does not hold both judge and peers.json")
-    peers = json.loads(table.read_text("utf-8"))["models"]
+    parser.add_argument(
+        "folder", type=Path, help="a clone of mlcommons/tiny, or any folder that holds its .tflite files"
+    )
+    parser.add_argument("--float", action="store_true", help="measure the float models instead of the int8 ones")
+    parser.add_argument("--cflags", default="", help="for the C compiler, after -O2, as --cflags=-Os")
+    add_compile_options(parser)
+    parser.set_defaults(cpu="cortex-m4")
+    arguments = parser.parse_args()
 
-    keys = ["m4_cycles" if options.cpu == "m4" else "instructions", "ram", "flash"]
-    ratios: dict[str, list[list[float]]] = defaultdict(list)
-    command = [
-        sys.executable,
-        judge,
-        *options.models,
-        *(f"--{n}={vars(options)[n]}" for n in ("cpu", "flags", "cflags")),
-    ]
-    print_row("model", "system", [f"{key.removeprefix('m4_'):>13}{'':8}" for key in keys])
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as judging:
-        for ours in map(json.loads, judging.stdout or ()):
-            if ours.get("verdict") == "ok":
-                for peer, gains in print_model(ours, peers.get(ours["model"], {}).get(options.cpu, {}), keys).items():
-                    ratios[peer].append(gains)
-            elif "verdict" in ours:
-                print(f"{ours['model']:28}{ours['verdict']}: {ours['why']}")
-    for peer, rows in ratios.items():
-        means = map(statistics.geometric_mean, zip(*rows, strict=True))
-        print_row(f"geometric mean of {len(rows)}", peer, [f"{mean:20.2f}x" for mean in means])
-    print("A ratio is the other system's figure over onnx2c's. Cycles are estimated on QEMU, not measured on silicon.")
-    return judging.returncode
+    kind, cpu = "float" if arguments.float else "int8", arguments.cpu
+    models = [model for model in json.loads(RECORDED.read_text("utf-8"))["models"] if model["type"] == kind]
+    if cpu not in models[0]["figures"]:
+        parser.error(f"there are {kind} figures only for --cpu {', '.join(models[0]['figures'])}")
+    files = {hashlib.sha256(path.read_bytes()).hexdigest(): path for path in arguments.folder.rglob("*.tflite")}
+    if missing := [model["file"] for model in models if model["sha256"] not in files]:
+        parser.error(
+            f"{arguments.folder} lacks these files of mlcommons/tiny, or has other versions: {', '.join(missing)}"
+        )
 
-
-def print_model(ours: dict[str, Any], peers: dict[str, dict[str, int]], keys: list[str]) -> dict[str, list[float]]:
-    """Returns each peer's ratios."""
-    ratios = {peer: [theirs[key] / ours[key] for key in keys] for peer, theirs in peers.items()}
-    print_row(ours["model"], "onnx2c", [f"{ours[key]:13,}{'':8}" for key in keys])
-    for peer, theirs in peers.items():
-        print_row("", peer, [f"{theirs[key]:13,}{ratio:7.2f}x" for key, ratio in zip(keys, ratios[peer], strict=True)])
-    return ratios
+    keys, ratios = list(models[0]["figures"][cpu]), []
+    print_row(f"{kind} on {cpu}", "", [key.removeprefix("cycles_").replace("_", " ") for key in keys])
+    for model in models:
+        try:
+            counts = measure(files[model["sha256"]], None, shlex.split(arguments.cflags), **compile_options(arguments))
+        except CompileError as error:
+            parser.exit(1, f"{model['name']}: {error}\n")
+        slowed, flash = counts.cycles + counts.flash_stalls, counts.flash + _HARNESS_BYTES
+        ours, theirs = vars(counts) | {"cycles_with_wait_states": slowed, "flash": flash}, model["figures"][cpu]
+        ratios.append([theirs[key] / ours[key] for key in keys])
+        print_row(model["name"], "onnx2c", [f"{ours[key]:,}" for key in keys])
+        print_row("", "TFLite Micro", [f"{theirs[key]:,}" for key in keys])
+        print_row("", "ratio", [f"{ratio:.2f}" for ratio in ratios[-1]])
+    for label, combined in ("geometric mean", statistics.geometric_mean), ("lowest", min):
+        print_row(label, "ratio", [f"{combined(column):.2f}" for column in zip(*ratios, strict=True)])
+    print(f"Cycles are estimated, and not measured on silicon. {RECORDED.name} says how TFLite Micro was built.")
 
 
 def print_row(model: str, system: str, cells: list[str]) -> None:
-    print(f"{model:28}{system:17}{''.join(cells)}".rstrip(), flush=True)
+    print(f"{model:24}{system:13}{''.join(f'{cell:>17}' for cell in cells)}", flush=True)
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()
