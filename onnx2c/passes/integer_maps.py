@@ -1,6 +1,7 @@
 """Take the floats out of Maps that run from integers to integers.
 
-A function of one 8-bit value becomes a table. A sum of two, a product of two, or a scaled sum becomes fixed point.
+A function of one 8-bit value becomes a table. A sum of two or its square, a product of two, or a scaled sum becomes
+fixed point.
 """
 
 from __future__ import annotations
@@ -56,6 +57,8 @@ def _in_integers(expr: Expr) -> Expr:
         fixed = scaled_by_channel(target)
     if fixed is None:
         fixed = weighted_sum(target)
+    if fixed is None:
+        fixed = _as_square(target)
     return expr if fixed is None else fixed
 
 
@@ -82,6 +85,19 @@ def _pair(form: Affine, target: Quantized) -> tuple[tuple[int, int], int, int] |
     ):
         return None
     return sum_of_two((ratios[0], ratios[1]), float(steps.offset) + target.zero_point)
+
+
+def _as_square(target: Quantized) -> Expr | None:
+    """Of a sum or a difference, as a variance takes. Its root is kept to a 256th, so it errs by a 16th of a step."""
+    factors = operands_of(target.operand, "mul")
+    form = linear_form(factors[0]) if factors and factors[0] is factors[1] else None
+    if not form or form.is_clamped or not (pair := _pair(form, Quantized(factors[0], target.scale**0.5 / 256, 0))):
+        return None
+    first, second = (cast(term, INT32) for term in form.scales)
+    root = algebra.apply("shr", first * pair[0][0] + second * pair[0][1] + pair[1], pair[2])
+    root = clip(root, -(2**13), 2**13 - 1)  # beyond this it saturates anyway
+    level = algebra.apply("shr", root * root + (2 * target.zero_point + 1) * 2**15, 16)
+    return cast(algebra.apply("saturate8", level), INT8)
 
 
 def _as_fixed_point(form: Affine, target: Quantized) -> Expr | None:

@@ -249,3 +249,13 @@ def test_detection(dtype, threshold, options):
 
 def test_detection_in_c(tmp_path):
     check_runs(detector(U8, nms_score_threshold=2.5, use_regular_nms=True), tmp_path, 3)
+
+
+def test_a_layer_normalisation_needs_no_float(tmp_path):
+    """As the converter spells Keras's out."""
+    net = Graph(I8)
+    x = net.input(1, 5, 16)
+    mean = net.op("MEAN", x, [-1], keep_dims=True, span=(-1, 2))
+    variance = net.op("MEAN", net.op("SQUARED_DIFFERENCE", x, mean, span=(0, 20)), [-1], keep_dims=True, span=(0, 8))
+    y = net.op("MUL", net.op("SUB", x, mean, span=(-5, 5)), net.op("RSQRT", variance, span=(0, 1)), span=(-3, 3))
+    assert not check_runs(net.file(y), tmp_path, 3, steps=2).manifest["uses_float"]
