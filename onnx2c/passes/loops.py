@@ -13,7 +13,7 @@ from typing import NamedTuple
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import BOOL
-from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.evaluate import Evaluator, RunError
 from onnx2c.ir.nodes import Check, Graph, Loop, Map, Node
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, Select, operands_of
@@ -107,7 +107,10 @@ def _stays_in_row(node: Map, stack: _Stack, start: Dim) -> bool:
     sizes = {symbol: range(symbol.bounds[0], symbol.bounds[1] + 1) for symbol in symbols_in((stray, *node.position))}
     cases = (Evaluator(symbols=dict(zip(sizes, case, strict=True))) for case in itertools.product(*sizes.values()))
     is_small = math.prod(map(len, sizes.values())) <= _MOST_CASES
-    return is_small and not any(case.tabulate(node.position, stray).any() for case in cases)
+    try:
+        return is_small and not any(case.tabulate(node.position, stray).any() for case in cases)
+    except RunError:  # a checked index is out of range at some sizes, which proves nothing
+        return False
 
 
 def _with_one_row(graph: Graph, number: int, stack: _Stack) -> Graph | None:
