@@ -39,6 +39,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--cpu", help="use the kernels for a CPU, such as cortex-m4 (default: generic)")
     add("--ram", metavar="SIZE", help="budget for the arena and the stack, such as 64K")
     add("--optimize", metavar="speed|ram|flash", help="what to favour (default: speed)")
+    add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
     parser.set_defaults(run=_run)
     return parser
 
@@ -54,7 +55,9 @@ def _run(arguments: argparse.Namespace) -> None:
     _check(arguments)
     for name in filter(lambda name: name and name not in _PASSES, arguments.optimizations.split(",")):
         log(_WARNING, f"there is no pass {quoted(name)}. See -p help.")
-    options = Options.parse(cpu=arguments.cpu, ram=arguments.ram, optimize=arguments.optimize)
+    options = Options.parse(
+        cpu=arguments.cpu, ram=arguments.ram, optimize=arguments.optimize, only_output=arguments.only_output
+    )
     given = dict(map(_definition, arguments.define))
 
     from onnx2c.codegen.drop_in import Style, single_file
@@ -62,9 +65,11 @@ def _run(arguments: argparse.Namespace) -> None:
     from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
     from onnx2c.frontend.load import load_model
     from onnx2c.frontend.onnx_graph import declared_shape
+    from onnx2c.frontend.outputs import with_only_outputs
     from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model
+    model = with_only_outputs(model, options.only_output, {}) if options.only_output else model
     axes = dict.fromkeys(axis for port in fed_inputs(model.graph) for axis in axes_of(port) if isinstance(axis, Axis))
     for name in given.keys() - {name for axis in axes for name in (axis.name, axis.placeholder)}:
         log(_WARNING, f"-d names {quoted(name)}, but no input has that dimension.")

@@ -10,9 +10,12 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+import onnx
+
 from onnx2c.errors import CompileError
 from onnx2c.frontend import sizes
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.onnx_graph import domain_name
 from onnx2c.frontend.tensor import Tensor
 from onnx2c.frontend.values import Value
 from onnx2c.ir import algebra, dims
@@ -64,11 +67,12 @@ def settled(value: Value) -> Value:
     return value.reshape(value.usual)
 
 
-def admit(operator: str, inputs: list[Value]) -> tuple[list[Value], Callable[[Value], Value]]:
-    """The inputs as an operator of ONNX can take them, and what to do to its result."""
+def admit(node: onnx.NodeProto, inputs: list[Value]) -> tuple[list[Value], Callable[[Value], Value]]:
+    """The inputs as a node can take them, and what to do to its result."""
+    operator = "" if domain_name(node.domain) else node.op_type
     first = next((x for x in inputs if isinstance(x, Unranked)), None)
     plain: list[Value] = [x.elements if isinstance(x, Unranked) else x for x in inputs]
-    if first is None or (first is inputs[0] and _forgets_shape(operator, inputs[1:])):
+    if first is None or (first is inputs[0] and _forgets_shape(operator, node, inputs[1:])):
         return [*plain[:1], *map(settled, inputs[1:])], lambda y: y
     if operator in _ELEMENTWISE and all(_is_like(x, first) for x in inputs):
         return plain, lambda y: _like(first, y)
@@ -85,10 +89,15 @@ def _like(source: Unranked, y: Value) -> Value:
     return Unranked(y.buffer, y.shape, y.shape if source.usual == source.shape else source.usual, source.doubt)
 
 
-def _forgets_shape(operator: str, others: Sequence[Value]) -> bool:
+def _forgets_shape(operator: str, node: onnx.NodeProto, others: Sequence[Value]) -> bool:
     if operator == "Reshape" and others and isinstance(shape := others[0], Tensor):  # a 0 would copy an extent
         return all(algebra.as_dim(extent) not in (None, 0) for extent in shape.items())
-    return operator == "Size"
+    attributes = {attribute.name: attribute.i for attribute in node.attribute if not attribute.ref_attr_name}
+    if len(attributes) < len(node.attribute):
+        return False
+    if operator.startswith("Reduce"):  # of all axes, to a scalar
+        return attributes == {"keepdims": 0} and not any(others)
+    return operator == "Size" or (operator == "Flatten" and attributes == {"axis": 0})
 
 
 def _is_like(x: Value, first: Unranked) -> bool:

@@ -128,8 +128,7 @@ def _look_up(name: str, scope: Scope) -> Value:
 def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
     ports = current().outputs
     try:
-        is_standard = not domain_name(node.domain) and function_key(node) not in scope.functions
-        inputs, finish = admit(node.op_type * is_standard, [_look_up(name, scope) for name in node.input])
+        inputs, finish = admit(node, [_look_up(name, scope) for name in node.input])
         values = list(map(finish, _results_of(node, inputs, scope)))
         for value in values:
             for tensor in tensors_in(value):

@@ -49,3 +49,9 @@ def test_verify_takes_the_data_of_the_whole_model(tmp_path, capsys):
         onnx.save_tensor(onnx.numpy_helper.from_array(np.asarray(array)), tmp_path / f"input_{number}.pb")
     assert main(["verify", str(tmp_path / "m.onnx"), "--only-output=hidden", f"--data={tmp_path}"]) == 0
     assert "OK: on 1 sample" in capsys.readouterr().out
+
+
+def test_the_one_file_form_takes_it_too(tmp_path, capsys):
+    onnx.save(policy(), tmp_path / "m.onnx")
+    assert main([str(tmp_path / "m.onnx"), "--only-output", "mean"]) == 0
+    assert "void entry(const float input_obs[2], float output_mean[2])" in capsys.readouterr().out

@@ -26,6 +26,8 @@ def model_of(inputs, nodes):
         "more = Add(hits, unit)  real = Cast<to = 1>(more)  wide = Unsqueeze(real, first)  y = Reshape(wide, flat)",
         "found = Gather(x, hits)  y = Reshape(found, flat)",
         "y = Size(hits)",
+        "y = Flatten<axis = 0>(hits)",
+        "y = ReduceMax<keepdims = 0>(hits)",
     ],
 )
 def test_one_hit_survives_a_squeeze_that_is_undone(rest):

@@ -92,10 +92,10 @@ def normalization_of_images(x: Tensor, *, across_channels: int = 0, normalize_va
 
 
 @op("MeanVarianceNormalization", since=9)
-def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3)) -> Tensor:
+def mean_variance_normalization(x: Tensor, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Tensor:
     wide = widened(x)
-    mean, variance = _moments(wide, sorted(normal_axes(axes, x.rank)))
-    return ((wide - mean) / variance.map(lambda e: apply("sqrt", e) + 1e-9)).cast(x.dtype)
+    mean, variance = _moments(wide, sorted(normal_axes(axes or range(x.rank), x.rank)))
+    return ((wide - mean) / variance.map(lambda e: apply("sqrt", e) + epsilon)).cast(x.dtype)
 
 
 @op("LpNormalization")
