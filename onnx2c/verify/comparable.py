@@ -11,6 +11,7 @@ _INTEGER_PRODUCTS: dict[str, tuple[dict[int, int], int | None]] = {
     "MatMulInteger": ({1: 3}, 2),
     "MatMulIntegerToFloat": ({1: 5}, 4),
     **dict.fromkeys(["QLinearConv", "QLinearMatMul", "QGemm"], ({3: 5}, 2)),
+    "QAttention": ({1: 7}, 6),
     "DynamicQuantizeMatMul": ({1: 3}, None),
     "DynamicQuantizeLSTM": ({1: 9, 2: 11}, None),
 }
