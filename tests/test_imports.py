@@ -13,7 +13,7 @@ PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
     *("errors", "formats", "limits", "names", "templates", "target", "options", "ir"),
-    *("frontend", "passes", "kernels", "planner", "codegen", "compiler"),
+    *("frontend", "passes", "emit", "kernels", "planner", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]
 

@@ -100,8 +100,8 @@ class LinkedUnit(Unit):
 
 def _prototype(function: Definition) -> str:
     """Of a routine in assembly, or of a function that is never inlined. Empty for anything else."""
-    found = re.match(r"static (ONNX2C_NOINLINE [^{]*\))\n{|(void [^{;]*\));\n__asm__", function.text)
-    return f"{found[1] or found[2]};" if found else ""
+    found = re.match(r"static (ONNX2C_NOINLINE [^{]*\))\n{|ONNX2C_ASSEMBLY\((\w+), (\([^)]*\))", function.text)
+    return f"{found[1] or f'void {found[2]}{found[3]}'};" if found else ""
 
 
 def _digest(text: str) -> str:

@@ -78,6 +78,20 @@ _ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
 #define ONNX2C_LANDING_PAD "    bti\n"
 #else
 #define ONNX2C_LANDING_PAD
+#endif
+
+/* Functions are global, since with link-time optimisation a caller may land in another object. There Clang also
+ * forgets the CPU's features, except within a function. */
+#if defined(__clang__)
+#define ONNX2C_ASSEMBLY(name, parameters, directives, text) \
+    __attribute__((visibility("hidden"))) void name parameters; \
+    __attribute__((naked, noinline, used)) void name parameters { __asm__(ONNX2C_LANDING_PAD text); }
+#else
+#define ONNX2C_ASSEMBLY(name, parameters, directives, text) \
+    void name parameters; \
+    __asm__(".pushsection .text." #name ",\"ax\",%progbits\n.balign 4\n.global " #name "\n.hidden " #name "\n" \
+        directives ".type " #name ", %function\n" #name ":\n" ONNX2C_LANDING_PAD text \
+        ".size " #name ", . - " #name "\n.popsection");
 #endif"""
 
 
@@ -92,7 +106,7 @@ class Definition:
 
 
 class Unit:
-    """Implements `onnx2c.kernels.kernel.Unit`."""
+    """Implements `onnx2c.emit.unit.Unit`."""
 
     def __init__(self, prefix: str, string_bytes: int = 32, has_extern_weights: bool = False) -> None:
         self._has_extern_weights = has_extern_weights  # then they are in `weights_text`, and not in `text`
@@ -104,7 +118,7 @@ class Unit:
         self._constants: dict[Hashable, Definition] = {}
         self.switches: dict[str, str] = {}  # for each condition of a tuned kernel, the macro that says if it holds
         self._counts: dict[str, int] = {}
-        self._condition, self._is_on_target = "", True
+        self._condition, self._is_on_target, self._has_assembly = "", True, False
         for header in ("math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"):
             self.include(header)
 
@@ -140,15 +154,12 @@ class Unit:
             self._code[text] = Definition(name, text.strip().replace("$name", name))
         return self._use(self._code[text])
 
-    def assembly(self, hint: str, parameters: str, lines: Sequence[str]) -> str:
-        # Global, since with link-time optimisation a caller may land in another object than top-level assembly.
-        opening = ['.pushsection .text.$name,\\"ax\\",%progbits', ".syntax unified", ".thumb", ".balign 4"]
-        opening += [".global $name", ".hidden $name", ".thumb_func", ".type $name, %function", "$name:"]
-        body = [line if line.endswith(":") else f"    {line}" for line in lines]
-        texts = [f'    "{line}\\n"' for line in [*opening, *body, ".size $name, . - $name", ".popsection"]]
-        texts[len(opening) - 1] += " ONNX2C_LANDING_PAD"
-        quoted = "\n".join(texts)
-        return self.function(f"{self.prefix}_asm_{hint}", f"void $name({parameters});\n__asm__(\n{quoted});")
+    def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:
+        self._has_assembly = True
+        opening = "".join(f"{directive}\\n" for directive in directives)
+        body = "\n".join(f'    "{"    " * (line[-1] != ":")}{line}\\n"' for line in lines)
+        text = f'ONNX2C_ASSEMBLY($name, ({", ".join(parameters) or "void"}), "{opening}",\n{body})'
+        return self.function(f"{self.prefix}_asm_{hint}", text)
 
     def helper(self, name: str) -> str:
         if name in TABLES:
@@ -223,7 +234,7 @@ class Unit:
         ]
         if switches:
             switches.append(_SLOW_BUILD.format(prefix=self.prefix, all_tuned=" && ".join(self.switches.values())))
-        if any("__asm__" in definition.text for definition in self._code.values()):
+        if self._has_assembly:
             switches.append(_ASSEMBLY_PRELUDE)
         includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
         return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]

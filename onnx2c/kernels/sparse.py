@@ -10,12 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.ir.layers import Conv, Layer
-from onnx2c.kernels.floats import helium
-from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.isa.mve import FLOAT_REQUIRES
+from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 
@@ -83,5 +84,5 @@ def _kernel(layer: Conv, cpu: Cpu, inputs: list[Array], *, is_banded: bool, is_v
         code_bytes=260,
         weight_bytes=indices.nbytes + groups * _GROUP * layer.weights.itemsize + outputs * 10,
         stack_bytes=176,
-        requires=helium.REQUIRES if is_vector else "",
+        requires=FLOAT_REQUIRES if is_vector else "",
     )

@@ -185,6 +185,7 @@ class Segments:
         if kernel := stage.kernel:
             sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
             price = (kernel.weight_bytes + kernel.code_bytes / sharers) * objective.flash_price * self._total_cycles
+            price += cycles * kernel.stall_share / 2  # nothing tells how fast the flash is, so take the middle
         return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage, self._cpu), cycles, cycles + price)
 
     def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Candidate:

@@ -57,6 +57,7 @@ class Timing:
     taken_branch: int  # cycles that it adds
     missed_branch: int = 0  # cycles that the last pass of a loop adds, where branches are predicted
     is_dual_issue: bool = False
+    retires_in_order: bool = False  # a quick result waits behind a slow one
     overlaps_loads: bool = False  # a load that follows a load takes one cycle
     transfer_words: int = 1  # that a list of registers moves in a cycle
     compiled: float = 1.0  # the cycles of compiled C over the sum of its instructions' own, for stalls and pairing
@@ -126,6 +127,7 @@ CORTEX_M7 = Timing(
     taken_branch=0,
     missed_branch=6,
     is_dual_issue=True,
+    retires_in_order=True,
     transfer_words=4,
     compiled=0.95,
 )
@@ -148,6 +150,7 @@ CORTEX_M55 = Timing(
     ),
     taken_branch=0,
     missed_branch=2,
+    retires_in_order=True,
     transfer_words=4,
     compiled=1.15,
 )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, limits
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Softmax, Window
 from onnx2c.ir.views import new_view
 
@@ -22,26 +22,33 @@ def conv(
     rows=None,
     columns=None,
     has_zero_point=False,
+    result_dtype=None,
+    weight_bits=8,
 ):
     """`size` is (height, width). A window that is given has the same padding at both ends."""
     channels, out_channels = channels or groups * _pick(rng, CHANNELS), out_channels or groups * _pick(rng, CHANNELS)
     source, result, rows, columns = _windowed(rng, dtype, channels, out_channels, size, rows, columns)
     shape = (out_channels, rows.taps, columns.taps, channels // groups)
-    if dtype != INT8:
+    if dtype == FLOAT:
         weights, bias = (rng.standard_normal(each).astype(FLOAT) for each in (shape, out_channels))
         return Conv(result, source, *_clamp(rng, dtype), weights, bias, rows, columns)
-    weights = _weights(rng, shape)
+    result, most = new_view(result_dtype or dtype, result.shape), -limits(dtype)[0]
+    weights = _weights(rng, shape) >> (8 - weight_bits)
     if has_zero_point:  # one for the layer, or one for each filter
         zero_points = rng.choice([-128, -19, 0, 7, 127], (_pick(rng, [1, out_channels]), 1, 1, 1))
-        weights = (weights - zero_points).astype(INT16)
-    spread = 74 * np.sqrt(np.square(weights.astype(float)).reshape(out_channels, -1).sum(axis=1)) + 1
+        weights = (weights - (zero_points >> (8 - weight_bits))).astype(INT16 if weight_bits == 8 else INT8)
+    reach = most * np.abs(weights.astype(int)).reshape(out_channels, -1).sum(axis=1)
+    spread = 0.58 * most * np.sqrt(np.square(weights.astype(float)).reshape(out_channels, -1).sum(axis=1)) + 1
     bias = rng.normal(0, spread)
     huge = rng.random(out_channels) < _pick(rng, [0, 0, 0.3])  # as dead channels have in real models
-    bias[huge] = rng.uniform(-1, 1, huge.sum()) * (2**31 - 1 - 2**14 * (1 + has_zero_point) * weights[0].size)
-    bound = (128 * np.abs(weights.astype(int)).reshape(out_channels, -1).sum(axis=1) + np.abs(bias)).max()
-    scale = _requantization(rng, 50 / np.maximum(spread, np.abs(bias)), bound)
-    padding = _pick(rng, [-128, 0, 127, int(rng.integers(-128, 128))])
-    return Conv(result, source, *_clamp(rng, dtype), weights, bias.astype(INT32), rows, columns, padding, None, scale)
+    bias[huge] = rng.uniform(-1, 1, huge.sum()) * (2**31 - 1 - reach.max())
+    bound = (reach + np.abs(bias)).max()
+    assert bound < 2**31, "too deep for this type"
+    steps = 1 if result.dtype == INT8 else 256
+    scale = _requantization(rng, 50 * steps / np.maximum(spread, np.abs(bias)), bound, steps)
+    padding = _pick(rng, [-most, 0, most - 1, int(rng.integers(-most, most))])
+    clamp, scale = (limits(INT32), None) if result.dtype == INT32 else (_clamp(rng, result.dtype), scale)
+    return Conv(result, source, *clamp, weights, bias.astype(INT32), rows, columns, padding, None, scale, weight_bits)
 
 
 def pointwise(rng, **given):
@@ -120,6 +127,25 @@ def with_zero_points(rng):
     return [conv(rng, has_zero_point=True, **shape) for shape in shapes]
 
 
+def other_forms(rng, number):
+    """Each mix of types and of weights in turn, on each kind of convolution."""
+    forms = [
+        {"result_dtype": INT32},
+        {"dtype": INT16},
+        {"weight_bits": 4},
+        {"result_dtype": INT16},
+        {"dtype": INT16, "result_dtype": INT8, "has_zero_point": True},
+        {"weight_bits": 4, "has_zero_point": True, "result_dtype": INT32},
+        {"dtype": INT16, "weight_bits": 4, "result_dtype": INT32},
+    ]
+    kinds = [conv, depthwise, pointwise, dense, lambda rng, **form: conv(rng, groups=_pick(rng, [2, 3]), **form)]
+    small = {"rows": Window(3, before=1), "columns": Window(2, before=1)}  # so that sums of int16 fit
+    return [
+        kind(rng, **form, **small if kind in (conv, kinds[-1]) and form.get("dtype") else {})
+        for kind, form in ((kinds[index % len(kinds)], forms[index % len(forms)]) for index in range(number))
+    ]
+
+
 def _pick(rng, choices):
     return choices[rng.integers(len(choices))]
 
@@ -163,18 +189,22 @@ def _weights(rng, shape):
     return _pick(rng, kinds)().astype(INT8)
 
 
-def _requantization(rng, scales, sum_bound):
+def _requantization(rng, scales, sum_bound, steps=1):
     """Multipliers of about `scales`, which keep most results off the clamp, at any shift that can express them."""
     scales = scales * rng.uniform(0.5, 1, len(scales))
     spare_bits = 31 - int(sum_bound + 1).bit_length()
     widest = int(np.floor(-2 - np.log2(scales.max())))
     left = min(max(_pick(rng, [0, 0, 0, 2, 12]), 1 - widest), max(spare_bits, 0))
-    shift = int(np.clip(widest + left - _pick(rng, [0, 0, 3]), 1, 22))
+    shift = int(np.clip(widest + left - _pick(rng, [0, 0, 3]), 1, 22 if steps == 1 else 14))
     multipliers = np.minimum(scales * 2.0 ** (32 + shift - left), 2**30 - 1).astype(INT32)
-    return Requantization(multipliers, shift, left, _pick(rng, [-128, 0, 127, *map(int, rng.integers(-60, 60, 3))]))
+    return Requantization(
+        multipliers, shift, left, steps * _pick(rng, [-128, 0, 127, *map(int, rng.integers(-60, 60, 3))])
+    )
 
 
 def _clamp(rng, dtype):
+    if dtype == INT16:
+        return _pick(rng, [limits(INT16), limits(INT16), (0, 32767), (-700, 9000), (0, 12345)])
     if dtype != INT8:
         return _pick(rng, [(-np.inf, np.inf), (0.0, np.inf), (0.0, 6.0)])
-    return _pick(rng, [(-128, 127), (-128, 127), (-128, 127), (-17, 127), (-128, 90), (-100, -3), (5, 101)])
+    return _pick(rng, [(-128, 127), (-128, 127), (-128, 127), (0, 127), (-17, 127), (-128, 90), (-100, -3), (5, 101)])

@@ -15,9 +15,10 @@ import numpy as np
 
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir.dims import value_of
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Window
+from onnx2c.ir.dtypes import limits
+from onnx2c.ir.layers import Conv, Pool
 from onnx2c.kernels.choices import kernels_for
-from onnx2c.target.cpu import Feature, parse_cpu
+from onnx2c.target.cpu import parse_cpu
 from onnx2c.verify import qemu
 
 GUARD_BYTES = 32
@@ -25,16 +26,16 @@ HEADER_WORDS = 5
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 
 
-def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1e-5, flags=()):
+def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1e-5, flags=(), board=None):
     """Returns the names of the kernels that ran: those that start with `only`.
 
     `compiler` is "gcc" or "clang". Floats may differ by `tolerance` times the greatest finite result.
-    With `-mno-unaligned-access` among GCC's `flags`, such an access faults.
+    With `-mno-unaligned-access` among GCC's `flags`, such an access faults. `board` is another CPU to build and run on.
     """
     cpu, unit, rng = parse_cpu(cpu_name), Unit("rig"), np.random.default_rng(0)
-    cases, entries = [], []
+    board, cases, entries = parse_cpu(board or cpu_name), [], []
     for layer in layers:
-        operands = [_random_tensor(rng, layer.source) for _ in range(1 + isinstance(layer, Add))]
+        operands = [_random_tensor(rng, operand.view) for operand in layer.operands]
         expected = layer.evaluate(operands, size)
         kernels = kernels_for(layer, cpu)
         for kernel in (kernel for kernel in kernels if kernel.name.startswith(only)):
@@ -43,7 +44,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
                 cases.append(Case(layer, kernel, operands, expected, in_place, rng))
                 entries.append((function, "".join(f", {size(symbol)}" for symbol in symbols)))
     assert cases, "no kernel to check"
-    for case, image in zip(cases, run(cpu, unit, cases, entries, level, compiler, flags), strict=True):
+    for case, image in zip(cases, run(board, unit, cases, entries, level, compiler, flags), strict=True):
         case.check(image, tolerance, checks_stack=level != "-O0")
     return [case.kernel.name for case in cases]
 
@@ -75,7 +76,7 @@ class Case:
 
     def __init__(self, layer, kernel, operands, expected, in_place, rng):
         self.layer, self.kernel, self.expected, self._rng = layer, kernel, expected, rng
-        sums = isinstance(layer, ChannelSum)
+        sums = layer.sums_rows
         batch, height = (operands[0] if sums else expected).shape[:2]
         bands = [range(top, min(top + kernel.band, height)) for top in range(0, height, kernel.band)]
         self.image = bytearray(4 * (HEADER_WORDS + 4 * batch * len(bands)))
@@ -93,7 +94,7 @@ class Case:
                 out = self._outs[-1][0]
                 if in_place:
                     rows[0][band.start : band.stop] = [out + at * like[0].nbytes for at in range(len(band))]
-                taps = [tap for y in band for tap in self._taps(rows, y, operands[0])]
+                taps = [tap for y in band for tap in self._taps(rows, y, operands)]
                 calls += [self._place(np.array(taps, "<u4").tobytes(), 4), len(taps), out, len(band)]
         header = np.array([0, 0, self._scratch, kernel.scratch_bytes, len(calls) // 4, *calls], "<u4").tobytes()
         self.image[: len(header)] = header
@@ -128,17 +129,14 @@ class Case:
         if checks_stack:
             assert stack_used <= self.kernel.stack_bytes, f"{self} used {stack_used} bytes of stack"
 
-    def _taps(self, rows, y, source):
-        if isinstance(self.layer, Add):
-            return [rows[0][y], rows[1][y]]
-        window = getattr(self.layer, "rows", Window())
-        reads = [y * window.stride + tap * window.dilation - size(window.before) for tap in range(window.taps)]
-        return [rows[0][at] if 0 <= at < len(rows[0]) else self._padding_row(source) for at in reads]
+    def _taps(self, rows, y, operands):
+        for own, values, operand in zip(rows, operands, self.layer.operands, strict=True):
+            window = operand.rows
+            for at in (y * window.stride + tap * window.dilation - size(window.before) for tap in range(window.taps)):
+                yield own[at] if 0 <= at < len(own) else self._padding_row(values, operand.padding)
 
-    def _padding_row(self, source):
-        if isinstance(self.layer, Pool):
-            return 0
-        return self._place_rows(np.full((1, *source.shape[2:]), self.layer.padding, source.dtype))
+    def _padding_row(self, values, padding):
+        return 0 if padding is None else self._place_rows(np.full((1, *values.shape[2:]), padding, values.dtype))
 
     def _place_rows(self, rows):
         return self._place(rows.tobytes(), 4 if rows[0].nbytes % 4 == 0 else rows.itemsize)
@@ -150,12 +148,18 @@ class Case:
 
 
 def _random_tensor(rng, view):
-    """Among int8 rows, some hold one extreme and some only the two."""
+    """Among integer rows, some hold one extreme and some only the two."""
     shape = [size(extent) for extent in view.shape]
-    if view.dtype != np.int8:
+    if view.dtype.kind == "f":
         return rng.standard_normal(shape).astype(view.dtype)
-    kinds = [rng.integers(-128, 128, shape), rng.choice([-128, 127], shape), np.full(shape, -128), np.full(shape, 127)]
-    return np.choose(rng.choice(4, (*shape[:2], 1, 1), p=[0.65, 0.15, 0.15, 0.05]), kinds).astype(np.int8)
+    low, high = limits(view.dtype)
+    kinds = [
+        rng.integers(low, high + 1, shape),
+        rng.choice([low, high], shape),
+        np.full(shape, low),
+        np.full(shape, high),
+    ]
+    return np.choose(rng.choice(4, (*shape[:2], 1, 1), p=[0.65, 0.15, 0.15, 0.05]), kinds).astype(view.dtype)
 
 
 def _entry_points(entries, conditions):
@@ -172,7 +176,5 @@ def compile_with_clang(cpu, source, flags):
     """Like `qemu.compile_object`."""
     libc = Path(subprocess.check_output([qemu.ARM.gcc, "-print-file-name=libc.a"], text=True).strip())
     command = ["clang", "--target=arm-none-eabi", *qemu.cpu_flags(cpu), "-isystem", libc.parent.parent / "include"]
-    if cpu.has(Feature.THUMB2):
-        command.append("-munaligned-access")  # as GCC has by default
     subprocess.run([*command, *flags, "-c", source, "-o", source.with_suffix(".o")], check=True)
     return source.with_suffix(".o")

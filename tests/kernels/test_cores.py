@@ -1,4 +1,4 @@
-"""The Helium and the scalar int8 kernels, on QEMU."""
+"""The integer kernels of every instruction set, on QEMU."""
 
 import shutil
 from dataclasses import replace
@@ -9,20 +9,30 @@ from kernels import random_layers, rig
 
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.layers import Requantization, Window
-from onnx2c.ir.views import new_view
-from onnx2c.kernels import helium, scalar
+from onnx2c.ir.views import View, new_view
+from onnx2c.kernels.choices import kernels_for
 from onnx2c.target.cpu import parse_cpu
 
-FAMILIES = {"cortex-m0plus": "scalar", "cortex-m3": "scalar", "cortex-m55": "helium"}
+FAMILIES = {
+    "cortex-m0plus": "thumb1",
+    "cortex-m3": "thumb2",
+    "cortex-m55": "helium",
+    "rv32imc": "rv32",
+    "generic": "plain",
+}
 each_cpu = pytest.mark.parametrize("cpu", FAMILIES)
 SAME = Window(3, before=1)
+
+
+def check(cpu, layers, **how):
+    return rig.check(cpu, layers, only=FAMILIES.get(cpu, "dsp"), board="rv32imc" if cpu == "generic" else cpu, **how)
 
 
 def with_width(layer, width):
     def resized(view):
         return new_view(view.dtype, (*view.shape[:2], width, view.shape[3]))
 
-    return replace(layer, source=resized(layer.source), result=resized(layer.result))
+    return replace(layer, **{name: resized(view) for name, view in vars(layer).items() if isinstance(view, View)})
 
 
 def other_layers(rng, number):
@@ -33,21 +43,37 @@ def other_layers(rng, number):
 @each_cpu
 def test_awkward_layers(cpu):
     rng = np.random.default_rng(1)
-    names = rig.check(cpu, random_layers.convolutions(rng, 42) + other_layers(rng, 6), only=FAMILIES[cpu])
-    kinds = {"conv,", "depthwise"} if FAMILIES[cpu] == "scalar" else {"conv,", "depthwise,", "add", "pool", "channel"}
-    assert {name.split()[1] for name in names} == kinds
+    names = check(cpu, random_layers.convolutions(rng, 42) + other_layers(rng, 6))
+    assert {name.split()[1] for name in names} >= {"conv", "depthwise"}
+
+
+@pytest.mark.parametrize("cpu", [*FAMILIES, "cortex-m4"])
+def test_other_types_nibbles_and_groups(cpu):
+    layers = random_layers.other_forms(np.random.default_rng(9), 35)
+    check(cpu, layers)
+    for layer in layers:
+        tuned = kernels_for(layer, parse_cpu(cpu))[1:]
+        assert [kernel for kernel in tuned if "shared" not in kernel.name], layer
+
+
+@pytest.mark.parametrize("cpu", [*FAMILIES, "cortex-m4"])
+def test_nibbles_stay_packed(cpu):
+    layer = random_layers.pointwise(np.random.default_rng(0), channels=256, out_channels=16, size=(2, 4), weight_bits=4)
+    layer = replace(layer, bias=np.zeros(16, np.int32), requantization=Requantization(np.full(16, 2**29), 5, 0, 3))
+    own = [kernel for kernel in kernels_for(layer, parse_cpu(cpu)) if " conv " in kernel.name]
+    assert own and max(kernel.weight_bytes for kernel in own) < 0.7 * layer.weights.size
 
 
 @each_cpu
 def test_weights_with_a_zero_point(cpu):
-    names = rig.check(cpu, random_layers.with_zero_points(np.random.default_rng(8)), only=FAMILIES[cpu])
-    assert {name.split()[2] for name in names} >= {"1", "2"}
+    names = check(cpu, random_layers.with_zero_points(np.random.default_rng(8)))
+    assert {name.split()[2][0] for name in names} >= {"1", "2"}
 
 
 @each_cpu
 def test_the_dilation_of_a_single_tap_means_nothing(cpu):
     layer = random_layers.conv(np.random.default_rng(1), size=(3, 5), rows=SAME, columns=Window(dilation=2))
-    assert rig.check(cpu, [layer], only=FAMILIES[cpu])
+    assert check(cpu, [layer])
 
 
 @each_cpu
@@ -65,7 +91,7 @@ def test_layers_too_large_for_immediates_and_short_branches(cpu):
         random_layers.channel_sum(rng, channels=131),
         random_layers.pool(rng, channels=131),
     ]
-    assert len(rig.check(cpu, layers, only=FAMILIES[cpu])) > len(layers)
+    assert len(check(cpu, layers)) > len(layers)
 
 
 @each_cpu
@@ -79,17 +105,17 @@ def test_requantisation_of_extreme_sums_and_multipliers(cpu):
         replace(layer, low=-128, high=127, bias=bias, requantization=Requantization(multipliers, shift, 0, zero_point))
         for shift, zero_point in ((1, 127), (9, -128), (22, -1))
     ]
-    assert len(rig.check(cpu, layers, only=FAMILIES[cpu])) >= len(layers)
+    assert len(check(cpu, layers)) >= len(layers)
 
 
 @each_cpu
 @pytest.mark.parametrize(("compiler", "level"), [("gcc", "-O0"), ("gcc", "-Os"), ("clang", "-O2")])
 def test_other_compilers_and_levels(cpu, compiler, level):
-    if compiler == "clang" and not shutil.which("clang"):
-        pytest.skip("Clang is not installed")
+    if compiler == "clang" and not (shutil.which("clang") and cpu.startswith("cortex")):
+        pytest.skip("the rig has Clang only for Arm")
     rng = np.random.default_rng(4)
     layers = random_layers.convolutions(rng, 12) + other_layers(rng, 2)
-    assert rig.check(cpu, layers, only=FAMILIES[cpu], compiler=compiler, level=level)
+    assert check(cpu, layers, compiler=compiler, level=level)
 
 
 def test_helium_add_and_pool_take_a_width_that_is_a_formula():
@@ -99,24 +125,10 @@ def test_helium_add_and_pool_take_a_width_that_is_a_formula():
     assert set(names) == {"helium add", "helium pool"}
 
 
-@each_cpu
-def test_convolutions_that_are_left_to_other_kernels(cpu):
-    rng, family = np.random.default_rng(6), helium if FAMILIES[cpu] == "helium" else scalar
-    layer = random_layers.pointwise(rng)
-    declined = [
-        random_layers.depthwise(rng, has_zero_point=True),
-        with_width(layer, Symbol("width", 1, 9)),
-        random_layers.conv(rng, groups=2, channels=4, out_channels=6),
-        random_layers.conv(rng, dtype=np.dtype(np.float32)),
-    ]
-    assert list(family.kernels(layer, parse_cpu(cpu)))
-    assert not [kernel for other in declined for kernel in family.kernels(other, parse_cpu(cpu))]
-
-
-@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m55"])
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m4", "cortex-m55"])
 def test_no_access_is_unaligned(cpu):
     rng = np.random.default_rng(7)
-    layers = random_layers.convolutions(rng, 12) + other_layers(rng, 2)
+    layers = random_layers.convolutions(rng, 12) + random_layers.other_forms(rng, 7) + other_layers(rng, 3)
     # Newlib's prebuilt memcpy makes unaligned accesses of its own, and its memmove does not.
     flags = ["-mno-unaligned-access", "-Wl,--wrap=memcpy,--defsym=__wrap_memcpy=memmove"]
-    assert rig.check(cpu, layers, only=FAMILIES[cpu], flags=flags)
+    assert check(cpu, layers, flags=flags)

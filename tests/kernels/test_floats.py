@@ -10,8 +10,8 @@ import rig
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import FLOAT, INT8, INT16
 from onnx2c.ir.layers import Window
-from onnx2c.kernels import floats, portable
-from onnx2c.target.cpu import parse_cpu
+from onnx2c.kernels.choices import kernels_for
+from onnx2c.kernels.portable import stand_in
 
 SAME = Window(3, before=1)
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-promotion", "-Wvla", "-Werror"]
@@ -19,18 +19,16 @@ STRICT = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wdouble-pr
 
 @pytest.fixture
 def check(monkeypatch):
-    """Runs the float kernels alone, under stricter warnings. Those for `generic` run on an M4."""
+    """Runs the tuned kernels alone, under stricter warnings. Those for `generic` run on an M4."""
 
     def run(cpu, layers, **options):
-        def kernels_for(layer, board):
-            return [
-                replace(portable.kernel(layer, board), name=""),
-                *map(marked, floats.kernels(layer, parse_cpu(cpu))),
-            ]
+        def marked_kernels(layer, target):
+            plain, *tuned = kernels_for(layer, target)
+            return [plain, *map(marked, tuned), *(marked(stand_in(layer, target, k)) for k in tuned[:2] if k.requires)]
 
-        monkeypatch.setattr(rig, "kernels_for", kernels_for)
+        monkeypatch.setattr(rig, "kernels_for", marked_kernels)
         monkeypatch.setattr(rig, "WARNINGS", STRICT)
-        return rig.check("cortex-m4" if cpu == "generic" else cpu, layers, only="float", **options)
+        return rig.check(cpu, layers, only="float", board="cortex-m4" if cpu == "generic" else cpu, **options)
 
     return run
 

@@ -7,11 +7,12 @@ import pytest
 from kernels import random_layers, rig
 
 from onnx2c.kernels import portable
+from onnx2c.kernels.isa.thumb import Thumb
 from onnx2c.target.cpu import parse_cpu
 
 
 def call_assembly(*lines):
-    return lambda unit: f"{unit.assembly('fault', 'void', [*lines, 'bx lr'])}();"
+    return lambda unit: f"{unit.assembly('fault', [], Thumb.directives, [*lines, 'bx lr'])}();"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2c.ir.dims import product, upper
-from onnx2c.ir.dtypes import DOUBLE, INT64, Array
+from onnx2c.ir.dtypes import DOUBLE, INT64, Array, limits
 from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.requantization import Requantization
 from onnx2c.ir.layers.window import Window, taps_of
@@ -20,8 +20,10 @@ class Conv(Layer):
 
     - Float: float32 weights and bias. If the weights are integers, the sum is multiplied by `scales` before the bias
       is added; they stay integers in flash.
-    - Integer: the input's zero point is `padding`, and is folded into the int32 bias already. The sum is proved to fit
-      in 32 bits. Weights are int8, or int16 where they had a zero point, and then a channel's span at most 255.
+    - Integer: the source is int8 or int16. Its zero point is `padding`, and is folded into the int32 bias already. The
+      sum is proved to fit in 32 bits. The result is that sum, or int8 or int16 by a `requantization`.
+
+    Integer weights are int8, or int16 where they had a zero point. A filter's weights span less than 2**`weight_bits`.
     """
 
     weights: Array  # [out channels, row taps, column taps, channels of a group]
@@ -31,6 +33,7 @@ class Conv(Layer):
     padding: int = 0
     scales: Array | None = None  # float32 [out channels]
     requantization: Requantization | None = None  # a multiplier for each out channel
+    weight_bits: int = 8  # or 4, and then they share bytes in flash
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -53,10 +56,13 @@ class Conv(Layer):
     def macs(self) -> int:
         return upper(product(self.result.shape[:3])) * self.weights.size
 
-    def sum_bound(self) -> int:
-        """No partial or whole integer sum, with or without the bias, is greater in magnitude."""
+    def sum_bounds(self) -> Array:
+        """For each channel: no partial or whole integer sum, with or without the bias, is greater in magnitude."""
         magnitudes = np.abs(self.weights.astype(np.int64)).reshape(len(self.weights), -1).sum(axis=1)
-        return int((128 * magnitudes + np.abs(self.bias.astype(np.int64))).max())
+        return np.asarray(-limits(self.source.dtype)[0] * magnitudes + np.abs(self.bias.astype(np.int64)))
+
+    def sum_bound(self) -> int:
+        return int(self.sum_bounds().max())
 
     def reference(self, inputs: Sequence[Array], size: Size) -> Array:
         groups, depth = self.groups, self.weights.shape[3]

@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Layer, Spectrum
 from onnx2c.kernels.fourier.arithmetic import Arithmetic, Scalars, Unfused, Vectors
 from onnx2c.kernels.fourier.passes import as_floats, passes, places
-from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 

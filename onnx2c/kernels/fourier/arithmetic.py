@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
-from onnx2c.kernels.floats import helium
-from onnx2c.kernels.floats.assembly import GNU_THUMB2
+from onnx2c.kernels.isa.mve import FLOAT_REQUIRES
+from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.kernels.templates import float_literal
 from onnx2c.target.timing import Kind
 
@@ -106,7 +106,7 @@ class Scalars(Arithmetic):
 class Unfused(Scalars):
     """For an FPU that takes longer over a fused multiply-add than over a multiply and an add."""
 
-    name, requires = "fpu", f"{GNU_THUMB2} && defined(__ARM_FP)"
+    name, requires = "fpu", f"{Thumb2.requires} && defined(__ARM_FP)"
 
     def times(self, a: Number, b: Number) -> Number:
         straight, crossed = self.tapered(a, b), self.tapered(a, b[::-1])
@@ -122,7 +122,7 @@ class Unfused(Scalars):
 class Vectors(Arithmetic):
     """Two numbers in a Helium vector."""
 
-    name, requires = "helium", helium.REQUIRES
+    name, requires = "helium", FLOAT_REQUIRES
     width, type, kind = 2, "float32x4_t", "vector_float"
 
     def load(self, pointer: str, at: int) -> Number:

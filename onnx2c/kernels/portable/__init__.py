@@ -4,122 +4,152 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
+from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import Array
 from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax, Spectrum
 from onnx2c.kernels import fourier
-from onnx2c.kernels.geometry import in_bytes, padded
-from onnx2c.kernels.kernel import Kernel, Unit
+from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.kernels.weights import padded, stored_weights
+from onnx2c.target.cpu import Cpu
 
-_SOFT_FLOAT_CYCLES = 60  # for one operation
 _LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
 _LEVELS = 256
 
 
+@singledispatch
 def kernel(layer: Layer, cpu: Cpu) -> Kernel:
-    if isinstance(layer, Spectrum):
-        return fourier.portable(layer, cpu)
-    name, cycles_each, code_bytes = _estimates(layer)
-    row = layer.source if isinstance(layer, ChannelSum) else layer.result
-    row_cycles = _slowdown(layer, cpu) * cycles_each * upper(row.shape[2] * row.shape[3])
-    return Kernel(
-        name=f"portable {name.removeprefix('integer_')}",
-        write=lambda unit: render(f"portable/{name}.c.j2", **_values(layer, unit)),
-        cycles=lambda count: 30 + count * row_cycles,
-        code_bytes=code_bytes,
-        weight_bytes=_weight_bytes(layer),
-        stack_bytes=_stack_bytes(layer),
-        in_place=isinstance(layer, Add | Softmax),
-    )
-
-
-def _slowdown(layer: Layer, cpu: Cpu) -> float:
-    """How many times longer plain C takes for the layer than on a Cortex-M4."""
-    if cpu.has(Feature.THUMB) and not (layer.is_integer or cpu.has(Feature.FPU)):
-        return _SOFT_FLOAT_CYCLES / 3
-    return 1.6 if cpu.has(Feature.THUMB) and not cpu.has(Feature.THUMB2) else 1
+    raise NotImplementedError(type(layer))
 
 
 def stand_in(layer: Layer, cpu: Cpu, tuned: Kernel) -> Kernel:
     """What is compiled where a tuned kernel cannot be. It must work in the memory that was planned for that one."""
     plain = kernel(layer, cpu)
+    if tuned.write_portable:
+        return dataclasses.replace(plain, write=tuned.write_portable)
     if plain.in_place or not tuned.in_place:
         return plain
     pixel_bytes = layer.channels * layer.source.dtype.itemsize
     assert isinstance(layer, Conv) and layer.weights.shape[1:3] == (1, 1) and tuned.scratch_bytes >= pixel_bytes
     return dataclasses.replace(
-        plain,
-        write=lambda unit: render("portable/conv.c.j2", **_values(layer, unit) | {"copies_pixel": True}),
-        scratch_bytes=pixel_bytes,
-        in_place=True,
+        plain, write=lambda unit: conv_body(layer, unit, copies_pixel=True), scratch_bytes=pixel_bytes, in_place=True
     )
 
 
-def _estimates(layer: Layer) -> tuple[str, float, int]:
-    """The template's name, the cycles for each element of a row, and the bytes of code."""
-    if isinstance(layer, Conv):
-        return "conv", 25 + layer.rows.taps * layer.columns.taps * (12 + 8 * layer.weights.shape[3]), 260
-    if isinstance(layer, Pool):
-        return "pool", 20 + 14 * layer.rows.taps * layer.columns.taps, 220
-    if isinstance(layer, Softmax):
-        if not layer.is_integer:
-            return "softmax", 90, 400
-        return ("integer_softmax", 20, 1200) if _has_many_classes(layer) else ("integer_softmax", 40, 1000)
-    return ("add", 16, 100) if isinstance(layer, Add) else ("channel_sum", 9, 80)
+def _body(template: str, layer: Layer, unit: Unit, **values: Any) -> str:
+    return render(
+        f"portable/{template}.c.j2",
+        layer=layer,
+        unit=unit,
+        T=value_type(layer.source.dtype),
+        S="int32_t" if layer.is_integer else "float",  # of sums
+        width=lambda: unit.size(layer.source.shape[2]),
+        out_width=lambda: unit.size(layer.result.shape[2]),
+        **values,
+    )
 
 
-def _stack_bytes(layer: Layer) -> int:
-    frame = 144 if isinstance(layer, Conv) else 128 if isinstance(layer, Pool | Softmax) else 64
-    calls_library = not layer.is_integer or isinstance(layer, Softmax)
-    return frame + _LIBRARY_STACK * calls_library + _LEVELS * _has_many_classes(layer)
+def _kernel(
+    name: str, layer: Layer, cpu: Cpu, write: Callable[[Unit], str], element_cycles: float, code_bytes: int, **rest: Any
+) -> Kernel:
+    row = layer.source if layer.sums_rows else layer.result
+    row_cycles, call = element_cycles * upper(row.shape[2] * row.shape[3]), cpu.cycles(load=8, store=8, alu=6, branch=2)
+    figures: dict[str, Any] = {"weight_bytes": 0, "stack_bytes": 128 + _LIBRARY_STACK * (not layer.is_integer)} | rest
+    return Kernel(f"portable {name}", write, lambda count: call + count * row_cycles, code_bytes, **figures)
 
 
-def _weight_bytes(layer: Layer) -> int:
-    if isinstance(layer, Conv):
-        weights, offsets = in_bytes(layer.weights)
-        return weights.nbytes + 4 * len(layer.bias) * (1 + layer.is_integer + (offsets is not None))
-    return _exponentials(layer).nbytes if isinstance(layer, Softmax) and layer.is_integer else 0
+def _result_cycles(layer: Layer, cpu: Cpu) -> float:
+    if layer.is_integer:
+        return cpu.cycles(long_multiply=1, load=2, alu=10, store=1, branch=1)
+    return cpu.cycles(float_compare=1, float_load=1, float_store=1, alu=6, branch=1)
 
 
-def _has_many_classes(layer: Layer) -> bool:
-    """With more classes than levels, a Softmax works out each level's result once, in a table on the stack."""
-    return isinstance(layer, Softmax) and layer.is_integer and layer.channels >= _LEVELS
+@kernel.register
+def _conv(layer: Conv, cpu: Cpu) -> Kernel:
+    product = (
+        cpu.cycles(multiply_add=1)
+        if layer.is_integer
+        else cpu.cycles(float_multiply_add=1, float=layer.scales is not None)
+    )
+    tap = cpu.cycles(alu=8, branch=1) + layer.weights.shape[3] * (product + cpu.cycles(load=1.5, alu=1, branch=1))
+    weights, offsets = stored_weights(layer.weights)
+    return _kernel(
+        "conv",
+        layer,
+        cpu,
+        lambda unit: conv_body(layer, unit),
+        _result_cycles(layer, cpu) + layer.rows.taps * layer.columns.taps * tap,
+        code_bytes=260,
+        weight_bytes=weights.nbytes + 4 * len(layer.bias) * (1 + layer.is_integer + (offsets is not None)),
+        stack_bytes=144 + _LIBRARY_STACK * (not layer.is_integer),
+    )
 
 
-def _exponentials(layer: Softmax) -> Array:
-    """With an entry for every distance, a look-up needs no test."""
-    assert layer.exponentials is not None
-    return padded(layer.exponentials, _LEVELS if _has_many_classes(layer) else 1)
-
-
-def _values(layer: Layer, unit: Unit) -> dict[str, Any]:
-    values = {
-        "layer": layer,
-        "unit": unit,
-        "T": value_type(layer.source.dtype),
-        "S": "int32_t" if layer.is_integer else "float",  # of sums
-        "width": lambda: unit.size(layer.source.shape[2]),
-        "out_width": lambda: unit.size(layer.result.shape[2]),
-    }
-    if isinstance(layer, Softmax) and layer.is_integer:
-        return values | {"exponentials": _exponentials(layer), "has_many": _has_many_classes(layer)}
-    return values | (_conv_constants(layer, unit.constant) if isinstance(layer, Conv) else {})
-
-
-def _conv_constants(layer: Conv, store: Callable[[str, Any], str]) -> dict[str, Any]:
-    weights, offsets = in_bytes(layer.weights)
+def conv_body(
+    layer: Conv, unit: Unit, *, copies_pixel: bool = False, records: tuple[str, int, int] | None = None
+) -> str:
+    """With `records` it reads a float kernel's own table, which is given with its block and the filters of a group."""
+    weights, offsets = stored_weights(layer.weights)
     padding = np.full(weights.shape[3], layer.padding, layer.source.dtype)
-    return {
-        "copies_pixel": False,
-        "W": value_type(weights.dtype),
-        "weights": store("weights", weights),
-        "offsets": None if offsets is None else store("weight_offsets", offsets),
-        "padding": store("padding", padding) if layer.pads_columns else None,
-    }
+    return _body(
+        "conv",
+        layer,
+        unit,
+        copies_pixel=copies_pixel,
+        records=records,
+        W=value_type(weights.dtype),
+        weights=records[0] if records else unit.constant("weights", weights),
+        offsets=None if offsets is None else unit.constant("weight_offsets", offsets),
+        padding=unit.constant("padding", padding) if layer.pads_columns else None,
+    )
+
+
+@kernel.register
+def _pool(layer: Pool, cpu: Cpu) -> Kernel:
+    tap = cpu.cycles(load=1, alu=6, branch=2, float=not layer.is_integer)
+    cycles = _result_cycles(layer, cpu) + layer.rows.taps * layer.columns.taps * tap
+    return _kernel("pool", layer, cpu, lambda unit: _body("pool", layer, unit), cycles, code_bytes=220)
+
+
+@kernel.register
+def _channel_sum(layer: ChannelSum, cpu: Cpu) -> Kernel:
+    cycles = cpu.cycles(load=1, alu=4, branch=1, float=not layer.is_integer)
+    return _kernel("channel_sum", layer, cpu, lambda unit: _body("channel_sum", layer, unit), cycles, code_bytes=80)
+
+
+@kernel.register
+def _add(layer: Add, cpu: Cpu) -> Kernel:
+    cycles = cpu.cycles(load=2, multiply_add=2, alu=6, store=1, branch=1)
+    return _kernel(
+        "add", layer, cpu, lambda unit: _body("add", layer, unit), cycles, 100, stack_bytes=64, in_place=True
+    )
+
+
+@kernel.register
+def _softmax(layer: Softmax, cpu: Cpu) -> Kernel:
+    common = {"stack_bytes": 128 + _LIBRARY_STACK, "in_place": True}
+    if layer.exponentials is None:
+        cycles = cpu.cycles(float=14, float_divide=1, float_compare=3, load=5, store=2, alu=16, branch=4)
+        return _kernel("softmax", layer, cpu, lambda unit: _body("softmax", layer, unit), cycles, 400, **common)
+    # With more classes than levels, each level's result is worked out once, in a table on the stack.
+    has_many = layer.channels >= _LEVELS
+    exponentials = padded(layer.exponentials, _LEVELS if has_many else 1)  # so that a look-up needs no test
+    return _kernel(
+        "softmax",
+        layer,
+        cpu,
+        lambda unit: _body("integer_softmax", layer, unit, exponentials=exponentials, has_many=has_many),
+        cpu.cycles(load=5, alu=7, store=1, branch=1) + (not has_many) * cpu.cycles(long_multiply=2, alu=10, branch=2),
+        1000 + 200 * has_many,
+        weight_bytes=exponentials.nbytes,
+        **common | {"stack_bytes": common["stack_bytes"] + _LEVELS * has_many},
+    )
+
+
+kernel.register(Spectrum, fourier.portable)

@@ -2,7 +2,7 @@
 ENTRY(board_reset)
 SECTIONS {
   .vectors BOARD_BOOT : { KEEP(*(.vectors)) }
-  .text BOARD_CODE : { *(.text* .rodata* .srodata*) }
+  .text BOARD_CODE : { *(.text*) *(.rodata* .srodata*) }
   .ARM.exidx : { *(.ARM.exidx*) }
   board_data_load = ALIGN(16);
   .data BOARD_DATA : AT(board_data_load) { board_data_start = .; *(.data* .sdata*) board_data_end = .; }

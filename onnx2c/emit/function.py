@@ -1,0 +1,56 @@
+"""A function that may go into the generated file. Its text is written only if its kernel is chosen."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnx2c.emit.unit import Unit
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    define: Callable[[Unit], str]  # puts it into the file with all that it calls, and returns its name
+    own_code_bytes: int
+    stack_bytes: int  # with all that it calls
+    cycles: float  # of one call, from memory with no wait states
+    stalls: float = 0  # what flash adds to those
+    callees: frozenset[Function] = frozenset()
+
+    @cached_property
+    def reached(self) -> frozenset[Function]:
+        return frozenset([self]).union(*(callee.reached for callee in self.callees))
+
+    @property
+    def code_bytes(self) -> int:
+        return sum(function.own_code_bytes for function in self.reached)
+
+
+def c_function_text(parameters: Sequence[str], body: str, returns: str = "void", qualifiers: str = "static") -> str:
+    """The definition of a C function, with `$name` for its name. Preprocessor lines stay at the margin."""
+    indented = textwrap.indent(body.strip("\n"), "    ", lambda line: bool(line.strip()) and not line.startswith("#"))
+    return f"{qualifiers} {returns} $name({', '.join(parameters) or 'void'})\n{{\n{indented}\n}}".lstrip()
+
+
+def c_function(
+    hint: str,
+    parameters: Sequence[str],
+    body: Callable[[Unit], str],
+    *,
+    code_bytes: int,
+    frame_bytes: int,
+    cycles: float,
+    calls: Iterable[tuple[Function | None, float]] = (),
+) -> Function:
+    """The figures are of its own C. `calls` are the functions that `body` defines, with how often each runs."""
+    made = [(callee, times) for callee, times in calls if callee]
+    return Function(
+        lambda unit: unit.function(hint, c_function_text(parameters, body(unit), qualifiers="static ONNX2C_NOINLINE")),
+        code_bytes,
+        frame_bytes + max((callee.stack_bytes for callee, _ in made), default=0),
+        cycles + sum(callee.cycles * times for callee, times in made),
+        sum(callee.stalls * times for callee, times in made),
+        frozenset(callee for callee, _ in made),
+    )

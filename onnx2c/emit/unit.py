@@ -1,0 +1,31 @@
+"""What a kernel may ask of the C file that is being written."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import Array
+
+
+class Unit(Protocol):
+    """Equal definitions are stored once, so layers of one shape share code."""
+
+    def constant(self, hint: str, array: Array, align: int = 4) -> str:
+        """Store an array in flash, flat, and return its name."""
+
+    def function(self, hint: str, text: str) -> str:
+        """Define a C function or type, whose own name stands in `text` as `$name`, and return that name."""
+
+    def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:
+        """Define `void name(parameters)` from lines of assembly with numeric labels, and return its name."""
+
+    def helper(self, name: str) -> str:
+        """The name of one of the scalar functions in `codegen/helpers/`, such as `exp_f32` or `high32`."""
+
+    def include(self, header: str) -> None:
+        """Include a system header, such as `arm_mve.h`."""
+
+    def size(self, dim: Dim) -> str:
+        """A dim as a C expression that can stand in the kernel's body."""

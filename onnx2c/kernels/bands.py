@@ -1,0 +1,116 @@
+"""Make a `Kernel` of a generated function. Such a function does not hold its weights, so equal layers share it:
+
+    void f(const T *const *rows, U *out, const void *weights, void *scratch)
+
+If its band is over one row, `int32_t count` follows. All but `weights` are as in the contract, for one group.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import TypeVar
+
+from onnx2c.emit.function import Function, c_function
+from onnx2c.emit.instruction import Unfit
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import DType
+from onnx2c.ir.layers import Layer
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.templates import render
+from onnx2c.kernels.weights import Weights
+from onnx2c.target.cpu import Cpu
+
+_Variant = TypeVar("_Variant")
+
+
+def band_parameters(source: DType, result: DType, band: int = 1) -> list[str]:
+    pointers = [f"const {value_type(source)} *const *rows", f"{value_type(result)} *out", "const void *weights"]
+    return [*pointers, "void *scratch", *["int32_t count"] * (band > 1)]
+
+
+def those_that_fit(build: Callable[[_Variant], Kernel], variants: Iterable[_Variant]) -> Iterator[Kernel]:
+    for variant in variants:
+        try:
+            yield build(variant)
+        except Unfit:
+            continue
+
+
+def band_kernel(
+    name: str,
+    layer: Layer,
+    cpu: Cpu,
+    function: Function,
+    *,
+    requires: str,
+    code_key: Hashable,
+    band: int = 1,
+    cycles: Callable[[int], float] | None = None,
+    weights: Weights | None = None,
+    scratch_bytes: int = 0,
+    in_place: bool = False,
+) -> Kernel:
+    """`cycles` are the function's for each `count`, where they are not always those of a whole band."""
+    groups, pointers = weights.groups if weights else 1, band * sum(operand.rows.taps for operand in layer.operands)
+
+    def write(unit: Unit) -> str:
+        table = "0"
+        if weights:
+            # Assembly is for little-endian cores, and words take less text than bytes.
+            table = unit.constant("weights", weights.packed().view("<u4") if requires else weights.packed())
+        values = {
+            "layer": layer,
+            "groups": groups,
+            "band": band,
+            "taps": pointers // band,
+            "T": value_type(layer.source.dtype),
+        }
+        return render("band.c.j2", function=function.define(unit), table=table, weights=weights, **values)
+
+    call = cpu.cycles(alu=4, branch=2) + (groups > 1) * cpu.cycles(load=pointers, store=pointers, alu=2 * pointers + 6)
+    first_fetch = function.code_bytes * cpu.timing.stall_per_code_byte / groups
+    return Kernel(
+        name,
+        write,
+        lambda count: groups * (call + (cycles(count) if cycles else function.cycles)),
+        code_bytes=function.code_bytes + 24 + 64 * (groups > 1),
+        weight_bytes=weights.size if weights else 0,
+        band=band,
+        scratch_bytes=scratch_bytes,
+        stack_bytes=function.stack_bytes + 32 + (64 + 4 * pointers) * (groups > 1),
+        in_place=in_place,
+        requires=requires,
+        code_key=code_key,
+        stall_share=(function.stalls + first_fetch) / (function.cycles + call),
+    )
+
+
+def sized_kernel(
+    name: str, write: Callable[[Unit], str], function: Function, cpu: Cpu, *, requires: str, in_place: bool = False
+) -> Kernel:
+    """For a function with parameters of its own, such as a size that varies. `write` calls it once."""
+    cycles = function.cycles + cpu.cycles(load=2, alu=4, branch=2)
+    code_bytes, stack_bytes = function.code_bytes + 24, function.stack_bytes + 32
+    return Kernel(
+        name, write, lambda _: cycles, code_bytes, 0, stack_bytes=stack_bytes, in_place=in_place, requires=requires
+    )
+
+
+def whole_or_by_rows(
+    layer: Layer, whole: Function, lone: Function, band: int
+) -> tuple[Function, Callable[[int], float]]:
+    """From functions for a whole band and for one row, which take no `count`: one that does, and its cycles."""
+    if band == 1:
+        return whole, lambda _: whole.cycles
+    taps, size = sum(operand.rows.taps for operand in layer.operands), upper(layer.result.shape[2]) * layer.out_channels
+
+    def body(unit: Unit) -> str:
+        return render("rows.c.j2", whole=whole.define(unit), lone=lone.define(unit), band=band, taps=taps, size=size)
+
+    parameters = band_parameters(layer.source.dtype, layer.result.dtype, band)
+    function = c_function(
+        "band", parameters, body, code_bytes=64, frame_bytes=32, cycles=8, calls=[(whole, 1), (lone, 0)]
+    )
+    return function, lambda count: function.cycles if count == band else count * (lone.cycles + 8)

@@ -1,0 +1,158 @@
+"""On Helium, with 8 or 16 channels to a vector.
+
+There is no multiply-add of two vectors, so products of int8 are summed in 16 bits for as long as they are proved to
+fit, and only then widened. The last block of channels overlaps the one before it, so it needs no mask.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from onnx2c.emit.function import Function
+from onnx2c.emit.instruction import Address, Register, Value
+from onnx2c.ir.dtypes import INT8, INT32, Array
+from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
+from onnx2c.kernels.convolution import ConvShape, FixedConv
+from onnx2c.kernels.isa.mve import Mve, reach
+from onnx2c.kernels.isa.scalar import Pointer
+from onnx2c.kernels.isa.thumb import LOW
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.tiling import Run, cut
+from onnx2c.kernels.weights import Layout
+from onnx2c.target.cpu import Cpu
+from onnx2c.target.timing import Timing
+
+_MOST_UNROLLED_TAPS = 400
+
+
+@dataclass(frozen=True)
+class _Tile:
+    shape: ConvShape
+    lanes: int
+    widening: frozenset[int]  # the taps after which the 16-bit sums are widened, as one more product might not fit
+
+    @property
+    def blocks(self) -> list[range]:
+        return cut(self.shape.channels, self.lanes, "overlap")
+
+    @cached_property
+    def layout(self) -> Layout:
+        """Biases and multipliers are in the order of the sums: each vector has every second or fourth channel."""
+        sums = INT32, [self.lanes // 4, 4]
+        return Layout(first=(INT32, [1]), bias=sums, weights=(INT8, [self.shape.taps, self.lanes]), multipliers=sums)
+
+
+def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
+    shape = conv.shape
+    if shape.has_offsets or shape.scaling.is_raw or len(shape.row.runs(1)) * shape.taps > _MOST_UNROLLED_TAPS:
+        return
+    widths = (8, 16) if shape.channels > 8 and shape.source == shape.scaling.dtype == INT8 else (8,)
+    widening = _taps_that_widen(conv) if shape.source == INT8 else frozenset()
+    yield from those_that_fit(lambda lanes: _kernel(conv, cpu, _Tile(shape, lanes, widening)), widths)
+
+
+def _taps_that_widen(conv: FixedConv) -> frozenset[int]:
+    magnitudes = np.abs(conv.weights.reshape(-1, conv.shape.taps).astype(INT32))
+    widening, first = {conv.shape.taps - 1}, 0
+    for tap in range(1, conv.shape.taps):
+        if magnitudes[:, first : tap + 1].sum(axis=1).max() > 255:
+            widening.add(tap - 1)
+            first = tap
+    return frozenset(widening)
+
+
+def _kernel(conv: FixedConv, cpu: Cpu, tile: _Tile) -> Kernel:
+    def own(channels: Array) -> dict[str, Array]:
+        lanes = channels[:, np.minimum(np.arange(tile.lanes), channels.shape[1] - 1)]
+        in_sum_order = lanes[:, np.arange(tile.lanes).reshape(4, 2, -1).transpose(2, 1, 0).ravel()]
+        weights = conv.weights.reshape(-1, conv.shape.taps)[lanes].swapaxes(1, 2)
+        return conv.channel_fields(in_sum_order) | {"first": channels[:, 0], "weights": weights}
+
+    return band_kernel(
+        f"helium depthwise {tile.lanes}",
+        conv.layer,
+        cpu,
+        _function(tile, cpu.timing),
+        requires=Mve.requires,
+        code_key=tile,
+        weights=conv.packing(tile.blocks, lambda _: tile.layout, own),
+    )
+
+
+@lru_cache(maxsize=256)
+def _function(tile: _Tile, timing: Timing) -> Function:
+    shape, row, layout = tile.shape, tile.shape.row, tile.layout
+    code = Mve("depthwise", band_parameters(shape.source, shape.scaling.dtype), timing)
+    rows, out_row, weights = code.arguments[0], code.arguments[1], Pointer(code, code.copy(code.arguments[2], LOW))
+    size, out_size, masked = shape.source.itemsize, shape.scaling.dtype.itemsize, shape.channels < tile.lanes
+    if masked:
+        code.keep_lanes(shape.channels, 128 // tile.lanes)
+    half, zero_point = code.constant(0x8000), code.zero_point(shape.scaling)
+    with code.repeat(len(tile.blocks)):
+        first = weights.load(INT32, layout.offset("first"))
+        out = code.copy(code.multiply(first, code.constant(out_size), plus=out_row), LOW)
+        position = code.multiply(first, code.constant(size), plus=code.constant(-row.before * shape.pitch * size))
+        weights.move_to(layout.offset("bias"))
+        for run in row.runs(1):
+            with code.repeat(run.tiles):
+                result = _finish(
+                    code, tile, weights, _accumulate(code, tile, run, rows, position, weights, half), zero_point
+                )
+                with code.advancing(out, shape.pitch * out_size, out_size) as address:
+                    code.store_vector(result, address, out_size, 128 // tile.lanes, masked)
+                weights.move_to(layout.offset("bias"))
+                code.add(position, row.stride * shape.pitch * size)
+        weights.restart_at(layout.size)
+    return code.finish()
+
+
+def _accumulate(
+    code: Mve, tile: _Tile, run: Run, rows: Register, position: Register, weights: Pointer, half: Register
+) -> list[Value]:
+    """The sums of the bottom and of the top halves, for each vector of 16-bit lanes."""
+    shape, layout, bits, size = tile.shape, tile.layout, 128 // tile.lanes, tile.shape.source.itemsize
+    sums = [code.next_vector(weights, layout.offset("bias", vector), 4, 32) for vector in range(tile.lanes // 4)]
+    partial: list[Value] = []
+    for tap in range(shape.taps):
+        row_tap, column_tap = divmod(tap, shape.row.taps)
+        if column_tap == 0:
+            row = Pointer(code, code.compute("add", code.load_word(Address(rows, 4 * row_tap)), position, bank=LOW))
+        if (column := column_tap * shape.row.dilation) in run.inside:
+            inputs = code.load_vector(
+                row.at(column * shape.pitch * size, reach(size)), size, bits, shape.channels < tile.lanes
+            )
+        else:
+            inputs = code.vector(f"vdup.{bits}", code.shared_constant(shape.padding))
+        factors = code.next_vector(weights, layout.offset("weights", tap), 1, bits)
+        if shape.source != INT8:
+            for total, mnemonic in zip(sums, ("vmullb.s16", "vmullt.s16"), strict=True):
+                code("vadd.i32", total, total, code.vector(mnemonic, inputs, factors))
+            continue
+        mnemonics = ("vmul.i16",) if tile.lanes == 8 else ("vmullb.s8", "vmullt.s8")
+        if not partial:
+            partial = [code.vector(mnemonic, inputs, factors) for mnemonic in mnemonics]
+        else:
+            for number, (products, mnemonic) in enumerate(zip(partial, mnemonics, strict=True)):
+                if number:  # no vector was free for the bottom products, which took that of the weights
+                    factors = code.load_vector(weights.at(layout.offset("weights", tap), reach(1)), 1, bits)
+                code("vadd.i16", products, products, code.vector(mnemonic, inputs, factors))
+        if tap in tile.widening:
+            for products, bottoms, tops in zip(partial, sums[0::2], sums[1::2], strict=True):
+                code("vqdmlah.s32", tops, products, half)  # adds `products >> 16`
+                code("vadd.i32", bottoms, bottoms, code.vector("vmovlb.s16", products))
+            partial = []
+    return sums
+
+
+def _finish(code: Mve, tile: _Tile, weights: Pointer, sums: list[Value], zero_point: Register | None) -> Value:
+    scaling = tile.shape.scaling
+    scaled = [
+        code.scaled(total, code.next_vector(weights, tile.layout.offset("multipliers", vector), 4, 32), scaling)
+        for vector, total in enumerate(sums)
+    ]
+    halves = [code.narrowed(scaled[first : first + 2], scaling.shift) for first in range(0, len(scaled), 2)]
+    return code.finished(halves, scaling, zero_point)

@@ -1,0 +1,152 @@
+"""On the DSP extension: for each tile, gather a patch of int16 and multiply it by the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from math import gcd
+
+import numpy as np
+
+from onnx2c.emit.function import Function
+from onnx2c.emit.instruction import Address
+from onnx2c.ir.dtypes import INT32, Array
+from onnx2c.ir.layers import Window
+from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit, whole_or_by_rows
+from onnx2c.kernels.convolution import ConvShape, FixedConv
+from onnx2c.kernels.gemm.dsp import frame, input_sums, multiply
+from onnx2c.kernels.gemm.dsp.multiply import Product
+from onnx2c.kernels.gemm.dsp.patch import Geometry, gather, in_pairs
+from onnx2c.kernels.isa.dsp import Dsp
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.tiling import cut
+from onnx2c.target.cpu import Cpu
+from onnx2c.target.timing import Timing
+
+_TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
+_FAST_CODE_BYTES = 1040  # all of a subroutine but its two ends stays within a flash cache
+_SMALL_CODE_BYTES = 400
+_MOST_JOINED = 32  # inputs in a strip of several columns
+_MOST_SIGNAL_TAPS = 16  # they are unrolled
+_MOST_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
+
+
+@dataclass(frozen=True)
+class _Variant:
+    """All that the code depends on."""
+
+    geometry: Geometry
+    product: Product
+    pixels: int
+    band: int
+
+
+def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
+    return those_that_fit(lambda variant: _kernel(conv, cpu, variant), _variants(conv))
+
+
+def _variants(conv: FixedConv) -> Iterator[_Variant]:
+    shape, width = conv.shape, conv.shape.row.out_width
+    encodings = {channels: multiply.encoding(conv, channels) for channels in {channels for _, channels in _TILES}}
+    lone_channels = 8 if shape.filters >= 8 else 4  # in wide rows, lone pixels serve only to need little scratch
+    for geometry in _geometries(shape):
+        taps = len(geometry.taps)
+        is_dense = geometry.row_taps == width == 1 and geometry.taps == ((0, 0),)
+        can_be_direct = is_dense and shape.is_aligned and geometry.strip == shape.channels
+        for pixels, channels in _TILES:
+            band = pixels // gcd(pixels, width)
+            bands = [1] if pixels <= width or channels == 2 else []
+            if 1 < band <= conv.height and (taps == 1 or width == 1) and width <= _MOST_BANDED_WIDTH:
+                bands.append(band)
+            if channels > max(shape.filters, 2) or (pixels == 1 < width and channels != lone_channels):
+                continue
+            sizes = geometry.steps, taps, shape.filters, shape.out_pitch, channels
+            for direct in (None, shape.source) if can_be_direct and pixels == 1 else (None,):
+                for budget in _FAST_CODE_BYTES, _SMALL_CODE_BYTES:
+                    product = Product(*sizes, shape.scaling, shape.has_offsets, encodings[channels], direct, budget)
+                    yield from (_Variant(geometry, product, pixels, band) for band in bands)
+
+
+def _tap_order(window: Window) -> list[int]:
+    """Taps that read the same inputs follow each other, so that those stay in registers."""
+    return sorted(range(window.taps), key=lambda tap: tap * window.dilation % window.stride)
+
+
+def _geometries(shape: ConvShape) -> Iterator[Geometry]:
+    row = shape.row
+    starts = [row.column(0, tap) * shape.pitch for tap in _tap_order(row.window)]
+    plain = Geometry(shape, shape.rows.taps, shape.channels, tuple((0, start) for start in starts))
+    yield plain
+    # Joining a pixel's columns into one strip fills the words that an odd number of channels leaves half empty.
+    if (
+        shape.channels % 2
+        and row.taps > 1
+        and row.dilation == shape.groups == 1
+        and row.taps * shape.channels <= _MOST_JOINED
+    ):
+        yield replace(plain, strip=row.taps * shape.channels, taps=plain.taps[:1])
+    if row.out_width == row.taps == 1 and 1 < shape.rows.taps <= _MOST_SIGNAL_TAPS:
+        yield replace(plain, row_taps=1, taps=tuple((tap, starts[0]) for tap in _tap_order(shape.rows)))
+
+
+def _in_patch_order(conv: FixedConv, geometry: Geometry) -> Array:
+    """The weights as [out channel, step, tap, 2]."""
+    shape = conv.shape
+    strips = conv.weights.reshape(len(conv.weights), geometry.row_taps, -1, geometry.strip)
+    if len(geometry.taps) > 1:
+        strips = strips[:, :, _tap_order(shape.row.window if shape.row.taps > 1 else shape.rows)]
+    return np.swapaxes(in_pairs(strips, shape.source), 2, 3).reshape(len(strips), geometry.steps, -1, 2)
+
+
+def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
+    shape, geometry, product, band = conv.shape, variant.geometry, variant.product, variant.band
+    function, lone = (_function(geometry, product, variant.pixels, rows, cpu.timing) for rows in (band, 1))
+    strips = max(len(tile.strips) for rows in (band, 1) for tile, _ in geometry.runs(rows, variant.pixels))
+    is_pointwise = shape.taps == shape.row.stride == shape.groups == 1 and geometry.taps == ((0, 0),)
+    is_alike = conv.layer.source.shape == conv.layer.result.shape and shape.source == shape.scaling.dtype
+    blocks = cut(shape.filters, product.block_channels, "overlap")
+    function, cycles = whole_or_by_rows(conv.layer, function, lone, band)
+    return band_kernel(
+        f"dsp conv {variant.pixels}x{product.block_channels}"
+        + " direct" * (product.direct is not None)
+        + " small" * (product.code_budget == _SMALL_CODE_BYTES),
+        conv.layer,
+        cpu,
+        function,
+        requires=Dsp.requires,
+        code_key=variant,
+        band=band,
+        cycles=cycles,
+        weights=conv.packing(
+            blocks,
+            lambda _: product.layout,
+            lambda at: multiply.fields(product, conv, _in_patch_order(conv, geometry), at),
+        ),
+        scratch_bytes=4 * strips * geometry.steps * (product.direct is None),
+        in_place=is_pointwise and is_alike and product.direct is None,
+    )
+
+
+@lru_cache(maxsize=512)
+def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
+    shape, frame_bytes = geometry.shape, frame.BYTES + 4 * pixels * product.has_offsets
+    code = Dsp("conv", band_parameters(shape.source, shape.scaling.dtype), timing, frame_bytes)
+    rows, out, weights, scratch = code.arguments
+    patch = scratch if product.direct is None else code.load_word(Address(rows))
+    for value, slot in (rows, frame.ROWS), (out, frame.OUT), (weights, frame.WEIGHTS), (patch, frame.PATCH):
+        code.store(INT32, value, slot)
+    for rounding, slot in product.roundings.items():
+        code.store(INT32, code.constant(rounding), slot)
+
+    for tile, offsets in geometry.runs(band, pixels):
+        code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
+        with code.repeat(len(offsets), frame.TILES_LEFT):
+            if product.direct is None:
+                gather(code, geometry, tile)
+            if product.has_offsets:
+                code.call(input_sums.subroutine(geometry, tile, product.direct, timing))
+            code.call(multiply.subroutine(product, tile.reads, timing))
+            if len(offsets) > 1:
+                code.add_to_slot(frame.COLUMN, (offsets[1] - offsets[0]) * shape.source.itemsize)
+    return code.finish()

@@ -1,0 +1,129 @@
+"""Helium, the M-profile vector extension: eight vectors of 16 bytes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from onnx2c.emit.instruction import Address, Bank, Register, Value, opcodes
+from onnx2c.ir.dtypes import INT8
+from onnx2c.kernels.isa.scalar import Pointer
+from onnx2c.kernels.isa.thumb import CORE
+from onnx2c.kernels.isa.thumb2 import Thumb2
+from onnx2c.kernels.scaling import Scaling
+
+VECTOR_BYTES = 16
+FLOAT_LANES = 4
+VECTORS = Bank("vector", tuple(f"q{number}" for number in range(8)))
+FLOAT_REQUIRES = f"{Thumb2.requires} && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)"
+
+_SIZES = {1: "b", 2: "h", 4: "w"}
+_OPCODES = {
+    **Thumb2.known,
+    **opcodes("vector_access", "vldrb vldrh vldrw"),
+    **opcodes("vector_access", "vstrb vstrh vstrw", results=0),
+    **opcodes("vector_alu", "vadd vdup vmax vmin vmovlb vqadd vrev32 vshl vshr vorr"),
+    **opcodes("vector_alu", "vpsel", reads_flags=True),
+    **opcodes("vector_alu", "vmov", results=2, updates=True),  # two lanes from core registers
+    **opcodes("vector_narrow", "vqmovnb vqrshrnb"),
+    **opcodes("vector_narrow", "vqmovnt vqrshrnt", updates=True),
+    **opcodes("vector_multiply", "vmul vmulh vmullb vmullt vcvt"),
+    **opcodes("vector_multiply", "vmla vmladava vaddva vqdmlah vfma", updates=True),
+    **opcodes("vector_float", "vadd.f32"),
+    **opcodes("vector_float", "vcmp", results=0, sets_flags=True),
+    **opcodes("predicate", "vctp", results=0, sets_flags=True),
+    **opcodes("alu", "dls"),
+    **opcodes("branch", "wlstp"),
+    **opcodes("branch", "le letp", updates=True),
+}
+
+
+def reach(size: int) -> range:
+    """The immediates of an access to elements of this size in memory."""
+    return range(-127 * size, 128 * size, size)
+
+
+class Mve(Thumb2):
+    """An access that widens or narrows takes its address from r0 to r7. A mask lasts until the next `keep_lanes`."""
+
+    name, requires = "helium", f"{Thumb2.requires} && defined(__ARM_FEATURE_MVE)"
+    banks = (CORE, VECTORS)
+    known = _OPCODES
+
+    def vector(self, mnemonic: str, *operands: Register | Address | int) -> Value:
+        return self.compute(mnemonic, *operands, bank=VECTORS)
+
+    def keep_lanes(self, lanes: int, bits: int) -> None:
+        self(f"vctp.{bits}", self.constant(lanes))
+
+    def load_vector(self, address: Address, size: int, bits: int, masked: bool = False) -> Value:
+        """Signed elements of `size` bytes, into lanes of `bits`. Those outside the mask are not read, and are zero."""
+        mnemonic = f"vldr{_SIZES[size]}.{'u' if bits == 8 * size else 's'}{bits}"
+        return self.compute(mnemonic, address, bank=VECTORS, condition="t" * masked)
+
+    def store_vector(self, vector: Register, address: Address, size: int, bits: int, masked: bool = False) -> None:
+        self(f"vstr{_SIZES[size]}.{bits}", vector, address, condition="t" * masked)
+
+    @contextmanager
+    def advancing(self, pointer: Register, step: int, size: int) -> Iterator[Address]:
+        """The address for one access to elements of `size` bytes, after which the pointer moves on by `step`."""
+        yield Address(pointer, 0, step if step in reach(size) else 0)
+        self.add(pointer, 0 if step in reach(size) else step)
+
+    def next_vector(self, pointer: Pointer, offset: int, size: int, bits: int, lanes: int | None = None) -> Value:
+        """The pointer moves past `lanes` elements, by default those of a whole vector."""
+        return self.load_vector(pointer.stepping(offset, size * (lanes or 128 // bits)), size, bits)
+
+    def nibbles(self, vector: Value, bits: int, half: int) -> Value:
+        """The low or the high half of the signed byte in each lane."""
+        if half:
+            return self.vector(f"vshr.s{bits}", vector, 4)
+        return self.vector(f"vshr.s{bits}", self.vector(f"vshl.i{bits}", vector, bits - 4), bits - 4)
+
+    @contextmanager
+    def hardware_loop(self, count: Register, expected: float) -> Iterator[None]:
+        """Run the body as often as the register says, at least once."""
+        self("dls", counter := self.pinned("lr"), count)
+        with self.loop(expected) as again:
+            yield
+            self("le", counter, again)
+
+    def scaled(self, sums: Value, multipliers: Value, scaling: Scaling) -> Value:
+        """The high words of the products. An int16's zero point is added here, as `narrowed` saturates to its range."""
+        sums = self.vector("vshl.i32", sums, scaling.left) if scaling.left else sums
+        sums = self.vector("vmulh.s32", sums, multipliers)
+        if scaling.dtype != INT8 and scaling.zero_point:
+            return self.vector("vadd.i32", sums, self.constant(scaling.zero_point << scaling.shift))
+        return sums
+
+    def narrowed(self, halves: Sequence[Value], shift: int) -> Value:
+        """Shift 32-bit lanes right, rounding, and saturate them into the bottom and then the top halves of one vector.
+
+        Never use `vqshrn`, which does not round: GNU as 2.40 assembles it as `vqrshrn`.
+        """
+        result = Value(VECTORS)
+        for half, vector in zip("bt", halves, strict=False):
+            vector = self.vector("vshr.s32", vector, shift - 16) if shift > 16 else vector
+            self(f"vqrshrn{half}.s32", result, vector, min(shift, 16))
+        return result
+
+    def finished(self, halves: Sequence[Value], scaling: Scaling, zero_point: Register | None) -> Value:
+        """From one or two results of `narrowed` to clamped results. For int8 they go to the bottom and top bytes."""
+        result = halves[0]
+        if scaling.dtype == INT8:
+            result = Value(VECTORS)
+            for half, vector in zip("bt", halves, strict=False):
+                self(
+                    f"vqmovn{half}.s16", result, self.vector("vqadd.s16", vector, zero_point) if zero_point else vector
+                )
+        return self.clamped(result, scaling)
+
+    def clamped(self, vector: Value, scaling: Scaling) -> Value:
+        for bound, is_low in scaling.bounds:
+            limit = self.vector(f"vdup.{scaling.bits}", self.constant(bound))
+            vector = self.vector(f"{'vmax' if is_low else 'vmin'}.s{scaling.bits}", vector, limit)
+        return vector
+
+    def zero_point(self, scaling: Scaling) -> Value | None:
+        """What `finished` adds."""
+        return self.constant(scaling.zero_point) if scaling.dtype == INT8 and scaling.zero_point else None

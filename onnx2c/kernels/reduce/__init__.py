@@ -1,0 +1,1 @@
+"""Pools of int8, and sums over the image."""

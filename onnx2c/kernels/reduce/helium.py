@@ -1,0 +1,95 @@
+"""On Helium. Rows may have any width, a formula too."""
+
+from __future__ import annotations
+
+from onnx2c.emit.function import Function
+from onnx2c.emit.instruction import Address
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.dims import upper
+from onnx2c.ir.layers import ChannelSum, Pool
+from onnx2c.kernels.bands import sized_kernel
+from onnx2c.kernels.isa.mve import VECTOR_BYTES, Mve
+from onnx2c.kernels.isa.thumb import LOW
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.templates import render
+from onnx2c.kernels.tiling import groups_of
+from onnx2c.target.cpu import Cpu
+
+_SUM_LANES = 4
+
+
+def pool(layer: Pool, cpu: Cpu) -> Kernel:
+    """C lists the pixels that a window has inside the source, and assembly reduces their channels."""
+    taps, rule = layer.rows.taps * layer.columns.taps, layer.requantization
+    function = _pool_function(layer, taps, cpu)
+    pixel_cycles = function.cycles + taps * cpu.cycles(alu=4, load=1, store=1, branch=1) + cpu.cycles(alu=16, branch=4)
+
+    def write(unit: Unit) -> str:
+        multipliers = rule and unit.constant("multipliers", rule.multipliers)
+        return render(
+            "reduce/helium_pool.c.j2", layer=layer, unit=unit, multipliers=multipliers, reduce=function.define(unit)
+        )
+
+    return Kernel(
+        name="helium pool",
+        write=write,
+        cycles=lambda count: count * upper(layer.result.shape[2]) * pixel_cycles,
+        code_bytes=function.code_bytes + 120,
+        weight_bytes=rule.multipliers.nbytes if rule else 0,
+        scratch_bytes=4 * taps,
+        stack_bytes=function.stack_bytes + 96,
+        requires=Mve.requires,
+    )
+
+
+def _pool_function(layer: Pool, expected_pixels: int, cpu: Cpu) -> Function:
+    code = Mve(
+        "pool", ["const int8_t *const *pixels", "int32_t count", "int8_t *out", "int32_t multiplier"], cpu.timing
+    )
+    pixels, count, out, multiplier = code.arguments
+    out, scaling, channel = code.copy(out, LOW), Scaling.of(layer, layer.requantization), code.constant(0)
+    bits, combine = (32, "vadd.i32") if layer.is_mean else (8, "vmax.s8")
+    start = code.multiply(code.constant(-layer.zero_point), count) if layer.is_mean else code.constant(-128)
+    multipliers, zero_point = code.vector("vdup.32", multiplier), code.zero_point(scaling)
+    for channels, groups in groups_of(128 // bits, layer.channels):
+        if masked := channels < 128 // bits:
+            code.keep_lanes(channels, bits)
+        with code.repeat(groups):
+            total, next_pixel = code.vector(f"vdup.{bits}", start), code.copy(pixels)
+            with code.hardware_loop(count, expected_pixels):
+                source = code.compute("add", code.load_word(Address(next_pixel, 0, 4)), channel, bank=LOW)
+                code(combine, total, total, code.load_vector(Address(source), 1, bits, masked))
+            if layer.is_mean:
+                halves = code.narrowed([code.scaled(total, multipliers, scaling)], scaling.shift)
+                total = code.finished([halves], scaling, zero_point)
+            else:
+                total = code.clamped(total, scaling)
+            code.store_vector(total, Address(out, 0, channels), 1, bits, masked)
+            code.add(channel, channels)
+    return code.finish()
+
+
+def channel_sum(layer: ChannelSum, cpu: Cpu) -> Kernel:
+    width, size = layer.source.shape[2], layer.source.dtype.itemsize
+    code = Mve("channel_sum", ["const void *row", "int32_t *sums", "int32_t pixels"], cpu.timing)
+    row, sums, pixels = code.arguments
+    for channels, groups in groups_of(_SUM_LANES, layer.channels):
+        if masked := channels < _SUM_LANES:
+            code.keep_lanes(channels, 32)
+        with code.repeat(groups):
+            total, source = code.load_vector(Address(sums), 4, 32, masked), code.copy(row, LOW)
+            code.add(row, _SUM_LANES * size)
+            with (
+                code.hardware_loop(pixels, upper(width)),
+                code.advancing(source, layer.channels * size, size) as address,
+            ):
+                code("vadd.i32", total, total, code.load_vector(address, size, 32, masked))
+            code.store_vector(total, Address(sums, 0, VECTOR_BYTES), 4, 32, masked)
+    function = code.finish()
+
+    def write(unit: Unit) -> str:
+        call = f"{function.define(unit)}(rows[0], out, pixels);"
+        return f"const int32_t pixels = {unit.size(width)};\nif (pixels > 0) {call}"
+
+    return sized_kernel("helium channel sum", write, function, cpu, requires=Mve.requires)

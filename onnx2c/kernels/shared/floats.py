@@ -1,0 +1,61 @@
+"""For floats, in plain C."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import INT32
+from onnx2c.ir.layers import Conv
+from onnx2c.kernels.gemm.floats.tile import constant_bytes
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.templates import float_literal, render
+from onnx2c.target.cpu import Cpu
+
+_CALL_BYTES = 96  # what each layer adds: its table, and the call
+
+
+def skips_padding_safely(layer: Conv) -> bool:
+    """Zero times an infinite weight is a NaN, which a kernel that leaves out the padding would miss."""
+    return not layer.pads_columns or bool(np.isfinite(layer.weights).all())
+
+
+def kernel(layer: Conv, cpu: Cpu) -> Kernel:
+    filters, rows, columns, depth = layer.weights.shape
+    weight_type, is_scaled = value_type(layer.weights.dtype), layer.scales is not None
+    shape = {
+        "channels": layer.channels,
+        "out_channels": filters,
+        "filters": filters // layer.groups,
+        "depth": depth,
+        "row_taps": rows,
+        "column_taps": columns,
+        "stride": layer.columns.stride,
+        "dilation": layer.columns.dilation,
+    }
+
+    def write(unit: Unit) -> str:
+        text = render("shared/floats.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape))
+        arrays = {"shape": np.array(list(shape.values()), INT32), "weights": layer.weights, "bias": layer.bias}
+        arrays |= {} if layer.scales is None else {"scales": layer.scales}
+        arguments = [
+            *(unit.constant(hint, array) for hint, array in arrays.items()),
+            *map(unit.size, (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
+            *map(float_literal, (layer.low, layer.high)),
+        ]
+        return f"{unit.function('convolve', text)}(rows, out, {', '.join(arguments)});"
+
+    step = cpu.cycles(float_load=2, float_multiply_add=2, float=4 * is_scaled, alu=2, branch=1)
+    tap, loop = cpu.cycles(load=4, alu=9, branch=2) + depth * step, cpu.cycles(load=2, alu=4, branch=1)
+    pair_cycles = cpu.cycles(divide=1, float=8, load=10, alu=16, branch=4) + rows * (loop + columns * tap)
+    return Kernel(
+        name="shared conv",
+        write=write,
+        cycles=lambda count: 6 * loop + count * upper(layer.result.shape[2]) * (filters + 1) // 2 * pair_cycles,
+        code_bytes=560,
+        weight_bytes=constant_bytes(layer) + _CALL_BYTES,
+        stack_bytes=288,
+        code_key=("shared float conv", weight_type, is_scaled),
+    )
