@@ -13,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.tflite.file import Operator, Tensor
-from onnx2c.frontend.tflite.operand import is_quantized
+from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
 from onnx2c.frontend.tflite.program import Resource
 from onnx2c.frontend.tflite.translation import Translation
 from onnx2c.ir.dtypes import FLOAT, Array, is_float
@@ -36,7 +36,7 @@ class Session:
                     f"LiteRT has no kernel for this model's {operator.name}, so there is nothing to compare with. "
                     "Compile it with --self-test, which checks the C on your board against onnx2c's own arithmetic."
                 )
-            hybrid = {tensor for operator in graph.operators for tensor in _weights_of_float_layer(operator)}
+            hybrid = {tensor for operator in graph.operators for tensor in weights_of_float_layer(operator)}
             for tensor, entry in zip(graph.tensors, entries.tensors or (), strict=True):
                 if tensor.scales:
                     entry.quantization.quantizedDimension = tensor.scales.axis  # LiteRT refuses a bias's wrong one
@@ -149,12 +149,6 @@ def _is_beyond_litert(operator: Operator) -> bool:
     """Only TensorFlow Lite Micro has these. LiteRT would take an SVDF's 8-bit state for 16 bits, and overrun it."""
     types = [tensor.type_name for tensor in operator.inputs if tensor and tensor.is_variable]
     return (operator.is_custom and operator.name.startswith("Signal")) or (operator.name, types) == ("SVDF", ["INT8"])
-
-
-def _weights_of_float_layer(operator: Operator) -> list[Tensor]:
-    inputs = [tensor for tensor in operator.inputs if tensor]
-    is_in_float = any(tensor.type_name == "FLOAT32" and tensor.data is None for tensor in inputs)
-    return [tensor for tensor in inputs if is_in_float and tensor.data is not None and is_quantized(tensor)]
 
 
 def _clear_unwritten_rows(operator: Operator, computed: Mapping[Tensor, Array], count: int) -> None:

@@ -126,3 +126,15 @@ def test_a_subgraph_that_calls_itself_is_refused(compile_file):
     y = net.op("IF", x, x, then_subgraph_index=0, else_subgraph_index=0)
     with pytest.raises(CompileError, match="recurse"):
         compile_file(net.file(y, infers_shapes=False))
+
+
+def test_a_model_can_be_cut_at_a_tensor_of_the_file(compile_file):
+    logits = unpacked(classifier()).subgraphs[0].tensors[-2]
+    (output,) = compile_file(classifier(), only_output=logits.name.decode())["outputs"]
+    assert (output["shape"], output["scale"]) == ([1, 3], logits.quantization.scale[0])
+
+
+def test_uint8_weights_in_a_float_layer_are_refused(compile_file):
+    net = Graph()
+    with pytest.raises(CompileError, match="it is in float, and has uint8 weights"):
+        compile_file(net.file(dense(net, net.input(1, 4), 4, 2, "uint8"), infers_shapes=False))

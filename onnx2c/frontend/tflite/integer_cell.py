@@ -16,7 +16,7 @@ from onnx2c.ir.scalar import Expr
 
 DOMAIN = "onnx2c.private"
 SUM_BITS, GATE_BITS = 12, 15  # of the fraction: in the sum that feeds a gate, and in the gate
-_SEGMENT_BITS = 7  # 512 straight segments keep tanh within 2**-13
+_SEGMENT_BITS = 8  # 256 straight segments keep tanh within 2**-11
 _LOW, _HIGH = limits(INT16)
 
 
@@ -58,15 +58,16 @@ def _shifted(x: Expr, bits: int) -> Expr:
 
 
 def _interpolated(function: Callable[[Array], Array]) -> Callable[[Expr], Expr]:
-    """From a sum, which saturates at 16 bits, to a gate."""
-    ends = np.arange(_LOW, _HIGH + 2, 2**_SEGMENT_BITS) / 2**SUM_BITS
-    table = constant(np.clip(np.rint(function(ends) * 2**GATE_BITS), -_HIGH, _HIGH), INT16)
-    half = len(ends) // 2
+    """From a sum, which saturates at 16 bits, to a gate. Each segment has the straight line that fits it best."""
+    sums = np.arange(_LOW, _HIGH + 1).reshape(-1, 2**_SEGMENT_BITS)
+    gates = np.clip(function(sums / 2**SUM_BITS) * 2**GATE_BITS, 1 - _HIGH, _HIGH - 1) * 2**_SEGMENT_BITS
+    rises = np.rint((gates[:, -1] - gates[:, 0]) / (2**_SEGMENT_BITS - 1))
+    starts = np.rint((gates - rises[:, None] * sums).mean(axis=1)) + 2 ** (_SEGMENT_BITS - 1)
+    slopes, intercepts, half = constant(rises, INT16), constant(starts, INT32), len(sums) // 2
 
     def look_up(x: Expr) -> Expr:
         x = clip(x, _LOW, _HIGH)
         segment = trusted_index(apply("shr", x, _SEGMENT_BITS), -half, half - 1) + half
-        start, end = (cast(table[segment + k], INT32) for k in (0, 1))
-        return start + apply("shr", (end - start) * apply("and", x, 2**_SEGMENT_BITS - 1), _SEGMENT_BITS)
+        return apply("shr", cast(slopes[segment], INT32) * x + intercepts[segment], _SEGMENT_BITS)
 
     return look_up

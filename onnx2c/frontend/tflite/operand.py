@@ -10,7 +10,7 @@ import numpy as np
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.tflite.emit import Held, Value, cast, node, value_of
-from onnx2c.frontend.tflite.file import Scales, Tensor
+from onnx2c.frontend.tflite.file import Operator, Scales, Tensor
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
 
 
@@ -22,6 +22,12 @@ def require(condition: object, fault: str) -> None:
 def is_quantized(tensor: Tensor) -> bool:
     """Wider integers may have scales, but arithmetic ignores them."""
     return tensor.scales is not None and bits(tensor.dtype) <= 16
+
+
+def weights_of_float_layer(operator: Operator) -> list[Tensor]:
+    inputs = [tensor for tensor in operator.inputs if tensor]
+    is_in_float = any(tensor.type_name == "FLOAT32" and tensor.data is None for tensor in inputs)
+    return [tensor for tensor in inputs if is_in_float and tensor.data is not None and is_quantized(tensor)]
 
 
 def quantized(x: Held, tensor: Tensor) -> Held:

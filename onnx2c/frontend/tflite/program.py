@@ -15,7 +15,7 @@ from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.tflite.activations import activated
 from onnx2c.frontend.tflite.emit import Held, Value, value_of, writer
 from onnx2c.frontend.tflite.file import File, Operator, Subgraph, Tensor
-from onnx2c.frontend.tflite.operand import Operand, quantized, require, zero_of
+from onnx2c.frontend.tflite.operand import Operand, quantized, require, weights_of_float_layer, zero_of
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 from onnx2c.ir.dtypes import Array, DType, type_name
 from onnx2c.limits import MOST_NESTING, MOST_STORED_BYTES
@@ -120,9 +120,16 @@ class Program:
             if tensor.is_variable:
                 return self.assign(tensor, tensor, result)
             if self._depth == 1 and isinstance(result, Value):
-                self.tensors.setdefault(result.name, tensor)
+                result = self._named(tensor, result)
         values[tensor] = result
         return None
+
+    def _named(self, tensor: Tensor, x: Value) -> Value:
+        """Under the file's own name, by which --only-output can cut the model there."""
+        named = Value(writer().unique(tensor.name or "unnamed"), x.dtype)
+        writer().append("Identity", [x], [named])
+        self.tensors[named.name] = tensor
+        return named
 
     def _apply(self, operator: Operator, arguments: list[Any]) -> Sequence[Argument]:
         definition = (CUSTOM if operator.is_custom else BUILTINS)[operator.name]
@@ -136,6 +143,11 @@ class Program:
         ]
         while inputs and inputs[-1] is None:
             inputs.pop()
+        if not operator.is_custom and any(t.type_name == "UINT8" for t in weights_of_float_layer(operator)):
+            # The first converters stored signed weights so, and kernels disagree on how to read them.
+            raise CompileError(
+                "it is in float, and has uint8 weights. Convert the model again, with a newer converter."
+            )
         results = definition(*inputs, **keywords)
         if options.get(_FUSED) and _FUSED not in parameters:
             results = activated(value_of(results), options[_FUSED])

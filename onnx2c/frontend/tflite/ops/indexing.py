@@ -6,9 +6,9 @@ import numpy as np
 
 from onnx2c.frontend.tflite.emit import Value, node, part, reshape, value_of, vector
 from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand
+from onnx2c.frontend.tflite.operand import Operand, require
 from onnx2c.frontend.tflite.registry import op
-from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.dtypes import FLOAT, UINT8
 
 _END = 2**62
 
@@ -86,7 +86,7 @@ def embedding_lookup(rows: Operand, table: Operand, *, result: Tensor) -> Value:
     y, scales = node("Gather", table.raw, rows.indices), table.tensor.scales
     if result.dtype != FLOAT or not scales:
         return y
-    # The kernel takes the table as symmetric.
+    require(table.raw.dtype != UINT8, "it gives floats from a table of uint8")  # the kernel takes it as symmetric
     unit = scales.scale[0] if scales.scale.size == 1 else node("Gather", scales.scale, rows.indices)
     return node("DequantizeLinear", y, 1.0) * reshape(unit, [-1, *[1] * (table.rank - 1)])
 
