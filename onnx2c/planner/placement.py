@@ -28,7 +28,8 @@ def place(
     offsets |= _state_offsets(program, boundary, items)
     if fast_ram is not None:
         ports = {storage.whole(view.buffer) for view in (*(port.view for port in program.inputs), *boundary.outputs)}
-        fast = _fast_offsets(steps, {b: item for b, item in items.items() if b not in ports}, fast_ram, options.cpu)
+        movable = {buffer: item for buffer, item in items.items() if buffer not in ports and buffer not in regions}
+        fast = _fast_offsets(steps, movable, fast_ram, options.cpu)
         regions |= {buffer: Region.FAST for buffer, item in items.items() if item in fast}
         offsets |= fast
     offsets |= pack([item for buffer, item in items.items() if buffer not in regions], max(least - (fast_ram or 0), 0))

@@ -84,8 +84,8 @@ class SignalNetwork:
         before, after = self._margins(4)
         pads = np.int64([0, 0, *self._spatial(x.rank, before, 0), 0, 0, *self._spatial(x.rank, after, 0)])
         self._length += before + after
-        x = self.net.apply("Pad", x, self._constant(pads))
-        return self._conv(x, margins=(0, 0)) if self._random.random() < 0.7 else x
+        x = self.net.apply("Pad", x, self._constant(pads), self._constant(np.float32(self._random.choice([0, 0, 1]))))
+        return self._random.choice([self._conv, self._conv, self._pool, self._activation])(x)
 
     def _constant(self, array):
         return Value(self.net.constant(array), 0)

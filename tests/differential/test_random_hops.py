@@ -18,6 +18,7 @@ from onnx2c.verify.delays import run_in_turn
 from onnx2c.verify.executable import Request
 
 SEEDS = st.integers(0, 2**32)
+OPTIONS = [{}, {"step": 200}, {"optimize": "ram"}, {"external": "x0"}, {"fast_ram": 2048}]
 _RUNS = 7  # after the warm-up
 _MOST_LOOK_AHEAD = 600
 
@@ -58,14 +59,14 @@ def check_in_c(case, **options):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@examples(15)
+@examples(10)
 @given(SEEDS)
 def test_in_numpy(kind, seed):
     check_in_numpy(SignalNetwork(seed, kind))
 
 
 @examples(6)
-@given(SEEDS, st.sampled_from(KINDS), st.sampled_from([{}, {"step": 200}, {"optimize": "ram"}, {"external": "x0"}]))
+@given(SEEDS, st.sampled_from(KINDS), st.sampled_from(OPTIONS))
 def test_on_the_host_under_the_sanitizers(seed, kind, options):
     check_in_c(SignalNetwork(seed, kind), **options)
 

@@ -59,7 +59,7 @@ def _next_positions(port: Input, hop: Hop, run: Run) -> Input:
 
 def _emit(slide: Slide, run: Run, first_row: int) -> None:
     for (whole, timeline), fresh in zip(slide.results.items(), slide.emit(run, first_row), strict=True):
-        run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin)
+        run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin, slide.lead_in)
 
 
 def _of_window(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Hop]:
@@ -102,15 +102,15 @@ def _of_endless(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], H
     refuse_whole_signals(dict(zip(program.output_names, graph.results, strict=True)), found, hop, signals)
     for node in found.nodes:
         if slide := found.slides.get(node):
-            ends = (run.first(r.source) + signals.timelines[r.source].advance for r in slide.reaches)
-            last = min((end - reach.high) // reach.stride for end, reach in zip(ends, slide.reaches, strict=True))
-            first_row = min(last + 1 - slide.count, 0)
+            # Rows of padding are known before any run, so they delay nothing.
+            first_row = min(map(run.rows_ready, slide.reaches)) - slide.count
+            first_row = min(first_row, 0 if slide.lead_in is None else slide.settled)
             _emit(slide, run, first_row - first_row % slide.count if slide.needs_whole_runs else first_row)
         else:
             run.nodes.append(node)
     # Outputs wait for whole runs and for each other, so that all give their first positions in the same run.
     moving = {view.buffer: signals.timelines[view.buffer] for view in graph.results if view.buffer in signals.timelines}
-    runs = max((-(run.first(whole) // timeline.advance) for whole, timeline in moving.items()), default=0)
+    runs = max([0, *(-(run.first(whole) // timeline.advance) for whole, timeline in moving.items())])
     results = [_next_outputs(view, runs, run) if view.buffer in moving else view for view in graph.results]
     return results, replace(hop, warmup_runs=runs, incremental=tuple(found.slides))
 

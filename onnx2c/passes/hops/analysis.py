@@ -51,21 +51,32 @@ def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, dep
         varying = [buffer for buffer in reads(node) if buffer.data is None and buffer not in constant]
         if not varying and symbols_in(node) <= set(symbols_defined(node)):
             constant.update(view.buffer for view in node.results)
-        elif _reads_signal(node, signals):
+        elif any(buffer not in signals.timelines for buffer in varying):
+            found.obstacles[node] = Obstacle("it also reads a tensor that is not cached")
+        elif varying:
             _try(node, signals, found)
-            if node in found.slides and (obstacle := _in_window(found.slides[node], varying, signals)):
+            if node in found.slides and (obstacle := _in_window(found.slides[node])):
                 _stop(node, obstacle, signals, found)
             elif node in found.slides and depth is not None and len(found.slides) > depth:
                 _stop(node, Obstacle("a deeper cache does not fit in the RAM", "allow more with --ram"), signals, found)
-    # A node that stops needs whole windows from those before it, which may stop them in turn.
+    _stop_inexact(graph, signals, found, through_padding)
+    found.obstacles = {node: why for node, why in found.obstacles.items() if _reads_signal(node, signals)}
+    sliding = {reach.source for slide in found.slides.values() for reach in slide.reaches}
+    for node in [node for node, slide in found.slides.items() if sliding.isdisjoint(slide.results)]:
+        if _only_widens(node):  # the cache is smaller before it
+            _stop(node, None, signals, found)
+    _stop_inexact(graph, signals, found, through_padding)
+    return found
+
+
+def _stop_inexact(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> None:
+    """A node that stops needs whole windows from those before it, which may stop them in turn."""
     while inexact := _find_needs(graph, signals, found, through_padding):
         for node, obstacle in inexact.items():
             _stop(node, obstacle, signals, found)
         for node, slide in list(found.slides.items()):
             if any(reach.source not in signals.timelines for reach in slide.reaches):
                 _stop(node, None, signals, found)
-    found.obstacles = {node: why for node, why in found.obstacles.items() if _reads_signal(node, signals)}
-    return found
 
 
 def copy_of(view: View, origin: Origin) -> Map:
@@ -121,10 +132,8 @@ def _keeps_pace(slide: Slide, signals: Signals) -> bool:
     return all(signals.shortest(overhang) == signals.longest(overhang) for overhang in overhangs)
 
 
-def _in_window(slide: Slide, varying: list[Buffer], signals: Signals) -> Obstacle | None:
+def _in_window(slide: Slide) -> Obstacle | None:
     height = dims.upper(slide.height)
-    if any(buffer not in signals.timelines for buffer in varying):
-        return Obstacle("it also reads a tensor that may change as a whole in any run")
     if any((height - 1) * reach.stride + reach.high > dims.upper(reach.source.size) for reach in slide.reaches):
         return Obstacle("it pads the end of the window", f"{_NO_PADDING}, or with padding only at the start")
     if slide.count >= height:
@@ -132,14 +141,13 @@ def _in_window(slide: Slide, varying: list[Buffer], signals: Signals) -> Obstacl
     return None
 
 
-def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> dict[Node, Obstacle | None]:
+def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> dict[Node, Obstacle]:
     """Returns the nodes that must not slide after all. Near padding a row is inexact, but that is no harm if unread."""
     recalled = {view.buffer: 0 for view in graph.results if view.buffer in signals.timelines}
     for node in found.nodes:
         for buffer, first in () if node in found.slides else _first_reads(node, signals):
             recalled[buffer] = min(first, recalled.get(buffer, first))
-    needed, inexact = dict(recalled), dict[Node, Obstacle | None]()
-    sliding = {reach.source for slide in found.slides.values() for reach in slide.reaches}
+    needed, inexact = dict(recalled), dict[Node, Obstacle]()
     found.sees_past = False
     for node, slide in reversed(found.slides.items()):
         rows = (needed.get(result, 0) * slide.count // line.advance for result, line in slide.results.items())
@@ -148,8 +156,6 @@ def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding
         found.sees_past |= not is_exact
         if not is_exact and not (through_padding and slide.is_padded):
             inexact[node] = _unsettled(slide)
-        elif _only_widens(node) and sliding.isdisjoint(slide.results):
-            inexact[node] = None  # the cache is smaller before it
         for reach in slide.reaches:
             first = row * reach.stride + reach.low
             first = first if through_padding else max(first, 0)
@@ -160,7 +166,7 @@ def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding
 
 def _unsettled(slide: Slide) -> Obstacle:
     if not slide.is_padded:
-        return Obstacle("it treats the parts of the window in different ways")
+        return Obstacle("it pads the end of the window, or joins tensors along time", _NO_PADDING)
     remedy = f"add --hop-through-padding, which changes the answer, or {_NO_PADDING}"
     return Obstacle("it pads the start of the window", remedy)
 

@@ -13,7 +13,7 @@ from onnx2c.ir.dtypes import BOOL
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
+from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
 from onnx2c.ir.uses import parts, rewritten
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.passes.hops.run import Run
@@ -54,6 +54,7 @@ def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
     row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
     body = Rewriter({index: row * period + phase}).expr(node.body)
     motion = _Motion(body, row, row.extent, signals)
+    lead_in = Rewriter({row: positions([motion.settled])[0]}).expr(body) if motion.settled else None
     return _MapSlide(
         node=node,
         reaches=motion.reaches,
@@ -61,6 +62,7 @@ def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
         height=row.extent,
         count=motion.count,
         settled=motion.settled,
+        lead_in=lead_in if isinstance(lead_in, Const) else None,
         motion=motion,
         position=tuple(at for at in (phase, *node.position) if isinstance(at, Index) and at is not index),
     )
@@ -216,6 +218,9 @@ class _Motion(Generic[_Body]):
         timeline = signals.timelines[source]
         slope, size = dims.coefficient_of(offset, self._row), source.size // timeline.outer
         rest = offset - slope * self._row
+        if any(isinstance(a, Binary) and a.operator != "//" and self._row in a.variables for a in _atoms(rest)):
+            remedy = "pad with a constant or not at all, as torch.stft does with center=False"
+            raise Obstacle("it pads by reflecting or repeating the edge", remedy)
         if isinstance(slope, int) and slope < 0:
             raise Obstacle("it runs backward in time")
         if not isinstance(slope, int) or not slope or slope % timeline.inner or dims.is_opaque(rest):
@@ -262,8 +267,12 @@ def _formulas(part: Expr) -> list[Dim]:
     return [part.offset] if isinstance(part, Load) else [part.dim] if isinstance(part, Size) else []
 
 
+def _atoms(dim: Dim) -> list[Atom]:
+    return [atom for monomial in dims.terms(dim) for atom in monomial]
+
+
 def _divisors(dim: Dim, index: Index) -> Iterator[int]:
-    for atom in (atom for monomial in dims.terms(dim) for atom in monomial):
+    for atom in _atoms(dim):
         if isinstance(atom, Binary) and atom.operator == "//" and isinstance(atom.right, int):
             slope = dims.coefficient_of(atom.left, index)
             if isinstance(slope, int) and slope:

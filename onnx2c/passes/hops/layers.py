@@ -22,20 +22,14 @@ _Node = TypeVar("_Node", bound=Node)
 def layer_slide(layer: Layer, signals: Signals) -> Slide:
     if any(operand.view.buffer not in signals.timelines for operand in layer.operands):
         raise Obstacle("one of its operands does not move with the signal")
-    if any(
-        view.size != view.buffer.size and rows.may_pad(view.shape[1], layer.result.shape[1])
-        for view, rows, _ in layer.operands
-    ):
+    if any(_pads_a_part(operand, layer) for operand in layer.operands):
         raise whole_axis()
     timelines = [signals.timelines[operand.view.buffer] for operand in layer.operands]
     if _is_pixelwise(layer) and len(set(timelines)) == 1 and timelines[0].outer > 1:
         return _of_pixels(layer, timelines[0], signals)
-    axis, *others = map(_time_axis, (operand.view for operand in layer.operands), timelines)
-    if axis is None or any(other != axis for other in others):
-        raise whole_axis()
-    if any(
-        is_cut_otherwise(operand.view, timeline) for operand, timeline in zip(layer.operands, timelines, strict=True)
-    ):
+    views = [operand.view for operand in layer.operands]
+    axis, *others = map(_time_axis, views, timelines)
+    if axis is None or any(other != axis for other in others) or any(map(is_cut_otherwise, views, timelines)):
         raise whole_axis()
     if (axis > 0 and layer.sums_rows) or (axis == 2 and not isinstance(layer, Conv | Pool)):
         raise whole_axis()
@@ -53,6 +47,12 @@ def layer_slide(layer: Layer, signals: Signals) -> Slide:
         upright=upright,
         is_batch=axis == 0,
     )
+
+
+def _pads_a_part(operand: Operand, layer: Layer) -> bool:
+    """Whether it sees only the start of a buffer, so that its padding stands where the signal goes on."""
+    view = operand.view
+    return view.size != view.buffer.size and operand.rows.may_pad(view.shape[1], layer.result.shape[1])
 
 
 def _is_pixelwise(layer: Layer) -> bool:
@@ -109,6 +109,7 @@ class _Rows(Slide):
         layer = _between(layer, sources, result)
         if isinstance(layer, Conv | Pool | Spectrum) and not self.is_batch:
             layer = replace(layer, rows=replace(layer.rows, before=missing))
+        assert self.is_batch or all(operand.rows.before == missing for operand in layer.operands), "padding is left"
         run.nodes.append(layer)
         return [run.swapped(result, batch, self.count, origin)]
 

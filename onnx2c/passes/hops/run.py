@@ -22,7 +22,9 @@ class _Stream:
     """What each run computes of a tensor."""
 
     fresh: View
-    first: int  # its place: in a fixed window, or in an endless signal during the first run, where it may be negative
+    # Its place in a fixed window, or in an endless signal during the first run. There it is negative behind a layer
+    # that looks ahead, and positive behind padding, for which the line's fill then stands.
+    first: int
     origin: Origin
     line: DelayLine
     is_padded: bool = False  # whether the line's fill stands for all that is before the signal's start
@@ -62,6 +64,12 @@ class Run:
     def first(self, tensor: Buffer) -> int:
         return self._streams[tensor][0].first
 
+    def rows_ready(self, reach: Reach) -> int:
+        """How many rows of a result the first run of an endless signal allows."""
+        first = self.first(reach.source)
+        first = min(first, 0) if reach.low < 0 else first  # as the stream behind padding has it
+        return (first + self.signals.timelines[reach.source].advance - reach.high) // reach.stride + 1
+
     def origin(self, tensor: Buffer) -> Origin:
         return self._streams[tensor][0].origin
 
@@ -73,6 +81,7 @@ class Run:
         """Elements of a signal. Those before its start are `padding`, if that is given."""
         stream = self._streams[tensor][0] if padding is None else self._padded(tensor, padding)
         back = stream.first - start
+        assert size - back <= dims.upper(stream.fresh.size), "no run has computed those elements yet"
         if back == 0 and size == stream.fresh.size:
             return stream.fresh
         stream.line.length = max(stream.line.length, back)
@@ -117,13 +126,13 @@ class Run:
         if plain.first == 0 and not plain.is_padded:
             plain.is_padded, plain.line.fill = True, padding
             return plain
-        # A layer before it looks ahead, so its first runs give elements that lie before the start and mean nothing.
-        advance = dims.upper(plain.fresh.size)
-        start = self.clock(-(plain.first // advance)) * advance + plain.first
+        # If a layer before it looks ahead, its first runs give elements that lie before the start and mean nothing.
+        advance, first = dims.upper(plain.fresh.size), min(plain.first, 0)
+        start, source = self.clock(-(first // advance)) * advance + first, self.stretch(tensor, first, advance)
 
         def element(at: Dim) -> Expr:
-            return algebra.select(algebra.apply("lt", start + at, 0), padding, algebra.load(plain.fresh.buffer, at))
+            return algebra.select(algebra.apply("lt", start + at, 0), padding, algebra.load(source.buffer, at))
 
         fresh = self.map([advance], element, plain.origin)
-        streams.append(replace(plain, fresh=fresh, line=DelayLine(tensor.name, padding), is_padded=True))
+        streams.append(_Stream(fresh, first, plain.origin, DelayLine(tensor.name, padding), is_padded=True))
         return streams[-1]

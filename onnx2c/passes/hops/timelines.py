@@ -16,6 +16,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.rewrite import Rewriter
+from onnx2c.ir.scalar import Const
 from onnx2c.ir.views import Buffer, View
 
 if TYPE_CHECKING:
@@ -102,6 +103,7 @@ class Slide:
     height: Dim  # rows in all
     count: int  # rows that each run adds
     settled: int = 0  # the rows before this one are computed in another way, as near padding
+    lead_in: Const | None = None  # the value of all those rows, if they are only padding
     needs_whole_runs: bool = False  # whether its row 0 must be the first that some run computes
 
     @property
