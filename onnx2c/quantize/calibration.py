@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,10 @@ _TAIL = 16  # so many of the greatest values tell how fast they thin out
 class Range(NamedTuple):
     low: float
     high: float
+
+
+def joint_range(ranges: Sequence[Range]) -> Range:
+    return Range(min(one.low for one in ranges), max(one.high for one in ranges))
 
 
 class _Tail:

@@ -12,7 +12,7 @@ from onnx2c.ir.dtypes import FLOAT
 from onnx2c.quantize import operators
 from onnx2c.quantize.calibration import Statistics
 from onnx2c.quantize.layers import find_layers
-from onnx2c.quantize.network import Network, Node
+from onnx2c.quantize.network import Network, Node, attribute
 
 
 class Precision(enum.IntEnum):
@@ -42,7 +42,14 @@ class Weights:
     operands: tuple[int, ...]
 
 
-Choice = Activations | Weights
+@dataclass(frozen=True, eq=False)
+class CellOperands:
+    """What a recurrent layer multiplies by its weights: each step's input, and its state."""
+
+    node: Node
+
+
+Choice = Activations | CellOperands | Weights
 Assignment = Mapping[Choice, Precision]  # a choice that is absent stays in float
 
 
@@ -68,9 +75,11 @@ class Choices:
         self.group_of = {name: choice for choice in self.activations for name in choice.tensors}
         nodes = (node for node in network.nodes if any(name in measured for name in node.output))
         self.weights = [Weights(node, places) for node in nodes if (places := tuple(self._stored_operands(node)))]
+        self.weights_of = {choice.node.name: choice for choice in self.weights}
+        self.cells = [CellOperands(choice.node) for choice in self.weights if self._is_plain_cell(choice.node)]
 
     def __iter__(self) -> Iterator[Choice]:
-        return iter([*self.activations, *self.weights])
+        return iter([*self.activations, *self.cells, *self.weights])
 
     def has_integer_form(self, node: Node) -> bool:
         return node.op_type in operators.INTEGER and node.name not in self._excluded
@@ -122,7 +131,7 @@ class Choices:
         return name in self.network.constants and self.network.constants[name].size == 1
 
     def _groups(self) -> list[tuple[str, ...]]:
-        groups = {name: [name] for name in self.statistics if name not in self._inner}
+        groups = {name: [name] for name in self.statistics if name not in self._inner and self.network.is_used(name)}
         moves = (node for node in self.network.nodes if self._keeps_levels(node))
         for pair in [*((node.input[0], name) for node in moves for name in node.output), *self.carries.items()]:
             first, second = (groups.get(name) for name in pair)
@@ -144,6 +153,20 @@ class Choices:
         neighbours = (node for name in group for node in (network.writer.get(name), *network.readers[name]) if node)
         is_state = any(name in self.carries for name in group)
         return is_state or any(self.has_integer_form(node) or self._is_window(node) for node in neighbours)
+
+    def _is_plain_cell(self, node: Node) -> bool:
+        """It has no lengths, peepholes, clipping or unusual activations, and a stored bias if any."""
+        usual = operators.RECURRENT.get(node.op_type)
+        if not usual or not all(name in self.statistics for name in (node.input[0], node.output[0])):
+            return False
+        functions = [name.decode(errors="replace").lower() for name in attribute(node, "activations", [])]
+        return (
+            functions in ([], usual, 2 * usual)
+            and not any(attribute(node, name) for name in ("clip", "input_forget", "layout"))
+            and not any([*node.input[4:5], *node.input[7:]])
+            and all(name in self.network.constants for name in node.input[3:4] if name)
+            and all(self.statistics[name].is_finite for name in (node.input[0], node.output[0]))
+        )
 
     def _is_window(self, node: Node) -> bool:
         return self._keeps_levels(node) and node.op_type not in operators.REARRANGEMENTS

@@ -14,6 +14,8 @@ from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import optimized_program
 from onnx2c.errors import CompileError
 from onnx2c.frontend.annotations import with_variables_as_ports
+from onnx2c.frontend.input_axes import fed_inputs
+from onnx2c.frontend.outputs import with_only_outputs
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
 from onnx2c.planner.boundary import lower_program
@@ -58,6 +60,8 @@ class Outcome:
 
 
 def quantize(model: onnx.ModelProto, request: Request, options: Options, progress: Callable[[str], None]) -> Outcome:
+    declared = [value.name for value in fed_inputs(model.graph)]
+    model = with_only_outputs(model, options.only_output, options.state) if options.only_output else model
     require_float(model)
     progress("planning the float model")
     before = inspect_model(model, dataclasses.replace(options, ram=None, flash=None, quantized_io=False))
@@ -72,7 +76,7 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
     model = with_variables_as_ports(model) if program.variables else model
 
     def read(paths: Sequence[str], flag: str) -> Dataset:
-        require_finite(found := Dataset(read_samples(paths, program, carries), state, carries), flag)
+        require_finite(found := Dataset(read_samples(paths, program, carries, declared), state, carries), flag)
         return found
 
     def planned(assignment: Assignment) -> _Facts:
@@ -100,14 +104,17 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
         lines.append(f"Accuracy on {len(labels):,} labels: {shares[0]:.1%} in float, {shares[1]:.1%} quantised.")
     if max(assignment.values()) > Precision.INT8:
         plain = quantizer.verdict(quantizer.all_int8, quantizer.judge)
-        lines.append(f"In int8 throughout, {summary.verdict_text(plain)}")
+        lines.append(f"With --int8, {summary.verdict_text(plain)}")
+        if labels is not None:
+            share = share_right(_outputs(quantizer.write(quantizer.all_int8), tests)[answer], expected[answer], labels)
+            lines[-1] += f" Its accuracy is {share:.1%}."
     report = [
         f"Against the float model, on {'the same data' if tests is data else 'the test data'}:\n"
         + summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge))),
         "\n".join(lines),
         summary.precisions_table(assignment),
         *summary.sizes_table(before.facts, after),
-        *_advice(after, options),
+        *_advice(after, network, options),
     ]
     return Outcome(
         with_variables_hidden(result, program.variables), len(data), report, [*warnings, *_shortfall(verdict, request)]
@@ -122,7 +129,7 @@ def _fitted(
     if min(assignment.values()) is Precision.FLOAT:
         plain = quantizer.verdict(quantizer.all_int8, quantizer.judge)
         raise CompileError(
-            f"the bar cannot be met with anything in integers. In int8 throughout, {summary.verdict_text(plain)}\n"
+            f"the bar cannot be met with anything in integers. With --int8, {summary.verdict_text(plain)}\n"
             "Lower the bar with --min-snr, or compile the float model."
         )
     if options.optimize == "flash":
@@ -145,8 +152,8 @@ def _worst_parts(judge: Judge, noises: Array) -> dict[str, float]:
     return {name: max(noise for part, noise in pairs if part.tensor == name) for name in judge.tensors}
 
 
-def _advice(facts: _Facts, options: Options) -> list[str]:
-    lines = summary.float_layers_text(facts)
+def _advice(facts: _Facts, network: Network, options: Options) -> list[str]:
+    lines = summary.float_layers_text(facts, network)
     if not options.quantized_io:
         lines.append("Inputs and outputs are still float. Compile with --quantized-io to pass integers.")
     problems = problems_text(facts)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from onnx2c.options import Options
 from onnx2c.quantize import operators
-from onnx2c.quantize.choices import Activations, Assignment, Choice, Choices, Precision, Weights
+from onnx2c.quantize.choices import Activations, Assignment, CellOperands, Choice, Choices, Precision, Weights
 from onnx2c.quantize.network import Node
 from onnx2c.target.cpu import Feature
 
@@ -35,13 +35,12 @@ class Costs:
         self._float_factor = _SOFT_FLOAT if is_soft else 1
         self._ram_byte = 20.0 if options.optimize == "ram" or options.ram else 1.0
         self._flash_byte = 100.0 if options.optimize == "flash" or options.flash else 2.0
-        self._weights = {choice.node.name: choice for choice in choices.weights}
         self._kernels: defaultdict[Choice | None, list[_Kernel]] = defaultdict(list)
-        for node in choices.network.nodes:
-            if choices.is_stored(node.output[0]) and not operators.keeps_levels(node):
-                kernel = self._kernel(node)
-                for choice in dict.fromkeys(kernel.choices):
-                    self._kernels[choice].append(kernel)
+        lasts = (node for node in choices.network.nodes if choices.is_stored(node.output[0]))
+        kernels = [self._kernel(node) for node in lasts if not operators.keeps_levels(node)]
+        for kernel in (*kernels, *map(self._products_of, choices.cells)):
+            for choice in dict.fromkeys(kernel.choices):
+                self._kernels[choice].append(kernel)
 
     def change(self, assignment: Assignment, changes: Assignment) -> float:
         """What the changes add to the price."""
@@ -56,11 +55,15 @@ class Costs:
     def elements(self, choice: Choice) -> int:
         if isinstance(choice, Activations):
             return max(self._choices.statistics[name].size for name in choice.tensors)
+        if isinstance(choice, CellOperands):
+            return self._choices.statistics[choice.node.output[0]].size
         return sum(self._choices.network.constants[choice.node.input[place]].size for place in choice.operands)
 
     def _storage(self, choice: Choice, precision: Precision) -> float:
         if isinstance(choice, Weights):
             return self.elements(choice) * precision / 8 * self._flash_byte
+        if isinstance(choice, CellOperands):
+            return 0
         network, elements = self._choices.network, self.elements(choice)
         if any(name in self._choices.carries for name in choice.tensors):
             return elements * precision / 8 * (self._ram_byte + _STATE_BYTE * self._float_factor)
@@ -75,11 +78,16 @@ class Costs:
         results = [name for name in last.output if name in choices.statistics]
         nodes = choices.fused_nodes(last)
         used: list[Choice | None] = [choices.group_of.get(name) for name in (*choices.sources(last), *results)]
-        used += [self._weights[node.name] for node in nodes if node.name in self._weights]
+        used += [choices.weights_of[node.name] for node in nodes if node.name in choices.weights_of]
         used += [None] * (not all(map(choices.has_integer_form, nodes)))
         elements = max((choices.statistics[name].size for name in (*choices.sources(last), *results)), default=0)
         is_wide = any(node.op_type in operators.WIDE for node in nodes)
         return _Kernel(tuple(used), sum(map(self._multiply_adds, nodes)), elements, is_wide)
+
+    def _products_of(self, cell: CellOperands) -> _Kernel:
+        weights = self._choices.weights_of[cell.node.name]
+        steps, batch, _ = self._choices.statistics[cell.node.input[0]].shape
+        return _Kernel((cell, weights), steps * batch * self.elements(weights), 0, True)
 
     def _multiply_adds(self, node: Node) -> int:
         statistics = self._choices.statistics
@@ -99,5 +107,5 @@ class Costs:
         cycles = kernel.multiply_adds * _MULTIPLY_ADD[widest] + kernel.elements * _ELEMENT[widest]
         if widest is not _FLOAT:
             return cycles
-        rounded = (c for c in kernel.choices if isinstance(c, Activations) and assignment[c] is not _FLOAT)
+        rounded = (c for c in kernel.choices if c and not isinstance(c, Weights) and assignment[c] is not _FLOAT)
         return (cycles + _CONVERSION * sum(map(self.elements, rounded))) * self._float_factor

@@ -12,20 +12,31 @@ from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.onnx_graph import names_read, node_name, subgraphs
 from onnx2c.ir.program import Program
 from onnx2c.quantize.network import Network, Node
+from onnx2c.quantize.operators import RECURRENT
 
 
 def excluded_nodes(patterns: Sequence[str], original: Network, program: Program, folded: Network) -> set[str]:
     """`program` is the original as it is compiled, whose layers `inspect` lists."""
     layers = {node.origin.name for node in program.graph.walk()}
     stored = {view.buffer.name for node in program.graph.walk() for view in node.results} | set(original.inputs)
-    nodes = [node for pattern in patterns for node in _matches(pattern, original.model.graph)]
+    nodes = [node for pattern in patterns for node in _matches(pattern, original)]
     for layer in [node for node in nodes if node_name(node) in layers]:
         nodes += _fused_into(layer, original, layers, stored)
     return {name for node in nodes for name in _after_folding(node, original, folded)}
 
 
-def _matches(pattern: str, graph: onnx.GraphProto) -> list[Node]:
+def source_node(name: str, network: Network) -> Node | None:
+    """The node of the float model for which `quantize` adds a node of this name."""
+    stem, _, operator = name.rpartition("/")
+    if operator.startswith(("QuantizeLinear", "DequantizeLinear")) and stem in network.writer:
+        return network.writer[stem]
+    is_operator = onnx.defs.has(operator.partition("_")[0])
+    return next((n for n in network.nodes if is_operator and n.op_type in RECURRENT and node_name(n) == stem), None)
+
+
+def _matches(pattern: str, network: Network) -> list[Node]:
     """A name is taken as it is before it is taken for a pattern, since exporters put brackets into names."""
+    graph = network.model.graph
     named = [(name, node) for node in graph.node for name in _names_in(node)]
     shortened = f"*{pattern[3:]}" if pattern.startswith("...") else pattern  # as `inspect` shows a long name
     found = (
@@ -33,6 +44,7 @@ def _matches(pattern: str, graph: onnx.GraphProto) -> list[Node]:
         or [node for node in graph.node if pattern and pattern in (node.op_type, *node.output)]
         or [node for name, node in named if fnmatch.fnmatchcase(name, shortened)]
         or [node for name, node in named if fnmatch.fnmatchcase(name, shortened.replace("[", "[[]"))]
+        or [node for node in [source_node(pattern, network)] if node]
     )
     if found:
         return found

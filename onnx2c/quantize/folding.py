@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
@@ -13,6 +14,8 @@ from onnx import version_converter
 
 from onnx2c.errors import CompileError, printable
 from onnx2c.frontend.onnx_graph import domain_name, node_name, opsets_of, subgraphs
+from onnx2c.quantize.operators import RECURRENT
+from onnx2c.quantize.unfusing import unfuse
 from onnx2c.verify.reference import import_runtime
 
 WIDE_OPSET = 21  # the first whose QuantizeLinear knows 4 and 16 bits
@@ -23,7 +26,7 @@ _CONVERTER_ERRORS = RuntimeError, version_converter.ConvertError, onnx.shape_inf
 
 
 def require_float(model: onnx.ModelProto) -> None:
-    if any(node.op_type in _QUANTIZED for node in model.graph.node):
+    if any(node.op_type in _QUANTIZED for node in _every_node(model.graph.node)):
         raise CompileError("the model is quantised already. Start from the float model.")
 
 
@@ -40,21 +43,25 @@ def folded(original: onnx.ModelProto) -> onnx.ModelProto:
     for node in model.graph.node:
         node.name = unused_name(node_name(node), taken)
     # The converter drops local functions, which the first folding inlines, and adds constants, which the second folds.
-    model = _optimized(_upgraded(_optimized(model)))
+    model = _upgraded(_optimized(model))
+    unfuse(model.graph)
+    model = _optimized(model)
     del model.graph.value_info[:]
     taken = {node.name for node in model.graph.node}
     for node in model.graph.node:
         if fusion := re.fullmatch(r"(.+?)(/\w+Fusion/?)+", node.name):  # as in `dense/MatMulAddFusion`
             node.name = unused_name(fusion[1], taken)
+        if node.op_type in RECURRENT and not node.output[0]:  # its state is calibrated on every step
+            node.output[0] = unused_name(f"{node.name}/steps", taken)
     return model
 
 
 def unused_name(wanted: str, taken: set[str]) -> str:
     """It is added to `taken`."""
-    while wanted in taken:
-        wanted += "_"
-    taken.add(wanted)
-    return wanted
+    names = itertools.chain([wanted], (f"{wanted}_{k}" for k in itertools.count(2)))
+    name = next(name for name in names if name not in taken)
+    taken.add(name)
+    return name
 
 
 def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -91,12 +98,15 @@ def _optimized(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def import_used_domains(model: onnx.ModelProto) -> None:
     """ONNX Runtime imports every domain that it knows."""
-
-    def domains(nodes: Iterable[onnx.NodeProto]) -> set[str]:
-        inner = (domains(graph.node) for node in nodes for graph in subgraphs(node))
-        return {domain_name(node.domain) for node in nodes}.union(*inner)
-
-    used = domains(model.graph.node).union(*(domains(function.node) for function in model.functions))
+    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
+    used = {domain_name(node.domain) for node in _every_node(nodes)}
     versions = opsets_of(model)
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(used))
+
+
+def _every_node(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _every_node(graph.node)

@@ -46,6 +46,9 @@ class Network:
         """The tensors, and all that they are computed from."""
         return needed_nodes(self.nodes, results)[1]
 
+    def is_used(self, name: str) -> bool:
+        return bool(self.readers[name]) or name in self.outputs
+
     def sole_reader(self, name: str) -> Node | None:
         readers = self.readers[name]
         return readers[0] if len(readers) == 1 and name not in self.outputs else None

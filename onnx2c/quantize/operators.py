@@ -10,7 +10,7 @@ def _names(text: str) -> frozenset[str]:
 
 
 PRODUCTS = _names("Conv ConvTranspose Gemm MatMul")
-RECURRENT = _names("LSTM GRU RNN")
+RECURRENT = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}  # with their activations
 CLAMPS = _names("Relu Clip")
 ARITHMETIC = _names("Add Sub Mul Div Min Max PRelu")
 # Each element of the result is a function of the same element of the operands.

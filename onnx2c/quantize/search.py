@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from onnx2c.ir.dtypes import Array
-from onnx2c.quantize.choices import Activations, Assignment, Choice, Choices, Precision, Weights
+from onnx2c.quantize.choices import Assignment, Choice, Choices, Precision, Weights
 from onnx2c.quantize.costs import Costs
 from onnx2c.quantize.parts import Judge
 
@@ -95,7 +95,7 @@ class Search:
 
     @staticmethod
     def _wider(choice: Choice, precision: Precision) -> list[Precision]:
-        return [_INT16, _FLOAT] if isinstance(choice, Activations) and precision < _INT16 else [_FLOAT]
+        return [_INT16, _FLOAT] if not isinstance(choice, Weights) and precision < _INT16 else [_FLOAT]
 
     def _widened_to(self, assignment: Assignment, target: Array) -> Assignment:
         while step := self._best_step(assignment, target):
@@ -130,10 +130,10 @@ class Search:
             assignment = {**assignment, **step}
         return assignment
 
-    def _to_float(self, assignment: Assignment) -> Iterator[Assignment]:
-        for choice in self._choices.activations:
-            if assignment[choice] is not _FLOAT:
-                yield {choice: _FLOAT}
+    @staticmethod
+    def _to_float(assignment: Assignment) -> Iterator[Assignment]:
+        rounded = (choice for choice, precision in assignment.items() if precision is not _FLOAT)
+        return ({choice: _FLOAT} for choice in rounded if not isinstance(choice, Weights))
 
     def _retreated(self, assignment: Assignment, start: Assignment) -> Assignment:
         """Later steps may have made earlier ones needless. The dearest of those are taken back."""

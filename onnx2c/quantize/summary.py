@@ -8,8 +8,9 @@ from typing import Any
 
 from onnx2c.errors import printable, quoted
 from onnx2c.quantize.accuracy import Accuracy
-from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision
-from onnx2c.quantize.network import Node
+from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision, Weights
+from onnx2c.quantize.exclusion import source_node
+from onnx2c.quantize.network import Network, Node
 from onnx2c.quantize.parts import Part
 from onnx2c.quantize.quantizer import Verdict
 from onnx2c.report.tables import shortened, table
@@ -68,9 +69,7 @@ def precisions_table(assignment: Assignment) -> str:
     rows = []
     for kind, is_activation in ("activations", True), ("weights", False):
         for precision in Precision:
-            found = [
-                c for c in assignment if assignment[c] is precision and isinstance(c, Activations) == is_activation
-            ]
+            found = [c for c in assignment if assignment[c] is precision and isinstance(c, Weights) != is_activation]
             names = "" if precision is Precision.INT8 else _listed([_choice_name(choice) for choice in found])
             rows += [(f"{precision!s} {kind}", len(found), names)] if found else []
     return table(["precision", "count>", "which"], rows)
@@ -98,7 +97,10 @@ def sizes_table(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str
     return [table([f"bytes, for {after['cpu']}", "float>", "quantised>", "change>"], rows)]
 
 
-def float_layers_text(facts: Mapping[str, Any]) -> list[str]:
-    layers = (layer for layer in facts["layers"] if layer["is_float_fallback"])
-    names = list(dict.fromkeys(f"{printable(one['operator'])} {_name(one['name'])}" for one in layers))
-    return [f"Still in float: {_listed(names)}."] if names else []
+def float_layers_text(facts: Mapping[str, Any], network: Network) -> list[str]:
+    """By the float model's nodes, which are what `--exclude` takes and the user knows."""
+    own, names = {node.name: node for node in network.nodes}, []
+    for layer in filter(lambda layer: layer["is_float_fallback"], facts["layers"]):
+        node = own.get(layer["name"]) or source_node(layer["name"], network)
+        names.append(_node_name(node) if node else f"{printable(layer['operator'])} {_name(layer['name'])}")
+    return [f"Still in float: {_listed(list(dict.fromkeys(names)))}."] if names else []

@@ -9,6 +9,7 @@ from onnx import TensorProto, numpy_helper
 from support import Built, compiled
 
 from onnx2c.frontend.annotations import declare_variable, variables_of
+from onnx2c.ir.layers import Conv
 from onnx2c.verify.reference import Reference
 
 
@@ -99,7 +100,7 @@ def test_what_feeds_a_log_keeps_its_range_and_the_rest_is_integer(quantize, logm
     assert decibels(answers(result, spectra(64, 1)), answers(logmel, spectra(64, 1)), axis=(0, 1, 2)).min() > 29
     assert operand_types(result, "m")[0] == "float"
     assert operand_types(result, "y") in (["int8", "int8"], ["int16", "int8"])
-    assert re.search(r"In int8 throughout.* first grows in 'l', where Log", report) and not warnings
+    assert re.search(r"With --int8.* first grows in 'l', where Log", report) and not warnings
 
 
 def test_scores_do_not_hide_behind_boxes(quantize, head):
@@ -211,7 +212,13 @@ def test_a_variable_is_calibrated_as_state_and_stays_hidden(quantize, save):
 
 @pytest.mark.parametrize(
     "cell, gates, attributes",
-    [("LSTM", 4, ""), ("GRU", 3, ", linear_before_reset = 1"), ("GRU", 3, ""), ("RNN", 1, "")],
+    [
+        ("LSTM", 4, ""),
+        ("GRU", 3, ", linear_before_reset = 1"),
+        ("GRU", 3, ""),
+        ("RNN", 1, ""),
+        ("LSTM", 4, ", clip = 0.5"),
+    ],
 )
 def test_recurrent_weights_become_bytes(quantize, save, tmp_path, cell, gates, attributes):
     model = save(
@@ -224,6 +231,7 @@ def test_recurrent_weights_become_bytes(quantize, save, tmp_path, cell, gates, a
     )
     result, others = quantize(model, normal(24, 6, 1, 40))[0], normal(8, 6, 1, 40, seed=1)
     assert decibels(answers(result, others), answers(model, others)) > 30
+    assert [entry.domain for entry in result.opset_import] == [""]
     built = Built(result, tmp_path / "c")
     assert built.manifest["weight_bytes"] < compiled(model).manifest["weight_bytes"] / 3
     assert decibels(built.outputs(others[0])[0], answers(model, others[:1])[0]) > 30
@@ -285,3 +293,42 @@ def test_labels_give_the_accuracy_of_both_models(cli, quantize, mlp, tmp_path):
             "quantize", mlp, "--data", tmp_path / "data.npy", "--labels", path, "-o", tmp_path / "n"
         )
         assert status == 1 and message in errors
+
+
+def test_a_layer_of_the_quantised_model_can_be_excluded_by_its_name(quantize, save):
+    model = save(
+        """(float[6, 1, 8] x) => (float[1, 2] y) {
+            all, h = GRU<hidden_size = 16>(x, w, r)  f = Flatten(h)  y = Gemm(f, v)
+        }""",
+        w=(1, 48, 8),
+        r=(1, 48, 16),
+        v=(16, 2),
+    )
+    result, report, _ = quantize(model, normal(24, 6, 1, 8), "--int8")
+    assert "Still in float: GRU 'all'." in report
+    product = next(node for node in compiled(result).plan.program.graph.walk() if isinstance(node, Conv))
+    result = quantize(model, normal(24, 6, 1, 8), "--int8", "--exclude", product.origin.name)[0]
+    assert operand_types(result, "all")[1] == "float"
+
+
+def test_layers_that_onnx_runtime_fused_are_taken_apart(quantize, save):
+    model = onnx.load(
+        path := save(
+            """(float[1, 2, 4, 4] x) => (float[1, 3] y) {
+                a = com.microsoft.FusedConv<activation = "Clip", activation_params = [0.0, 1.0]>(x, u, b, x)
+                f = Flatten(a)
+                g = com.microsoft.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.3>(f, v)
+                y = com.microsoft.FusedMatMul<alpha = 0.5>(g, w)
+            }""",
+            u=(2, 2, 1, 1),
+            b=(2,),
+            v=(32, 8),
+            w=(8, 3),
+        )
+    )
+    if "com.microsoft" not in [entry.domain for entry in model.opset_import]:
+        model.opset_import.add(domain="com.microsoft", version=1)
+    onnx.save(model, path)
+    result, data = quantize(path, normal(64, 1, 2, 4, 4), "--int8")[0], normal(64, 1, 2, 4, 4)
+    assert [operand_types(result, name) for name in "agy"] == [["int8", "int8"]] * 3
+    assert decibels(answers(result, data), answers(model, data)) > 28

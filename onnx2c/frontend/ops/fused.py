@@ -23,7 +23,7 @@ from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.scalar import Expr
 
 # Each activation that can be fused, with its attributes in the order of `activation_params`.
-_ACTIVATIONS = {
+ACTIVATION_PARAMETERS = {
     **dict.fromkeys(["Relu", "Sigmoid", "Tanh", "Softplus", "Softsign", "HardSwish"], ()),
     **dict.fromkeys(["LeakyRelu", "Elu", "ThresholdedRelu"], ("alpha",)),
     **dict.fromkeys(["HardSigmoid", "ScaledTanh", "ParametricSoftplus"], ("alpha", "beta")),
@@ -43,10 +43,10 @@ def _activated(y: Tensor, name: str, parameters: dict[str, float]) -> Tensor:
     require(is_float(y.dtype), "it needs floats")
     if not name:
         return y
-    activation = find_operator("", one_of(name, _ACTIVATIONS, "activation"), opset=1)
+    activation = find_operator("", one_of(name, ACTIVATION_PARAMETERS, "activation"), opset=1)
     assert activation
     needed = {key for key, about in activation.attributes.items() if about.default is about.empty}
-    require(needed <= parameters.keys() <= set(_ACTIVATIONS[name]), f"its parameters are not those of {name}")
+    require(needed <= parameters.keys() <= set(ACTIVATION_PARAMETERS[name]), f"its parameters are not those of {name}")
     result: Tensor = activation.function(y, **parameters)
     return result
 
@@ -62,7 +62,7 @@ def fused_conv(
     activation_params: Sequence[float] = (),
     **window: Any,
 ) -> Tensor:
-    y, names = conv(x, w, bias, **window), _ACTIVATIONS.get(activation, ())
+    y, names = conv(x, w, bias, **window), ACTIVATION_PARAMETERS.get(activation, ())
     if residual:
         y += residual.reshape(same_shape(y.shape, residual.shape, "the shapes of its result and of its Z"))
     require(len(activation_params) == len(names), f"it has {len(activation_params)} activation_params")
@@ -106,7 +106,9 @@ def fused_gemm(
     **product: Any,
 ) -> Tensor:
     given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
-    parameters = {name: value for name in _ACTIVATIONS.get(activation, ()) if (value := given.get(name)) is not None}
+    parameters = {
+        name: value for name in ACTIVATION_PARAMETERS.get(activation, ()) if (value := given.get(name)) is not None
+    }
     return _activated(gemm(a, b, c, **product), activation, parameters)
 
 
