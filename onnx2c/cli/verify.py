@@ -176,7 +176,7 @@ def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
             layer.number,
             layer.node.origin.operator,
             shortened(layer.node.origin.name),
-            kernel_name(layer),
+            kernel_name(layer, compilation.plan.cpu),
             count,
             f"{count / total:.1%}",
         )

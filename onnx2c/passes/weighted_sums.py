@@ -15,13 +15,16 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
-from onnx2c.ir.dims import Index
+from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array
-from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of
+from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.ranges import value_range
+from onnx2c.ir.scalar import Const, Expr, Load, Reduce, loads, operands_of
 from onnx2c.ir.views import constant_view
 from onnx2c.passes.fixed_point import Quantized, per_tensor
 
 _FACTOR_BITS = 15  # so that the product of two fits
+_MOST_PIXELS = 1 << 20
 _MOST_ERROR = 0.5  # in steps, were every rounding of a weight at its worst; the result is then still within one
 
 
@@ -49,16 +52,18 @@ def weighted_sum(target: Quantized) -> Expr | None:
     error = reach * max(len(term.factors) for term in terms) * 2.0**-_FACTOR_BITS
     if error + 255 * sum(term.length for term in terms) * 2.0**-shift > _MOST_ERROR:
         return None
-    weights = [_weight(term, term.source.scale / target.scale, shift) for term in terms]
+    products = [_weight(term, term.source.scale / target.scale) for term in terms]
+    shift = max(min(shift, max(point for _, point in products)), 1)
+    weights = [_rescaled(weight, shift - point) for weight, point in products]
 
     def sums(values: Iterable[Expr]) -> Iterator[Expr]:
         return (algebra.reduction("add", term.indices, value) for term, value in zip(terms, values, strict=True))
 
     # The bias is the same for every channel of a pixel, so it leaves the innermost loop.
-    bias = functools.reduce(operator.add, sums(weights)) * -terms[0].source.zero_point
+    bias = _if_uniform(functools.reduce(operator.add, sums(weights))) * -terms[0].source.zero_point
     bias += (2 * target.zero_point + 1) << (shift - 1)
-    products = (cast(term.source.operand, INT32) * weight for term, weight in zip(terms, weights, strict=True))
-    scaled = functools.reduce(operator.add, sums(products), bias)
+    weighted = (cast(term.source.operand, INT32) * weight for term, weight in zip(terms, weights, strict=True))
+    scaled = functools.reduce(operator.add, sums(weighted)) + bias
     return cast(apply("saturate8", apply("shr", scaled, shift)), INT8)
 
 
@@ -86,14 +91,34 @@ def _greatest(factor: Const | Load) -> float:
     return float(np.abs(_values(factor)).max(initial=0))
 
 
-def _weight(term: _Term, ratio: float, shift: int) -> Expr:
-    """The product of `ratio` and the factors, with `shift` bits after the point."""
+def _weight(term: _Term, ratio: float) -> tuple[Expr, int]:
+    """The product of `ratio` and the factors, and its bits after the point. Doubling an image takes only four."""
     weight, point = algebra.lift(1, INT32), 0
     for number, factor in enumerate(term.factors):
-        if number > 1:
-            weight, point = apply("shr", weight, _FACTOR_BITS), point - _FACTOR_BITS
+        excess = max(max(map(abs, value_range(weight))).bit_length() - _FACTOR_BITS, 0) if number > 1 else 0
         values = _values(factor) * (1 if number else ratio)
         places = _FACTOR_BITS - math.frexp(float(np.abs(values).max()))[1]
-        table = constant_view(np.rint(np.ldexp(values, places)).astype(INT32)).buffer
-        weight, point = weight * algebra.load(table, getattr(factor, "offset", 0)), point + places
-    return apply("shr", weight, min(point - shift, 31)) if point > shift else weight * 2 ** (shift - point)
+        table = np.rint(np.ldexp(values, places)).astype(INT32)
+        unit = max(int(np.gcd.reduce(table, axis=None, initial=2**_FACTOR_BITS)), 1)
+        weight = _rescaled(weight, -excess) * algebra.load(constant_view(table // unit).buffer, _offset(factor))
+        point += places - excess - (unit.bit_length() - 1)
+    return weight, point
+
+
+def _offset(factor: Const | Load) -> Dim:
+    return factor.offset if isinstance(factor, Load) else 0
+
+
+def _rescaled(value: Expr, places: int) -> Expr:
+    return apply("shr", value, min(-places, 31)) if places < 0 else value * 2**places
+
+
+def _if_uniform(value: Expr) -> Expr:
+    """A constant, where the weights of every pixel have the same sum."""
+    indices = [index for index in value.variables if isinstance(index, Index) and isinstance(index.extent, int)]
+    pixels = dims.upper(dims.product(index.extent for index in indices))
+    is_small = len(indices) == len(value.variables) and 0 < pixels <= _MOST_PIXELS
+    if not is_small or not all(load.is_inside for load in loads(value)):
+        return value
+    sums = np.unique(Evaluator().tabulate(indices, value))
+    return algebra.const(sums[0], INT32) if len(sums) == 1 else value

@@ -12,6 +12,7 @@ from onnx2c.ir.nodes import Map
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
+from onnx2c.passes.elementwise import follows
 from onnx2c.planner.plan import Compute, Copy, Step, Stream
 from onnx2c.planner.rows import RowNode, row_bytes
 from onnx2c.planner.schedule import schedule
@@ -37,8 +38,10 @@ def _of_map(node: Map, source: Buffer) -> Overlap | None:
     types = source.dtype, node.result.dtype
     if STRING in types or min(map(bits, types)) < 8:
         return None
-    if types[0] != types[1] and min(map(bits, types)) > 8:  # C lets only bytes alias another type
-        return None
+    if types[0] != types[1] and min(map(bits, types)) > 8:
+        # C lets only bytes alias another type. But no compiler can move a store before the load that it depends on.
+        is_own = types[0].itemsize == types[1].itemsize and follows(node, View(source, (source.size,)))
+        return Overlap(is_in_place=True) if is_own else None
     offsets = [site.offset for site in loads(node.body) if site.buffer is source]
     indices = {v for offset in offsets for v in dims.variables(offset) if isinstance(v, Index)}
     if not offsets or any(map(dims.is_opaque, offsets)) or not indices <= set(node.indices):

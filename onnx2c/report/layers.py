@@ -9,16 +9,20 @@ from typing import Any
 from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
 from onnx2c.ir.dtypes import INT8, is_float
 from onnx2c.ir.layers import Conv, Layer
-from onnx2c.ir.nodes import Node
+from onnx2c.ir.nodes import Map, Node
 from onnx2c.ir.uses import reads
+from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
 from onnx2c.planner.plan import Control, Flow, Plan, Region, Stream
+from onnx2c.target.cpu import Cpu
 
 _CONVERSIONS = frozenset(["quantize", "dequantize"])
 
 
-def kernel_name(layer: NumberedLayer) -> str:
-    return layer.stage.kernel.name if layer.stage and layer.stage.kernel else "loops"
+def kernel_name(layer: NumberedLayer, cpu: Cpu) -> str:
+    if layer.stage and layer.stage.kernel:
+        return layer.stage.kernel.name
+    return "helium loops" if isinstance(layer.node, Map) and map_costs(layer.node, cpu).has_vectors else "loops"
 
 
 def layer_facts(plan: Plan) -> list[dict[str, Any]]:
@@ -34,7 +38,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "operator": layer.node.origin.operator,
             "name": layer.node.origin.name,
             "result": layer.node.result.describe(),
-            "kernel": kernel_name(layer),
+            "kernel": kernel_name(layer, plan.cpu),
             "macs": costs.macs_of(layer.node),
             "cycles": round(
                 costs.stage_cycles(layer.stage, plan.cpu) if layer.stage else costs.cycles_of(layer.node, plan.cpu)

@@ -8,6 +8,7 @@ from support import Built, compiled, oracle, parse
 from onnx2c.ir.evaluate import run_program
 from onnx2c.ir.layers import ChannelSum
 from onnx2c.planner.plan import Stream
+from onnx2c.report.layers import layer_facts
 
 SIDE, CHANNELS = 32, 8
 
@@ -69,3 +70,9 @@ def test_a_mean_over_an_image_that_is_channels_last_is_a_layer():
     program, x = compiled(model).plan.program, np.random.default_rng(0).standard_normal((1, 5, 6, 4), np.float32)
     assert isinstance(program.graph.nodes[0], ChannelSum)
     np.testing.assert_allclose(run_program(program, [x])[0], oracle(model, [x])[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(("cpu", "name"), [("cortex-m55", "helium loops"), ("cortex-m55+nomve.fp", "loops")])
+def test_a_report_says_which_loops_are_vectors(cpu, name):
+    plan = compiled(parse("(float[40] x) => (y) { y = Tanh(x) }"), cpu=cpu).plan
+    assert [layer["kernel"] for layer in layer_facts(plan)] == [name]

@@ -9,8 +9,8 @@ from onnx2c.ir.evaluate import run_program
 from onnx2c.ir.scalar import Apply, loads, walk
 
 
-def checked(model, inputs, steps=0):
-    compilation = compiled(model)
+def checked(model, inputs, steps=0, **options):
+    compilation = compiled(model, **options)
     for got, want in zip(run_program(compilation.plan.program, inputs), oracle(model, inputs), strict=True):
         np.testing.assert_allclose(got.astype(float), want, rtol=1e-6, atol=steps)
     return compilation
@@ -64,3 +64,13 @@ def test_a_resize_needs_no_float(attributes, scales):
     operands = net.input(1, 6, 5, 3), Value("", 0), Value(net.constant(np.float32([1, 1, *scales])), 0)
     model = net.model(net.apply("Resize", *operands, **attributes))
     assert not checked(model, net.data(), steps=1).manifest["uses_float"]
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("transform", ["half_pixel", "pytorch_half_pixel", "asymmetric"])
+def test_a_resize_by_a_whole_factor_needs_no_float_at_any_size(mode, transform):
+    net = Network()
+    operands = net.input(1, "h", "w", 3), Value("", 0), Value(net.constant(np.float32([1, 1, 2, 3])), 0)
+    model = net.model(net.apply("Resize", *operands, mode=mode, coordinate_transformation_mode=transform))
+    for h, w in (1, 2), (6, 5):
+        assert not checked(model, net.data(h=h, w=w), steps=1, dim="h=1..9 w=1..9").manifest["uses_float"]

@@ -80,7 +80,14 @@ class _Drawing:
             lambda: self._looked_up(at, self._bytes(at, depth - 1), self._pick(INT8, UINT8)),
             lambda: algebra.flip(self._bytes(at, depth - 1)),
             lambda: algebra.clip(self._bytes(at, depth - 1), 3, 100),
+            lambda: self._blend(at, depth - 1),
         )
+
+    def _blend(self, at, depth):
+        """A weighted sum, which some weights keep within 16 bits."""
+        first, second = (cast(self._bytes(at, depth), INT32) * self._pick(1, -3, 9, 120, 200) for _ in range(2))
+        total = apply("shr", first - second + self._pick(0, 8, 20000), self._pick(1, 4))
+        return cast(self._pick(total, apply("saturate8", total)), INT8)
 
     def _level(self, at, depth):
         dtype = self._pick(*LEVELS)

@@ -23,7 +23,7 @@ def elementwise(function, *arrays):
 
 
 def in_vectors(node, cpu="cortex-m55"):
-    return map_costs(node, parse_cpu(cpu)).vector_stack_bytes > 0
+    return map_costs(node, parse_cpu(cpu)).has_vectors
 
 
 @pytest.mark.parametrize(

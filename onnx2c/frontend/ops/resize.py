@@ -24,6 +24,7 @@ _ROUNDINGS: dict[str, Callable[[Expr], Expr]] = {
     "floor": lambda x: apply("floor", x),
     "ceil": lambda x: apply("ceil", x),
 }
+_PERIODIC = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "asymmetric")
 _MOST_STORED = 8192  # entries of a table
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
@@ -44,6 +45,12 @@ class _Axis:
     def is_unchanged(self) -> bool:
         is_whole = all(_is(end, value) for end, value in zip(self.region, (0, 1), strict=False))
         return self.old == self.new and _is(self.scale, 1) and is_whole
+
+    @property
+    def factor(self) -> int:
+        """The whole number that it grows by, or 0."""
+        factor = dims.upper(self.new) // max(dims.upper(self.old), 1)
+        return factor if _is(self.scale, factor) and dims.equal(self.new, self.old * factor) else 0
 
     def coordinate(self, at: Dim) -> Expr:
         """Where an output lies in the input."""
@@ -177,10 +184,9 @@ def _nearest(x: Tensor, axes: dict[int, _Axis], rounding: Callable[[_Axis], str]
 def _nearest_source(axis: _Axis, rounding: str) -> Callable[[Dim], Dim]:
     """The rounding "inwards" is that of opset 10: up when it shrinks, and down when it grows."""
     is_centred = axis.transform in _TRANSFORMS[:3] and rounding.startswith("round")
-    if is_centred or (axis.transform in ("asymmetric", "tf_half_pixel_for_nn") and rounding == "floor"):
-        factor = dims.upper(axis.new) // max(dims.upper(axis.old), 1)
-        if _is(axis.scale, factor) and dims.equal(axis.new, axis.old * factor):
-            return lambda at: at // factor
+    is_floored = axis.transform in ("asymmetric", "tf_half_pixel_for_nn") and rounding == "floor"
+    if axis.factor and (is_centred or is_floored):
+        return lambda at: at // axis.factor
 
     def source(at: Dim) -> Expr:
         x = axis.coordinate(at)
@@ -222,6 +228,9 @@ def _filter(
     axis: _Axis, kernel: Callable[[Expr], Expr], radius: int, antialias: bool, excludes_outside: bool
 ) -> tuple[Tensor, Tensor]:
     """For each output and tap, the index that is read and its weight."""
+    is_stored = isinstance(axis.new, int) and 2 * radius * axis.new <= _MOST_STORED
+    if axis.factor > 1 and axis.transform in _PERIODIC and not (is_stored or antialias or excludes_outside):
+        return _periodic_filter(axis, kernel, radius)
     squeeze = algebra.minimum(axis.scale, 1) if antialias else lift(1, FLOAT)
     widest = radius * (2 * dims.upper(axis.old) + 1)  # an axis that shrinks more than this has no outputs
     half = operand(algebra.clip(cast(apply("ceil", radius / squeeze), INT32), radius, widest))
@@ -238,6 +247,21 @@ def _filter(
         weights /= reduce_axes("add", weights, [1]).map(lambda total: select(total.eq(0), 1, total))
     indices = build(weights.shape, lambda at, tap: lift(clamped_index(source(at, tap), axis.old), INT32))
     return _stored(indices), _stored(weights)
+
+
+def _periodic_filter(axis: _Axis, kernel: Callable[[Expr], Expr], radius: int) -> tuple[Tensor, Tensor]:
+    """With a whole factor the weights repeat, so they are constants even where the size is not."""
+    halves, lag = 2 * axis.factor, 0 if axis.transform == "asymmetric" else axis.factor - 1
+
+    def source(at: Dim, tap: Dim) -> Dim:
+        return (2 * at - lag) // halves + tap + 1 - radius
+
+    def weight(at: Dim, tap: Dim) -> Expr:
+        return kernel(lift(source(at, tap) * halves - (2 * at - lag), FLOAT) / halves)
+
+    period, shape = _stored(build([axis.factor, 2 * radius], weight)), [axis.new, 2 * radius]
+    indices = build(shape, lambda at, tap: lift(dims.clamp(source(at, tap), 0, axis.old - 1), INT32))
+    return indices, build(shape, lambda at, tap: period[at % axis.factor, tap])
 
 
 def _stored(table: Tensor) -> Tensor:

@@ -45,7 +45,11 @@ _ON_FLOATS: dict[str, _Counts] = {
 class MapCosts(NamedTuple):
     cycles: float
     code_bytes: int
-    vector_stack_bytes: int  # beyond what its scalar loops take; 0 if it has no vectors
+    vector_stack_bytes: int  # that its vectors may take
+
+    @property
+    def has_vectors(self) -> bool:
+        return self.vector_stack_bytes > 0
 
 
 @functools.lru_cache(maxsize=1 << 12)
@@ -117,7 +121,7 @@ def _own(expr: Expr) -> _Counts:
     types = [expr.dtype, expr.operands[0].dtype]
     if not any(map(is_float, types)):
         return _listed(_ON_INTEGERS, expr.operation, {"alu": 1})
-    divides = expr.operation == "quantize" and not isinstance(expr.operands[1], Const)
+    divides = expr.operation == "quantize" and bool(expr.operands[1].variables)
     counts = _listed(_ON_FLOATS, expr.operation, _LIBRARY)
     return _sum([(_DOUBLE_SLOWDOWN if DOUBLE in types else 1, counts), (divides, {"float_divide": 1, "alu": 20})])
 

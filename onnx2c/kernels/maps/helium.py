@@ -1,7 +1,8 @@
 """The innermost loop of a Map in Helium intrinsics, with an element in each lane.
 
 A lane holds an integer's value, sign-extended; a bool is a predicate. A loop that only moves, clamps or looks up bytes
-has 16 or 8 lanes, and any other 4. Integer results have the bits of the scalar code.
+has 16 lanes, one whose arithmetic is proved to fit in 16 bits has 8, and any other 4. Integer results have the bits of
+the scalar code.
 """
 
 from __future__ import annotations
@@ -24,9 +25,12 @@ from onnx2c.target.cpu import Cpu, Feature
 _REQUIRES = "defined(__GNUC__) && defined(__ARMEL__) && defined(__ARM_FEATURE_MVE)"
 _REQUIRES_FLOAT = f"{_REQUIRES} && (__ARM_FEATURE_MVE & 2)"
 _MOST_STEPS = 64
+_MOST_DEPTH = 12
 
-_INTEGERS = (INT8, UINT8, np.dtype(np.int16), np.dtype(np.uint16), INT32)
+_INT16 = np.dtype(np.int16)
+_INTEGERS = (INT8, UINT8, _INT16, np.dtype(np.uint16), INT32)
 _ON_BYTES = ("flip", "bitcast", "min", "max")
+_ON_HALFWORDS = (*_ON_BYTES, "cast", "add", "sub", "mul", "shr", "saturate8")
 _ON_INTEGERS = {"min": "vminq", "max": "vmaxq", "and": "vandq", "or": "vorrq", "xor": "veorq"}
 _ON_WORDS = {"neg": "vnegq", "abs": "vabsq"}  # of int32, which wraps as a lane does
 _ON_FLOATS = {**_ON_WORDS, "floor": "vrndmq", "ceil": "vrndpq", "rint": "vrndnq"}
@@ -77,18 +81,30 @@ class _Lowering:
         if expr.dtype == INT64 and (dim := algebra.as_dim(expr)) is not None and fits(*dims.bounds(dim), INT32):
             expr = algebra.lift(dim, INT32)  # a position
         if expr not in self._done:
-            _need(expr.dtype in ((INT8, UINT8) if self._lanes > 4 else (*_INTEGERS, FLOAT, BOOL)))
+            _need(self._holds(expr))
             self._done[expr] = self._lowered(expr)
         return self._done[expr]
 
     def stored(self, store: Store) -> Step:
         dtype = store.value.dtype
-        _need(dtype in (*_INTEGERS, FLOAT))
+        _need(dtype in (*_INTEGERS, FLOAT) and (self._lanes == 4 or dtype.itemsize == 1))
         base, offsets = self._addressed(store.offset)
         name = f"{self._access('vstr', dtype, 'scatter' * bool(offsets))}{{p}}_{self._memory_suffix(dtype)}"
         cast = f"({self._unsigned})" * (dtype.kind == "u")
         template = f"{name}({{0}}, {'{2}, ' * len(offsets)}{cast}{{1}}{{mask}})"
         return Step("void", template, (Address(None, base), self.vector(store.value), *offsets), 1 + len(offsets))
+
+    def _holds(self, expr: Expr) -> bool:
+        """Whether a lane can compute it, given its operands."""
+        if self._lanes == 4:
+            return expr.dtype in (*_INTEGERS, FLOAT, BOOL)
+        if not isinstance(expr, Apply) or not self._varies(expr):
+            is_short = expr.dtype == INT32 and not self._varies(expr) and fits(*value_range(expr), _INT16)
+            return expr.dtype in (INT8, UINT8) or (is_short and self._lanes == 8)
+        if self._lanes == 16 or expr.dtype not in (INT8, UINT8, INT32):
+            return expr.dtype in (INT8, UINT8) and expr.operation in _ON_BYTES
+        may_grow = expr.operation in _WITH_SCALAR
+        return expr.operation in _ON_HALFWORDS and (not may_grow or fits(*value_range(expr, _MOST_DEPTH), _INT16))
 
     @property
     def _unsigned(self) -> str:
@@ -109,7 +125,8 @@ class _Lowering:
         return self._index in expr.variables
 
     def _call(self, name: str, dtype: DType, *operands: Operand, result: DType | None = None) -> Step:
-        arguments = ", ".join(f"{{{number}}}" for number in range(len(operands)))
+        narrowed = f"(int{self._bits}_t)" * (self._lanes > 4)  # a lane wraps, so only the low bits of a scalar count
+        arguments = ", ".join(f"{narrowed * isinstance(each, Expr)}{{{k}}}" for k, each in enumerate(operands))
         c_type = self._type(dtype if result is None else result)
         return Step(c_type, f"{name}_{self._suffix(dtype)}({arguments})", operands)
 
@@ -120,7 +137,7 @@ class _Lowering:
     def _splat(self, value: Expr | Dim, dtype: DType) -> Step:
         if dtype == BOOL:
             return Step(self._type(BOOL), "{0} ? 0xFFFF : 0", (value,))
-        cast = "(int8_t)" * (self._bits == 8)
+        cast = f"(int{self._bits}_t)" * (self._lanes > 4)
         return Step(self._type(dtype), f"vdupq_n_{self._suffix(dtype)}({cast}{{0}})", (value,), 0)
 
     def _lowered(self, expr: Expr) -> Step:
@@ -137,7 +154,6 @@ class _Lowering:
         if isinstance(expr, Reduce):
             return self._total(expr)
         assert isinstance(expr, Apply)
-        _need(self._lanes == 4 or expr.operation in _ON_BYTES)
         if expr.operation in ("cast", "bitcast", "flip", "dequantize", "quantize"):
             return self._converted(expr)
         if expr.operation in _COMPARISONS:
@@ -243,7 +259,7 @@ class _Lowering:
             high = self._call("vmulhq", INT32, first, self.vector(expr.operands[1]))
             return self._plus(high, expr.operands[2])
         count = expr.operands[-1]
-        _need(operation in ("shl", "shr") and isinstance(count, Const) and 0 < count.value < 32)
+        _need(operation in ("shl", "shr") and isinstance(count, Const) and 0 < count.value < self._bits)
         return self._call(f"v{operation}q_n", INT32, first, count)
 
     def _plus(self, vector: Step, term: Expr, name: str = "vaddq") -> Step:
@@ -314,7 +330,7 @@ class _Lowering:
             return self._helped("to_i32x4", INT32, x)
         if fits(*(limits(INT8) if operands_of(source, "saturate8") else value_range(source)), target):
             return x
-        spare = 32 - 8 * target.itemsize
+        spare = self._bits - 8 * target.itemsize
         if target.kind == "u":
             return self._call("vandq", INT32, x, self._splat(limits(target)[1], INT32))
         return self._call("vshrq_n", INT32, self._call("vshlq_n", INT32, x, spare), spare)
