@@ -98,7 +98,7 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
     result, judge = quantizer.write(assignment), quantizer.judge_of(tests)
     got, verdict = _outputs(result, tests), quantizer.verdict(assignment, judge)
     errors = {name: accuracy(got[name], expected[name]) for name in expected}
-    lines = [f"Worst part: {summary.verdict_text(verdict)}"]
+    lines = [f"Worst for its bar: {summary.verdict_text(verdict)}"]
     if labels is not None:
         shares = [share_right(side[answer], expected[answer], labels) for side in (expected, got)]
         lines.append(f"Accuracy on {len(labels):,} labels: {shares[0]:.1%} in float, {shares[1]:.1%} quantised.")
@@ -108,6 +108,7 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
         if labels is not None:
             share = share_right(_outputs(quantizer.write(quantizer.all_int8), tests)[answer], expected[answer], labels)
             lines[-1] += f" Its accuracy is {share:.1%}."
+        lines.append("If that is enough for you, --int8 or a lower --min-snr gives a faster and smaller model.")
     report = [
         f"Against the float model, on {'the same data' if tests is data else 'the test data'}:\n"
         + summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge))),

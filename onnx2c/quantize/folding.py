@@ -99,8 +99,8 @@ def _optimized(model: onnx.ModelProto) -> onnx.ModelProto:
 def import_used_domains(model: onnx.ModelProto) -> None:
     """ONNX Runtime imports every domain that it knows."""
     nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    used = {domain_name(node.domain) for node in _every_node(nodes)}
     versions = opsets_of(model)
+    used = {domain_name(node.domain) for node in _every_node(nodes)} | ({""} & versions.keys())
     del model.opset_import[:]
     model.opset_import.extend(onnx.helper.make_opsetid(domain, versions.get(domain, 1)) for domain in sorted(used))
 

@@ -11,6 +11,7 @@ import onnx
 from onnx2c.frontend.onnx_graph import names_read, needed_nodes
 from onnx2c.ir.dtypes import DOUBLE, INT32, Array
 from onnx2c.quantize import operators
+from onnx2c.quantize.channels import Shapes, channel_axis, traced_axes
 from onnx2c.quantize.network import Network, Node
 from onnx2c.quantize.running import Dataset
 from onnx2c.verify.data import Sample
@@ -55,8 +56,8 @@ def judged_tensors(network: Network, floats: Collection[str], carries: Mapping[s
 class Judge:
     """Holds the float model's answers, and measures another model's noise in each part, as a share of its signal."""
 
-    def __init__(self, network: Network, tensors: Sequence[str], data: Dataset) -> None:
-        self.tensors, self.data = tensors, data
+    def __init__(self, network: Network, tensors: Sequence[str], data: Dataset, shapes: Shapes) -> None:
+        self.tensors, self.data, self._traced = tensors, data, traced_axes(network, shapes)
         self.parts: list[Part] = []
         shown = [*tensors, *(name for tensor in tensors for name in _tail(network, tensor)[1])]
         runs = [{name: run[name] for name in shown} for run in data.runs(network.model, shown)]
@@ -86,7 +87,7 @@ class Judge:
         branches, firsts, axes = list(dict.fromkeys(_branches(network, tensor))), {}, {}
         for branch in branches:
             is_distribution = _operator_of(network, branch) == "Softmax"
-            axis = None if is_distribution else _channel_axis([run[branch] for run in runs])
+            axis = None if is_distribution else channel_axis([run[branch] for run in runs], self._traced.get(branch))
             firsts[branch], axes[branch] = len(self.parts), axis
             channels = [None] if axis is None else [(axis, k) for k in range(runs[0][branch].shape[axis])]
             self.parts += [Part(tensor, branch, channel, is_distribution) for channel in channels]
@@ -140,21 +141,6 @@ def _branches(network: Network, tensor: str) -> Iterator[str]:
             yield from _branches(network, operand)
     else:
         yield tensor
-
-
-def _channel_axis(arrays: Sequence[Array]) -> int | None:
-    """Layouts vary, so it is the axis along which the values differ most in size."""
-    if len({array.ndim for array in arrays}) > 1:
-        return None
-    spreads = {}
-    for axis, extent in enumerate(arrays[0].shape):
-        if extent > 1 and all(array.shape[axis] == extent for array in arrays):
-            slices = (
-                np.nan_to_num(np.moveaxis(array, axis, 0).reshape(extent, -1), posinf=0, neginf=0) for array in arrays
-            )
-            powers = np.sum([np.square(values, dtype=DOUBLE).sum(axis=1) for values in slices], axis=0)
-            spreads[axis] = np.log(powers[powers > 0]).std() if powers.any() else 0
-    return max(spreads, key=lambda axis: spreads[axis], default=None)
 
 
 def _places(array: Array, axis: int | None) -> Array:

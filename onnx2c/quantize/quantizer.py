@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -69,7 +70,10 @@ class Quantizer:
             raise CompileError(f"the model has no float32 operator that can be quantised. {remedy} it as it is.")
         self._writer = Writer(self.choices, patches, settings.method)
         self.write = self._writer.model
-        self._network, self.judge = network, Judge(network, judged, data)
+        self._new_judge = functools.partial(
+            Judge, network, judged, shapes={name: one.shape for name, one in statistics.items()}
+        )
+        self.judge = self._new_judge(data)
         allowed = settings.allowed_noise(self.judge)
         self._search = Search(self.choices, self.write, self.judge, allowed, Costs(self.choices, options), progress)
 
@@ -81,7 +85,7 @@ class Quantizer:
         return assignment if self.settings.is_all_int8 else self._search.narrowed(assignment, wanted_bytes)
 
     def judge_of(self, data: Dataset) -> Judge:
-        return self.judge if data is self.judge.data else Judge(self._network, self.judge.tensors, data)
+        return self.judge if data is self.judge.data else self._new_judge(data)
 
     def noise(self, assignment: Assignment, judge: Judge) -> Array:
         return self._search.noise(assignment) if judge is self.judge else judge.noise(self.write(assignment))

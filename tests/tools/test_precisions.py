@@ -332,3 +332,16 @@ def test_layers_that_onnx_runtime_fused_are_taken_apart(quantize, save):
     result, data = quantize(path, normal(64, 1, 2, 4, 4), "--int8")[0], normal(64, 1, 2, 4, 4)
     assert [operand_types(result, name) for name in "agy"] == [["int8", "int8"]] * 3
     assert decibels(answers(result, data), answers(model, data)) > 28
+
+
+def test_channels_are_followed_from_their_layer(quantize, save):
+    model = save(
+        """(float[1, 3, 8, 8] x) => (float[1, 64, 2] y) {
+            a = Conv(x, w)  t = Transpose<perm = [0, 2, 3, 1]>(a)  r = Reshape(t, shape)  y = Tanh(r)
+        }""",
+        w=(2, 3, 1, 1),
+        shape=np.array([1, 64, 2]),
+    )
+    vignette = np.geomspace(1, 0.01, 8)  # so that positions differ far more in size than channels do
+    report = quantize(model, normal(32, 1, 3, 8, 8) * vignette, "--int8")[1]
+    assert re.search(r"index [01] on axis 2 of 'y'", report)
