@@ -9,17 +9,17 @@ from collections.abc import Iterator
 from functools import singledispatch
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Spectrum
+from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Layer, Pool, Spectrum
 from onnx2c.kernels import add, channelwise, fourier, portable, sparse, winograd
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
 from onnx2c.kernels.depthwise import helium as helium_depthwise
 from onnx2c.kernels.depthwise import sliding
+from onnx2c.kernels.gemm import blocked, pairs, single
 from onnx2c.kernels.gemm import dsp as dsp_gemm
 from onnx2c.kernels.gemm import floats as float_gemm
 from onnx2c.kernels.gemm import helium as helium_gemm
-from onnx2c.kernels.gemm import pairs, single
 from onnx2c.kernels.isa import scalar_isa
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.reduce import dsp as dsp_reduce
@@ -110,4 +110,5 @@ def _add(layer: Add, cpu: Cpu) -> Iterator[Kernel]:
         yield from add.scalar(layer, isa, cpu)
 
 
+_tuned.register(BlockedDense, blocked.kernels)
 _tuned.register(Spectrum, fourier.kernels)

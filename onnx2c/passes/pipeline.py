@@ -9,6 +9,7 @@ from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
 from onnx2c.passes.channels import drop_idle_channels
+from onnx2c.passes.conv_forms import restate_convolutions
 from onnx2c.passes.epilogues import fold_epilogues
 from onnx2c.passes.extremes import split_extremes
 from onnx2c.passes.flatten import fold_shuffles
@@ -56,7 +57,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
-    graph = prune(_run(graph, split_extremes, cut_long_sums))
+    graph = prune(_run(graph, split_extremes, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 

@@ -11,7 +11,8 @@ import numpy as np
 
 from onnx2c.frontend.builder import current
 from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.ops.convolution import add_bias, conv_layer, factor, kernel_taps, stored_weights
+from onnx2c.frontend.layer_weights import StoredWeights, stored_weights
+from onnx2c.frontend.ops.convolution import add_bias, conv_layer, factor, kernel_taps
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, size, static
 from onnx2c.frontend.tensor import Tensor, build
@@ -68,7 +69,7 @@ def conv_transpose(
     is_fixed = all(isinstance(window.before, int) for window in windows)
     is_dense = math.prod(map(_phase_taps, windows)) <= _MOST_GROWTH * math.prod(taps)
     if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w)):
-        return _by_phases(x, *stored, bias, windows, extents, filters)
+        return _by_phases(x, stored, bias, windows, extents, filters)
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
         def over_channels(source: list[Dim], tap: Sequence[Dim]) -> Expr:
@@ -109,8 +110,7 @@ class _Phases:
 
 def _by_phases(
     x: Tensor,
-    w: Array,
-    scales: Array | None,
+    stored: StoredWeights,
     bias: Tensor | None,
     windows: list[Window],
     extents: list[Dim],
@@ -120,6 +120,7 @@ def _by_phases(
 
     Within a group, the `filters` of one phase lie side by side, so that they are moved as one run.
     """
+    w, scales, bits = stored
     windows, extents, w = [*windows, Window()][:2], [*extents, 1][:2], w.reshape([*w.shape, 1][:4])
     source, (down, across) = to_channels_last(x), (window.stride for window in windows)
     # Zeros can give every phase the same taps, but they would turn an infinity that is out of reach into NaN.
@@ -136,7 +137,9 @@ def _by_phases(
         phases = len(rows.taps) * len(columns.taps)
         order = np.arange(len(w) * phases).reshape(-1, filters, phases).transpose(0, 2, 1).ravel()
         ordered = weights.reshape(-1, *weights.shape[3:])[order], None if scales is None else scales[order // phases]
-        y = conv_layer(source, *ordered, [rows.extent, columns.extent], rows.window, columns.window)
+        y = conv_layer(
+            source, StoredWeights(*ordered, bits), [rows.extent, columns.extent], rows.window, columns.window
+        )
         if bias:
             y += build([len(order)], lambda k: bias.flat(k // (phases * filters) * filters + k % filters))
         return y

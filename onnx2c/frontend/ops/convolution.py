@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.layer_weights import StoredWeights, stored_weights
 from onnx2c.frontend.precision import widen
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, static
 from onnx2c.frontend.tensor import Tensor, build, produce
 from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, inside, slide, to_channels_last
-from onnx2c.ir import algebra, dims
+from onnx2c.ir import algebra
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits
-from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv, Window
-from onnx2c.ir.nodes import positions
-from onnx2c.ir.scalar import Expr, Reduce, operands_of, walk
+from onnx2c.ir.scalar import Expr, Reduce, walk
 from onnx2c.ir.views import new_view
 
 
@@ -55,8 +55,8 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int) -> Tensor:
     x = grouped_input(x, w, group)
     if x.dtype == FLOAT and has_layer_form(x) and (stored := stored_weights(w)):
-        weights = stored[0].reshape([*stored[0].shape, 1][:4]).transpose(0, 2, 3, 1)
-        layer = conv_layer(to_channels_last(x), weights, stored[1], [*geometry.extents, 1][:2], *geometry.planar())
+        stored = stored._replace(values=stored.values.reshape([*stored.values.shape, 1][:4]).transpose(0, 2, 3, 1))
+        layer = conv_layer(to_channels_last(x), stored, [*geometry.extents, 1][:2], *geometry.planar())
         return from_channels_last(layer, x.rank)
     return window_sums(x, w, geometry, group, lambda at, tap: factor(x, at) * factor(w, tap)).cast(x.dtype)
 
@@ -91,30 +91,9 @@ def window_sums(
     return build([x.shape[0], filters, *geometry.extents], element)
 
 
-def conv_layer(
-    x: Tensor, weights: Array, scales: Array | None, extents: Sequence[Dim], rows: Window, columns: Window
-) -> Tensor:
+def conv_layer(x: Tensor, stored: StoredWeights, extents: Sequence[Dim], rows: Window, columns: Window) -> Tensor:
     """A layer with no bias and no clamp: the passes fold into it whatever follows."""
-    result = new_view(FLOAT, [x.shape[0], *extents, len(weights)])
-    weights, bias = np.ascontiguousarray(weights), np.zeros(len(weights), FLOAT)
-    origin = current().origin
-    return produce(Conv(result, x, -math.inf, math.inf, weights, bias, rows, columns, scales=scales, origin=origin))
-
-
-def stored_weights(w: Tensor) -> tuple[Array, Array | None] | None:
-    """Constant weights in a form that a layer can hold: float32, or 8-bit integers with a scale for each filter."""
-    if w.dtype != FLOAT or not current().is_constant(w.buffer) or not all(isinstance(n, int) and n for n in w.shape):
-        return None
-    position = positions(w.shape)
-    element = current().spelled_out(w[position])
-    operands = operands_of(element, "dequantize")
-    if operands and bits(operands[0].dtype) == 8 and all(b.data is not None for b in element.buffers):
-        values, scales, zeros = (Evaluator().tabulate(position, operand) for operand in operands)
-        scales, zeros = scales.reshape(len(values), -1), zeros.reshape(len(values), -1)
-        if np.all(scales == scales[:, :1]) and np.all(zeros == zeros[:, :1]):
-            centred = values.astype(INT16) - zeros.astype(INT16).reshape(values.shape)
-            fits = np.array_equal(centred.astype(INT8), centred)
-            return centred.astype(INT8) if fits else centred, scales[:, 0].copy()
-    is_narrow = any(bits(b.dtype) < 32 and 8 * dims.upper(b.size) >= dims.upper(w.size) for b in element.buffers)
-    data = None if is_narrow else w.constant  # narrow weights would grow in flash
-    return None if data is None else (data, None)
+    result = new_view(FLOAT, [x.shape[0], *extents, len(stored.values)])
+    weights, bias = np.ascontiguousarray(stored.values), np.zeros(len(stored.values), FLOAT)
+    form: dict[str, Any] = {"scales": stored.scales, "weight_bits": stored.bits, "origin": current().origin}
+    return produce(Conv(result, x, -math.inf, math.inf, weights, bias, rows, columns, **form))

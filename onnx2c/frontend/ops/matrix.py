@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
+import numpy as np
+
 from onnx2c.frontend.builder import current
-from onnx2c.frontend.ops.convolution import conv_layer, factor, stored_weights
+from onnx2c.frontend.layer_weights import blocked_weights, stored_weights
+from onnx2c.frontend.ops.convolution import conv_layer, factor
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
-from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.tensor import Tensor, build, produce
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Binary, Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float
-from onnx2c.ir.layers import Window
+from onnx2c.ir.layers import BlockedDense, Window
 from onnx2c.ir.scalar import Expr, loads
+from onnx2c.ir.views import new_view
 
 
 @op("MatMul")
@@ -57,13 +62,14 @@ def _dense(x: Tensor, w: Tensor, depth: Dim) -> Tensor | None:
     """A product with one constant matrix is a 1x1 convolution over a column of rows."""
     if x.dtype != FLOAT or dims.product(w.shape[:-2]) != 1 or dims.upper(x.size) == 0:
         return None
-    stored = stored_weights(w.reshape(w.shape[-2:]).transpose([1, 0]))
-    if stored is None:
-        return None
-    rows = dims.product(x.shape[:-1])
-    return conv_layer(
-        x.reshape([1, rows, 1, depth]), stored[0][:, None, None], stored[1], [rows, 1], Window(), Window()
-    )
+    filters, rows = w.reshape(w.shape[-2:]).transpose([1, 0]), dims.product(x.shape[:-1])
+    source = x.reshape([1, rows, 1, depth])
+    if stored := stored_weights(filters):
+        return conv_layer(source, stored._replace(values=stored.values[:, None, None]), [rows, 1], Window(), Window())
+    if blocked := blocked_weights(filters):
+        result, bias = new_view(FLOAT, [1, rows, 1, len(blocked[0])]), np.zeros(len(blocked[0]), FLOAT)
+        return produce(BlockedDense(result, source, -math.inf, math.inf, *blocked, bias, origin=current().origin))
+    return None
 
 
 def _dense_from_left(w: Tensor, x: Tensor) -> Tensor | None:

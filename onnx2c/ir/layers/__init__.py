@@ -1,6 +1,7 @@
 """The primitives that have kernels, with a file for each kind. `layer.py` says what a kind must declare."""
 
 from onnx2c.ir.layers.add import Add
+from onnx2c.ir.layers.blocked_dense import BlockedDense
 from onnx2c.ir.layers.channel_sum import ChannelSum
 from onnx2c.ir.layers.conv import Conv
 from onnx2c.ir.layers.layer import Layer, Operand, Size
@@ -12,6 +13,7 @@ from onnx2c.ir.layers.window import Window
 
 __all__ = [
     "Add",
+    "BlockedDense",
     "ChannelSum",
     "Conv",
     "Layer",

@@ -12,11 +12,13 @@ import numpy as np
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Layer, Pool, Softmax, Spectrum
+from onnx2c.ir.dtypes import Array
+from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Layer, Pool, Softmax, Spectrum
 from onnx2c.kernels import fourier
+from onnx2c.kernels.gemm import blocked
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.kernels.weights import padded, stored_weights
+from onnx2c.kernels.weights import nibbles, padded, stored_weights
 from onnx2c.target.cpu import Cpu
 
 _LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
@@ -78,7 +80,7 @@ def _conv(layer: Conv, cpu: Cpu) -> Kernel:
         else cpu.cycles(float_multiply_add=1, float=layer.scales is not None)
     )
     tap = cpu.cycles(alu=8, branch=1) + layer.weights.shape[3] * (product + cpu.cycles(load=1.5, alu=1, branch=1))
-    weights, offsets = stored_weights(layer.weights)
+    weights, offsets = _conv_weights(layer)
     return _kernel(
         "conv",
         layer,
@@ -91,12 +93,17 @@ def _conv(layer: Conv, cpu: Cpu) -> Kernel:
     )
 
 
+def _conv_weights(layer: Conv) -> tuple[Array, Array | None]:
+    weights, offsets = stored_weights(layer.weights, layer.weight_bits)
+    return nibbles(weights.ravel(), 0) if layer.weight_bits == 4 else weights, offsets
+
+
 def conv_body(
     layer: Conv, unit: Unit, *, copies_pixel: bool = False, records: tuple[str, int, int] | None = None
 ) -> str:
     """With `records` it reads a float kernel's own table, which is given with its block and the filters of a group."""
-    weights, offsets = stored_weights(layer.weights)
-    padding = np.full(weights.shape[3], layer.padding, layer.source.dtype)
+    weights, offsets = _conv_weights(layer)
+    padding = np.full(layer.weights.shape[3], layer.padding, layer.source.dtype)
     return _body(
         "conv",
         layer,
@@ -152,4 +159,5 @@ def _softmax(layer: Softmax, cpu: Cpu) -> Kernel:
     )
 
 
+kernel.register(BlockedDense, blocked.portable)
 kernel.register(Spectrum, fourier.portable)
