@@ -65,13 +65,22 @@ def test_integer_products():
     check("DynamicQuantizeMatMul", Fed(normal(2, 5)), *weights(5, 3, channels=3), normal(3), **MICROSOFT)
 
 
-def test_integer_products_use_an_fpu_only_where_it_is_exact():
-    zero, m4 = Fed(np.array(7, np.uint8)), {"cpu": "cortex-m4", "atol": 0}
-    image, filters = Fed(integers(np.uint8, 1, 4, 5, 5)), integers(np.uint8, 6, 4, 3, 3)
-    assert count(check("ConvInteger", image, filters, zero, np.uint8(99), pads=[1] * 4, **m4), Conv) == 1
-    for depth, layers in ((1000, 1), (1100, 0)):
-        rows, columns = Fed(np.full((8, depth), 255, np.uint8)), np.full((depth, 2), 63, np.int8)
-        assert count(check("MatMulInteger", rows, columns, zero, **m4), Conv) == layers
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+@pytest.mark.parametrize("given", [np.array, lambda zero: Fed(np.array(zero)), lambda _: None])
+def test_integer_products_with_constant_weights_are_layers(dtype, given):
+    zero, filters = given(dtype(7)), integers(np.uint8, 6, 2, 3, 3, high=127)
+    image, window = Fed(integers(dtype, 2, 4, 6, 5), (2,)), {"pads": [1, 2, 1, 0], "strides": [2, 1], "group": 2}
+    if dtype == np.uint8:  # ONNX Runtime has no other ConvInteger
+        assert count(check("ConvInteger", image, filters, zero, np.uint8(199), atol=0, **window), Conv) == 1
+    columns, offsets = integers(dtype, 5, 3, low=0, high=63), integers(dtype, 3, low=0)
+    assert count(check("MatMulInteger", image, columns, zero, offsets, atol=0), Conv) == 1
+    assert count(check("MatMulInteger", image, Fed(columns), zero, offsets, atol=0), Conv) == 0
+
+
+def test_each_row_may_have_its_own_zero_point():
+    rows, zeros, columns = integers(np.uint8, 4, 5), integers(np.uint8, 4), integers(np.int8, 5, 3)
+    (y,) = evaluate("MatMulInteger", Fed(rows), columns, Fed(zeros))
+    np.testing.assert_array_equal(y, (rows.astype(int) - zeros[:, None]) @ columns)
 
 
 def test_products_become_layers():

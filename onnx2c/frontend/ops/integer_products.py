@@ -1,30 +1,33 @@
-"""Products of integers whose zero points may be known only at run time, as dynamic quantisation writes them."""
+"""Products of integers whose zero points may be known only at run time, as dynamic quantisation writes them.
+
+With constant weights, a layer sums the levels as they are, and the zero point's share is taken out afterwards.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from onnx2c.frontend.builder import current
-from onnx2c.frontend.ops.convolution import convolve, grouped_input, kernel_taps, window_sums
-from onnx2c.frontend.ops.matrix import as_matrices, matmul, row_sums
-from onnx2c.frontend.ops.quantization import MICROSOFT, dequantized, dynamic_quantize_linear
+from onnx2c.frontend.ops.convolution import grouped_input, kernel_taps, window_sums
+from onnx2c.frontend.ops.matrix import as_matrices, row_sums
+from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
 from onnx2c.frontend.ops.quantized_operators import for_columns, for_rows
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_shapes, same
-from onnx2c.frontend.tensor import Tensor, build, constant, elementwise
-from onnx2c.frontend.windows import has_layer_form, slide
-from onnx2c.ir import dims
+from onnx2c.frontend.tensor import Tensor, build, constant, produce
+from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, padded, slide, to_channels_last
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32, INT64, limits
-from onnx2c.ir.scalar import Expr
-from onnx2c.target.cpu import Feature
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, UINT8, Array, limits
+from onnx2c.ir.layers import Conv, Window
+from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.views import new_view
 
-_LARGEST_EXACT = 2**24  # float holds every integer up to here
-_FEWEST_ROWS = 8  # with fewer, converting the weights costs what the kernel saves
-_MOST_WIDENED = 8192  # weights that a kernel may keep in 16 bits, as it does if their zero point takes them past 8
+_BYTES = (INT8, UINT8)
 
 
 def _centred(x: Tensor, zero: Tensor | None, at: Sequence[Dim]) -> Expr:
@@ -37,24 +40,56 @@ def _checked(zero: Tensor, x: Tensor) -> Tensor:
     return zero
 
 
-def _as_floats(x: Tensor, zero: Tensor | None) -> Tensor:
-    return build(x.shape, lambda *at: cast(_centred(x, zero, at), FLOAT))
+def _stored(w: Tensor, zero: Tensor | None, filter_axis: int) -> Array | None:
+    """Constant weights less their zero point, filters first, if a layer can hold them and its sums fit in 32 bits."""
+    values, offsets = w.constant, zero.constant if zero else np.zeros((), INT16)
+    if values is None or offsets is None or not values.size or w.dtype not in _BYTES:
+        return None
+    centred = np.moveaxis(values.astype(INT16) - offsets.astype(INT16), filter_axis, 0)
+    filters = centred.reshape(len(centred), -1)
+    if np.ptp(filters, axis=1).max() > 255 or 128 * np.abs(filters).sum(axis=1).max() > limits(INT32)[1]:
+        return None
+    return centred.astype(INT8) if np.array_equal(centred.astype(INT8), centred) else centred
 
 
-def _for_float_kernel(w: Tensor, zero: Tensor | None, x: Tensor, filter_axis: int) -> Tensor | None:
-    """The weights as floats, where an FPU gives the same sums faster. The integer kernels need a fixed zero point."""
-    options, zero = current().options, zero or constant(0, w.dtype)
-    values, offsets = w.constant, zero.constant
-    if not options.cpu.has(Feature.FPU) or options.optimize != "speed" or values is None or offsets is None:
-        return None
-    centred = values.astype(INT64) - offsets
-    if centred.size > _MOST_WIDENED and not np.array_equal(centred, centred.astype(INT8)):
-        return None
-    magnitudes = np.abs(centred).swapaxes(0, filter_axis).sum(axis=tuple(range(1, w.rank)))
-    low, high = limits(x.dtype)
-    if (high - low) * int(magnitudes.max(initial=0)) > _LARGEST_EXACT:
-        return None
-    return elementwise(dequantized, w, constant(1, FLOAT), zero)
+def _signed(level: Expr) -> Expr:
+    return algebra.flip(level) if level.dtype == UINT8 else level
+
+
+def _zero_level(x: Tensor, zero: Tensor | None, at: Sequence[Dim]) -> Expr:
+    return _signed(cast(zero.broadcast_at(at) if zero else 0, x.dtype))
+
+
+def _layer(
+    levels: Tensor, weights: Array, extents: Sequence[Dim], rows: Window, columns: Window, padding: int
+) -> Tensor:
+    """The sums of int8 levels, with their zero point still in them."""
+    result, bias = new_view(INT32, [levels.shape[0], *extents, len(weights)]), np.zeros(len(weights), INT32)
+    fields = np.ascontiguousarray(weights), bias, rows, columns, padding
+    return produce(Conv(result, levels, *limits(INT32), *fields, origin=current().origin))
+
+
+def _totals(weights: Array) -> Tensor:
+    """What one step of the zero point adds to each filter's sum."""
+    return constant(weights.reshape(len(weights), -1).sum(axis=1), INT32)
+
+
+def _convolved(x: Tensor, zero: Expr, weights: Array, geometry: Geometry) -> Tensor:
+    """A layer pads with a constant, so a zero point that only the run knows is padded with beforehand."""
+    levels, padding = x.map(_signed), int(zero.value) if isinstance(zero, Const) else 0
+    axes = list(zip(geometry.windows, x.shape[2:], geometry.extents, strict=True))
+    if not isinstance(zero, Const) and any(window.may_pad(*extents) for window, *extents in axes):
+        source, shape = levels, [(outputs - 1) * window.stride + window.span for window, _, outputs in axes]
+
+        def element(n: Dim, c: Dim, *at: Dim) -> Expr:
+            return padded(source, [n, c, *(k - w.before for k, (w, _, _) in zip(at, axes, strict=True))], zero)
+
+        levels = build([*x.shape[:2], *shape], element)
+        geometry = replace(geometry, windows=tuple(replace(window, before=0) for window in geometry.windows))
+    filters, totals = weights.reshape([*weights.shape, 1][:4]).transpose(0, 2, 3, 1), _totals(weights)
+    layer = _layer(to_channels_last(levels), filters, [*geometry.extents, 1][:2], *geometry.planar(), padding)
+    sums = from_channels_last(layer, x.rank)
+    return build(sums.shape, lambda *at: sums[at] - cast(zero, INT32) * totals[at[1]])
 
 
 @op("ConvInteger")
@@ -74,19 +109,37 @@ def conv_integer(
     geometry = slide(x.shape[2:], kernel_taps(w, kernel_shape), strides, dilations, pads, auto_pad)
     x, x_zero = grouped_input(x, w, group), x_zero and _checked(for_columns(x_zero), x)
     w_zero = w_zero and _checked(w_zero.reshape([w_zero.size, *[1] * (w.rank - 1)]), w)
-    if (weights := _for_float_kernel(w, w_zero, x, filter_axis=0)) and has_layer_form(x):
-        return convolve(_as_floats(x, x_zero), weights, geometry, group).cast(INT32)
+    has_one_zero = x_zero is None or x_zero.size == 1
+    if x.dtype in _BYTES and has_one_zero and has_layer_form(x) and (weights := _stored(w, w_zero, 0)) is not None:
+        return _convolved(x, _zero_level(x, x_zero, []), weights, geometry)
     return window_sums(x, w, geometry, group, lambda at, tap: _centred(x, x_zero, at) * _centred(w, w_zero, tap))
 
 
 @op("MatMulInteger")
 def matmul_integer(a: Tensor, b: Tensor, a_zero: Tensor | None = None, b_zero: Tensor | None = None) -> Tensor:
     a, b, shape = as_matrices(a, b)
+    rows = [*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2]]
+    return build([*rows, b.shape[-1]], integer_product(a, b, a_zero, b_zero)).reshape(shape)
+
+
+def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor | None) -> Callable[..., Expr]:
+    """The int32 element at each position of a product of matrices. It takes few operations beyond a load."""
     a_zero, b_zero = a_zero and _checked(for_rows(a_zero), a), b_zero and _checked(for_columns(b_zero), b)
-    is_reused = b.rank == 2 and dims.upper(dims.product(a.shape[:-1])) >= _FEWEST_ROWS
-    if is_reused and (weights := _for_float_kernel(b, b_zero, a, filter_axis=1)):
-        return matmul(_as_floats(a, a_zero), weights).cast(INT32).reshape(shape)
-    return row_sums(a, b, lambda i, j: _centred(a, a_zero, i) * _centred(b, b_zero, j)).reshape(shape)
+    has_form = (
+        a.dtype in _BYTES
+        and b.rank == 2
+        and dims.upper(a.size) > 0
+        and (a_zero is None or a_zero.shape[-1:] in ((), (1,)))
+    )
+    if not has_form or (weights := _stored(b, b_zero, 1)) is None:
+        y = row_sums(a, b, lambda i, j: _centred(a, a_zero, i) * _centred(b, b_zero, j))
+        return lambda *at: y[at]
+    rows, totals = dims.product(a.shape[:-1]), _totals(weights)
+    levels = a.map(_signed).reshape([1, rows, 1, weights.shape[1]])
+    sums = _layer(levels, weights[:, None, None], [rows, 1], Window(), Window(), 0).reshape(
+        [*a.shape[:-1], len(weights)]
+    )
+    return lambda *at: sums[at] - cast(_zero_level(a, a_zero, at), INT32) * totals[at[-1]]
 
 
 @op("MatMulIntegerToFloat", domain=MICROSOFT)

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 
 from onnx2c.frontend.ops.convolution import add_bias, stored_weights
-from onnx2c.frontend.ops.integer_products import dynamic_quantize_matmul, matmul_integer_to_float
-from onnx2c.frontend.ops.matrix import matmul
-from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_parameters, quantize_linear
+from onnx2c.frontend.ops.integer_products import integer_product
+from onnx2c.frontend.ops.matrix import as_matrices, matmul
+from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
 from onnx2c.frontend.ops.slicing import concat, part
 from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, same_shape
 from onnx2c.frontend.tensor import Tensor, build, constant
+from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.scalar import Expr
 
 _Product = Callable[[Tensor], Tensor]
@@ -180,28 +182,35 @@ def dynamic_quantize_lstm(
 ) -> tuple[Tensor, ...]:
     """The input has one scale, found over all its steps; the state has one for each step."""
     settings = Recurrence(**attributes)
-    scale, zero = dynamic_parameters(x)
+    levels, scale, zero = dynamic_quantize_linear(x)
 
     def cell_of(direction: int) -> Cell:
-        weights, w_step, w_offset, *recurrent = (
-            of_direction(tensor, direction) for tensor in (w, w_scale, w_zero, r, r_scale, r_zero)
-        )
-
-        def times_w(x: Tensor) -> Tensor:
-            return matmul_integer_to_float(quantize_linear(x, scale, zero), weights, scale, w_step, zero, w_offset)
-
-        def times_r(h: Tensor) -> Tensor:
-            return dynamic_quantize_matmul(h, *recurrent)
+        for_input = [of_direction(tensor, direction) for tensor in (w, w_scale, w_zero)]
+        for_state = [of_direction(tensor, direction) for tensor in (r, r_scale, r_zero)]
+        offset = _total_bias(bias, direction)
 
         def project(x: Tensor, h: Tensor) -> _Sums:
-            return _sum_of(add_bias(times_w(x), _total_bias(bias, direction)), times_r(h))
+            from_x = _scaled_product(x.cast(levels.dtype), scale, zero, *for_input)
+            from_h = _scaled_product(*dynamic_quantize_linear(h), *for_state)
+            return lambda b, row: (from_x(b, row) + offset[row] if offset else from_x(b, row)) + from_h(b, row)
 
         return _lstm_cell(settings, direction, project, peepholes, input_forget)
 
     require(w.rank == r.rank == 3, "its W and R must have rank 3")
     require(min(p.rank for p in (w_scale, w_zero, r_scale, r_zero)) > 0, "it needs scales for each direction")
     w_shape, r_shape = ([weights.shape[axis] for axis in (0, 2, 1)] for weights in (w, r))
-    return settings.run(x, _hidden_size(settings, 4, w_shape, r_shape, bias), lengths, [initial_h, initial_c], cell_of)
+    hidden = _hidden_size(settings, 4, w_shape, r_shape, bias)
+    # States take the type of the sequence. This cast and the cell's cancel, so only the bytes are kept.
+    return settings.run(levels.cast(x.dtype), hidden, lengths, [initial_h, initial_c], cell_of)
+
+
+def _scaled_product(x: Tensor, x_scale: Tensor, x_zero: Tensor, w: Tensor, w_scale: Tensor, w_zero: Tensor) -> _Sums:
+    """The gates scale the integer sums as they read them, so no float copy of those is stored."""
+    levels, weights, _ = as_matrices(x, w)
+    product = integer_product(levels, weights, x_zero, w_zero)
+    if w_scale.size != 1:
+        same(w_scale.size, w.shape[1], "the number of its scales and the size of its gates")
+    return lambda b, row: cast(product(b, row), FLOAT) * (x_scale.item() * w_scale.flat(row % w_scale.size))
 
 
 def _lstm_cell(
