@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.dtypes import FLOAT, INT32
 from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Expr, loads
@@ -22,6 +22,9 @@ def fold_epilogues(graph: Graph) -> Graph:
     moves: dict[Node, Map] = {}
     nodes = []
     for node in graph.nodes:
+        if isinstance(node, Conv) and node.result.dtype == INT32:  # plain sums have no clamp
+            nodes.append(node)
+            continue
         while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
             reader = uses.sole_reader(node.result.buffer)
             if not isinstance(reader, Map) or not follows(reader, node.result) or not (folded := _folded(node, reader)):

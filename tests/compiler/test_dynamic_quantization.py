@@ -24,3 +24,14 @@ def test_the_extremes_of_a_whole_tensor_are_found_in_lanes(cpu, rows, tmp_path):
     inputs += [np.where(inputs[0] == 9, np.float32("nan"), inputs[0]), *[inputs[0][:1]] * (rows == "n")]
     for x, outcome in zip(inputs, built.run(*([x] for x in inputs)), strict=True):
         np.testing.assert_array_equal(outcome.outputs, [x.min(), x.max()])
+
+
+def test_a_clamp_after_plain_sums_is_kept(tmp_path):
+    model = parse(
+        """(int8[3, 2] x) => (int32[3, 2] y) <int8[2, 2] w = {90, -7, 3, 50}, int32 low = {-100}, int32 high = {999}> {
+        sums = MatMulInteger(x, w)
+        y = Clip(sums, low, high)
+    }"""
+    )
+    x = np.int8([[127, -128], [1, 2], [-50, 60]])
+    np.testing.assert_array_equal(Built(model, tmp_path).outputs(x)[0], [[999, -100], [96, 93], [-100, 999]])

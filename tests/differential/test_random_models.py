@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from dynamic_steps import DYNAMIC_STEPS
 from effort import examples
 from hypothesis import given
 from judgement import check_case
@@ -38,5 +39,13 @@ def test_audio_and_recurrent_models(case):
 @examples(16)
 @given(cases(("generic", "cortex-m55", "cortex-m4", "cortex-m55"), steps=MAP_STEPS))
 def test_gates_resizes_and_skips(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")
+
+
+@pytest.mark.slow
+@examples(12)
+@given(cases(styles=("float",), steps=DYNAMIC_STEPS))
+def test_dynamically_quantised_models(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

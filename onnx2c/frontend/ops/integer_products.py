@@ -28,6 +28,7 @@ from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.views import new_view
 
 _BYTES = (INT8, UINT8)
+_WORD = 4  # bytes
 
 
 def _centred(x: Tensor, zero: Tensor | None, at: Sequence[Dim]) -> Expr:
@@ -135,7 +136,11 @@ def integer_product(a: Tensor, b: Tensor, a_zero: Tensor | None, b_zero: Tensor 
         y = row_sums(a, b, lambda i, j: _centred(a, a_zero, i) * _centred(b, b_zero, j))
         return lambda *at: y[at]
     rows, totals = dims.product(a.shape[:-1]), _totals(weights)
-    levels = a.map(_signed).reshape([1, rows, 1, weights.shape[1]])
+    levels, depth = a.map(_signed), weights.shape[1]
+    if rows == 1 and depth % _WORD:  # a kernel reads a row of whole words where it lies, with no scratch
+        row, weights = levels, np.pad(weights, [(0, 0), (0, -depth % _WORD)])
+        levels = build([weights.shape[1]], lambda k: algebra.select(algebra.within(k, depth), row.flat(k), 0))
+    levels = levels.reshape([1, rows, 1, weights.shape[1]])
     sums = _layer(levels, weights[:, None, None], [rows, 1], Window(), Window(), 0).reshape(
         [*a.shape[:-1], len(weights)]
     )

@@ -130,19 +130,26 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
 
 @lru_cache(maxsize=512)
 def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
-    shape, frame_bytes = geometry.shape, frame.BYTES + 4 * pixels * product.has_offsets
+    shape, gathers = geometry.shape, product.direct is None
+    frame_bytes = frame.size(pixels * product.has_offsets, gathers=gathers, rounds=bool(product.roundings))
     code = Dsp("conv", band_parameters(shape.source, shape.scaling.dtype), timing, frame_bytes)
     rows, out, weights, scratch = code.arguments
-    patch = scratch if product.direct is None else code.load_word(Address(rows))
-    for value, slot in (rows, frame.ROWS), (out, frame.OUT), (weights, frame.WEIGHTS), (patch, frame.PATCH):
+    patch = scratch if gathers else code.load_word(Address(rows))
+    for value, slot in (
+        (out, frame.OUT),
+        (weights, frame.WEIGHTS),
+        (patch, frame.PATCH),
+        *[(rows, frame.ROWS)] * gathers,
+    ):
         code.store(INT32, value, slot)
     for rounding, slot in product.roundings.items():
         code.store(INT32, code.constant(rounding), slot)
 
     for tile, offsets in geometry.runs(band, pixels):
-        code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
+        if gathers:
+            code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
         with code.repeat(len(offsets), frame.TILES_LEFT):
-            if product.direct is None:
+            if gathers:
                 gather(code, geometry, tile)
             if product.has_offsets:
                 code.call(input_sums.subroutine(geometry, tile, product.direct, timing))

@@ -1,18 +1,25 @@
-"""The stack slots of a convolution, which its main function and its subroutines share."""
+"""The stack slots that a convolution shares with its subroutines. Those that every kernel needs are first."""
 
 from onnx2c.kernels.isa.thumb2 import shared_slots
 
 (
-    ROWS,
     OUT,  # where the next block of channels goes
     WEIGHTS,
     PATCH,
     WEIGHTS_LIMIT,
     PATCH_LIMIT,
-    COLUMN,  # the offset in the input rows of the current tile
-    TILES_LEFT,
     EVEN_ROUNDING,
     ODD_ROUNDING,
+    ROWS,
+    COLUMN,  # the offset in the input rows of the current tile
+    TILES_LEFT,
     *INPUT_SUMS,  # of each pixel's patch, where the weights have offsets
 ) = shared_slots(14)
-BYTES = 44  # less the input sums
+
+
+def size(input_sums: int, *, gathers: bool, rounds: bool) -> int:
+    """In bytes, up to the last slot that is used."""
+    last = (
+        INPUT_SUMS[input_sums - 1] if input_sums else TILES_LEFT if gathers else ODD_ROUNDING if rounds else PATCH_LIMIT
+    )
+    return last.offset + 4
