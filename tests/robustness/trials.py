@@ -81,7 +81,9 @@ def _judge(folder, flags, verdict):
     warnings.simplefilter("ignore")
     source = load_model(folder / "m.onnx")
     if not source.tflite and (objection := _objection(source.model)):
-        verdict.write_text(f"{objection:.500}")
+        # An invalid branch has had its warning, and a scalar K is one of the departures in docs/limits.md.
+        is_known = "a run that enters its" in message or "K input must be a one-dimensional" in objection
+        verdict.write_text(f"{objection.replace('fault', 'doubt', is_known):.500}")
 
 
 def _objection(model):

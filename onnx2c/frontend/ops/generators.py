@@ -42,6 +42,7 @@ def constant_of(
 
 @op("ConstantOfShape")
 def constant_of_shape(shape: Tensor, *, value: Array | None = None) -> Tensor:
+    sizes.require(value is None or value.size == 1, "its value is not one element")
     fill = algebra.zero(FLOAT) if value is None else Const(value.reshape(()))
     return full([sizes.size(extent, axis) for axis, extent in enumerate(shape.items())], fill)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onnx2c.frontend import sizes
+from onnx2c.frontend.builder import current
 from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.tensor import Tensor, build, elementwise
@@ -92,6 +93,7 @@ def _row(x: Tensor, axis: int, place: Dim) -> Tensor:
 
 
 def _call(body: Subgraph, *inputs: Tensor) -> list[Tensor]:
+    sizes.require(len(body.graph.output) == len(current().outputs), "its body has another number of outputs")
     return [as_tensor(value, "each output of its body") for value in body(*inputs)]
 
 
