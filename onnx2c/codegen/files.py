@@ -11,6 +11,7 @@ from onnx2c.codegen.entry_points import EntryPoints
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.literals import comment
+from onnx2c.codegen.size import code_bytes
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits, is_float, type_name
@@ -63,10 +64,11 @@ def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) 
         Region=Region,
     )
     source = f'{banner}\n#include "{name}.h"\n\n{unit.text(entry_points)}'
-    return Files(interface, header, source, _manifest(interface, options, unit.weight_bytes), unit)
+    manifest = _manifest(interface, options, unit.weight_bytes, code_bytes(source, options.cpu))
+    return Files(interface, header, source, manifest, unit)
 
 
-def _manifest(interface: Interface, options: Options, weight_bytes: int) -> dict[str, Any]:
+def _manifest(interface: Interface, options: Options, weight_bytes: int, other_flash_bytes: int) -> dict[str, Any]:
     plan = interface.plan
     return {
         "name": interface.prefix,
@@ -78,7 +80,7 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int) -> dict
         "stack_bytes": plan.stack_bytes,
         "ram_bytes": plan.ram_bytes,
         "weight_bytes": weight_bytes,
-        "flash_bytes": weight_bytes + plan.code_bytes,
+        "flash_bytes": weight_bytes + other_flash_bytes,
         "string_bytes": plan.program.string_bytes,
         "macs": costs.total_macs(plan.program.graph),
         "warmup_runs": plan.program.hop.warmup_runs if plan.program.hop else 0,

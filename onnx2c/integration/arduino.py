@@ -15,8 +15,8 @@ _MOST_WEIGHTS_IN_TEENSY_RAM = 128 << 10  # of 512 KB, which also hold the code a
 
 
 def write_library(compilation: Compilation, libraries: Path) -> Path:
-    name, interface = compilation.manifest["name"], compilation.files.interface
-    folder = libraries / name
+    interface = compilation.files.interface
+    name, folder = interface.prefix, libraries / interface.prefix
     properties = folder / "library.properties"
     is_ours = properties.is_file() and _AUTHOR in properties.read_text("utf-8", errors="replace").splitlines()
     if folder.is_dir() and any(folder.iterdir()) and not is_ours:

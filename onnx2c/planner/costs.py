@@ -1,10 +1,9 @@
-"""Estimates of time and code, and bounds on the stack, for what is not a kernel."""
+"""Estimates of time, and bounds on the stack, for what is not a kernel."""
 
 from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Sequence
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import DOUBLE, is_float
@@ -14,7 +13,7 @@ from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.options import LARGEST_SIZE
-from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Stage, Step, Stream
+from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
 from onnx2c.target.cpu import Cpu
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
@@ -114,12 +113,6 @@ def stack_of(node: Node, cpu: Cpu) -> int:
     return frame + max(library, map_costs(node, cpu).vector_stack_bytes if isinstance(node, Map) else 0)
 
 
-def code_of(node: Node, cpu: Cpu) -> int:
-    if isinstance(node, Map):
-        return map_costs(node, cpu).code_bytes
-    return 300 if isinstance(node, Sort) else 24 + 8 * len(_expressions(node)) + 16 * len(getattr(node, "indices", ()))
-
-
 def step_cycles(step: Step, cpu: Cpu) -> float:
     if isinstance(step, Copy):
         return 20 + dims.upper(step.source.size) * step.source.dtype.itemsize
@@ -148,16 +141,3 @@ def stage_stack(stage: Stage, cpu: Cpu) -> int:
         return _STREAM_STACK + stack_of(stage.rows.node, cpu)
     table = 4 * stage.table_entries * (stage.table_entries <= MOST_ROWS_ON_STACK)
     return _STREAM_STACK + 64 + table + stage.kernel.stack_bytes
-
-
-def stage_code(stage: Stage, cpu: Cpu) -> int:
-    return 130 if stage.kernel else code_of(stage.rows.node, cpu)
-
-
-def code_bytes(steps: Sequence[Step], cpu: Cpu) -> int:
-    """Of a whole plan. A kernel that several layers share counts once."""
-    stages = [stage for step in steps if isinstance(step, Stream) for stage in step.stages]
-    kernels = {stage.kernel.code_key or stage: stage.kernel.code_bytes for stage in stages if stage.kernel}
-    rest = sum(code_of(step.node, cpu) for step in steps if isinstance(step, Compute))
-    calls = 20 * sum(not isinstance(step, Control) for step in steps)
-    return 200 + sum(kernels.values()) + sum(stage_code(stage, cpu) for stage in stages) + rest + calls

@@ -195,7 +195,6 @@ class Plan:
     is_stepped: bool
     has_fast: bool
     stack_bytes: int
-    code_bytes: int  # estimated
     cycles: float  # estimated
 
     def memory_bytes(self, region: Region) -> int:

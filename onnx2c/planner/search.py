@@ -164,7 +164,6 @@ class Planner:
                 is_stepped=self._options.step is not None,
                 has_fast=self._options.fast_ram is not None,
                 stack_bytes=-(-cover.stack // 8) * 8,
-                code_bytes=costs.code_bytes(steps, self._options.cpu),
                 cycles=cover.cycles,
             )
         return self._placed[cover]

@@ -95,7 +95,7 @@ def read_layout(
         ]
         try:
             done = toolchain.run(
-                *(*setup.specs, "-nostdlib", "-fno-lto", "-fno-common", source, "-o", program),
+                *(*setup.specs, "-nostdlib", "-fno-lto", "-fno-common", str(source), "-o", str(program)),
                 *(word for option in options for word in ("-Xlinker", option)),
                 *(word for script in setup.scripts for word in ("-T", script)),
                 directory=setup.directory,
