@@ -83,9 +83,8 @@ class Body:
         name = self._indices[index] = f"i{next(self._loop_numbers)}"
         with self._block(_Scope(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
             yield
-        self._close(
-            f"for (int32_t {name} = {first}; {name} < {limit}; {name}{'++' if step == 1 else f' += {step}'})", block
-        )
+        advance = "++" if step == 1 else f" += {step}"
+        self._close(f"ONNX2C_ROLLED for (int32_t {name} = {first}; {name} < {limit}; {name}{advance})", block)
         del self._indices[index]
 
     @contextlib.contextmanager

@@ -30,6 +30,13 @@ _PRELUDE = """\
 #define ONNX2C_NOINLINE
 #endif
 
+/* At other levels GCC would spill registers, past the stack that was planned. -Os stays as it is. */
+#if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
+#if (defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M') || (defined(__riscv_xlen) && __riscv_xlen == 32)
+#pragma GCC optimize("O2")
+#endif
+#endif
+
 /* Clang would unroll or vectorise these loops and spill registers, past the stack that was planned. */
 #if defined(__clang__) && defined(__ARM_FEATURE_MVE)
 #define ONNX2C_ROLLED _Pragma("clang loop unroll(disable) vectorize(disable)")
@@ -62,7 +69,7 @@ _PRELUDE = """\
 _SLOW_BUILD = """\
 #if !defined(ONNX2C_NO_WARNINGS) && !defined(ONNX2C_PORTABLE) && !({all_tuned})
 #pragma message("onnx2c: warning: the compiler or its flags rule out tuned kernels of {prefix}, so it is slower. " \\
-    "Use GCC or Clang with the -mcpu and the FPU that it was generated for, or define ONNX2C_NO_WARNINGS.")
+    "Use GCC or Clang with the CPU and FPU that it is for, use --cpu generic, or define ONNX2C_NO_WARNINGS.")
 #endif
 #if !defined(ONNX2C_NO_WARNINGS) && defined(__GNUC__) && !defined(__OPTIMIZE__)
 #pragma message("onnx2c: warning: without optimisation {prefix} is slow, and may pass its stack bound. " \\

@@ -28,7 +28,8 @@ _KEYWORDS = {
 }
 _SEPARATORS = frozenset([";", ",", "?", ":", "&&", "||"])
 _NARROW = re.compile(  # instructions that have a form of 16 bits
-    r"(?:c\.\w+ .*|it[te]* .*|bx .*|cbn?z .*|mov \w+, [a-z]\w+|(?:push|pop) {(?:r[0-7]|lr|pc|[-, ])*}"
+    r"(?:(?:add|addi|slli) (\w+), \1, (?:[a-z]\w+|-?[12]?\d)|mv .*|[ls]w \w+, \d+\(sp\)"
+    r"|it[te]* .*|bx .*|cbn?z .*|mov \w+, [a-z]\w+|(?:push|pop) {(?:r[0-7]|lr|pc|[-, ])*}"
     r"|(?:\w{3}s|cmp|tst|[su]xt[bh]|(?:ldr|str)s?[bh]?|ldm\w*|stm\w*) (?:r[0-7]\b|sp|#\d\d?\b|[-, \[\]{}])*)"
 )
 _MOST_INLINED = {True: 60, False: 8}  # things, in a function that is marked `inline` and in one that is not

@@ -41,8 +41,10 @@ def functions(source: list[Item]) -> Iterator[tuple[str, list[Item], Group]]:
     for item in source:
         if isinstance(item, Group) and item.bracket == "(" and head and re.match("[a-z]", str(head[-1])):
             name = str(head[-1])
-        is_body = isinstance(item, Group) and item.bracket == "{" and bool(head) and isinstance(head[-1], Group)
-        if isinstance(item, Group) and (is_body or head == ["__asm__"]):
+        if isinstance(item, Group) and head == ["ONNX2C_ASSEMBLY"]:
+            yield str(item.items[0]), head, Group("{", item.items[4:])
+            head = []
+        elif isinstance(item, Group) and item.bracket == "{" and head and isinstance(head[-1], Group):
             yield name, head, item
             head = []
         else:
