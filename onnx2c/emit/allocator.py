@@ -20,10 +20,10 @@ def lifetimes(
             for register in registers:
                 if isinstance(register, Value):
                     spans.setdefault(register, [moment, moment])[1] = moment
-    for loop in loops:
+    for start, stop in ((2 * loop.start, 2 * loop.stop) for loop in loops):
         for span in spans.values():
-            if span[0] < 2 * loop.start <= span[1] < 2 * loop.stop:
-                span[1] = 2 * loop.stop - 1  # the next pass needs it again
+            if span[0] < start <= span[1] < stop:
+                span[1] = stop - 1  # the next pass needs it again
     return spans
 
 

@@ -225,7 +225,7 @@ class Routine(ABC):
 
     def _schedule(self, named: set[str]) -> float:
         """Returns the cycles of one call."""
-        files = Counter({bank.file: len(set(bank.registers) - named) for bank in self.banks})
+        files = {bank.file: len(set(bank.registers) - named) for bank in self.banks}
         pipeline, starts, spans = Pipeline(self.timing), self._starts(), self._lifetimes()
         scheduler, cycles = Scheduler(pipeline, files, self._pinned), 0.0
         for block, start, end in zip(self._blocks, starts, starts[1:], strict=False):

@@ -7,7 +7,8 @@ routine must not read through one pointer what it has just written through anoth
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
 
 from onnx2c.emit.instruction import Address, Instruction, Register, Unfit, Value
 from onnx2c.emit.pipeline import Pipeline
@@ -71,82 +72,70 @@ def _dependencies(instructions: Sequence[Instruction], pinned: Mapping[Register,
 
 
 class _Pressure:
-    """How many registers each file needs at each instruction, as instructions move up."""
+    """How many registers of one file are needed at each instruction, as instructions move up."""
 
     def __init__(
         self,
+        file: str,
+        limit: int,
         instructions: Sequence[Instruction],
-        before: Collection[Value],
-        after: Collection[Value],
-        files: Counter[str],
+        before: Iterable[Value],
+        after: Iterable[Value],
     ) -> None:
-        self._limits, self._instructions = files, instructions
+        self._limit, self._instructions = limit, instructions
         self._values = [
-            {register for register in (*each.reads, *each.writes) if isinstance(register, Value)}
+            {value for value in each.reads + each.writes if isinstance(value, Value) and value.bank.file == file}
             for each in instructions
         ]
-        self._uses_left = Counter(value for values in self._values for value in values)
-        self._uses_left.update(after)
-        self._live = set(before)
-        self._taken = Counter(value.bank.file for value in before)
-        self._needed = {file: [0] * len(instructions) for file in files}
-        start = self._uses_left.copy(), self._live.copy(), self._taken.copy()
+        uses, live = Counter(chain(after, *self._values)), {value for value in before if value.bank.file == file}
+        self._needed: list[int] = []
+        self._uses_left, self._live, self._taken = dict(uses), set(live), len(live)
         for place in range(len(instructions)):
-            during, lasting = self._change(place)
-            for file, needed in self._needed.items():
-                needed[place] = self._taken[file] + during.get(file, 0)
-            self._apply(place, lasting)
-        if any(max(needed, default=0) > files[file] for file, needed in self._needed.items()):
+            self._needed.append(self._taken + self._change(place)[0])
+            self.issue(place, ())
+        if max(self._needed) > limit:
             raise Unfit
-        self._uses_left, self._live, self._taken = start
+        self._uses_left, self._live, self._taken = dict(uses), live, len(live)
 
     def can_move_up(self, place: int, passed: Sequence[int]) -> bool:
         during, lasting = self._change(place)
-        return all(
-            self._taken[file] + more <= self._limits[file]
-            and max(map(self._needed[file].__getitem__, passed)) + lasting[file] <= self._limits[file]
-            for file, more in during.items()
-            if more > 0
-        )
+        if during <= 0:
+            return True
+        return max(self._taken + during, max(map(self._needed.__getitem__, passed)) + lasting) <= self._limit
 
     def issue(self, place: int, passed: Sequence[int]) -> None:
-        _, lasting = self._change(place)
-        self._apply(place, lasting)
-        for file, more in lasting.items() if passed else ():
-            for other in passed:
-                self._needed[file][other] += more
+        lasting, uses_left, live = 0, self._uses_left, self._live
+        for value in self._values[place]:
+            uses_left[value] -= 1
+            lasting += (value not in live) - (not uses_left[value])
+            live.add(value)
+        self._taken += lasting
+        for other in passed if lasting else ():
+            self._needed[other] += lasting
 
-    def _change(self, place: int) -> tuple[dict[str, int], dict[str, int]]:
+    def _change(self, place: int) -> tuple[int, int]:
         """The registers that it adds while it runs, and afterwards. A result may take that of a dying operand."""
-        during: dict[str, int] = {}
-        lasting: dict[str, int] = {}
+        new = freed = last = 0
         for value in self._values[place]:
-            file, is_new, is_last = value.bank.file, value not in self._live, self._uses_left[value] == 1
-            if is_new or is_last:
-                is_freed = is_last and value not in self._instructions[place].writes
-                during[file] = during.get(file, 0) + is_new - is_freed
-                lasting[file] = lasting.get(file, 0) + is_new - is_last
-        return during, lasting
-
-    def _apply(self, place: int, lasting: Mapping[str, int]) -> None:
-        for value in self._values[place]:
-            self._uses_left[value] -= 1
-        self._live |= self._values[place]
-        for file, more in lasting.items():
-            self._taken[file] += more
+            new += value not in self._live
+            if self._uses_left[value] == 1:
+                last += 1
+                freed += value not in self._instructions[place].writes
+        return new - freed, new - last
 
 
 class Scheduler:
     """For the blocks of one routine, in order. `files` counts the registers that values can get."""
 
-    def __init__(self, pipeline: Pipeline, files: Counter[str], pinned: Mapping[Register, str]) -> None:
+    def __init__(self, pipeline: Pipeline, files: Mapping[str, int], pinned: Mapping[Register, str]) -> None:
         self._pipeline, self._files, self._pinned = pipeline, files, pinned
 
     def run(
         self, instructions: Sequence[Instruction], before: Collection[Value], after: Collection[Value]
     ) -> list[Instruction]:
         """`before` and `after` are the values that are live at its ends."""
-        pipeline, pressure = self._pipeline, _Pressure(instructions, before, after, self._files)
+        pipeline = self._pipeline
+        pressures = [_Pressure(file, limit, instructions, before, after) for file, limit in self._files.items()]
         needs = _dependencies(instructions, self._pinned)
         waiting, left, ordered = list(range(len(instructions))), (1 << len(instructions)) - 1, []
         while waiting:
@@ -157,12 +146,13 @@ class Scheduler:
                     continue
                 own_start = pipeline.start_of(instructions[place])
                 rank = self._rank(instructions[place], own_start)
-                if rank < best and pressure.can_move_up(place, waiting[:distance]):
+                if rank < best and all(each.can_move_up(place, waiting[:distance]) for each in pressures):
                     chosen, start, best = distance, own_start, rank
                     if not best:
                         break
             place = waiting.pop(chosen)
-            pressure.issue(place, waiting[:chosen])
+            for each in pressures:
+                each.issue(place, waiting[:chosen])
             pipeline.issue(instructions[place], start)
             ordered.append(instructions[place])
             left ^= 1 << place

@@ -64,6 +64,19 @@ def test_deep_layers_loop_over_their_patch(rng):
     assert any("direct" in name for name in names)
 
 
+def test_shallow_layers_keep_their_patch_on_the_stack(rng):
+    layers = [
+        random_layers.pointwise(rng, channels=8, out_channels=8, size=(3, 6)),
+        random_layers.conv(rng, channels=3, out_channels=7, size=(5, 17), **square(Window(3, 2, 1, 1))),
+        random_layers.conv(rng, channels=1, out_channels=4, size=(5, 9), **square(Window(5, before=2))),
+    ]
+    rule = Requantization(np.full(8, 2**29), 6, 0, 5)
+    for layer in layers:
+        layer = replace(layer, weights=layer.weights // 2, bias=layer.bias // 2**12)
+        own = replace(rule, multipliers=rule.multipliers[: layer.out_channels])
+        assert "dsp conv 4x2 stacked" in check([replace(layer, requantization=own)], only="dsp conv 4")
+
+
 def test_signals_are_tiled_across_rows(rng):
     windows = [SAME_3, Window(5, 2, 1, 2), Window(3, 1, 2, 4), Window(9)]
     layers = [random_layers.conv(rng, channels=22, size=(22, 1), rows=rows, columns=Window()) for rows in windows]

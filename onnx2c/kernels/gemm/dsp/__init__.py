@@ -10,7 +10,7 @@ from math import gcd
 import numpy as np
 
 from onnx2c.emit.function import Function
-from onnx2c.emit.instruction import Address
+from onnx2c.emit.instruction import Address, Register
 from onnx2c.ir.dtypes import INT32, Array
 from onnx2c.ir.layers import Window
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit, whole_or_by_rows
@@ -21,6 +21,7 @@ from onnx2c.kernels.gemm.dsp.patch import Geometry, gather, in_pairs
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.tiling import cut
+from onnx2c.kernels.weights import padded
 from onnx2c.target.cpu import Cpu
 from onnx2c.target.timing import Timing
 
@@ -66,6 +67,10 @@ def _variants(conv: FixedConv) -> Iterator[_Variant]:
                 for budget in _FAST_CODE_BYTES, _SMALL_CODE_BYTES:
                     product = Product(*sizes, shape.scaling, shape.has_offsets, encodings[channels], direct, budget)
                     yield from (_Variant(geometry, product, pixels, band) for band in bands)
+            product = replace(product, code_budget=_FAST_CODE_BYTES, has_patch_on_stack=True)
+            is_short = taps == 1 and multiply.unrolled_bytes(product, pixels) <= _FAST_CODE_BYTES
+            if pixels == 4 and is_short and product.encoding == "mixed":
+                yield from (_Variant(geometry, product, pixels, band) for band in bands)
 
 
 def _tap_order(window: Window) -> list[int]:
@@ -94,6 +99,9 @@ def _in_patch_order(conv: FixedConv, geometry: Geometry) -> Array:
     """The weights as [out channel, step, tap, 2]."""
     shape = conv.shape
     strips = conv.weights.reshape(len(conv.weights), geometry.row_taps, -1, geometry.strip)
+    if geometry.has_tail:
+        parts = in_pairs(strips[..., :-1], shape.source), padded(strips[:, :, 0, -1], 2)
+        return np.hstack([part.reshape(len(strips), -1, 1, 2) for part in parts])
     if len(geometry.taps) > 1:
         strips = strips[:, :, _tap_order(shape.row.window if shape.row.taps > 1 else shape.rows)]
     return np.swapaxes(in_pairs(strips, shape.source), 2, 3).reshape(len(strips), geometry.steps, -1, 2)
@@ -105,11 +113,14 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
     strips = max(len(tile.strips) for rows in (band, 1) for tile, _ in geometry.runs(rows, variant.pixels))
     is_pointwise = shape.taps == shape.row.stride == shape.groups == 1 and geometry.taps == ((0, 0),)
     is_alike = conv.layer.source.shape == conv.layer.result.shape and shape.source == shape.scaling.dtype
+    in_place = is_pointwise and is_alike and product.direct is None
+    patch_bytes, pixel_bytes = 4 * strips * geometry.steps, shape.channels * shape.source.itemsize  # for its stand-in
     blocks = cut(shape.filters, product.block_channels, "overlap")
     function, cycles = whole_or_by_rows(conv.layer, function, lone, band)
     return band_kernel(
         f"dsp conv {variant.pixels}x{product.block_channels}"
         + " direct" * (product.direct is not None)
+        + " stacked" * product.has_patch_on_stack
         + " small" * (product.code_budget == _SMALL_CODE_BYTES),
         conv.layer,
         cpu,
@@ -123,8 +134,8 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
             lambda _: product.layout,
             lambda at: multiply.fields(product, conv, _in_patch_order(conv, geometry), at),
         ),
-        scratch_bytes=4 * strips * geometry.steps * (product.direct is None),
-        in_place=is_pointwise and is_alike and product.direct is None,
+        scratch_bytes=pixel_bytes * in_place if product.has_patch_on_stack else patch_bytes * (product.direct is None),
+        in_place=in_place,
     )
 
 
@@ -132,9 +143,12 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
 def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
     shape, gathers = geometry.shape, product.direct is None
     frame_bytes = frame.size(pixels * product.has_offsets, gathers=gathers, rounds=bool(product.roundings))
+    if product.has_patch_on_stack:
+        frame_bytes = frame.PATCH_START + 4 * pixels * geometry.steps
     code = Dsp("conv", band_parameters(shape.source, shape.scaling.dtype), timing, frame_bytes)
     rows, out, weights, scratch = code.arguments
-    patch = scratch if gathers else code.load_word(Address(rows))
+    patch: Register = scratch if gathers else code.load_word(Address(rows))
+    patch = code.operate("add", "sp", frame.PATCH_START) if product.has_patch_on_stack else patch
     for value, slot in (
         (out, frame.OUT),
         (weights, frame.WEIGHTS),

@@ -15,6 +15,7 @@ from onnx2c.kernels.isa.thumb2 import shared_slots
     TILES_LEFT,
     *INPUT_SUMS,  # of each pixel's patch, where the weights have offsets
 ) = shared_slots(14)
+PATCH_START = 4 * 15  # of a patch that lies on the stack
 
 
 def size(input_sums: int, *, gathers: bool, rounds: bool) -> int:

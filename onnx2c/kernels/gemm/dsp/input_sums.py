@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import lru_cache
 
 from onnx2c.emit.function import Function
+from onnx2c.emit.instruction import Address
 from onnx2c.ir.dtypes import INT32, DType
 from onnx2c.kernels.gemm.dsp import frame
 from onnx2c.kernels.gemm.dsp.patch import Geometry, Tile, patch_steps, step_bytes
@@ -22,7 +23,7 @@ def subroutine(geometry: Geometry, tile: Tile, direct: DType | None, timing: Tim
     totals = [code.constant(0) for _ in tile.reads[0]]
 
     def add_steps(count: int, mnemonic: str = "smlad") -> None:
-        for strips in patch_steps(code, patch, count, len(tile.strips), direct):
+        for strips in patch_steps(code, Address(patch), count, len(tile.strips), direct):
             for strip, pixel in sorted((strip, pixel) for tap in tile.reads for pixel, strip in enumerate(tap)):
                 code(mnemonic, totals[pixel], strips[strip], ones, totals[pixel])
         code.add(patch, count * step_bytes(len(tile.strips), direct))

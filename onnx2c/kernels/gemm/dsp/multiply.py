@@ -33,6 +33,7 @@ Encoding: TypeAlias = Literal["bytes", "mixed", "nibbles"]
 _Sums: TypeAlias = list[list[Register]]  # [pixel][channel]
 
 _EXCESS_BITS: dict[Encoding, tuple[int, int]] = {"bytes": (0, 0), "mixed": (0, 8), "nibbles": (4, 4)}  # of A and of B
+_TOGETHER_BYTES = 760  # which leaves room for the gather in a flash cache
 _FREE_REGISTERS = 12  # beside the two pointers
 _BYTES_PER_OUTPUT = 24  # at least, of the code that starts and finishes a sum
 
@@ -51,6 +52,7 @@ class Product:
     encoding: Encoding
     direct: DType | None  # see `step_bytes`
     code_budget: int  # bytes, for one subroutine
+    has_patch_on_stack: bool = False  # which frees the register of its pointer, if there is no loop over the steps
 
     @property
     def step_words(self) -> int:
@@ -130,7 +132,9 @@ def fields(product: Product, conv: FixedConv, weights: Array, channels: Array) -
 @lru_cache(maxsize=512)
 def subroutine(product: Product, reads: tuple[tuple[int, ...], ...], timing: Timing) -> Function:
     """Computes all channels of a tile's pixels, and leaves frame.OUT at the pixel after them."""
-    *larger, last = _unrollings(product, len(reads[0]) * product.block_channels)
+    if product.has_patch_on_stack:
+        return _Writer(product, reads, timing).write(product.steps).finish()
+    *larger, last = _unrollings(product, len(reads[0]))
     for unroll in larger:
         code = _Writer(product, reads, timing).write(unroll)
         if code.least_bytes <= product.code_budget and (function := code.finish()).code_bytes <= product.code_budget:
@@ -138,11 +142,10 @@ def subroutine(product: Product, reads: tuple[tuple[int, ...], ...], timing: Tim
     return _Writer(product, reads, timing).write(last).finish()
 
 
-def _unrollings(product: Product, outputs: int) -> list[int]:
+def _unrollings(product: Product, pixels: int) -> list[int]:
     """The steps in a pass that might fit the budget, the fastest first. Each takes less code than the one before."""
     grain = product.grain
-    least_step_size = product.column_taps * (4 * outputs + 3 * product.block_channels) + 2
-    room = (product.code_budget - _BYTES_PER_OUTPUT * outputs) // least_step_size
+    room = (product.code_budget - _BYTES_PER_OUTPUT * pixels * product.block_channels) // _step_bytes(product, pixels)
     chosen = []
     for unroll in sorted(range(grain, min(room, product.steps) + 1, grain), key=lambda n: (product.steps // n, -n)):
         written = unroll + product.steps % unroll
@@ -152,6 +155,23 @@ def _unrollings(product: Product, outputs: int) -> list[int]:
     return chosen or [grain]
 
 
+def _step_bytes(product: Product, pixels: int) -> int:
+    """Of code, at least."""
+    return product.column_taps * (4 * pixels + 3) * product.block_channels + 2
+
+
+def unrolled_bytes(product: Product, pixels: int) -> int:
+    """About the code of one block with no loop."""
+    loads = 2 * pixels
+    return product.steps * (_step_bytes(product, pixels) + loads) + 18 * pixels * product.block_channels
+
+
+def _blocks_together(product: Product, pixels: int, blocks: int) -> int:
+    """Where a block is short, the loop's own cost shows, so a pass takes several."""
+    most = _TOGETHER_BYTES // unrolled_bytes(product, pixels) if product.has_patch_on_stack else 1
+    return next(count for count in range(max(most, 1), 0, -1) if blocks % count == 0)
+
+
 class _Writer:
     def __init__(self, product: Product, reads: tuple[tuple[int, ...], ...], timing: Timing) -> None:
         self.product, self.reads, self.pixels = product, reads, len(reads[0])
@@ -159,6 +179,7 @@ class _Writer:
         self.code = Dsp("multiply", (), timing)
         self.code.constant_slots |= product.roundings
         self.weights, self.patch = self.code.load_word(frame.WEIGHTS), self.code.load_word(frame.PATCH)
+        self.first_step = Address("sp", frame.PATCH_START) if product.has_patch_on_stack else Address(self.patch)
 
     def write(self, unroll: int) -> Dsp:
         product, code, layout, size = self.product, self.code, self.product.layout, self.product.scaling.dtype.itemsize
@@ -166,15 +187,22 @@ class _Writer:
         looped, patch_step = unroll * passes, step_bytes(self.strips, product.direct)
         written = max(product.filters, product.block_channels)
         blocks, odd_channels = divmod(written, product.block_channels)
+        together = 1 if passes or odd_channels else _blocks_together(product, self.pixels, blocks)
 
         def step_back() -> None:
             code.add_to_slot(frame.OUT, (odd_channels - product.block_channels) * size)
 
-        limit = code.operate("add", self.weights, (blocks - 1) * layout.size + product.stride(looped))
+        limit = code.operate("add", self.weights, (blocks - together) * layout.size + product.stride(looped))
         code.store(INT32, limit, frame.WEIGHTS_LIMIT)
         if passes:
             code.store(INT32, code.operate("add", self.patch, (looped - unroll) * patch_step), frame.PATCH_LIMIT)
-        with code.while_lower(blocks, step_back if odd_channels else None):
+        with code.while_lower(blocks // together, step_back if odd_channels else None):
+            for block in range(together - 1):
+                sums = self._first_sums()
+                self._steps(sums, product.steps, in_place=False)
+                self._finish(sums, 0, block)
+                code.add(self.weights, layout.size)
+                code.forget_constants()
             if passes:  # the sums outlive a pass, so each needs a register of its own from the start
                 sums = [self._biases() for _ in range(self.pixels)]
                 with code.while_lower(passes):
@@ -183,14 +211,14 @@ class _Writer:
                     code.add(self.patch, unroll * patch_step)
                     code.add(self.weights, product.stride(unroll))
             else:
-                biases = self._biases()
-                sums = [list(biases) for _ in range(self.pixels)]
+                sums = self._first_sums()
             self._steps(sums, product.steps - looped, in_place=False)
-            self._finish(sums, product.stride(looped))
+            out = self._finish(sums, product.stride(looped), together - 1)
+            code.store(INT32, code.operate("add", out, together * product.block_channels * size), frame.OUT)
             code("cmp", self.weights, code.load_word(frame.WEIGHTS_LIMIT))
             code.add(self.weights, layout.size - product.stride(looped))
             code.add(self.patch, -looped * patch_step)
-            code.note_weights(layout.size)
+            code.note_weights(together * layout.size)
         code.add_to_slot(frame.OUT, (self.pixels * product.out_pitch - written) * size)
         return code
 
@@ -199,6 +227,10 @@ class _Writer:
 
     def _biases(self) -> list[Register]:
         return [self._field("bias", channel) for channel in range(self.product.block_channels)]
+
+    def _first_sums(self) -> _Sums:
+        biases = self._biases()
+        return [list(biases) for _ in range(self.pixels)]
 
     def _weight_words(self) -> Iterator[Register]:
         code, index = self.code, 0
@@ -212,7 +244,7 @@ class _Writer:
 
     def _steps(self, sums: _Sums, count: int, *, in_place: bool) -> None:
         words = self._weight_words()
-        for strips in patch_steps(self.code, self.patch, count, self.strips, self.product.direct):
+        for strips in patch_steps(self.code, self.first_step, count, self.strips, self.product.direct):
             for tap in self.reads:
                 for channel in range(0, self.product.block_channels, 2):
                     self._multiply(sums, channel, next(words), [strips[at] for at in tap], in_place)
@@ -230,7 +262,9 @@ class _Writer:
         def weights(odd: int) -> Register:
             return word if odd and product.encoding == "mixed" else code.widen(word, odd)
 
-        if self.pixels * (1 + product.block_channels) < _FREE_REGISTERS:  # all pixels' inputs fit beside the weights
+        # Whether all pixels' inputs fit beside the sums and a word of weights, which mixing widens in place.
+        spare = product.has_patch_on_stack and product.encoding == "mixed"
+        if self.pixels * (1 + product.block_channels) < _FREE_REGISTERS + spare:
             for odd in 1, 0:
                 widened = weights(odd)
                 for pixel in range(self.pixels):
@@ -241,7 +275,8 @@ class _Writer:
                 for odd in 0, 1:
                     add(pixel, odd, both[odd])
 
-    def _finish(self, sums: _Sums, moved: int) -> None:
+    def _finish(self, sums: _Sums, moved: int, block: int) -> Register:
+        """Store the results of one of the blocks of a pass. Returns the value of frame.OUT."""
         code, product, dtype = self.code, self.product, self.product.scaling.dtype
         for channel in range(product.block_channels if product.has_offsets else 0):
             offset = self._field("offsets", channel, moved)
@@ -256,5 +291,6 @@ class _Writer:
                 multiplier = [self._field("multipliers", channel, moved)]
                 for pixel, totals in enumerate(sums):
                     result = code.requantize(totals[channel], multiplier, scaling)
-                    code.store(dtype, result, Address(out, (pixel * product.out_pitch + channel) * dtype.itemsize))
-        code.store(INT32, code.operate("add", out, product.block_channels * dtype.itemsize), frame.OUT)
+                    at = pixel * product.out_pitch + block * product.block_channels + channel
+                    code.store(dtype, result, Address(out, at * dtype.itemsize))
+        return out

@@ -16,7 +16,7 @@ from itertools import groupby
 import numpy as np
 
 from onnx2c.emit.instruction import Address, Register, Value
-from onnx2c.ir.dtypes import INT8, INT32, Array, DType
+from onnx2c.ir.dtypes import INT8, INT16, INT32, Array, DType
 from onnx2c.kernels.convolution import ConvShape
 from onnx2c.kernels.gemm.dsp import frame
 from onnx2c.kernels.isa.dsp import Dsp
@@ -51,8 +51,13 @@ class Geometry:
     taps: tuple[tuple[int, int], ...]  # the row tap and start of the first pixel's strips, in the order of their use
 
     @property
+    def has_tail(self) -> bool:
+        """Whether the odd last inputs of the row taps pair up with each other, in steps after all the others."""
+        return self.strip > self.shape.channels and self.strip % 2 == 1 < self.row_taps and not self.shape.has_offsets
+
+    @property
     def steps(self) -> int:
-        return self.row_taps * ((self.strip + 1) // 2)
+        return (self.row_taps * self.strip + 1) // 2 if self.has_tail else self.row_taps * ((self.strip + 1) // 2)
 
     def runs(self, band: int, pixels: int) -> Iterator[tuple[Tile, list[int]]]:
         """Each run of equal tiles in a band, with the evenly spaced offsets at which they start."""
@@ -105,15 +110,17 @@ def step_bytes(strips: int, direct: DType | None) -> int:
     return 4 * strips if direct is None else 2 * direct.itemsize
 
 
-def patch_steps(code: Dsp, patch: Register, count: int, strips: int, direct: DType | None) -> Iterator[list[Value]]:
+def patch_steps(code: Dsp, patch: Address, count: int, strips: int, direct: DType | None) -> Iterator[list[Value]]:
     """The words of the next steps. Bytes are widened as they are read."""
+    assert isinstance(patch.offset, int)
     if direct is not None and direct == INT8:
         for offset in range(0, 2 * count, 4):
-            word = code.load_word(Address(patch, offset))
+            word = code.load_word(Address(patch.base, patch.offset + offset))
             yield from ([code.widen(word, odd)] for odd in (0, 1))
     else:
         for step in range(count):
-            yield [code.load_word(Address(patch, 4 * (step * strips + strip))) for strip in range(strips)]
+            first = patch.offset + 4 * step * strips
+            yield [code.load_word(Address(patch.base, first + 4 * strip)) for strip in range(strips)]
 
 
 def gather(code: Dsp, geometry: Geometry, tile: Tile) -> None:
@@ -137,9 +144,17 @@ def _gather_rows(code: Dsp, geometry: Geometry, tile: Tile, own_rows: list[int])
     # Only strips that lie wholly inside or wholly outside the row look the same in every pass of a loop.
     is_uniform = all(len(strip.inside) in (0, geometry.strip) for strip in strips.values())
     unroll = max(1, _QUADS_PER_PASS // len(strips)) if is_uniform else geometry.strip
+    length = geometry.strip - geometry.has_tail
+    tail, to_next = code.operate("add", patch, geometry.row_taps * length // 2 * size), code.constant(2)
     with code.repeat(geometry.row_taps):
         sources = {row: code.operate("add", code.load_word(Address(rows, 4 * row)), column) for row in own_rows}
-        ahead = along_strips(code, shape.source, geometry.strip, unroll, widen, patch, size, sources.values())
+        if geometry.has_tail:
+            for index, strip in strips.items():
+                (last,) = strip_words(code, shape, sources[strip.row], strip, [range(length, length + 1)], padding)
+                code.store(INT16, last, Address(tail, 4 * index))
+            code.add(tail, to_next)
+            code("rsb", to_next, to_next, size)  # the other half of the word, and then the next step
+        ahead = along_strips(code, shape.source, length, unroll, widen, patch, size, sources.values())
         if geometry.row_taps > 1:
             code.add(patch, ahead)
             code.add(rows, 4)
