@@ -46,7 +46,8 @@ Sparse, compressed and blockwise weights are refused, and so are strings and com
 {names}
 
 Its `CIRCULAR_BUFFER`, which ends a run early, and `TFLM_DECODE`, which unpacks compressed weights, are refused. LiteRT
-lacks the `Signal` operators and an SVDF with 8-bit state, so `onnx2c verify` cannot check a model that has them.
+lacks the `Signal` operators, an SVDF with 8-bit state, and an LSTM with 16-bit activations or a cell scale below 2⁻¹⁵.
+Those follow TensorFlow Lite Micro, and `onnx2c verify` cannot check a model that has them.
 """
 
 

@@ -201,12 +201,12 @@ def dense(net, x, depth, units, dtype=None, axis=None, **options):
     return net.op("FULLY_CONNECTED", x, weights, net.bias(units, x, weights), **{"span": (-6, 7)} | options)
 
 
-def lstm(net, x, depth, units, batch=1, reach=0.4, **options):
+def lstm(net, x, depth, units, batch=1, reach=0.4, cell_bits=11, **options):
     levels, is_float = net.levels(-1, 1.02), net.dtype.kind == "f"
     weights = [net.weights(units, depth, reach=reach) for _ in range(4)]
     recurrent = [net.weights(units, units) for _ in range(4)]
     hidden = net.variable(batch, units, levels=levels)
-    cell = net.variable(batch, units) if is_float else net.variable(batch, units, dtype="int16", levels=(2**-11, 0))
+    cell = net.variable(batch, units, **{} if is_float else {"dtype": "int16", "levels": (2**-cell_bits, 0)})
     inputs = [x, *weights, *recurrent, *[None] * 3, *(net.bias(units, x, w) for w in weights), None, None, hidden, cell]
     inner = None if is_float else [*(net.tensor([0], "float32") for _ in range(4)), net.tensor([0], levels=levels)]
     options = {"fused_activation_function": TANH, "cell_clip": 10.0, "levels": levels, "intermediates": inner} | options

@@ -146,9 +146,13 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
 
 
 def _is_beyond_litert(operator: Operator) -> bool:
-    """Only TensorFlow Lite Micro has these. LiteRT would take an SVDF's 8-bit state for 16 bits, and overrun it."""
-    types = [tensor.type_name for tensor in operator.inputs if tensor and tensor.is_variable]
-    return (operator.is_custom and operator.name.startswith("Signal")) or (operator.name, types) == ("SVDF", ["INT8"])
+    """Only TensorFlow Lite Micro has these. LiteRT would overrun such an SVDF's state, and skip such an LSTM's tanh."""
+    states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
+    if operator.name == "SVDF":
+        return states[-1].type_name == "INT8"
+    if operator.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        return bool(states[-1].scales and states[-1].scales.scale[0] < 2**-15)
+    return operator.is_custom and operator.name.startswith("Signal")
 
 
 def _clear_unwritten_rows(operator: Operator, computed: Mapping[Tensor, Array], count: int) -> None:

@@ -44,6 +44,12 @@ def test_lstm_with_16_bit_activations(tmp_path):
     check(net, [lstm(net, net.input(1, 4, 6), 6, 7, shape=[1, 4, 7])], noise((1, 4, 6), np.int16), tmp_path, 48)
 
 
+def test_lstm_with_a_very_fine_cell(tmp_path):
+    net = Graph("int8")
+    y = lstm(net, net.input(1, 2, 6), 6, 7, cell_bits=16, shape=[1, 2, 7])
+    check(net, [y], noise((1, 2, 6), np.int8, 3), tmp_path, 1)
+
+
 def test_svdf_with_8_bit_state(tmp_path):
     net = Graph("int8")
     y = svdf(net, net.input(1, 6), 6, 4, kept="int8")

@@ -38,7 +38,7 @@ def test_the_summary_tells_of_the_state(tmp_path):
 @pytest.mark.parametrize(
     ("dtype", "shape", "options"),
     [
-        ("int8", (1, 1, 6), {}),
+        ("int8", (1, 1, 6), {"cell_bits": 14}),
         ("int8", (2, 5, 6), {"cell_clip": 0.7}),
         ("int8", (1, 4, 6), {"reach": 3.0}),  # its gates saturate
         ("float32", (2, 5, 6), {"cell_clip": 0.7}),
@@ -50,6 +50,13 @@ def test_lstm(tmp_path, dtype, shape, options):
     net = Graph(dtype)
     batch = shape[options.get("time_major", 0)]
     check_runs(net.file(lstm(net, net.input(*shape), 6, 7, batch, **options)), tmp_path, steps=2)
+
+
+def test_an_lstm_whose_result_has_another_scale_than_its_state(tmp_path):
+    net = Graph("int8")
+    y = lstm(net, net.input(1, 5, 6), 6, 7)
+    net.own.tensors[net.own.operators[-1].inputs[18]].quantization.scale = [0.006]
+    check_runs(net.file(y), tmp_path, 3, steps=2)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -30,7 +30,7 @@ def integer_cell(
     of fraction, as it is added in full before the total saturates.
     """
     batch, units = cell.shape
-    require(0 < cell_bits <= GATE_BITS, "the scale of its cell state is out of range")
+    require(0 <= cell_bits <= 2 * GATE_BITS, "the scale of its cell state is out of range")
     for sums in from_input, from_hidden:
         same_shape(sums.shape, [batch, 4 * units], "the shapes of its gates and of its cell state")
     sigmoid, tanh = _interpolated(lambda x: 1 / (1 + np.exp(-x))), _interpolated(np.tanh)
@@ -41,6 +41,7 @@ def integer_cell(
     def next_cell(n: Dim, k: Dim) -> Expr:
         kept = _shifted(sigmoid(total(1, n, k)) * cast(cell[n, k], INT32), GATE_BITS)
         added = _shifted(sigmoid(total(0, n, k)) * tanh(total(2, n, k)), 2 * GATE_BITS - cell_bits)
+        added = clip(added, _LOW, _HIGH) if cell_bits > GATE_BITS else added
         return cast(clip(kept + added, -cell_limit, cell_limit), INT16)
 
     following = build(cell.shape, next_cell)

@@ -11,7 +11,7 @@ from tflite import ActivationFunctionType
 
 from onnx2c.frontend.tflite.activations import activated_in_cell
 from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, clip, node, nodes, part, reshape, value_of
-from onnx2c.frontend.tflite.file import Scales
+from onnx2c.frontend.tflite.file import Scales, Tensor
 from onnx2c.frontend.tflite.integer_cell import DOMAIN, GATE_BITS, SUM_BITS
 from onnx2c.frontend.tflite.operand import Operand, is_quantized, quantized, require
 from onnx2c.frontend.tflite.ops.layers import dense
@@ -31,8 +31,11 @@ def lstm(
     time_major: bool = False,
     diagonal_recurrent_tensors: bool = False,
     program: Program,
+    result: Tensor,
 ) -> Value:
-    """As in TensorFlow Lite Micro: four gates, with no peepholes, projection or layer normalisation."""
+    """As in TensorFlow Lite Micro: four gates, with no peepholes, projection or layer normalisation. Where the result
+    and the hidden state have different scales, as in a bidirectional layer, it rounds to the result's, as LiteRT does.
+    """
     weights, recurrent, biases, (hidden, cell) = operands[:4], operands[4:8], operands[11:15], operands[17:19]
     require(all([*weights, *recurrent, *biases]), "it couples its input and forget gates")
     is_plain = not any([*operands[8:11], *operands[15:17], *operands[19:], diagonal_recurrent_tensors])
@@ -45,7 +48,7 @@ def lstm(
     def step(row: Held, h: Held, c: Held) -> list[Held]:
         sums = dense(replace(x, stored=row), from_input, bias), dense(replace(hidden, stored=h), from_hidden)
         h, c = update(*sums, replace(cell, stored=c), fused_activation_function, cell_clip)
-        return [quantized(h, hidden.tensor), c]
+        return [quantized(h, result), c]
 
     states = [reshape(state.raw, [-1, weights[0].extent(0)]) for state in (hidden, cell)]
     *final, outputs = _over_time(x, 0 if time_major else 1, states, step)
