@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.literals import literal
-from onnx2c.codegen.operations import bare, c_operation
+from onnx2c.codegen.operations import bare, c_operation, clipped_to_16_bits
 from onnx2c.codegen.sums import Span, levels_of
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
@@ -218,6 +218,8 @@ class Body:
             return self.dim(expr.dim, is_bare=False)
         if isinstance(expr, Load):
             return self._loaded(expr)
+        if (wide := clipped_to_16_bits(expr)) is not None:
+            return f"{self.unit.helper('saturate16')}({bare(self.value(wide))})"
         if isinstance(expr, Apply):
             target = [self._text_space()] if expr.dtype == STRING else []
             return c_operation(expr, [*target, *map(self.value, expr.operands)], self.unit)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir.c_types import type_suffix, value_type
-from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
+from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT16, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
 from onnx2c.ir.ranges import value_range
-from onnx2c.ir.scalar import Apply, Const, Size
+from onnx2c.ir.scalar import Apply, Const, Expr, Size, operands_of
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<="}
 _SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
@@ -38,6 +38,16 @@ def c_operation(expr: Apply, operands: Sequence[str], unit: Unit) -> str:
     if source == STRING:
         return _on_strings(operation, operands, unit)
     return _on_floats(operation, source, operands, unit) if is_float(source) else _on_integers(expr, operands, unit)
+
+
+def clipped_to_16_bits(expr: Expr) -> Expr | None:
+    """The int32 that an expression only saturates, which many cores do in one instruction."""
+    for operation, limit in zip(("min", "max"), limits(INT16)[::-1], strict=True):
+        operands = operands_of(expr, operation)
+        if not operands or expr.dtype != INT32 or not isinstance(operands[1], Const) or operands[1].value != limit:
+            return None
+        expr = operands[0]
+    return expr
 
 
 def _call(function: str, operands: Sequence[str]) -> str:

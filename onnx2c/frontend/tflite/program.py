@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -99,8 +100,8 @@ class Program:
         """What a variable holds before anything is assigned to it."""
         tensor = self.variables[place].tensor
         shape = [1 if extent is None else extent for extent in tensor.shape]
-        require(np.prod(shape, dtype=float) * tensor.dtype.itemsize * len(self.variables) <= MOST_STORED_BYTES,
-                f"the variable {quoted(place.name)} is too large")  # fmt: skip
+        size = math.prod(shape) * tensor.dtype.itemsize
+        require(size <= MOST_STORED_BYTES // len(self.variables), f"the variable {quoted(place.name)} is too large")
         return np.full(shape, zero_of(tensor))
 
     def _look_up(self, tensor: Tensor, values: dict[Tensor, Argument]) -> Argument:

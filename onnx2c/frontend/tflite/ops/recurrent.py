@@ -62,7 +62,7 @@ def _stacked(gates: Sequence[Operand]) -> Operand:
     tensor = replace(gates[0].tensor, shape=(sum(gate.extent(0) for gate in gates), gates[0].extent(1)))
     if not is_quantized(tensor):
         return Operand(tensor, node("Concat", *(gate.stored for gate in gates), axis=0))
-    scale = np.concatenate([np.resize(gate.scales.scale, gate.extent(0)) for gate in gates])
+    scale = np.concatenate([np.resize(gate.scales.scale, len(gate.constant)) for gate in gates])
     scales = Scales(scale, np.zeros(scale.size, INT64))
     return Operand(tensor, np.concatenate([gate.constant for gate in gates])).scaled(scales)
 

@@ -13,6 +13,7 @@ from onnx2c.frontend.tflite.operand import Operand, require
 from onnx2c.frontend.tflite.program import Program
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64
+from onnx2c.limits import MOST_LAYER_EXTENT
 
 UINT32, UINT64 = np.dtype(np.uint32), np.dtype(np.uint64)
 _SNR_BITS, _PCAN_BITS = 12, 6  # of the fraction: in a signal-to-noise ratio, and in what PCAN makes of it
@@ -104,6 +105,8 @@ def spectral_subtraction(
     program: Program,
     results: Sequence[Tensor],
 ) -> list[Value]:
+    require(x.extent(0) <= MOST_LAYER_EXTENT, "it has too many channels")
+
     def weighted(values: Value, even: int, odd: int) -> Value:
         return cast(values, UINT64) * np.resize([even, odd], x.extent(0))
 
