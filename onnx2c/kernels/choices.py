@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from functools import singledispatch
 
 from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Layer, Pool, Spectrum
 from onnx2c.kernels import add, channelwise, fourier, portable, sparse, winograd
 from onnx2c.kernels.convolution import FixedConv
@@ -84,9 +85,9 @@ def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _pool(layer: Pool, cpu: Cpu) -> Iterator[Kernel]:
-    if cpu.has(Feature.MVE) and layer.is_integer:
+    if cpu.has(Feature.MVE) and layer.source.dtype == INT8:
         yield helium_reduce.pool(layer, cpu)
-    if cpu.has(Feature.DSP) and layer.is_integer:
+    if cpu.has(Feature.DSP) and layer.source.dtype == INT8:
         yield from dsp_reduce.pools(layer, cpu)
     else:
         yield from channelwise.kernels(layer, cpu)
@@ -96,7 +97,7 @@ def _pool(layer: Pool, cpu: Cpu) -> Iterator[Kernel]:
 def _channel_sum(layer: ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
     if cpu.has(Feature.MVE) and layer.is_integer:
         yield helium_reduce.channel_sum(layer, cpu)
-    if cpu.has(Feature.DSP) and layer.is_integer:
+    if cpu.has(Feature.DSP) and layer.source.dtype == INT8:
         yield from dsp_reduce.channel_sums(layer, cpu)
     else:
         yield from channelwise.kernels(layer, cpu)

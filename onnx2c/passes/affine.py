@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.ir.dims import Dim
+from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, Array
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
+
+_MOST_CHANNELS = 4096
 
 
 class Affine(NamedTuple):
@@ -54,6 +56,14 @@ def is_constant(expr: Expr) -> bool:
     """Whether it reads only constants, in a way that is cheap to tabulate."""
     is_stored = all(buffer.data is not None for buffer in expr.buffers)
     return is_stored and not any(isinstance(part, Guard | Reduce) for part in walk(expr))
+
+
+def channel_of(expr: Expr) -> Index | None:
+    """The one index along which its constants vary, if that is short enough to tabulate them."""
+    along = frozenset().union(*(part.variables for part in walk(expr) if is_constant(part)))
+    channel = next(iter(along)) if len(along) == 1 else None
+    is_short = isinstance(channel, Index) and isinstance(channel.extent, int) and channel.extent <= _MOST_CHANNELS
+    return channel if is_short and isinstance(channel, Index) else None
 
 
 def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:

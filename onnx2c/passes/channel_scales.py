@@ -6,33 +6,30 @@ import math
 
 import numpy as np
 
-from onnx2c.ir import algebra
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, clip
-from onnx2c.ir.dims import Index
 from onnx2c.ir.dtypes import INT8, INT32
-from onnx2c.ir.scalar import Expr, walk
+from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import constant_view
-from onnx2c.passes.affine import affine_form, is_constant
+from onnx2c.passes.affine import affine_form, channel_of
 from onnx2c.passes.fixed_point import Quantized
 from onnx2c.passes.linear_forms import of_levels
 
 _LEAST_SHIFT = 12  # the multipliers' rounding then moves a result by at most a 64th of a step
-_MOST_CHANNELS = 4096
 
 
 def scaled_by_channel(target: Quantized) -> Expr | None:
     """The level of `target.operand`, if that is such a function."""
-    constants = [part for part in walk(target.operand) if is_constant(part)]
-    along = frozenset().union(*(part.variables for part in constants))
-    channel = next(iter(along)) if len(along) == 1 else None
-    if not isinstance(channel, Index) or not isinstance(channel.extent, int) or channel.extent > _MOST_CHANNELS:
+    if (channel := channel_of(target.operand)) is None:
         return None
     form = affine_form(target.operand, of_levels, channel)
     if form is None or [term.dtype for term in form.scales] != [INT8]:
         return None
     ((level, slope),) = form.scales.items()
     with np.errstate(all="ignore"):
-        ratios, offsets = (np.broadcast_to(values / target.scale, channel.extent) for values in (slope, form.offset))
+        ratios, offsets = (
+            np.broadcast_to(values / target.scale, dims.upper(channel.extent)) for values in (slope, form.offset)
+        )
         reach = float(np.max(128 * abs(ratios) + abs(offsets))) + 130
     shift = 31 - math.frexp(reach)[1]
     if not math.isfinite(reach) or shift < _LEAST_SHIFT:

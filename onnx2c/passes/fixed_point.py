@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32, Array
+from onnx2c.ir.dtypes import FLOAT, INT8, INT32, Array, DType, limits
 from onnx2c.ir.layers import Requantization
 from onnx2c.ir.operations import compute
 from onnx2c.ir.scalar import Const, Expr, operands_of
 
-_MOST_SHIFT = 22  # so that the zero point, shifted, fits in 32 bits beside the product
+_MOST_SHIFT = 22
+_ZERO_POINT_BITS = 29  # once shifted, so that it fits in 32 bits beside the product
 
 
 class Quantized(NamedTuple):
@@ -21,11 +22,17 @@ class Quantized(NamedTuple):
     operand: Expr
     scale: float
     zero_point: int
+    dtype: DType = INT8  # of the levels
+
+    @property
+    def reach(self) -> int:
+        """The greatest distance of a level from the zero point."""
+        return max(abs(end - self.zero_point) for end in limits(self.dtype))
 
     def level(self, value: float) -> int:
-        """The int8 that a real value is quantised to."""
-        operands = np.asarray(value, FLOAT), np.asarray(self.scale, FLOAT), np.asarray(self.zero_point, INT8)
-        return int(compute("quantize", INT8, *operands))
+        """The level that a real value is quantised to."""
+        operands = np.asarray(value, FLOAT), np.asarray(self.scale, FLOAT), np.asarray(self.zero_point, self.dtype)
+        return int(compute("quantize", self.dtype, *operands))
 
 
 def per_tensor(expr: Expr, operation: str) -> Quantized | None:
@@ -33,7 +40,8 @@ def per_tensor(expr: Expr, operation: str) -> Quantized | None:
     if not operands or not isinstance(operands[1], Const) or not isinstance(operands[2], Const):
         return None
     scale = float(operands[1].value)
-    return Quantized(operands[0], scale, int(operands[2].value)) if 0 < scale < math.inf else None
+    dtype = expr.dtype if operation == "quantize" else operands[0].dtype
+    return Quantized(operands[0], scale, int(operands[2].value), dtype) if 0 < scale < math.inf else None
 
 
 def requantization(ratios: Array, zero_point: int, sum_bound: int) -> Requantization | None:
@@ -44,7 +52,8 @@ def requantization(ratios: Array, zero_point: int, sum_bound: int) -> Requantiza
     if not np.all(np.isfinite(ratios) & (ratios >= 0)):
         return None
     wanted = -2 - math.frexp(float(ratios.max()))[1]
-    shift, left = min(max(wanted, 1), _MOST_SHIFT), max(1 - wanted, 0)
+    most = min(_MOST_SHIFT, _ZERO_POINT_BITS - max(abs(zero_point) - 1, 0).bit_length())
+    shift, left = min(max(wanted, 1), most), max(1 - wanted, 0)
     if sum_bound << left >= 2**31:
         return None
     multipliers = np.minimum(np.rint(np.ldexp(ratios, 32 + shift - left)), 2**30 - 1).astype(INT32)

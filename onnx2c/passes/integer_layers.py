@@ -1,4 +1,4 @@
-"""Run a layer in integers where the model dequantises its input and quantises its result.
+"""Run a layer in integers where the model dequantises its input from 8 or 16 bits.
 
 Whatever cannot be proved to fit in 32 bits stays as it is, and is right in float.
 """
@@ -6,11 +6,12 @@ Whatever cannot be proved to fit in 32 bits stays as it is, and is right in floa
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT32, INT64, Array
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.scalar import Load, loads
@@ -18,9 +19,11 @@ from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.elementwise import element_of, follows
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
+from onnx2c.passes.integer_sums import scaled_sums
+from onnx2c.passes.wide_softmax import wide_softmax
 
 _Convertible = ChannelSum | Conv | Pool | Softmax
-_MOST_SUMMED = 2**22  # elements in a pool
+_LEVELS = INT8, INT16
 _MOST_CLASSES = 2**22  # beyond this, the rounding of a Softmax's exponentials could add up to a quarter of a step
 
 
@@ -38,18 +41,35 @@ def make_integer_layers(graph: Graph) -> Graph:
 
 def _replacement(layer: Layer, uses: Uses, successors: dict[Node, list[Map]]) -> list[Node]:
     producer = uses.producer.get(layer.source.buffer)
-    source = per_tensor(producer.body, "dequantize") if isinstance(producer, Map) else None
-    if not isinstance(producer, Map) or source is None or source.operand.dtype != INT8:
+    source = _signed(per_tensor(producer.body, "dequantize")) if isinstance(producer, Map) else None
+    if not isinstance(producer, Map) or source is None or source.dtype not in _LEVELS:
         return []
-    levels = dataclasses.replace(producer, result=new_view(INT8, producer.result.shape), body=source.operand)
+    levels = dataclasses.replace(producer, result=new_view(source.dtype, producer.result.shape), body=source.operand)
     layer = dataclasses.replace(layer, source=View(levels.result.buffer, layer.source.shape))
     if isinstance(layer, ChannelSum) or (isinstance(layer, Pool) and not layer.is_mean):
-        if not (pair := _dequantized_afterwards(layer, source)):
-            return []
-        uses.producer[layer.result.buffer] = pair[1]
-        return [levels, *pair]
+        pair: tuple[Layer, Map] | None = _dequantized_afterwards(layer, source)
+    elif requantizing := _requantizing(layer, source, uses, successors):
+        return [levels, *requantizing]
+    else:
+        pair = scaled_sums(layer, source) if isinstance(layer, Conv) else None
+    if not pair:
+        return []
+    uses.producer[layer.result.buffer] = pair[1]
+    return [levels, *pair]
+
+
+def _signed(source: Quantized | None) -> Quantized | None:
+    """Kernels read no uint16. A uint8 has been flipped already."""
+    if source is None or source.dtype != UINT16:
+        return source
+    operand = algebra.cast(algebra.cast(source.operand, INT32) - 2**15, INT16)
+    return Quantized(operand, source.scale, source.zero_point - 2**15, INT16)
+
+
+def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[Node, list[Map]]) -> Sequence[Node]:
+    """The layer that also does the work of the Map that quantises its result."""
     reader = uses.sole_reader(layer.result.buffer)
-    if not isinstance(reader, Map) or reader.result.dtype != INT8:
+    if not isinstance(reader, Map) or reader.result.dtype not in _LEVELS:
         return []
     target = per_tensor(reader.body, "quantize")
     if target is None or not isinstance(site := target.operand, Load) or site.buffer is not layer.result.buffer:
@@ -58,26 +78,34 @@ def _replacement(layer: Layer, uses: Uses, successors: dict[Node, list[Map]]) ->
     if not follows(reader, layer.result):  # the elements are moved before they are rounded, as in a ConvTranspose
         if sum(other.buffer is site.buffer for other in loads(site)) > 1:
             return []
-        result = new_view(INT8, layer.result.shape, layer.result.buffer.name)
+        result = new_view(target.dtype, layer.result.shape, layer.result.buffer.name)
         moves = [dataclasses.replace(reader, body=Load(result.buffer, site.offset))]
     layer = dataclasses.replace(layer, result=result, low=target.level(layer.low), high=target.level(layer.high))
-    convert = {Conv: _conv, Pool: _mean, Softmax: _softmax}[type(layer)]
-    if not (converted := convert(layer, source, target)):  # type: ignore[operator]
-        return []
-    successors[reader] = moves
-    return [levels, converted]
+    if isinstance(layer, Softmax) and INT16 in (source.dtype, target.dtype):
+        nodes: Sequence[Node] = wide_softmax(layer, source, target)
+    else:
+        convert = {Conv: _conv, Pool: _mean, Softmax: _softmax}[type(layer)]
+        nodes = [converted] if (converted := convert(layer, source, target)) else []  # type: ignore[operator]
+    if nodes:
+        successors[reader] = moves
+    return nodes
 
 
 def _dequantized_afterwards(layer: ChannelSum | Pool, source: Quantized) -> tuple[Layer, Map] | None:
     """A maximum or a sum of levels is exact, so it needs no quantised result."""
     count = dims.product(layer.source.shape[1:3]) if isinstance(layer, ChannelSum) else 1
-    if dims.upper(count) > _MOST_SUMMED:
+    if not _can_sum(dims.upper(count), source):
         return None
-    result = new_view(INT32 if isinstance(layer, ChannelSum) else INT8, layer.result.shape, layer.result.buffer.name)
-    integer = dataclasses.replace(layer, result=result, low=-128, high=127)
+    dtype, (low, high) = INT32 if isinstance(layer, ChannelSum) else source.dtype, limits(source.dtype)
+    result = new_view(dtype, layer.result.shape, layer.result.buffer.name)
+    integer = dataclasses.replace(layer, result=result, low=low, high=high)
     scale, zero_point = algebra.const(source.scale, FLOAT), algebra.lift(count * source.zero_point, result.dtype)
     real = Map.of(result.shape, lambda *at: algebra.dequantize(element_of(result, at), scale, zero_point), layer.origin)
     return integer, dataclasses.replace(real, result=layer.result)
+
+
+def _can_sum(count: int, source: Quantized) -> bool:
+    return count << bits(source.dtype) <= 2**30
 
 
 def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
@@ -110,7 +138,7 @@ def _constant_levels(
     layer: Conv, weights: Array, ratios: Array, offsets: Array, source: Quantized, target: Quantized
 ) -> tuple[Array, Array]:
     """For each channel its least result, and whether that is also its greatest."""
-    reach = np.stack([weights * (-128 - source.zero_point), weights * (127 - source.zero_point)])
+    reach = np.stack([weights * (end - source.zero_point) for end in limits(source.dtype)])
     sums = np.stack([reach.min(axis=0).sum(axis=1), reach.max(axis=0).sum(axis=1)])
     least, greatest = np.clip(np.rint(sums * ratios + offsets) + target.zero_point, layer.low, layer.high)
     return least, least == greatest
@@ -118,9 +146,10 @@ def _constant_levels(
 
 def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
     taps = layer.rows.taps * layer.columns.taps
-    if taps > _MOST_SUMMED:
+    if source.dtype != target.dtype or not _can_sum(taps, source):
         return None
-    rule = requantization(source.scale / target.scale / np.arange(1, taps + 1), target.zero_point, 255 * taps)
+    ratios, bound = source.scale / target.scale / np.arange(1, taps + 1), (2 ** bits(source.dtype) - 1) * taps
+    rule = requantization(ratios, target.zero_point, bound)
     return dataclasses.replace(layer, zero_point=source.zero_point, requantization=rule) if rule else None
 
 

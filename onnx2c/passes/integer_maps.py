@@ -1,7 +1,7 @@
 """Take the floats out of Maps that run from integers to integers.
 
 A function of one 8-bit value becomes a table. A sum of two or its square, a product of two, or a scaled sum becomes
-fixed point.
+fixed point, and so does any weighted sum of wider integers.
 """
 
 from __future__ import annotations
@@ -12,8 +12,8 @@ import math
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.algebra import cast, clip
-from onnx2c.ir.dtypes import INT8, INT32, is_float
+from onnx2c.ir.algebra import cast, clip, const
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, UINT16, bits, is_float
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.ranges import value_range
@@ -26,6 +26,7 @@ from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum
 from onnx2c.passes.linear_forms import linear_form
 from onnx2c.passes.tables import as_table
 from onnx2c.passes.weighted_sums import weighted_sum
+from onnx2c.passes.wide_sums import wide_sum
 
 
 def make_integer_maps(graph: Graph) -> Graph:
@@ -49,21 +50,16 @@ def _in_integers(expr: Expr) -> Expr:
         looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
         return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
     target = per_tensor(expr, "quantize")
-    if target is None or expr.dtype != INT8:
+    if target is None or expr.dtype not in (INT8, INT16, UINT16):
         return expr
-    form = linear_form(target.operand)
-    fixed = _as_fixed_point(form, target) if form else _as_extreme(*operands)
-    if fixed is None:
-        fixed = scaled_by_channel(target)
-    if fixed is None:
-        fixed = weighted_sum(target)
-    if fixed is None:
-        fixed = _as_square(target)
-    return expr if fixed is None else fixed
+    narrow = _as_linear, _as_extreme, scaled_by_channel, weighted_sum, _as_square, wide_sum
+    ways = narrow if expr.dtype == INT8 else (wide_sum, _as_linear, _as_extreme)
+    return next((fixed for way in ways if (fixed := way(target)) is not None), expr)
 
 
-def _as_extreme(real: Expr, scale: Expr, zero_point: Expr) -> Expr | None:
+def _as_extreme(target: Quantized) -> Expr | None:
     """Rounding keeps the order, so the greatest of several values may be chosen after it."""
+    real, scale, zero_point = target.operand, const(target.scale, FLOAT), const(target.zero_point, target.dtype)
     if not isinstance(real, Apply | Reduce) or real.operation not in ("min", "max"):
         return None
     sides = real.operands if isinstance(real, Apply) else (real.body,)
@@ -100,13 +96,16 @@ def _as_square(target: Quantized) -> Expr | None:
     return cast(algebra.apply("saturate8", level), INT8)
 
 
-def _as_fixed_point(form: Affine, target: Quantized) -> Expr | None:
+def _as_linear(target: Quantized) -> Expr | None:
+    """A sum of two int8 values, or one integer that is scaled."""
+    if not (form := linear_form(target.operand)):
+        return None
     terms = [cast(term, INT32) for term in form.scales]
     if pair := _pair(form, target):
         level = algebra.apply("shr", terms[0] * pair[0][0] + terms[1] * pair[0][1] + pair[1], pair[2])
     elif len(terms) == 1 and 2**-20 < (ratio := float(*form.scales.values()) / target.scale) < 2**8:
         bias = float(form.offset) / target.scale / ratio
-        reach = math.ceil(256 / ratio)  # a sum beyond this saturates anyway
+        reach = math.ceil(2 ** bits(target.dtype) / ratio)  # a sum beyond this saturates anyway
         rule = requantization(np.array([ratio]), target.zero_point, reach)
         is_truncated = any(operands_of(part, "div") for part in walk(terms[0]))
         if is_truncated and ratio > 1 / 16:
@@ -121,7 +120,10 @@ def _as_fixed_point(form: Affine, target: Quantized) -> Expr | None:
         level = algebra.apply("shr", scaled, rule.shift)
     else:
         return None
-    return clip(cast(algebra.apply("saturate8", level), INT8), target.level(form.low), target.level(form.high))
+    low, high = target.level(form.low), target.level(form.high)
+    if target.dtype != INT8:
+        return cast(clip(level, low, high), target.dtype)
+    return clip(cast(algebra.apply("saturate8", level), INT8), low, high)
 
 
 def _add_layer(node: Map, uses: Uses) -> Add | None:

@@ -7,7 +7,7 @@ import math
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import INT8, INT32
+from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Const, Expr, Reduce, Size, operands_of
 from onnx2c.passes.affine import Affine, affine_form
@@ -18,7 +18,7 @@ _FRACTION = 2**12
 
 def linear_form(expr: Expr) -> Affine | None:
     """Each term is an integer expression, and has one scale."""
-    return affine_form(expr, _of_integers)
+    return affine_form(expr, of_integers)
 
 
 def of_levels(expr: Expr) -> Affine | None:
@@ -26,14 +26,14 @@ def of_levels(expr: Expr) -> Affine | None:
     return Affine.of(levels.operand, levels.scale, -levels.scale * levels.zero_point) if levels else None
 
 
-def _of_integers(expr: Expr) -> Affine | None:
+def of_integers(expr: Expr) -> Affine | None:
     if isinstance(expr, Reduce):
         return _of_sum(expr)
     quotient = operands_of(expr, "div")
     if quotient and (count := operands_of(quotient[1], "cast")) and isinstance(count[0], Size):
         return _of_mean(quotient[0], count[0].dim)
     sides = [side for factor in operands_of(expr, "mul") if (side := per_tensor(factor, "dequantize"))]
-    if [side.operand.dtype for side in sides] == [INT8, INT8]:
+    if len(sides) == 2 and math.prod(side.reach for side in sides) < 2**31:
         left, right = (cast(side.operand, INT32) - side.zero_point for side in sides)
         return Affine.of(left * right, sides[0].scale * sides[1].scale)
     return of_levels(expr)

@@ -14,7 +14,7 @@ from onnx2c.frontend.ops.quantization import MICROSOFT
 from onnx2c.ir.dtypes import INT8, INT32, Array
 from onnx2c.quantize.folding import WIDE_OPSET, unused_name
 from onnx2c.quantize.network import Node
-from onnx2c.quantize.rounding import Grid
+from onnx2c.quantize.rounding import Grid, levels_on
 
 
 class Builder:
@@ -51,6 +51,11 @@ class Builder:
     def dequantized(self, stem: str, levels: Array, grid: Grid, axis: int | None = None) -> str:
         inputs = self.constant(stem, "levels", levels), *self._parameters(stem, grid)
         return self.add(stem, "DequantizeLinear", *inputs, domain=self._domain(grid), axis=axis)
+
+    def bias(self, stem: str, values: Array, source: Grid, weights: Grid) -> str:
+        """In int32, on the scale of the sums that it is added to."""
+        sums = Grid(weights.scale * source.scale, np.zeros(len(values), INT32))
+        return self.dequantized(f"{stem}/bias", levels_on(sums, values), sums, axis=0)
 
     def _parameters(self, stem: str, grid: Grid) -> tuple[str, str]:
         return self.constant(stem, "scale", grid.scale), self.constant(stem, "zero_point", grid.zero_point)

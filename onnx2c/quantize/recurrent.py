@@ -17,7 +17,7 @@ from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.quantize.builder import Builder
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.network import Network, Node, attribute
-from onnx2c.quantize.rounding import Grid, rounded_along
+from onnx2c.quantize.rounding import Grid, least_scales, rounded_along
 
 _BIAS, _INITIAL_STATES = 3, 5  # places among the inputs
 
@@ -124,9 +124,8 @@ class _Cell:
     def _product(self, operand: str, grid: Grid, weights: Array, bias: Array) -> str:
         builder, stem, precision = self._builder, self._node.name, self._rounding.weights
         if precision is Precision.FLOAT:
-            matrix = builder.constant(stem, "weights", weights)
+            stored = [builder.constant(stem, "weights", weights), builder.constant(stem, "bias", bias)]
         else:
-            matrix = builder.dequantized(stem, *rounded_along(weights, 0, precision), axis=0)
-        return self._add(
-            "Gemm", builder.rounded(stem, operand, grid), matrix, builder.constant(stem, "bias", bias), transB=1
-        )
+            levels, scales = rounded_along(weights, 0, precision, least_scales(bias, float(grid.scale)))
+            stored = [builder.dequantized(stem, levels, scales, axis=0), builder.bias(stem, bias, grid, scales)]
+        return self._add("Gemm", builder.rounded(stem, operand, grid), *stored, transB=1)

@@ -12,6 +12,7 @@ from onnx2c.quantize.calibration import Range
 from onnx2c.quantize.choices import Precision
 
 _LEAST_SCALE = 1e-18  # so that the product of two is still a normal float
+_LARGEST_BIAS = 2**29  # in levels, which leaves room in 32 bits for the sum
 _WIDE_HEADROOM = 2  # 16 bits can spare one, for inputs beyond the data
 # Of the scale that just holds a filter. With few levels it pays to clip the largest weights.
 _STRETCHES = {Precision.INT8: 1 + 0.3 * np.linspace(0, 1, 16) ** 1.5, Precision.INT4: np.linspace(1.05, 0.5, 12)}
@@ -38,19 +39,24 @@ def levels_on(grid: Grid, values: Array) -> Array:
     return np.asarray(np.clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype))
 
 
+def least_scales(bias: Array, source_scale: float) -> Array:
+    """For each filter, the scale of its weights below which its bias would not fit in the sum."""
+    return np.asarray(np.abs(bias, dtype=DOUBLE) / (source_scale * _LARGEST_BIAS))
+
+
 def rounded_along(
-    weights: Array, axis: int, precision: Precision, least_scales: Array | float = 0, metric: Array | None = None
+    weights: Array, axis: int, precision: Precision, least: Array | float = 0, metric: Array | None = None
 ) -> tuple[Array, Grid]:
     """`rounded_filters`, for weights with their filters on any axis."""
     filters = np.moveaxis(weights, axis, 0)
     groups = 1 if metric is None else len(metric)
     grouped = filters.reshape(groups, len(filters) // groups, -1)
-    levels, grid = rounded_filters(grouped, precision, least_scales, metric)
+    levels, grid = rounded_filters(grouped, precision, least, metric)
     return np.moveaxis(levels.reshape(filters.shape), 0, axis), grid
 
 
 def rounded_filters(
-    filters: Array, precision: Precision, least_scales: Array | float = 0, metric: Array | None = None
+    filters: Array, precision: Precision, least: Array | float = 0, metric: Array | None = None
 ) -> tuple[Array, Grid]:
     """Symmetric levels for weights of the shape [group, filter, tap], and a scale for each filter.
 
@@ -59,7 +65,7 @@ def rounded_filters(
     most, filters = 2 ** (precision - 1) - 1, filters.astype(DOUBLE)
     peaks = np.abs(filters).max(axis=2)
     full = np.where(peaks > 0, peaks, peaks.max() or 1) / most
-    least = np.maximum(np.broadcast_to(least_scales, full.size).reshape(full.shape), _LEAST_SCALE)
+    least = np.maximum(np.broadcast_to(least, full.size).reshape(full.shape), _LEAST_SCALE)
     scales = np.maximum(_STRETCHES[precision][:, None] * full[:, None], least[:, None]).astype(FLOAT)
     wanted = (filters[:, None] / scales[..., None]).reshape(len(filters), -1, filters.shape[2])
     levels = np.clip(np.rint(wanted), -most, most) if metric is None else _rounded_in_turn(wanted, most, metric)

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.ir.dtypes import DOUBLE, INT8, Array
+from onnx2c.ir.dtypes import INT8, Array
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.layers import Layer
 from onnx2c.quantize.patches import Patches
-from onnx2c.quantize.rounding import Grid, rounded_along
-
-_LARGEST_BIAS = 2**29  # in levels, which leaves room in 32 bits for the sum
+from onnx2c.quantize.rounding import Grid, least_scales, rounded_along
 
 
 class Rounded(NamedTuple):
@@ -31,17 +30,19 @@ class LayerWeights:
 
     def rounded(self, layer: Layer, precision: Precision, source: Grid | None) -> Rounded:
         """A filter that is tiny beside its bias gets a scale at which the bias fits."""
-        usual = self._rounded(layer, precision, 0)
-        if source is None or usual.bias is None:
+        usual = self._rounded(layer, precision, math.inf)
+        if (
+            source is None
+            or layer.bias is None
+            or np.all(least_scales(layer.bias, float(source.scale)) <= usual.grid.scale)
+        ):
             return usual
-        scale_per_bias = 1 / (float(source.scale) * _LARGEST_BIAS)
-        does_fit = np.all(np.abs(usual.bias) * scale_per_bias <= usual.grid.scale)
-        return usual if does_fit else self._rounded(layer, precision, scale_per_bias)
+        return self._rounded(layer, precision, float(source.scale))
 
-    def _rounded(self, layer: Layer, precision: Precision, scale_per_bias: float) -> Rounded:
-        if (key := (layer, precision, scale_per_bias)) not in self._known:
+    def _rounded(self, layer: Layer, precision: Precision, source_scale: float) -> Rounded:
+        if (key := (layer, precision, source_scale)) not in self._known:
             patches, bias = self._patches.get(layer.node.name), layer.bias
-            least = 0 if bias is None else np.abs(bias, dtype=DOUBLE) * scale_per_bias
+            least = 0 if bias is None else least_scales(bias, source_scale)
             metric = patches.error_metric() if patches else None
             levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
             if patches and bias is not None:

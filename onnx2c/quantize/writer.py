@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import numpy as np
 import onnx
 
 from onnx2c.frontend.onnx_graph import names_read, opsets_of
-from onnx2c.ir.dtypes import FLOAT, INT32
+from onnx2c.ir.dtypes import FLOAT
 from onnx2c.quantize import operators
 from onnx2c.quantize.builder import Builder
 from onnx2c.quantize.calibration import Range, joint_range
@@ -141,9 +140,8 @@ class _Rewrite:
         node.input[1] = self._builder.dequantized(node.input[1], levels, grid, layer.filter_axis)
         if bias is None:
             return
-        if source and layer.result in self._grids:
-            sums = Grid(grid.scale * source.scale, np.zeros(len(bias), INT32))
-            name = self._builder.dequantized(f"{node.name}/bias", levels_on(sums, bias), sums, axis=0)
+        if source:
+            name = self._builder.bias(node.name, bias, source, grid)
         else:
             name = self._builder.constant(node.name, "bias", bias.astype(FLOAT))
         if layer.adder:

@@ -55,7 +55,7 @@ def with_axis(shapes, axis, extents):
 class Builder:
     """Writes a model and its twin. The twin is all QDQ, and adds `nudge` steps to each value before rounding it.
 
-    `style` is "float", "qdq", "qoperator", or "mixed", where some values stay in float.
+    `style` is "float", "qdq", "qoperator", "mixed", where some values stay in float, or "wide": mostly 16 bits.
     """
 
     def __init__(self, draw, style):
@@ -106,7 +106,11 @@ class Builder:
         """Values have a deviation near 1, so these scales use most of the range and sometimes saturate."""
         zero_point = self.pick(0, int(self.random.integers(-60, 60)), -128) + 128 * (self.dtype == np.uint8)
         scale = self.pick(self.random.uniform(1 / 64, 1 / 16), self.random.uniform(1 / 64, 1 / 16), 1 / 32)
-        return Levels(self.constant(scale, np.float32), self.constant(zero_point, self.dtype))
+        dtype = self.pick(np.int16, self.dtype, np.int16, np.uint16) if self.style == "wide" else self.dtype
+        if dtype != self.dtype:
+            zero_point = (zero_point - 128 * (self.dtype == np.uint8)) * 256 + 2**15 * (dtype == np.uint16)
+            scale /= 256
+        return Levels(self.constant(scale, np.float32), self.constant(zero_point, dtype))
 
     def real(self, value):
         return self.node("DequantizeLinear", value.name, *value.levels) if value.levels else value.name

@@ -99,7 +99,7 @@ def _first_input(g, bounds, is_chain):
             bounds[axes[axis]] = g.pick(least, 0), most
     order = g.pick(range(len(shape)), [0, *range(2, len(shape)), 1])
     shapes, axes = shapes[:, order], [axes[axis] for axis in order]
-    if g.style == "float" or g.one_in(3):
+    if g.style in ("float", "wide") or g.one_in(3):
         x = g.result(g.input([g.normal(*shape) for shape in shapes], axes), shapes)
     else:
         limits = np.iinfo(g.dtype)

@@ -14,7 +14,7 @@ from onnx2c.ir.layers.layer import Layer, Size
 
 @dataclass(frozen=True, eq=False)
 class ChannelSum(Layer):
-    """The sum over rows and columns: [batch, 1, 1, channels], in float32, or in int32 for int8. It has no clamp.
+    """The sum over rows and columns: [batch, 1, 1, channels], in float32, or in int32 for levels. It has no clamp.
 
     Its kernel is called for bands of input rows, and adds them to `out`, which the caller has cleared.
     """

@@ -12,7 +12,7 @@ from onnx2c.ir.operations import high32
 
 @dataclass(frozen=True, eq=False)
 class Requantization:
-    """From an int32 sum to int8, rounding once, with the same bits on every CPU:
+    """From an int32 sum to int8 or int16, rounding once, with the same bits on every CPU:
 
         y = (high32((sum << left) * multiplier) + (1 << (shift - 1)) + (zero_point << shift)) >> shift
 
