@@ -63,7 +63,7 @@ def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) 
         comment=comment,
         Region=Region,
     )
-    source = f'{banner}\n#include "{name}.h"\n\n{unit.text(entry_points)}'
+    source = unit.text(entry_points, head=f'{banner}\n#include "{name}.h"')
     manifest = _manifest(interface, options, unit.weight_bytes, code_bytes(source, options.cpu))
     return Files(interface, header, source, manifest, unit)
 

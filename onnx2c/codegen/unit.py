@@ -220,19 +220,21 @@ class Unit:
             hint, f"static ONNX2C_NOINLINE void $name({parameters})\n{{\n    {unused}\n{body}\n}}"
         ), symbols
 
-    def text(self, entry_points: str = "") -> str:
-        """The file, less its own header. Weights come last, so that the code can be read."""
+    def text(self, entry_points: str = "", head: str = "") -> str:
+        """The file, after its `head`. Weights come last, so that the code can be read."""
         sections = [
+            head,
             *self._opening(),
             _joined(sorted((d.conditions, d.declaration) for d in self._constants.values()), "\n"),
             _joined([(d.conditions, d.text) for d in self._code.values()], "\n\n"),
             entry_points,
-            "" if self._has_extern_weights else self._weights(),
         ]
-        return "\n\n".join(filter(None, sections)) + "\n"
+        weights = [] if self._has_extern_weights else self._weights()
+        # Joined once, since the weights can be a hundred megabytes of text.
+        return "".join(["\n\n".join(filter(None, sections)), "\n\n" * bool(weights), *weights, "\n"])
 
     def weights_text(self) -> str:
-        return "\n\n".join([*self._opening(), self._weights()]) + "\n"
+        return "".join(["\n\n".join(self._opening()), "\n\n", *self._weights(), "\n"])
 
     def _opening(self) -> list[str]:
         switches = [
@@ -246,8 +248,8 @@ class Unit:
         includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
         return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
 
-    def _weights(self) -> str:
-        return _joined(sorted((d.conditions, d.text) for d in self._constants.values()), "\n\n")
+    def _weights(self) -> list[str]:
+        return _pieces(sorted((d.conditions, d.text) for d in self._constants.values()), "\n\n")
 
     @contextlib.contextmanager
     def _under(self, condition: str, *, is_on_target: bool) -> Iterator[None]:
@@ -271,11 +273,18 @@ def _indented(text: str) -> str:
 
 
 def _joined(items: Sequence[tuple[list[str], str]], gap: str) -> str:
-    """The texts in order, with one `#if` around each run that has the same conditions."""
+    return "".join(_pieces(items, gap))
+
+
+def _pieces(items: Sequence[tuple[list[str], str]], gap: str) -> list[str]:
+    """The texts in order and the gaps between them, with one `#if` around each run that has the same conditions."""
     runs: list[tuple[str, list[str]]] = []
     for conditions, text in items:
         guard = "" if "" in conditions else " || ".join(sorted(conditions))
         if not runs or runs[-1][0] != guard:
             runs.append((guard, []))
-        runs[-1][1].append(text)
-    return gap.join(f"#if {guard}\n{gap.join(texts)}\n#endif" if guard else gap.join(texts) for guard, texts in runs)
+        runs[-1][1].extend([gap, text])
+    pieces = []
+    for guard, (_, *texts) in runs:
+        pieces += [gap, f"#if {guard}\n", *texts, "\n#endif"] if guard else [gap, *texts]
+    return pieces[1:]
