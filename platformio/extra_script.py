@@ -19,8 +19,11 @@ def words(env, text):
 
 
 def make_now(node):
-    """Builders preprocess some linker scripts late in the build, and we need them first."""
-    if node.has_builder():
+    """Builders preprocess some linker scripts late in the build, and we need them first.
+
+    One that waits for more than its sources, such as compiled code, is left alone.
+    """
+    if node.has_builder() and not node.depends:
         for source in node.sources:
             make_now(source)
         Path(node.abspath).parent.mkdir(parents=True, exist_ok=True)

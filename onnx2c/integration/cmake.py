@@ -20,7 +20,7 @@ from onnx2c.integration.publish import publish
 from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, flag, parse_settings
 
 DIALECT = Dialect(spell=str.upper, own={"model": None, "target": None, "test": False}, aliases={"DIMS": "dim"})
-_FPU_REMEDY = "put {flags} in CMAKE_C_FLAGS, so that the start-up code and the RTOS are compiled for it too"
+_FPU_REMEDY = "put {flags} in CMAKE_C_FLAGS, for the start-up code and the RTOS too, and drop any -mfloat-abi=soft"
 
 
 def answer(request: Mapping[str, Any], folder: Path) -> str:

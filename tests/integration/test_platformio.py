@@ -166,9 +166,11 @@ def test_an_esp32_has_its_static_ram_and_its_partition(pio, tmp_path):
     change_builder(
         tmp_path,
         'env.Replace(PARTITIONS_TABLE_CSV="$PROJECT_DIR/huge.csv", LDSCRIPT_PATH="")\n'
+        'env.Replace(CC="riscv64-unknown-elf-gcc", CCFLAGS=["-march=rv32imc", "-mabi=ilp32"], LINKFLAGS=[])\n'
         'env.Append(LIBPATH=["$PROJECT_DIR/ld"], LINKFLAGS=["-T", "memory.ld", "-T", "sections.ld"])',
     )
     said = pio(project, "run", "-t", "compiledb")
+    assert "CPU rv32imc, from the compiler's flags" in said
     assert "32,768 in region dram0_0_seg of memory.ld" in said
     assert "3,145,728 in partition app0 of huge.csv" in said
 
