@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.vectors import write_vector_loop
-from onnx2c.ir.scalar import Reduce, walk
+from onnx2c.ir.scalar import Reduce, operands_of, walk
 from onnx2c.kernels.maps.loops import Group, Loop, Move, Statement, arranged, vector_loops
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.target.cpu import Cpu, Feature
@@ -54,7 +54,8 @@ def _write_group(body: Body, group: Group) -> None:
         return
     with body.in_runs():
         body.reduce_together([part for value in values for part in walk(value) if isinstance(part, Reduce)])
-        body.compute_now(values)
+        # A QuantizeLinear branches, so its results would wait in registers for no gain.
+        body.compute_now([(operands_of(value, "quantize") or (value,))[0] for value in values])
         for offset, value in group.stores:
             body.store(offset, value)
             body.lines[-1] += " ONNX2C_APART" * (value.dtype.itemsize == 1)

@@ -154,7 +154,8 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
             length = dims.upper(view.shape[2] * view.shape[3])
             padding = body.unit.constant("padding_row", np.full(length, fill, view.dtype))
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
-    lines = [f"rows[{body.dim(slot + tap)}] = {address};"]
+    # GCC 12 would vectorise a choice of pointers for Helium, with a predicate that does not always assemble.
+    lines = [f"rows[{body.dim(slot + tap)}] = {address};{' ONNX2C_APART' * ('?' in address)}"]
     return _loop(f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines
 
 

@@ -52,7 +52,7 @@ _PRELUDE = """\
 #define ONNX2C_UNROLLED
 #endif
 
-/* GCC would pack neighbouring bytes into a word, which takes longer than storing each. */
+/* Keeps GCC from joining a store to the next. Packing bytes into a word takes longer than storing each. */
 #if defined(__GNUC__) && defined(__thumb2__)
 #define ONNX2C_APART __asm__ volatile("" ::: "memory");
 #else

@@ -33,7 +33,7 @@ class Loop(NamedTuple):
 
 
 class Group(NamedTuple):
-    """Every value is computed before any is stored, since a C compiler moves no load past a store of bytes."""
+    """Everything is loaded before anything is stored, since a C compiler moves no load past a store of bytes."""
 
     stores: Sequence[Store]
 
@@ -76,7 +76,8 @@ class _Arranger:
         elif len(nest.indices) == 1:
             yield from self._innermost(nest)
         elif stores := self._pixel(nest):
-            yield vectorised(nest.indices[0], stores, self._cpu) or Loop(nest.indices[0], [Group(stores)])
+            loop = vectorised(nest.indices[0], stores, self._cpu)
+            yield from [loop] if loop else _unrolled(nest.indices[0], stores, _GROUP if self._quantizes(nest) else 1)
         else:
             yield Loop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
 
@@ -98,20 +99,20 @@ class _Arranger:
             offset, source = store.at(index, 0)
             assert isinstance(source, Load)
             yield Move(offset, source, index.extent)
-        elif (count := self._unrolling(nest)) > 1:
-            trips, rest = index.extent // count, Index(index.extent % count)
-            trip = 0 if trips == 1 else Index(trips)
-            stores = [store.at(index, count * trip + number) for number in range(count)]
-            groups = [Group(stores[first : first + _GROUP]) for first in range(0, count, _GROUP)]
-            yield from [Loop(trip, groups)] if isinstance(trip, Index) else groups
-            if rest.extent != 0:
-                yield Loop(rest, [Group([store.at(index, count * trips + rest)])])
         else:
-            yield Loop(index, [Group([store])])
+            yield from _unrolled(index, [store], self._unrolling(nest))
+
+    def _quantizes(self, nest: Nest) -> bool:
+        """Whether it only rounds many floats, as the first node of a quantised model does."""
+        x, *constants = operands_of(nest.value, "quantize") or (nest.value,)
+        is_plain = isinstance(x, Load) and bool(constants) and all(isinstance(part, Const) for part in constants)
+        return (
+            is_plain and self._is_large and self._cpu.has(Feature.FPU) and dims.upper(nest.indices[0].extent) >= _GROUP
+        )
 
     def _unrolling(self, nest: Nest) -> int:
         """How many elements go together. It pays where one takes little longer than the loop's branch."""
-        if _shares_loads(nest):
+        if _shares_loads(nest) or self._quantizes(nest):
             return _GROUP
         parts, extent = list(walk(nest.value)), nest.indices[0].extent
         varying = [part for part in parts if nest.indices[0] in part.variables]
@@ -127,6 +128,22 @@ class _Arranger:
         is_step = any(operands_of(part, "saturate8") or (isinstance(part, Load) and part.children) for part in parts)
         is_on_levels = is_in_integers and nest.value.dtype in (INT8, UINT8)
         return _GROUP if is_on_levels and is_step and dims.upper(extent) >= _FEWEST_LEVELS else 1
+
+
+def _unrolled(index: Index, stores: Sequence[Store], count: int) -> Iterator[Statement]:
+    """A loop that does `count` of its passes at a time, and then one for those that are left."""
+    if count == 1:
+        yield Loop(index, [Group(stores)])
+        return
+    trips, rest = index.extent // count, Index(index.extent % count)
+    trip = 0 if trips == 1 else Index(trips)
+    groups = [
+        Group([store.at(index, count * trip + number) for number in range(first, first + _GROUP) for store in stores])
+        for first in range(0, count, _GROUP)
+    ]
+    yield from [Loop(trip, groups)] if isinstance(trip, Index) else groups
+    if rest.extent != 0:
+        yield Loop(rest, [Group([store.at(index, count * trips + rest) for store in stores])])
 
 
 def _is_run_of_bytes(nest: Nest) -> bool:
