@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
+from onnx2c.quantize.cells import find_cells
 from onnx2c.quantize.layers import find_layers
 from onnx2c.quantize.network import Network
 from onnx2c.quantize.patches import Patches
@@ -87,7 +88,9 @@ def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) 
     inferred = onnx.shape_inference.infer_shapes(network.model).graph
     types = {value.name: value.type.WhichOneof("value") for value in (*inferred.value_info, *inferred.output)}
     tensors = [name for name in network.activations if types.get(name) in (None, "tensor_type")]
-    patches = {layer: Patches(layer, len(data)) for layer in find_layers(network) if layer.is_plain}
+    inner = (layer for cell in find_cells(network).values() for products in cell for layer in products)
+    layers = (layer for layer in (*find_layers(network), *inner) if layer.is_plain and layer.source)
+    patches = {layer: Patches(layer, len(data)) for layer in layers}
     found: dict[str, Statistics] = {}
     for number, run in enumerate(data.runs(network.model, tensors)):
         progress(f"calibrating: {25 * (4 * number // len(data))}%")

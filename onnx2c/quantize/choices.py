@@ -11,8 +11,9 @@ import numpy as np
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.quantize import operators
 from onnx2c.quantize.calibration import Statistics
+from onnx2c.quantize.cells import Cell, find_cells
 from onnx2c.quantize.layers import find_layers
-from onnx2c.quantize.network import Network, Node, attribute
+from onnx2c.quantize.network import Network, Node
 
 
 class Precision(enum.IntEnum):
@@ -47,6 +48,7 @@ class CellOperands:
     """What a recurrent layer multiplies by its weights: each step's input, and its state."""
 
     node: Node
+    products: Cell
 
 
 Choice = Activations | CellOperands | Weights
@@ -76,7 +78,11 @@ class Choices:
         nodes = (node for node in network.nodes if any(name in measured for name in node.output))
         self.weights = [Weights(node, places) for node in nodes if (places := tuple(self._stored_operands(node)))]
         self.weights_of = {choice.node.name: choice for choice in self.weights}
-        self.cells = [CellOperands(choice.node) for choice in self.weights if self._is_plain_cell(choice.node)]
+        cells = find_cells(network)
+        nodes = (choice.node for choice in self.weights if choice.node.name in cells)
+        self.cells = [
+            CellOperands(n, cells[n.name]) for n in nodes if all(map(self._has_range, (n.input[0], n.output[0])))
+        ]
 
     def __iter__(self) -> Iterator[Choice]:
         return iter([*self.activations, *self.cells, *self.weights])
@@ -146,7 +152,7 @@ class Choices:
     def _is_roundable(self, group: tuple[str, ...]) -> bool:
         """A value that rounds to zero before a Log gives an infinity, on inputs that the data need not hold."""
         network = self.network
-        if not all(self.statistics[name].is_finite and self.statistics[name].count for name in group):
+        if not all(map(self._has_range, group)):
             return False
         if any(operators.has_pole_at_zero(node, name) for name in group for node in network.readers[name]):
             return False
@@ -154,19 +160,8 @@ class Choices:
         is_state = any(name in self.carries for name in group)
         return is_state or any(self.has_integer_form(node) or self._is_window(node) for node in neighbours)
 
-    def _is_plain_cell(self, node: Node) -> bool:
-        """It has no lengths, peepholes, clipping or unusual activations, and a stored bias if any."""
-        usual = operators.RECURRENT.get(node.op_type)
-        if not usual or not all(name in self.statistics for name in (node.input[0], node.output[0])):
-            return False
-        functions = [name.decode(errors="replace").lower() for name in attribute(node, "activations", [])]
-        return (
-            functions in ([], usual, 2 * usual)
-            and not any(attribute(node, name) for name in ("clip", "input_forget", "layout"))
-            and not any([*node.input[4:5], *node.input[7:]])
-            and all(name in self.network.constants for name in node.input[3:4] if name)
-            and all(self.statistics[name].is_finite for name in (node.input[0], node.output[0]))
-        )
+    def _has_range(self, tensor: str) -> bool:
+        return tensor in self.statistics and self.statistics[tensor].is_finite and self.statistics[tensor].count > 0
 
     def _is_window(self, node: Node) -> bool:
         return self._keeps_levels(node) and node.op_type not in operators.REARRANGEMENTS

@@ -19,6 +19,7 @@ class Layer:
     bias: Array | None  # one value for each filter; None if the node has a bias of another kind, or can have none
     adder: Node | None  # the Add that gives a MatMul its bias
     tensors: tuple[str, ...]  # what the product, its bias and the clamps after it write
+    direction: int | None = None  # in a recurrent cell, the part of the source that it reads
 
     @property
     def source(self) -> str:

@@ -110,7 +110,8 @@ class Judge:
         signals = np.clip(_MOST_OFFSET * (power - mean**2), _LEAST_VARIATION * power, power)
         branches = np.unique([part.branch for part in self.parts], return_inverse=True)[1]
         typical = (np.bincount(branches, signals) / np.bincount(branches))[branches]
-        signals = np.where(active < _LEAST_ACTIVE, np.maximum(typical, signals), signals)
+        # A handful of values may all be small by chance.
+        signals = np.maximum(signals, typical * np.where(active < _LEAST_ACTIVE, 1, 0.5 ** (moments[0] - 1)))
         floors = [_LEAST_PROBABILITY**2 * (_operator_of(network, part.branch) == "Sigmoid") for part in self.parts]
         return np.asarray(np.maximum(np.maximum(signals, floors), 1e-30))
 

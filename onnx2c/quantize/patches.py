@@ -59,6 +59,7 @@ class Patches:
         """A view with the positions on its first axes, and the number of those. Strides only thin the positions out."""
         node, kernel = self._layer.node, np.array(self._layer.weights.shape[2:])
         if node.op_type != "Conv":
+            source = source if self._layer.direction is None else source[:, self._layer.direction]
             return source.reshape(-1, source.shape[-1]), 1
         rank = len(kernel)
         dilations = attribute(node, "dilations", [1] * rank)

@@ -6,43 +6,33 @@ ONNX has no integer form of these operators. The gates and the state between ste
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import onnx
 from onnx import helper
 
-from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.quantize.builder import Builder
-from onnx2c.quantize.choices import Precision
-from onnx2c.quantize.network import Network, Node, attribute
-from onnx2c.quantize.rounding import Grid, least_scales, rounded_along
+from onnx2c.quantize.network import Node, attribute
 
-_BIAS, _INITIAL_STATES = 3, 5  # places among the inputs
+_INITIAL_STATES = 5  # their place among the inputs
 
-
-class Rounding(NamedTuple):
-    step: Grid  # of one step's input
-    state: Grid
-    weights: Precision
+Product = Callable[[Builder, str], str]  # writes a dense layer, given its operand
+Products = Sequence[Sequence[Product]]  # in the order of a `Cell`
 
 
-def write_as_scan(builder: Builder, network: Network, node: Node, rounding: Rounding) -> None:
+def write_as_scan(builder: Builder, node: Node, hidden: int, products: Products) -> None:
     """It gives those of the node's results that have a name."""
-    add, inputs = functools.partial(builder.add, node.name), [*node.input, *[""] * 7]
-    w, r = (network.constants[name] for name in inputs[1:3])
-    biases = network.constants.get(inputs[_BIAS], np.zeros((len(w), 2 * w.shape[1]), FLOAT))
-    starts = inputs[_INITIAL_STATES:][: 2 if node.op_type == "LSTM" else 1]
+    add = functools.partial(builder.add, node.name)
+    starts = [*node.input[_INITIAL_STATES:], "", ""][: 2 if node.op_type == "LSTM" else 1]
     keeps_steps, runs = bool(node.output[0]), []
-    for direction in range(len(w)):
+    for direction in range(len(products)):
         states = [
             add("Squeeze", add("Slice", start, [direction], [direction + 1], [0]), [0])
             if start
-            else _zeros(builder, node, r.shape[2])
+            else _zeros(builder, node, hidden)
             for start in starts
         ]
-        cell = _Cell(builder.nested(), node, w[direction], r[direction], biases[direction], rounding)
+        step = _Step(builder.nested(), node, hidden, products[direction])
         order = [int(direction == 1 or attribute(node, "direction") == b"reverse")]
         results = [builder.name(node.name, "result") for _ in range(len(states) + keeps_steps)]
         scan = helper.make_node(
@@ -50,7 +40,7 @@ def write_as_scan(builder: Builder, network: Network, node: Node, rounding: Roun
             [*states, node.input[0]],
             results,
             builder.name(node.name, "reverse") if direction else node.name,
-            body=cell.graph(len(states), keeps_steps),
+            body=step.graph(len(states), keeps_steps),
             num_scan_inputs=1,
             scan_input_directions=order,
             scan_output_directions=order if keeps_steps else None,
@@ -69,18 +59,17 @@ def _zeros(builder: Builder, node: Node, hidden: int) -> str:
     return add("ConstantOfShape", add("Concat", batch, [hidden], axis=0))
 
 
-class _Cell:
+class _Step:
     """One step in one direction."""
 
-    def __init__(self, builder: Builder, node: Node, w: Array, r: Array, biases: Array, rounding: Rounding) -> None:
-        self._builder, self._node, self._rounding = builder, node, rounding
+    def __init__(self, builder: Builder, node: Node, hidden: int, products: Sequence[Product]) -> None:
+        self._builder, self._node, self._hidden = builder, node, hidden
         self._add: Callable[..., str] = functools.partial(builder.add, node.name)
-        self._w, self._r, self._hidden = w, r, r.shape[1]
-        self._w_bias, self._r_bias = np.split(biases, 2)
+        self._products = [functools.partial(product, builder) for product in products]
 
     def graph(self, state_count: int, keeps_steps: bool) -> onnx.GraphProto:
         *states, x = inputs = [self._builder.name(self._node.name, "before") for _ in range(state_count + 1)]
-        from_x = self._product(x, self._rounding.step, self._w, self._w_bias)
+        from_x = self._products[0](x)
         cells: dict[str, Callable[..., list[str]]] = {"RNN": self._rnn, "GRU": self._gru, "LSTM": self._lstm}
         results = cells[self._node.op_type](from_x, *states)
         results += [self._add("Identity", results[0])] if keeps_steps else []
@@ -91,23 +80,21 @@ class _Cell:
         return helper.make_graph(self._builder.nodes, "step", before, after)
 
     def _rnn(self, from_x: str, h: str) -> list[str]:
-        return [self._add("Tanh", self._add("Add", from_x, self._from_state(h)))]
+        return [self._add("Tanh", self._add("Add", from_x, self._products[1](h)))]
 
     def _gru(self, from_x: str, h: str) -> list[str]:
         """The gates are in the order update, reset, candidate."""
         add, is_linear = self._add, attribute(self._node, "linear_before_reset", 0)
-        from_h = self._from_state(h, slice(None if is_linear else 2 * self._hidden))
+        from_h = self._products[1](h)
         update, reset = (add("Sigmoid", self._sum_for(gate, from_x, from_h)) for gate in (0, 1))
-        if is_linear:
-            memory = add("Mul", reset, self._rows_of(2, from_h))
-        else:
-            memory = self._from_state(add("Mul", reset, h), slice(2 * self._hidden, None))
+        memory = add("Mul", reset, self._rows_of(2, from_h) if is_linear else h)
+        memory = memory if is_linear else self._products[2](memory)
         candidate = add("Tanh", add("Add", self._rows_of(2, from_x), memory))
         return [add("Add", candidate, add("Mul", update, add("Sub", h, candidate)))]
 
     def _lstm(self, from_x: str, h: str, c: str) -> list[str]:
         """The gates are in the order input, output, forget, cell."""
-        add, from_h = self._add, self._from_state(h)
+        add, from_h = self._add, self._products[1](h)
         admitted, shown, kept = (add("Sigmoid", self._sum_for(gate, from_x, from_h)) for gate in range(3))
         c = add("Add", add("Mul", kept, c), add("Mul", admitted, add("Tanh", self._sum_for(3, from_x, from_h))))
         return [add("Mul", shown, add("Tanh", c)), c]
@@ -117,15 +104,3 @@ class _Cell:
 
     def _rows_of(self, gate: int, product: str) -> str:
         return self._add("Slice", product, [gate * self._hidden], [(gate + 1) * self._hidden], [1])
-
-    def _from_state(self, h: str, rows: slice = slice(None)) -> str:
-        return self._product(h, self._rounding.state, self._r[rows], self._r_bias[rows])
-
-    def _product(self, operand: str, grid: Grid, weights: Array, bias: Array) -> str:
-        builder, stem, precision = self._builder, self._node.name, self._rounding.weights
-        if precision is Precision.FLOAT:
-            stored = [builder.constant(stem, "weights", weights), builder.constant(stem, "bias", bias)]
-        else:
-            levels, scales = rounded_along(weights, 0, precision, least_scales(bias, float(grid.scale)))
-            stored = [builder.dequantized(stem, levels, scales, axis=0), builder.bias(stem, bias, grid, scales)]
-        return self._add("Gemm", builder.rounded(stem, operand, grid), *stored, transB=1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 
 import onnx
@@ -16,7 +17,7 @@ from onnx2c.quantize.folding import WIDE_OPSET, import_used_domains
 from onnx2c.quantize.layers import Layer
 from onnx2c.quantize.network import Node
 from onnx2c.quantize.patches import Patches
-from onnx2c.quantize.recurrent import Rounding, write_as_scan
+from onnx2c.quantize.recurrent import Products, write_as_scan
 from onnx2c.quantize.rounding import Grid, activation_grid, levels_on, rounded_along
 from onnx2c.quantize.weights import LayerWeights
 
@@ -36,7 +37,7 @@ class Writer:
                 concat = self.lender(group, assignment)
                 lent = grids.get(concat.output[0]) if concat else None
                 grids |= dict.fromkeys(group.tensors, lent or activation_grid(self._ranges[group], rounded[group]))
-        cells = {cell.node.name: self._rounding(cell, rounded) for cell in self._choices.cells if cell in rounded}
+        cells = {cell.node.name: self._products(cell, rounded) for cell in self._choices.cells if cell in rounded}
         return _Rewrite(self._choices, self._weights, grids).model(rounded, cells)
 
     def lender(self, group: Activations, assignment: Assignment) -> Node | None:
@@ -45,14 +46,26 @@ class Writer:
         joined = self._choices.group_of.get(concat.output[0]) if concat else None
         return concat if joined and assignment.get(joined) is assignment[group] else None
 
-    def _rounding(self, cell: CellOperands, rounded: Assignment) -> Rounding:
+    def _products(self, cell: CellOperands, rounded: Assignment) -> Products:
         def grid(*tensors: str) -> Grid:
             known = (self._choices.statistics[name] for name in tensors if name in self._choices.statistics)
             return activation_grid(joint_range([one.range(self._method) for one in known]), rounded[cell])
 
-        node = cell.node
-        weights = rounded.get(self._choices.weights_of[node.name], Precision.FLOAT)
-        return Rounding(grid(node.input[0]), grid(node.output[0], *node.input[5:6]), weights)
+        def write(layer: Layer, source: Grid, builder: Builder, operand: str) -> str:
+            if (precision := rounded.get(self._choices.weights_of[stem])) is None:
+                stored = [builder.constant(stem, "weights", a) for a in (layer.weights, layer.bias) if a is not None]
+            else:
+                levels, scales, bias = self._weights.rounded(layer, precision, source)
+                assert bias is not None
+                stored = [builder.dequantized(stem, levels, scales, axis=0), builder.bias(stem, bias, source, scales)]
+            return builder.add(stem, "Gemm", builder.rounded(stem, operand, source), *stored, transB=1)
+
+        node, stem = cell.node, cell.node.name
+        step, state = grid(node.input[0]), grid(node.output[0], *node.input[5:6])
+        return [
+            [functools.partial(write, layer, state if k else step) for k, layer in enumerate(layers)]
+            for layers in cell.products
+        ]
 
 
 def rounded_name(model: onnx.ModelProto, tensor: str) -> str:
@@ -82,7 +95,7 @@ class _Rewrite:
         )
         self._biases: dict[str, tuple[int, str]] = {}  # by the node that adds one: its place, and its new name
 
-    def model(self, rounded: Assignment, cells: Mapping[str, Rounding]) -> onnx.ModelProto:
+    def model(self, rounded: Assignment, cells: Mapping[str, Products]) -> onnx.ModelProto:
         network, builder, grids = self._network, self._builder, self._grids
         weights = {choice.node.name: choice for choice in rounded if isinstance(choice, Weights)}
         renamed = {name: builder.rounded(name, name, grids[name]) for name in network.inputs if name in grids}
@@ -92,7 +105,7 @@ class _Rewrite:
             node.input[:] = [renamed.get(name, name) for name in node.input]
             node.output[:] = [self._exact_name(node, name) for name in node.output]
             if node.name in cells:
-                write_as_scan(builder, network, node, cells[node.name])
+                write_as_scan(builder, node, network.constants[node.input[2]].shape[2], cells[node.name])
             else:
                 if choice := weights.get(node.name):
                     self._round_weights(node, choice, rounded[choice])
