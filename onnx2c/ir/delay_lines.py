@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Dim
+from onnx2c.ir.dims import Dim, Variable
 from onnx2c.ir.nodes import Node, Producer
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.views import Buffer, View
@@ -68,14 +69,20 @@ class Splice(Buffer):
         at, size = self.start + offset, self.ring.size
         past = algebra.load(self.ring, at)
         if self.head != 0:
-            past = algebra.select(algebra.apply("lt", at, size), past, algebra.load(self.ring, at - size))
+            past = algebra.select(_is_before(at, dims.upper(size)), past, algebra.load(self.ring, at - size))
         if not self.fresh:
             return past
-        return algebra.select(
-            algebra.apply("lt", offset, self.back), past, algebra.load(self.fresh, offset - self.back)
-        )
+        return algebra.select(_is_before(offset, self.back), past, algebra.load(self.fresh, offset - self.back))
 
     def has_whole_rows(self, length: Dim) -> bool:
         """Whether no row of so many elements is ever cut by a seam."""
         seams = dims.terms(self.head).values(), [self.back, dims.upper(self.ring.size) * (self.back > 0)]
         return isinstance(length, int) and length > 0 and all(seam % length == 0 for some in seams for seam in some)
+
+
+def _is_before(offset: Dim, seam: int) -> Expr:
+    """Told by the row where that is enough, so that the test leaves the loops over a row, or cuts the one over rows."""
+    for row in sorted({math.gcd(seam, step) for step in dims.terms(offset).values()}, reverse=True):
+        if all(isinstance(atom, Variable) for monomial in dims.terms(offset // row) for atom in monomial):
+            return algebra.apply("lt", offset // row, seam // row)
+    return algebra.apply("lt", offset, seam)

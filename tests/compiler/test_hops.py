@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from hopping import assert_same, at_once, hops_of, last
-from networks import Network
+from networks import Network, Value
 from support import SANITIZERS, Built, compiled, oracle, parse
 
 from onnx2c import CompileError
@@ -91,6 +91,17 @@ def test_causal_layers_are_exact_if_only_the_last_step_is_read():
     program, signal = program_of(model, hop="x_2=1"), RANDOM.normal(size=(1, 1, 25)).astype(np.float32)
     assert_same(*list(run_in_turn(program, hops_of(signal, 2, 1)))[-1], *oracle(model, [last(signal, 2, 20)]))
     assert compiled(model, hop="x_2=1").manifest["macs"] == 6
+
+
+def test_a_running_sum_behind_padding_starts_from_nothing():
+    net = Network()
+    x = net.input(1, 12, 1)
+    pads = Value(net.constant(np.int64([0, 0, 2, 0, 0, 0])), 0)
+    model = net.model(net.pooled(net.apply("Pad", x, pads, Value(net.constant(np.float32(1)), 0))))
+    program, steady = program_of(model, hop="x0_1=1", hop_through_padding=True), np.full((1, 40, 1), 50, np.int8)
+    assert program.hop.sees_past and "running sum" in program.hop.stops[0].reason
+    (got,), (level,) = list(run_in_turn(program, hops_of(steady, 1, 1)))[-1], at_once(model, [steady[:, :12]])
+    assert 0 < abs(got.item() - level.item()) < 8
 
 
 def test_inspect_marks_the_incremental_layers():

@@ -78,7 +78,7 @@ class SignalNetwork:
         return self.net.apply(self._random.choice(["Add", "Add", "Mul"]), *self._branch(x))
 
     def _concat(self, x):
-        return self.net.apply("Concat", *self._branch(x), axis=1, channels=2 * x.channels)
+        return self._conv(self.net.apply("Concat", *self._branch(x), axis=1, channels=2 * x.channels))
 
     def _padded(self, x):
         before, after = self._margins(4)

@@ -57,9 +57,9 @@ def _next_positions(port: Input, hop: Hop, run: Run) -> Input:
     return Input(port.name, given, tuple(shape))
 
 
-def _emit(slide: Slide, run: Run, first_row: int) -> None:
+def _emit(slide: Slide, run: Run, first_row: int, fill: Const | None = None) -> None:
     for (whole, timeline), fresh in zip(slide.results.items(), slide.emit(run, first_row), strict=True):
-        run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin, slide.lead_in)
+        run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin, fill)
 
 
 def _of_window(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Hop]:
@@ -105,7 +105,8 @@ def _of_endless(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], H
             # Rows of padding are known before any run, so they delay nothing.
             first_row = min(map(run.rows_ready, slide.reaches)) - slide.count
             first_row = min(first_row, 0 if slide.lead_in is None else slide.settled)
-            _emit(slide, run, first_row - first_row % slide.count if slide.needs_whole_runs else first_row)
+            first_row -= first_row % slide.count if slide.needs_whole_runs else 0
+            _emit(slide, run, first_row, slide.lead_in)
         else:
             run.nodes.append(node)
     # Outputs wait for whole runs and for each other, so that all give their first positions in the same run.

@@ -14,7 +14,7 @@ from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
-from onnx2c.ir.uses import parts, rewritten
+from onnx2c.ir.uses import parts, rewritten, symbols_in
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.passes.hops.run import Run
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
@@ -40,15 +40,7 @@ def map_slide(node: Map, signals: Signals) -> Slide:
 
 
 def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
-    """An upsampling reads its source at `index // period`, so its rows are `period` positions each."""
-    formulas = (_unwrapped(dim, signals.lengths) for part in walk(node.body) for dim in _formulas(part))
-    period = math.lcm(*(divisor for dim in formulas for divisor in _divisors(dim, index)))
-    for load in loads(node.body):
-        if (timeline := signals.timelines.get(load.buffer)) and not dims.is_opaque(load.offset):
-            slope = dims.coefficient_of(load.offset, index)
-            period = math.lcm(
-                period, timeline.inner // math.gcd(slope if isinstance(slope, int) else 0, timeline.inner)
-            )
+    period = _period(node.body, index, signals)
     if period > _MOST_PERIOD or (not signals.lengths and index.extent % period != 0):
         raise whole_axis()
     row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
@@ -66,6 +58,22 @@ def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
         motion=motion,
         position=tuple(at for at in (phase, *node.position) if isinstance(at, Index) and at is not index),
     )
+
+
+def _period(body: Expr, index: Index, signals: Signals) -> int:
+    """The positions in a row, after which each load has moved by whole positions of its source.
+
+    An upsampling reads its source at `index // period`.
+    """
+    formulas = (_unwrapped(dim, signals.lengths) for part in walk(body) for dim in _formulas(part))
+    period = math.lcm(*(divisor for dim in formulas for divisor in _divisors(dim, index)))
+    row, multiple = Index(index.extent), 1
+    for load in loads(body):
+        if (timeline := signals.timelines.get(load.buffer)) and not dims.is_opaque(load.offset):
+            offset = Rewriter({index: row * period}).dim(_unwrapped(load.offset, signals.lengths))
+            if isinstance(slope := dims.coefficient_of(offset, row), int):
+                multiple = math.lcm(multiple, timeline.inner // math.gcd(slope, timeline.inner))
+    return period * multiple
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,11 +100,9 @@ def loop_slide(node: Loop, signals: Signals) -> Slide:
         raise whole_axis()
     if any(offset != node.counter * row.size for offset, row in zip(node.offsets, rows, strict=True)):
         raise Obstacle("it runs backward in time")
-    views = [part for part in parts((node.body, node.initial)) if isinstance(part, View)]
-    if any(
-        view.buffer in signals.timelines or dims.variables(view.size) & {node.counter, *signals.lengths}
-        for view in views
-    ):
+    others = tuple(part for part in parts((node.body, node.initial)) if not isinstance(part, Expr))
+    is_whole = any(isinstance(part, View) and part.buffer in signals.timelines for part in others)
+    if is_whole or symbols_in(others) & {node.counter, *signals.lengths}:
         raise whole_axis()
     motion = _Motion(node.body, node.counter, trips, signals)
     return _LoopSlide(
@@ -238,10 +244,8 @@ class _Motion(Generic[_Body]):
     def _reaches(self) -> tuple[Reach, ...]:
         found: dict[Buffer, Reach] = {}
         for load, conditions in _sites(_expressions(self._body), self._signals.timelines):
-            timeline, (plane, slope, within) = (
-                self._signals.timelines[load.buffer],
-                self._split(load.buffer, load.offset),
-            )
+            timeline = self._signals.timelines[load.buffer]
+            plane, slope, within = self._split(load.buffer, load.offset)
             fixed = [c for c in conditions if c.variables.isdisjoint({self._time, *self._signals.lengths})]
             if _range(plane, fixed)[0] < 0 or _range(plane, fixed)[1] >= timeline.outer:
                 raise whole_axis()
