@@ -50,6 +50,7 @@ class Builder:
         self.operands: set[Symbol] = set()  # symbols that hold a value from a tensor, with no useful bound
         self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
         self.subgraph_nodes = 0  # of ONNX, traced so far
+        self.zero_points: list[tuple[Buffer, Expr]] = []  # as in `Program`
         self.warnings: list[str] = []
         self._count = self._folded_bytes = 0
         self._elements: dict[Buffer, list[Expr]] = {}  # small tensors that are formulas of the dimensions

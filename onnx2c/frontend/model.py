@@ -108,5 +108,6 @@ def _trace_once(
         fields,
         builder.dimensions.distinct_groups(),
         builder.options.max_string,
+        zero_points=tuple(builder.zero_points),
         warnings=tuple(dict.fromkeys(builder.warnings)),
     )

@@ -10,7 +10,8 @@ from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Graph
-from onnx2c.ir.views import View
+from onnx2c.ir.scalar import Expr
+from onnx2c.ir.views import Buffer, View
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class Program:
     quantization: Mapping[tuple[str, str], Quantization] = field(
         default_factory=dict
     )  # by "input" or "output", and name
+    zero_points: tuple[tuple[Buffer, Expr], ...] = ()  # of traced buffers that are centred with no dequantize
     state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
     variables: Mapping[str, Variable] = field(default_factory=dict)  # by input
     delayed: Mapping[str, str] = field(default_factory=dict)  # states in delay lines, which are no longer inputs

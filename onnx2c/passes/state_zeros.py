@@ -17,7 +17,6 @@ from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, op
 from onnx2c.ir.views import Buffer
 
 _KEEP_LEVELS = ("flip", "cast", "min", "max")
-_SUBTRACT_ZERO_POINTS = ("ConvInteger", "MatMulInteger", "MatMulIntegerToFloat")
 
 # A buffer, and how much greater a level is there than in the place that it is compared with.
 _Shifted = tuple[Buffer, int]
@@ -33,6 +32,8 @@ def with_state_zeros(program: Program, state: Mapping[str, str]) -> Program:
     flow = _Flow()
     for node in program.graph.walk():
         flow.add(node)
+    for buffer, zero_point in program.zero_points:
+        flow.read[buffer] |= _levels(zero_point, 0)
     for name, output in pairs.items():
         flow.move((output, 0), inputs[name])
     zeros, warnings = {}, []
@@ -70,8 +71,7 @@ class _Flow:
                 self.move((part.buffer, shift), result)
             elif operands := operands_of(part, "quantize"):
                 self.written[result] |= _levels(operands[2], -shift)
-        centring = "sub" if node.origin.operator in _SUBTRACT_ZERO_POINTS else "dequantize"
-        for operands in filter(None, (operands_of(part, centring) for part in walk(value))):
+        for operands in filter(None, (operands_of(part, "dequantize") for part in walk(value))):
             for part, shift in _passed_on(operands[0]):
                 if isinstance(part, Load):
                     self.read[part.buffer] |= _levels(operands[-1], shift)

@@ -24,6 +24,7 @@ from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, UINT8, Array, limits
 from onnx2c.ir.layers import Conv, Window
+from onnx2c.ir.nodes import positions
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.views import new_view
 
@@ -38,6 +39,7 @@ def _centred(x: Tensor, zero: Tensor | None, at: Sequence[Dim]) -> Expr:
 def _checked(zero: Tensor, x: Tensor) -> Tensor:
     for extent, joint in zip(x.shape, broadcast_shapes(x.shape, zero.shape), strict=True):
         same(extent, joint, "the sizes of an operand and its zero points")
+    current().zero_points.append((x.buffer, zero[positions(zero.shape)]))
     return zero
 
 
