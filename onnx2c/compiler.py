@@ -32,6 +32,7 @@ from onnx2c.passes.pipeline import optimize
 from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
+from onnx2c.planner.slow import slow_warnings
 
 _SCRATCH = ".onnx2c-"
 _DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
@@ -46,7 +47,7 @@ class Compilation:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return self.plan.program.warnings
+        return *self.plan.program.warnings, *slow_warnings(self.plan)
 
     @property
     def summary(self) -> str:

@@ -5,16 +5,30 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import os
+import re
 from collections.abc import Iterable
 from typing import Any
 
-from onnx2c.errors import UsageError, printable
+from onnx2c.errors import UsageError, printable, quoted
 from onnx2c.options import Options
 
 DATA_FORMS = (
     "a .npy file with one sample or a stack of them, a .npz file with such an array under each input's name, "
     "a folder of either, or a model-zoo folder"
 )
+
+
+def add_clock(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clock", type=_hertz, metavar="HZ", help="also give times in ms; write it like 80M or 80MHz")
+
+
+def _hertz(text: str) -> float:
+    plain = re.sub(r"[,_](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
+    found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?(?:e[0-9])?)\s*([kmg]?)(?:hz)?", plain)
+    hertz = float(found[1]) * 1000 ** " kmg".index(found[2] or " ") if found else 0
+    if hertz < 10_000:  # a bare 80 more likely means MHz
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a CPU's clock. Write it like 80M, 80MHz or 80000000.")
+    return hertz
 
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:

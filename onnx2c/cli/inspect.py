@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnx2c.cli.arguments import add_compile_options, compile_options, require_other_file
+from onnx2c.cli.arguments import add_clock, add_compile_options, compile_options, require_other_file
 from onnx2c.cli.progress import warn
 from onnx2c.options import Options
 
@@ -16,8 +16,9 @@ def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "inspect",
         help="show what a model costs, and what it still needs",
-        description="Show a model's inputs, outputs and dimensions, and the kernel, multiply-adds, weights and live "
-        "RAM of each layer. For a model that does not compile yet it shows what it can and says why, and exits with 0.",
+        description="Show a model's inputs, outputs and dimensions, and the kernel, multiply-adds, cycles, weights and "
+        "live RAM of each layer. For a model that does not compile yet it shows what it can and says why, and exits "
+        "with 0.",
     )
     parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
     instead = parser.add_mutually_exclusive_group().add_argument
@@ -26,6 +27,7 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "--html", metavar="FILE", help="also write a page with the arena over time and each layer's cost"
     )
+    add_clock(parser)
     add_compile_options(parser)
     parser.set_defaults(run=_run)
 
@@ -42,7 +44,7 @@ def _run(arguments: argparse.Namespace) -> None:
 
     inspection = inspect_model(arguments.model, options)
     facts = inspection.facts
-    warn(*inspection.program.warnings if inspection.program else ())
+    warn(*inspection.warnings)
     if arguments.html:
         write_files(Path(arguments.html).parent, {Path(arguments.html).name: page.as_html(facts)})
     if arguments.json:
@@ -50,4 +52,4 @@ def _run(arguments: argparse.Namespace) -> None:
     elif arguments.dims and inspection.program:
         print(terminal.dims_text(facts), dump(inspection.program), *terminal.problems_text(facts), sep="\n\n")
     else:
-        print(terminal.as_text(facts))
+        print(terminal.as_text(facts, arguments.clock))

@@ -12,11 +12,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnx2c.cli.arguments import DATA_FORMS, add_compile_options, compile_options
+from onnx2c.cli.arguments import DATA_FORMS, add_clock, add_compile_options, compile_options
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.options import Options
 from onnx2c.report.tables import shortened, table
+from onnx2c.report.times import time_cells, time_headings, total_time
 
 if TYPE_CHECKING:
     import onnx
@@ -44,6 +45,7 @@ def add_parser(commands: Any) -> None:
     add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
     add("--cflags", default="", metavar="FLAGS", help="C flags, after -O2; write it as --cflags='-Os -ffast-math'")
     add("--keep", metavar="DIR", help="build in this folder, and leave the files there")
+    add_clock(parser)
     add = parser.add_argument_group(
         "tolerance",
         "By default an output may stray further if each layer, given the same inputs, is within the tolerance. "
@@ -107,6 +109,7 @@ def _run(arguments: argparse.Namespace) -> int:
         costs = verification.measure(samples[0]) if verification.cpu and not findings.failure else None
 
     print(compilation.summary, end="\n\n")
+    print(_times(compilation.plan, costs, arguments.clock), end="\n\n" if not costs else "\n")
     if costs:
         print(_costs(compilation, costs, findings), end="\n\n")
     columns = {"largest error": findings.errors} | ({"moved by the past": findings.moved} if findings.moved else {})
@@ -158,32 +161,30 @@ def _error(error: float, is_in_steps: bool) -> str:
     return f"{error:.3g}{unit if is_in_steps else ''}"
 
 
-def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
-    from onnx2c.codegen.hooks import numbered_layers
-    from onnx2c.report.layers import kernel_name
+def _times(plan: Plan, costs: Costs | None, clock: float | None) -> str:
+    from onnx2c.report.layers import layer_facts
 
+    layers, counted = layer_facts(plan), costs.layer_instructions if costs else None
+    rows = [
+        [layer["number"], layer["operator"], shortened(layer["name"]), layer["kernel"], *times]
+        for layer, times in zip(layers, time_cells(layers, clock), strict=True)
+    ]
+    for row, count in zip(rows, counted or (), strict=False):
+        row.insert(4, count)
+    head = ["#>", "operator", "name", "kernel", *["instructions>"] * bool(counted), *time_headings(clock)]
+    return f"{table(head, rows)}\n\ntime {total_time(plan.cycles, clock)}, as the planner estimates"
+
+
+def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
     bound = compilation.plan.stack_bytes
     relation = "ABOVE" if findings.stack_bytes > bound else "within"
+    counted = "not counted: that needs a host C compiler, and a QEMU with plugins"
     lines = [
+        f"instructions {counted if costs.instructions is None else f'{costs.instructions:,}, on the first sample'}",
         f"stack {findings.stack_bytes:,} B, {relation} the bound of {bound:,} B",
         f"flash {costs.flash_bytes:,} B, with what the model needs of the C library",
     ]
-    if costs.instructions is None or costs.layer_instructions is None:
-        return "\n".join([*lines, "instructions not counted: that needs a host C compiler, and a QEMU with plugins"])
-    total = max(sum(costs.layer_instructions), 1)
-    rows = [
-        (
-            layer.number,
-            layer.node.origin.operator,
-            shortened(layer.node.origin.name),
-            kernel_name(layer, compilation.plan.cpu),
-            count,
-            f"{count / total:.1%}",
-        )
-        for layer, count in zip(numbered_layers(compilation.plan), costs.layer_instructions, strict=True)
-    ]
-    layers = table(["#>", "operator", "name", "kernel", "instructions>", "share>"], rows)
-    return "\n".join([layers, "", f"instructions {costs.instructions:,}, on the first sample", *lines])
+    return "\n".join(lines)
 
 
 def _verdict(findings: Findings, options: Options, reference: str) -> str:

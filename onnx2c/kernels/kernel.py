@@ -42,3 +42,4 @@ class Kernel:
     code_key: Hashable = None  # kernels with equal keys other than None share their code, which then counts once
     stall_share: float = 0  # what slow flash would add to its cycles, as a share of them
     write_portable: Callable[[Unit], str] | None = None  # a portable body that reads this kernel's own weights
+    is_general: bool = False  # rolled loops for any shape, which are small and several times slower

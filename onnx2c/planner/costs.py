@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 
 from onnx2c.ir import dims
+from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.layers import Layer
-from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin, Sort, Update
+from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.options import LARGEST_SIZE
-from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Copy, Stage, Step
+from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Flow, Stage, Step, Stream
 from onnx2c.target.cpu import Cpu
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
@@ -72,22 +73,35 @@ def total_macs(graph: Graph) -> int:
     """With each loop at its most trips, if it has a bound, and the larger branch of each If."""
     total = 0
     for node in graph.nodes:
-        total += _trips(node) * max(map(total_macs, node.bodies)) if node.bodies else macs_of(node)
+        trips = _trips(node.counter) if isinstance(node, Loop) else 1
+        total += trips * max(map(total_macs, node.bodies)) if node.bodies else macs_of(node)
     return total
 
 
-def run_counts(graph: Graph) -> defaultdict[Origin, int]:
-    """How often the primitives of each ONNX node run. An RNN's few outside its loop count as if they were inside."""
-    counts: defaultdict[Origin, int] = defaultdict(lambda: 1)
-    for node in graph.nodes:
-        for body in node.bodies:
-            inner = run_counts(body)
-            counts |= {each.origin: _trips(node) * inner[each.origin] for each in body.walk()}
+def run_counts(steps: Sequence[Step]) -> list[float]:
+    """How often each step runs, with each loop at its most trips, and each branch taken half the time."""
+    scopes, counts = [1.0], []
+    for step in steps:
+        flow = step.flow if isinstance(step, Control) else None
+        if flow in (Flow.END_IF, Flow.END_LOOP):
+            scopes.pop()
+        counts.append(scopes[-1])
+        if isinstance(step, Control) and flow in (Flow.IF, Flow.LOOP):
+            scopes.append(scopes[-1] * (_trips(step.counter) if step.counter else 0.5))
     return counts
 
 
-def _trips(node: Node) -> int:
-    return max(node.counter.bounds[1], 1) if isinstance(node, Loop) and node.counter.bounds[1] < LARGEST_SIZE else 1
+def node_cycles(steps: Sequence[Step], cpu: Cpu) -> Iterator[tuple[Node, Stage | None, float]]:
+    """Each node of a plan, with its cycles in a whole run."""
+    for step, runs in zip(steps, run_counts(steps), strict=True):
+        if isinstance(step, Stream):
+            yield from ((stage.rows.node, stage, runs * stage_cycles(stage, cpu)) for stage in step.stages)
+        elif isinstance(step, Compute):
+            yield step.node, None, runs * cycles_of(step.node, cpu)
+
+
+def _trips(counter: Symbol) -> int:
+    return max(counter.bounds[1], 1) if counter.bounds[1] < LARGEST_SIZE else 1
 
 
 def work_of(node: Node) -> int:

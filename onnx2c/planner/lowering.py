@@ -54,7 +54,7 @@ class Lowering:
         yield from (_assign(size.symbol, size.initial, node) for size in node.sizes)
         yield from _copies(node.initial, node.carried, origin)
         yield _assign(counter, 0, node)
-        yield Control(Flow.LOOP)
+        yield Control(Flow.LOOP, counter=counter)
         yield from self._test(Flow.WHILE, node.proceed, origin)
         yield Compute(Check(apply("lt", counter, counter.bounds[1]), Status.OVER_BOUND, origin=origin))
         yield from self.steps(node.body)

@@ -52,6 +52,7 @@ class Flow(enum.Enum):
 class Control:
     flow: Flow
     flag: Symbol | None = None
+    counter: Symbol | None = None  # of a LOOP, whose bound is its most trips
 
 
 @dataclass(frozen=True, eq=False)

@@ -76,11 +76,12 @@ class Segments:
         self._rows = row_nodes(nodes)
         self._kernels = {node: kernels_for(node, options.cpu) for node in nodes if isinstance(node, Layer)}
         self._sharers = Counter(key for kernels in self._kernels.values() for key in {k.code_key for k in kernels})
-        self._runs = costs.run_counts(storage.program.graph)
+        self._step_runs = costs.run_counts(steps)
+        self._runs = {node: runs for step, runs in zip(steps, self._step_runs, strict=True) for node in nodes_of(step)}
         best: dict[Node, float] = {
             node: min(self._cycles_alone(node, k) for k in kernels) for node, kernels in self._kernels.items()
         }
-        self._total_cycles = sum(best.get(n) or self._runs[n.origin] * costs.cycles_of(n, self._cpu) for n in nodes)
+        self._total_cycles = sum(best.get(n) or self._runs[n] * costs.cycles_of(n, self._cpu) for n in nodes)
         self._choices: dict[tuple[Node, int | None, Objective], list[_Choice]] = {}
 
     @property
@@ -105,9 +106,7 @@ class Segments:
                 yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, objective))
         else:
             stack = costs.stack_of(step.node, self._cpu) if isinstance(step, Compute) else 32
-            cycles = costs.step_cycles(step, self._cpu) * (
-                self._runs[step.node.origin] if isinstance(step, Compute) else 1
-            )
+            cycles = costs.step_cycles(step, self._cpu) * self._step_runs[start]
             yield Candidate(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
 
     def _chains(self) -> list[tuple[int, int]]:
@@ -144,7 +143,7 @@ class Segments:
         return band * -(-height // (band * _MOST_CALLS))
 
     def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
-        return self._runs[node.origin] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band), self._cpu)
+        return self._runs[node] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band), self._cpu)
 
     def _choose(self, row: RowNode, band: int | None, objective: Objective) -> list[_Choice]:
         """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
@@ -181,7 +180,7 @@ class Segments:
         return min(band, height)
 
     def _priced(self, stage: Stage, objective: Objective) -> _Choice:
-        cycles, price = self._runs[stage.rows.node.origin] * costs.stage_cycles(stage, self._cpu), 0.0
+        cycles, price = self._runs[stage.rows.node] * costs.stage_cycles(stage, self._cpu), 0.0
         if kernel := stage.kernel:
             sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
             price = (kernel.weight_bytes + kernel.code_bytes / sharers) * objective.flash_price * self._total_cycles
@@ -190,7 +189,7 @@ class Segments:
 
     def _streamed(self, start: int, end: int, picked: Sequence[_Choice]) -> Candidate:
         stream = scheduled([choice.stage for choice in picked])
-        handing_out = 14 * len(stream.calls) * dims.upper(picked[0].stage.rows.result.shape[0])
+        handing_out = 14 * len(stream.calls) * dims.upper(picked[0].stage.rows.result.shape[0]) * self._step_runs[start]
         cycles = sum(choice.cycles for choice in picked) + handing_out
         cost = sum(choice.cost for choice in picked) + handing_out
         return Candidate(start, end, stream, self._peak(start, end, stream), max(c.stack for c in picked), cycles, cost)

@@ -25,7 +25,9 @@ from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import View
 from onnx2c.options import Options
+from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
+from onnx2c.planner.slow import slow_warnings
 from onnx2c.report.layers import buffer_facts, layer_facts
 
 _FIGURES = ("arena", "state", "fast", "stack", "ram", "weight", "flash")
@@ -35,14 +37,16 @@ _FIGURES = ("arena", "state", "fast", "stack", "ram", "weight", "flash")
 class Inspection:
     facts: dict[str, Any]  # docs/inspect.md lists the keys
     program: Program | None  # None if the model cannot be traced
+    warnings: tuple[str, ...]
 
 
 def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Inspection:
     """Goes as far as the model allows. What stands in the way of compiling it is in `problems`."""
     model, name = load_model(path).model, prefix_of(path, options)
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
-    facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "layers": [], "buffers": []}
+    facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "cycles": None, "layers": [], "buffers": []}
     program = None
+    slow: tuple[str, ...] = ()
     try:
         program = optimized_program(model, options, needs_bounds=False)
         facts |= _as_traced(program)
@@ -51,13 +55,14 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
         except CompileError as error:
             facts["problems"].append(str(error))
         planned = _with_one_item(model, program, options)
-        facts |= _as_planned(planner_for(model, planned, options), name, options, facts["problems"])
+        figures, plan = _as_planned(planner_for(model, planned, options), name, options, facts["problems"])
+        facts, slow = facts | figures, tuple(slow_warnings(plan))
         bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
         for dim in facts["dims"]:
             dim["planned_max"] = bounds.get(dim["name"], dim["planned_max"])
     except CompileError as error:
         facts["problems"].append(str(error))
-    return Inspection(facts, program)
+    return Inspection(facts, program, (*(program.warnings if program else ()), *slow))
 
 
 def _with_one_item(model: onnx.ModelProto, program: Program, options: Options) -> Program:
@@ -120,7 +125,7 @@ def _as_traced(program: Program) -> dict[str, Any]:
     }
 
 
-def _as_planned(planner: Planner, name: str, options: Options, problems: list[str]) -> dict[str, Any]:
+def _as_planned(planner: Planner, name: str, options: Options, problems: list[str]) -> tuple[dict[str, Any], Plan]:
     """Over a budget, the plan shown is the smallest."""
     smallest = planner.smallest()
     try:
@@ -132,7 +137,7 @@ def _as_planned(planner: Planner, name: str, options: Options, problems: list[st
     memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
     memory |= {"smallest_arena_bytes": smallest.arena_bytes, "smallest_ram_bytes": smallest.ram_bytes}
     facts = {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
-    return facts | {"hop": plan.program.hop and _hop_facts(plan.program.hop)}
+    return facts | {"cycles": round(plan.cycles), "hop": plan.program.hop and _hop_facts(plan.program.hop)}, plan
 
 
 def _hop_facts(hop: Hop) -> dict[str, Any]:

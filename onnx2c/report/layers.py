@@ -30,6 +30,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
     live = {step: _live_bytes(plan, step) for step in {layer.step for layer in layers}}
     peak = max(live.values(), default=0)
     is_quantized = any(_is_quantized(layer.node) for layer in layers)
+    in_run = {node: cycles for node, _, cycles in costs.node_cycles(plan.steps, plan.cpu)}
     flows = [step.flow if isinstance(step, Control) else None for step in plan.steps]
     depths = list(itertools.accumulate((flow is Flow.LOOP) - (flow is Flow.END_LOOP) for flow in flows))
     return [
@@ -43,6 +44,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "cycles": round(
                 costs.stage_cycles(layer.stage, plan.cpu) if layer.stage else costs.cycles_of(layer.node, plan.cpu)
             ),
+            "run_cycles": round(in_run[layer.node]),
             "weight_bytes": _weight_bytes(plan, layer),
             "live_bytes": live[layer.step],
             "is_peak": live[layer.step] == peak,

@@ -8,28 +8,29 @@ from typing import Any
 
 from onnx2c.errors import printable, quoted
 from onnx2c.report.tables import shortened, table
+from onnx2c.report.times import time_cells, time_headings, total_time
 
 _MARKS = {
     "is_peak": ("peak", "the most of the arena is alive here"),
     "is_float_fallback": ("float", "a node of a quantised model that computes in float"),
     "is_streamed": ("stream", "runs interleaved with its neighbours, a few rows at a time, and shares their live RAM"),
     "is_incremental": ("hop", "computes only the new positions in each run"),
-    "is_in_loop": ("loop", "inside a loop; the figures are for one trip"),
+    "is_in_loop": ("loop", "inside a loop; cycles are for all trips, and multiply-adds for one"),
 }
 
 
-def as_text(facts: Mapping[str, Any]) -> str:
+def as_text(facts: Mapping[str, Any], clock: float | None = None) -> str:
     ports = [(kind, port["name"], port_type(port)) for kind in ("input", "output") for port in facts[f"{kind}s"]]
     sections = [heading(facts), table(["", "name", "type"], ports)]
     if facts["dims"]:
         sections.append(dims_text(facts))
     if facts["layers"]:
         legend = (f"{word}: {about}" for word, about in marks_used(facts).items())
-        sections += [_layers(facts), "\n".join(legend)]
+        sections += [_layers(facts, clock), "\n".join(legend)]
     if facts["hop"]:
         sections.append("\n".join(hop_lines(facts["hop"])))
     if facts["memory"]:
-        sections.append("\n".join(f"{what:<15}{figure}" for what, figure in totals(facts).items()))
+        sections.append("\n".join(f"{what:<15}{figure}" for what, figure in totals(facts, clock).items()))
     else:
         counts = ", ".join(f"{printable(operator)} {count}" for operator, count in facts["operators"].items())
         sections.append(textwrap.fill(f"operators: {counts}", 120, subsequent_indent="  "))
@@ -94,7 +95,7 @@ def marks_used(facts: Mapping[str, Any]) -> dict[str, str]:
     return dict(meaning for key, meaning in _MARKS.items() if any(layer[key] for layer in facts["layers"]))
 
 
-def totals(facts: Mapping[str, Any]) -> dict[str, str]:
+def totals(facts: Mapping[str, Any], clock: float | None = None) -> dict[str, str]:
     memory = {key.removesuffix("_bytes"): f"{size:,} B" for key, size in facts["memory"].items()}
     parts = " + ".join(f"{kind} {memory[kind]}" for kind in ("arena", "state", "stack") if memory[kind] != "0 B")
     supposed = ", ".join(f"{printable(d['name'])} = {d['planned_max']}" for d in facts["dims"] if d["max"] is None)
@@ -106,17 +107,19 @@ def totals(facts: Mapping[str, Any]) -> dict[str, str]:
         "smallest RAM": f"{memory['smallest_ram']}, with an arena of {memory['smallest_arena']} (--optimize ram)",
         "flash": f"about {memory['flash']}, of which weights {memory['weight']}",
         "multiply-adds": f"{facts['macs']:,}",
+        "time": total_time(facts["cycles"], clock),
         "in float": f"{fallbacks} of {len(facts['layers'])} layers" if fallbacks else "",
     }
     return {what: figure for what, figure in lines.items() if figure}
 
 
-def _layers(facts: Mapping[str, Any]) -> str:
+def _layers(facts: Mapping[str, Any], clock: float | None) -> str:
     rows = [
         (
             *(layer["number"], layer["operator"], shortened(layer["name"]), layer["result"], layer["kernel"]),
-            *(layer["macs"] or "", layer["weight_bytes"] or "", layer["live_bytes"], " ".join(marks(layer))),
+            *(layer["macs"] or "", *times, layer["weight_bytes"] or "", layer["live_bytes"], " ".join(marks(layer))),
         )
-        for layer in facts["layers"]
+        for layer, times in zip(facts["layers"], time_cells(facts["layers"], clock), strict=True)
     ]
-    return table(["#>", "operator", "name", "result", "kernel", "multiply-adds>", "weights>", "live RAM>", ""], rows)
+    head = ["#>", "operator", "name", "result", "kernel", "multiply-adds>", *time_headings(clock)]
+    return table([*head, "weights>", "live RAM>", ""], rows)

@@ -63,7 +63,9 @@ def _kernel(
     row = layer.source if layer.sums_rows else layer.result
     row_cycles, call = element_cycles * upper(row.shape[2] * row.shape[3]), cpu.cycles(load=8, store=8, alu=6, branch=2)
     figures: dict[str, Any] = {"weight_bytes": 0, "stack_bytes": 128 + _LIBRARY_STACK * (not layer.is_integer)} | rest
-    return Kernel(f"portable {name}", write, lambda count: call + count * row_cycles, code_bytes, **figures)
+    return Kernel(
+        f"portable {name}", write, lambda count: call + count * row_cycles, code_bytes, is_general=True, **figures
+    )
 
 
 def _result_cycles(layer: Layer, cpu: Cpu) -> float:

@@ -60,6 +60,7 @@ def kernels(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
         scratch_bytes=4 * _CHUNK + inputs_bytes,
         stack_bytes=232,
         requires=Dsp.requires,
+        is_general=True,
         code_key=("dsp shared", kind, offsets is None),
         stall_share=weight_bytes * cpu.timing.stall_per_weight_byte / pixel_cycles,
     )

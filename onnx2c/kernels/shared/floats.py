@@ -57,5 +57,6 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
         code_bytes=560,
         weight_bytes=constant_bytes(layer) + _CALL_BYTES,
         stack_bytes=288,
+        is_general=True,
         code_key=("shared float conv", weight_type, is_scaled),
     )

@@ -1,0 +1,67 @@
+"""Tell the user when much of a run misses the fast paths, and what to change."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx2c.errors import printable, quoted
+from onnx2c.ir.dtypes import is_float
+from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.nodes import Map, Node, Origin
+from onnx2c.ir.scalar import Reduce, walk
+from onnx2c.kernels.choices import kernels_for
+from onnx2c.kernels.maps.costs import map_costs
+from onnx2c.planner import costs
+from onnx2c.planner.plan import Plan, Stage
+
+_MOST_SHARE = 0.25
+_LEAST_CYCLES = 100_000  # below a millisecond or so, nobody waits
+_SOFT_FLOAT = (
+    "floats in software",
+    "Quantise the model with `onnx2c quantize`, and compile it with --quantized-io; "
+    "if the chip has an FPU, name a CPU that has it",
+)
+_VARIABLE_WIDTH = "plain loops", "Pin the width of its input with --dim: only the height may vary in a tuned kernel"
+_SMALL_KERNELS = "the smallest kernels", "Faster ones need more --flash or --ram, and --optimize speed"
+_NO_KERNEL = (
+    "plain loops",
+    "No tuned kernel serves that form. Give the node a smaller input, or drop it with --only-output and do its work "
+    "in the firmware",
+)
+
+
+def slow_warnings(plan: Plan) -> Iterator[str]:
+    """At most one sentence, for the cause that takes longest."""
+    causes: Counter[tuple[str, str]] = Counter()
+    origins: dict[tuple[str, str], Counter[Origin]] = {}
+    for node, stage, cycles in costs.node_cycles(plan.steps, plan.cpu):
+        if cause := _cause(node, stage, plan):
+            causes[cause] += round(cycles)
+            origins.setdefault(cause, Counter())[node.origin] += round(cycles)
+    slow = causes.total()
+    if slow > max(_MOST_SHARE * plan.cycles, _LEAST_CYCLES):
+        ((cause, _),) = causes.most_common(1)
+        ((origin, _),) = origins[cause].most_common(1)
+        kinds = " and ".join(dict.fromkeys(kind for (kind, _), _ in causes.most_common()))
+        yield (
+            f"about {min(slow / plan.cycles, 1):.0%} of the time goes to {kinds}, most of all in "
+            f"{printable(origin.operator)} node {quoted(origin.name)}. {cause[1]}."
+        )
+
+
+def _cause(node: Node, stage: Stage | None, plan: Plan) -> tuple[str, str] | None:
+    uses_float = is_float(node.source.dtype) if isinstance(node, Layer) else bool(costs.float_operations(node))
+    if uses_float and plan.cpu.has_soft_float:
+        return _SOFT_FLOAT
+    if isinstance(node, Layer):
+        # For the other layers, the portable kernel is as good as any.
+        if not (isinstance(node, Conv) and stage and stage.kernel and stage.kernel.is_general):
+            return None
+        if not isinstance(node.source.shape[2], int):
+            return _VARIABLE_WIDTH if node.is_integer else None
+        return _SMALL_KERNELS if len(kernels_for(node, plan.cpu)) > 2 else _NO_KERNEL
+    if isinstance(node, Map):
+        reduces = any(isinstance(part, Reduce) for part in walk(node.body))
+        return _NO_KERNEL if reduces and not map_costs(node, plan.cpu).has_vectors else None
+    return _NO_KERNEL if node.results else None

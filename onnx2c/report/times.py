@@ -1,0 +1,25 @@
+"""Estimated time, as `inspect` and `verify` show it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+
+def time_headings(clock: float | None) -> list[str]:
+    return ["cycles>", "share>", *["ms>"] * bool(clock)]
+
+
+def time_cells(layers: Sequence[Mapping[str, Any]], clock: float | None) -> list[list[object]]:
+    """For each of the layers in `layer_facts`, over a whole run. `clock` is in Hz."""
+    total = max(sum(layer["run_cycles"] for layer in layers), 1)
+    return [
+        [cycles, f"{cycles / total:.1%}", *([f"{1000 * cycles / clock:,.3f}"] if clock else [])]
+        for cycles in (layer["run_cycles"] for layer in layers)
+    ]
+
+
+def total_time(cycles: float, clock: float | None) -> str:
+    return f"about {cycles:,.0f} cycles" + (
+        f", or {1000 * cycles / clock:,.3f} ms at {clock / 1e6:g} MHz" if clock else ""
+    )
