@@ -27,7 +27,7 @@ def add_parser(commands: Any) -> None:
         parser.add_argument,
         functools.partial(parser.add_argument, nargs="+", action="extend", metavar="PATH"),
     )
-    add("model", metavar="MODEL", help="a float .onnx file")
+    add("model", metavar="MODEL", help="a float .onnx or .tflite file")
     add("-o", "--output", metavar="FILE", required=True, help="the .onnx file to write")
     add_paths("--data", required=True, help=f"real inputs, prepared as for the model: {DATA_FORMS}")
     add_paths("--test-data", help="other inputs, to measure the error on (default: those of --data)")

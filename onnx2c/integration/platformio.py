@@ -53,7 +53,8 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
 
 def model_lines(text: str) -> list[str]:
     """PlatformIO's lists may also stand on one line, split by a comma and a space."""
-    between = r"""\n|(?<=\.onnx)[,\s]+(?=[^\s,-][^,\n]*\.onnx)|,\s+(?=[^,="'\n]*\.onnx(?!\S*["']))"""
+    suffix, after_suffix = r"\.(?:onnx|tflite)", r"(?:(?<=\.onnx)|(?<=\.tflite))"
+    between = rf"""\n|{after_suffix}[,\s]+(?=[^\s,-][^,\n]*{suffix})|,\s+(?=[^,="'\n]*{suffix}(?!\S*["']))"""
     return list(filter(None, map(str.strip, re.split(between, text, flags=re.IGNORECASE))))
 
 

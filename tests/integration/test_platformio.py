@@ -21,6 +21,7 @@ from integration.projects import (
     save_table_model,
     write_files,
 )
+from tflite_files import classifier, streaming_convolution
 
 
 @pytest.fixture
@@ -60,6 +61,16 @@ def test_example_runs_on_qemu(pio):
     assert "CPU cortex-m4, from the compiler's flags" in said
     assert "RAM budget 49,152 bytes: 65,536 in region RAM of link.ld" in said
     assert "10 of 10 correct" in said
+
+
+@pytest.mark.slow
+def test_tflite_files_are_models_too(pio, tmp_path):
+    main = {"src/main.c": '#include "a.h"\n#include "b.h"\nint main(void) { return 0; }'}
+    project = create(tmp_path, "custom_onnx2c_models = a.tflite, b.tflite --stateless\n", main)
+    (project / "a.tflite").write_bytes(classifier())
+    (project / "b.tflite").write_bytes(streaming_convolution("int8"))
+    pio(project, "run")
+    assert [manifest(tmp_path, name)["state_bytes"] for name in "ab"] == [0, 0]
 
 
 def test_shrinking_the_board_changes_the_plan_then_fails(pio, tmp_path):

@@ -84,6 +84,6 @@ def test_bad_lines(line, message):
 
 @pytest.mark.parametrize("gap", ["\n", ", ", ",\n"])
 def test_platformio_models_on_one_line_or_on_several(gap):
-    lines = ["a.onnx", "my b.onnx --dim n=1, m=2", "c.onnx --external x, y", "d.onnx"]
+    lines = ["a.onnx", "my b.onnx --dim n=1, m=2", "c.onnx --external x, y", "d.tflite", "e.TFLITE", "f.onnx"]
     assert [line.rstrip(",") for line in model_lines(gap.join(lines))] == lines
     assert model_lines('"one, two.onnx"') == ['"one, two.onnx"']

@@ -49,7 +49,8 @@ def test_the_summary_tells_of_the_state(tmp_path):
 def test_lstm(tmp_path, dtype, shape, options):
     net = Graph(dtype)
     batch = shape[options.get("time_major", 0)]
-    check_runs(net.file(lstm(net, net.input(*shape), 6, 7, batch, **options)), tmp_path, steps=2)
+    program = check_runs(net.file(lstm(net, net.input(*shape), 6, 7, batch, **options)), tmp_path, steps=2)
+    assert program.manifest["uses_float"] == (dtype == "float32")
 
 
 def test_an_lstm_whose_result_has_another_scale_than_its_state(tmp_path):
