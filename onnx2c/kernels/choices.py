@@ -10,8 +10,20 @@ from functools import singledispatch
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8
-from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Layer, Pool, Spectrum
-from onnx2c.kernels import add, channelwise, fourier, portable, sparse, winograd
+from onnx2c.ir.layers import (
+    Add,
+    Attention,
+    BlockedDense,
+    ChannelSum,
+    Conv,
+    Layer,
+    MatMul,
+    Normalization,
+    Pool,
+    Softmax,
+    Spectrum,
+)
+from onnx2c.kernels import add, channelwise, fourier, normalization, portable, products, softmax, sparse, winograd
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
@@ -112,4 +124,8 @@ def _add(layer: Add, cpu: Cpu) -> Iterator[Kernel]:
 
 
 _tuned.register(BlockedDense, blocked.kernels)
+_tuned.register(Attention, products.kernels)
+_tuned.register(MatMul, products.kernels)
+_tuned.register(Normalization, normalization.kernels)
+_tuned.register(Softmax, softmax.kernels)
 _tuned.register(Spectrum, fourier.kernels)

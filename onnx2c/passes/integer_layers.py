@@ -12,17 +12,18 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
-from onnx2c.ir.layers import ChannelSum, Conv, Layer, Pool, Softmax
+from onnx2c.ir.layers import ChannelSum, Conv, Layer, Normalization, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.scalar import Load, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.elementwise import element_of, follows
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
+from onnx2c.passes.integer_normalization import integer_normalization
 from onnx2c.passes.integer_sums import scaled_sums
 from onnx2c.passes.wide_softmax import wide_softmax
 
-_Convertible = ChannelSum | Conv | Pool | Softmax
+_Convertible = ChannelSum | Conv | Normalization | Pool | Softmax
 _LEVELS = INT8, INT16
 _MOST_CLASSES = 2**22  # beyond this, the rounding of a Softmax's exponentials could add up to a quarter of a step
 
@@ -84,7 +85,7 @@ def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[
     if isinstance(layer, Softmax) and INT16 in (source.dtype, target.dtype):
         nodes: Sequence[Node] = wide_softmax(layer, source, target)
     else:
-        convert = {Conv: _conv, Pool: _mean, Softmax: _softmax}[type(layer)]
+        convert = {Conv: _conv, Normalization: integer_normalization, Pool: _mean, Softmax: _softmax}[type(layer)]
         nodes = [converted] if (converted := convert(layer, source, target)) else []  # type: ignore[operator]
     if nodes:
         successors[reader] = moves

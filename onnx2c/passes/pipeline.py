@@ -8,6 +8,7 @@ from collections.abc import Callable
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
+from onnx2c.passes.attention import form_attention
 from onnx2c.passes.channels import drop_idle_channels
 from onnx2c.passes.conv_forms import restate_convolutions
 from onnx2c.passes.epilogues import fold_epilogues
@@ -23,6 +24,7 @@ from onnx2c.passes.long_sums import cut_long_sums
 from onnx2c.passes.loops import fuse_loops, keep_last_steps
 from onnx2c.passes.pauses import cut_dense_layers
 from onnx2c.passes.port_scales import port_scales
+from onnx2c.passes.products import form_products
 from onnx2c.passes.prune import prune
 from onnx2c.passes.spectra import fold_powers
 from onnx2c.passes.tables import make_tables
@@ -57,6 +59,7 @@ def _fuse_maps(graph: Graph) -> Graph:
 
 def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
+    graph = _run(graph, lambda inner: form_attention(form_products(inner, step), step))
     graph = prune(_run(graph, split_extremes, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
+from attention_steps import ATTENTION_STEPS
 from dynamic_steps import DYNAMIC_STEPS
 from graph_builder import RUNS, Builder, Value
 from hypothesis import strategies as st
@@ -128,6 +129,7 @@ def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, *DYNAMIC_STEPS, branch, loop, remember]
+    every += ATTENTION_STEPS
     steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]

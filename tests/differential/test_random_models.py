@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from attention_steps import ATTENTION_STEPS
 from dynamic_steps import DYNAMIC_STEPS
 from effort import examples
 from hypothesis import given
@@ -47,5 +48,13 @@ def test_gates_resizes_and_skips(case):
 @examples(12)
 @given(cases(styles=("float",), steps=DYNAMIC_STEPS))
 def test_dynamically_quantised_models(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(("generic", "cortex-m4", "cortex-m55"), ("float", "qdq", "qdq", "mixed"), ATTENTION_STEPS))
+def test_transformers(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.pooling import lp_norm
@@ -10,11 +13,15 @@ from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import normal_axes, normal_axis, require, require_rank, same
 from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes
+from onnx2c.frontend.tensor import Tensor, build, elementwise, produce, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.layers import Normalization
 from onnx2c.ir.scalar import Expr
+from onnx2c.ir.views import new_view
+from onnx2c.limits import MOST_LAYER_EXTENT
 
 _MOST_SUMMED_PLAINLY = 128  # elements of a mean
 
@@ -70,9 +77,11 @@ def group_normalization(
 def layer_normalization(
     x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> tuple[Tensor, ...]:
-    y, *statistics = _standardized(_stashed(x, stash_type), range(normal_axis(axis, x.rank), x.rank), epsilon)
+    wide, axis = _stashed(x, stash_type), normal_axis(axis, x.rank)
+    y, *statistics = _standardized(wide, range(axis, x.rank), epsilon)
     y *= scale.cast(y.dtype)
     y = y + bias.cast(y.dtype) if bias else y
+    y = _as_layer(wide, axis, scale, bias, epsilon, None) or y
     return y.cast(x.dtype), *(statistic.cast(dtype_of(stash_type)) for statistic in statistics)
 
 
@@ -81,6 +90,8 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Tensor:
     wide, axis = _stashed(x, stash_type), normal_axis(axis, x.rank)
+    if y := _as_layer(wide, axis, scale, None, epsilon, 0):
+        return y.cast(scale.dtype)
     squares = reduce_axes("add", wide, range(axis, x.rank), lambda e: e * e) / dims.product(x.shape[axis:])
     return (wide * _inverse_root(squares, epsilon) * scale.cast(wide.dtype)).cast(scale.dtype)
 
@@ -119,6 +130,23 @@ def lrn(x: Tensor, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: 
         return cast(widen(x[(n, c, *at)]) * apply("pow", energy, -beta), x.dtype)
 
     return build(x.shape, element)
+
+
+def _as_layer(
+    x: Tensor, axis: int, scale: Tensor, bias: Tensor | None, epsilon: float, centre: int | None
+) -> Tensor | None:
+    """Over the axes from `axis` on, if those have fixed sizes and the parameters are constants of that shape."""
+    shape, channels = x.shape[axis:], dims.product(x.shape[axis:])
+    if x.dtype != FLOAT or not isinstance(channels, int) or not 1 < channels <= Normalization.MOST_CHANNELS:
+        return None
+    gains, biases = (p.constant if p.shape == shape else None for p in (scale, bias or scale))
+    if gains is None or biases is None or dims.upper(x.size) == 0:
+        return None
+    gains, biases = gains.astype(FLOAT).ravel(), biases.astype(FLOAT).ravel() if bias else np.zeros(channels, FLOAT)
+    rows = x.reshape([1, dims.product(x.shape[:axis]), 1, channels])
+    result, origin = new_view(FLOAT, rows.shape), current().origin
+    layer = Normalization(result, rows, -math.inf, math.inf, gains, biases, epsilon, centre, origin=origin)
+    return produce(layer).reshape(x.shape) if dims.upper(rows.shape[1]) <= MOST_LAYER_EXTENT else None
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:

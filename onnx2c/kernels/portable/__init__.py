@@ -13,16 +13,27 @@ from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import Array
-from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Layer, Pool, Softmax, Spectrum
-from onnx2c.kernels import fourier
+from onnx2c.ir.layers import (
+    Add,
+    Attention,
+    BlockedDense,
+    ChannelSum,
+    Conv,
+    Layer,
+    MatMul,
+    Normalization,
+    Pool,
+    Softmax,
+    Spectrum,
+)
+from onnx2c.kernels import fourier, normalization, products, softmax
 from onnx2c.kernels.gemm import blocked
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.kernels.weights import nibbles, padded, stored_weights
+from onnx2c.kernels.weights import nibbles, stored_weights
 from onnx2c.target.cpu import Cpu
 
 _LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
-_LEVELS = 256
 
 
 @singledispatch
@@ -140,26 +151,9 @@ def _add(layer: Add, cpu: Cpu) -> Kernel:
     )
 
 
-@kernel.register
-def _softmax(layer: Softmax, cpu: Cpu) -> Kernel:
-    common = {"stack_bytes": 128 + _LIBRARY_STACK, "in_place": True}
-    if layer.exponentials is None:
-        cycles = cpu.cycles(float=14, float_divide=1, float_compare=3, load=5, store=2, alu=16, branch=4)
-        return _kernel("softmax", layer, cpu, lambda unit: _body("softmax", layer, unit), cycles, 400, **common)
-    # With more classes than levels, each level's result is worked out once, in a table on the stack.
-    has_many = layer.channels >= _LEVELS
-    exponentials = padded(layer.exponentials, _LEVELS if has_many else 1)  # so that a look-up needs no test
-    return _kernel(
-        "softmax",
-        layer,
-        cpu,
-        lambda unit: _body("integer_softmax", layer, unit, exponentials=exponentials, has_many=has_many),
-        cpu.cycles(load=5, alu=7, store=1, branch=1) + (not has_many) * cpu.cycles(long_multiply=2, alu=10, branch=2),
-        1000 + 200 * has_many,
-        weight_bytes=exponentials.nbytes,
-        **common | {"stack_bytes": common["stack_bytes"] + _LEVELS * has_many},
-    )
-
-
 kernel.register(BlockedDense, blocked.portable)
+kernel.register(Attention, products.portable)
+kernel.register(MatMul, products.portable)
+kernel.register(Normalization, normalization.portable)
+kernel.register(Softmax, softmax.portable)
 kernel.register(Spectrum, fourier.portable)

@@ -1,0 +1,89 @@
+"""Kernels for MatMul and Attention. For each matrix of a batch they pack the right factors, then run bands of rows."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+from onnx2c.emit.function import Function, c_function
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.layers import Attention, MatMul
+from onnx2c.ir.layers.products import Matrices
+from onnx2c.kernels import softmax
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.products import assembly, compiled
+from onnx2c.kernels.products.multiplier import Family
+from onnx2c.kernels.templates import render
+from onnx2c.target.cpu import Cpu, Feature
+
+_FRAME_BYTES = 128
+
+
+def portable(layer: MatMul | Attention, cpu: Cpu) -> Kernel:
+    return _kernel(layer, cpu, compiled.PORTABLE)
+
+
+def kernels(layer: MatMul | Attention, cpu: Cpu) -> Iterator[Kernel]:
+    if layer.is_integer and cpu.has(Feature.DSP):
+        yield _kernel(layer, cpu, compiled.HELIUM_INT8 if cpu.has(Feature.MVE) else assembly.DSP)
+    elif not layer.is_integer and cpu.has(Feature.FPU) and cpu.has(Feature.THUMB2):
+        yield _kernel(layer, cpu, assembly.HELIUM_FLOAT if cpu.has(Feature.MVE_FLOAT) else assembly.FPU)
+
+
+def _kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
+    band, weigh, score_bytes, weight_bytes = family.band, None, 0, 0
+    if isinstance(layer, Attention):
+        held = Matrices(0, (), layer.scores.columns, 1)
+        products = [dataclasses.replace(layer.scores, out=held), dataclasses.replace(layer.mix, left=held)]
+        weigh, weight_bytes = _weigh(layer, cpu, family)
+        score_bytes = band * layer.scores.columns * layer.source.dtype.itemsize
+    else:
+        products = [layer.product]
+    multipliers = [family.multiplier(product, cpu) for product in products]
+    sizes = [score_bytes, *(each.packed_bytes for each in multipliers), max(each.work_bytes for each in multipliers)]
+    starts = [sum(-(-size // 8) * 8 for size in sizes[:place]) for place in range(len(sizes) + 1)]
+    packs = [each.pack for each in multipliers if each.pack]
+    steps = [*(each.multiply for each in multipliers), *filter(None, [weigh])]
+    band_cycles = sum(step.cycles + cpu.cycles(alu=8, load=2, branch=2) for step in steps)
+    cycles = sum(pack.cycles for pack in packs) + -(-products[0].rows // band) * band_cycles
+
+    def write(unit: Unit) -> str:
+        values = {"products": products, "multipliers": multipliers, "weigh": weigh, "starts": starts, "band": band}
+        return render("products/bands.c.j2", layer=layer, unit=unit, T=value_type(layer.source.dtype), **values)
+
+    return Kernel(
+        f"{family.name} {'attention' if weigh else 'matmul'}",
+        write,
+        lambda _: math.prod(products[0].batch) * cycles,
+        code_bytes=200 + sum(function.code_bytes for function in packs + steps),
+        weight_bytes=weight_bytes,
+        scratch_bytes=starts[-1],
+        stack_bytes=_FRAME_BYTES + max(function.stack_bytes for function in packs + steps),
+        requires=family.requires,
+    )
+
+
+def _weigh(layer: Attention, cpu: Cpu, family: Family) -> tuple[Function, int]:
+    """A function that turns a band of scores into weights where they lie, and the bytes of its tables."""
+    weighting, band, element = layer.weighting, family.band, value_type(layer.source.dtype)
+    offered = [softmax.portable(weighting.softmax, cpu), *softmax.kernels(weighting.softmax, cpu)]
+    kernel = min((each for each in offered if each.requires in ("", family.requires)), key=lambda k: k.cycles(band))
+    has_table = weighting.table is not None
+    each_score = has_table * cpu.cycles(load=2, store=1, alu=1)
+    each_score += bool(weighting.mask) * cpu.cycles(float_load=2, float=1, float_store=1, alu=1)
+
+    def body(unit: Unit) -> str:
+        values = {"T": element, "band": band, "columns": layer.scores.columns, "softmax": kernel.write(unit)}
+        return render("products/weigh.c.j2", weighting=weighting, unit=unit, **values)
+
+    function = c_function(
+        "weigh",
+        [f"{element} *out", *["const float *mask"] * bool(weighting.mask)],
+        body,
+        code_bytes=kernel.code_bytes + 100,
+        frame_bytes=kernel.stack_bytes + 4 * band,
+        cycles=kernel.cycles(band) + band * layer.scores.columns * each_score,
+    )
+    return function, kernel.weight_bytes + 256 * has_table

@@ -1,0 +1,68 @@
+"""What each instruction set supplies for a product, and the packing of factors that they share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from onnx2c.emit.function import Function, c_function
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dtypes import FLOAT, INT8, DType
+from onnx2c.ir.layers.products import Product
+from onnx2c.kernels.templates import render
+from onnx2c.target.cpu import Cpu
+
+
+class Multiplier(NamedTuple):
+    """`multiply(left, right, out, work)` gives a band of rows. It may read what `pack(right, packed)` wrote."""
+
+    multiply: Function
+    pack: Function | None = None
+    packed_bytes: int = 0
+    work_bytes: int = 0
+
+
+class Family(NamedTuple):
+    name: str
+    requires: str
+    band: int  # from 2, so that the portable kernel fits its scratch, to FEWEST_LINES
+    multiplier: Callable[[Product, Cpu], Multiplier]
+
+
+class Packing(NamedTuple):
+    """A copy of `lines` lines, each less `zero_point` and filled up with zeros to whole multiples."""
+
+    lines: int
+    line_step: int
+    length: int
+    step: int
+    dtype: DType
+    multiple: int
+    zero_point: int = 0
+
+    @property
+    def padded(self) -> int:
+        return -(-self.length // self.multiple) * self.multiple
+
+    @property
+    def size(self) -> int:
+        return self.lines * self.padded * self.dtype.itemsize
+
+    def function(self, cpu: Cpu, sum_factor: int = 0, sum_offset: int = 0) -> Function:
+        """With a factor, an int32 for each line follows them all: its sum times the factor, plus the offset."""
+        source = value_type(FLOAT if self.dtype == FLOAT else INT8)
+        values = {"packing": self, "P": value_type(self.dtype), "factor": sum_factor, "offset": sum_offset}
+        each = cpu.cycles(load=1, store=1, alu=1.5, branch=0.25)
+        return c_function(
+            "pack",
+            [f"const {source} *from", "void *packed"],
+            lambda _: render("products/pack.c.j2", **values),
+            code_bytes=120,
+            frame_bytes=48,
+            cycles=self.lines * (self.padded * each + 8),
+        )
+
+
+def parameters(product: Product) -> list[str]:
+    element = value_type(INT8 if product.requantization else FLOAT)
+    return [f"const {element} *left", "const void *right", f"{element} *out", "void *work"]

@@ -1,0 +1,47 @@
+"""Make a `Kernel` of a C template for a layer that computes each row from that row alone."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.layers import Layer
+from onnx2c.kernels.isa.mve import FLOAT_REQUIRES, Mve
+from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.templates import render
+from onnx2c.target.cpu import Cpu, Feature
+
+_STACK_BYTES = 192  # with that of arithmetic in software: floats, and 64-bit division
+
+
+def has_helium_for(layer: Layer, cpu: Cpu) -> bool:
+    return cpu.has(Feature.MVE if layer.is_integer else Feature.MVE_FLOAT)
+
+
+def rowwise_kernel(
+    name: str,
+    template: str,
+    layer: Layer,
+    row_cycles: float,
+    *,
+    code_bytes: int,
+    weight_bytes: int = 0,
+    more_stack: int = 0,
+    is_helium: bool = False,
+    **values: Any,
+) -> Kernel:
+    def write(unit: Unit) -> str:
+        if is_helium:
+            unit.include("arm_mve.h")
+        return render(template, layer=layer, unit=unit, n=layer.channels, is_helium=is_helium, **values)
+
+    return Kernel(
+        name,
+        write,
+        lambda count: 30 + count * row_cycles,
+        code_bytes,
+        weight_bytes,
+        stack_bytes=_STACK_BYTES + more_stack + 96 * is_helium,
+        in_place=True,
+        requires=(Mve.requires if layer.is_integer else FLOAT_REQUIRES) * is_helium,
+    )
