@@ -9,7 +9,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.nodes import Graph, Map
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Load, Reduce, Select, operands_of, walk
+from onnx2c.ir.scalar import Expr, Load, Reduce, Select, operands_of, walk
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 
@@ -50,9 +50,13 @@ def _fused(producer: Map, consumer: Map) -> Map | None:
         _MOST_TENSORS, _tensors(consumer.body.buffers, consumer)
     ):
         return None
+    fused = dataclasses.replace(consumer, body=body)
+    # A reduction that ran once for each row, as a variance does, may now stand in a loop over the columns.
+    if (moved := _terms(producer)) and _terms(fused) > moved + _terms(consumer):
+        return None
     # A move, an activation or a quantisation only finishes the producer's work, so the name stays the producer's.
     is_finish = sum(buffer.data is None for buffer in consumer.body.buffers) == 1
-    return dataclasses.replace(consumer, body=body, origin=producer.origin if is_finish else consumer.origin)
+    return dataclasses.replace(fused, origin=producer.origin if is_finish else consumer.origin)
 
 
 def _tensors(buffers: frozenset[Buffer], consumer: Map) -> int:
@@ -60,16 +64,32 @@ def _tensors(buffers: frozenset[Buffer], consumer: Map) -> int:
     return sum(buffer.data is None and dims.upper(buffer.size) >= least for buffer in buffers)
 
 
-def _is_read_once(site: Load, producer: Map, consumer: Map) -> bool:
-    parts = list(walk(consumer.body))
-    around = [part for part in parts if isinstance(part, Reduce) and site.buffer in part.buffers]
-    loops: list[Index] = [*consumer.indices, *(index for reduction in around for index in reduction.indices)]
-    # A load moves out of the loops that it does not depend on, but never out of a branch or a loop that may be empty.
-    if not any(isinstance(part, Select) for part in parts):
-        while loops and loops[-1] not in site.variables and dims.lower(loops[-1].extent) > 0:
+def _loops_around(part: Expr, node: Map) -> list[Index]:
+    """A part leaves the loops that it does not depend on, but never a branch or a loop that may be empty."""
+    parts = list(walk(node.body))
+    around = [other for other in parts if isinstance(other, Reduce) and part in walk(other.body)]
+    loops = [*node.indices, *(index for reduction in around for index in reduction.indices)]
+    if not any(isinstance(other, Select) for other in parts):
+        while loops and loops[-1] not in part.variables and dims.lower(loops[-1].extent) > 0:
             loops.pop()
-    if dims.upper(dims.product(index.extent for index in loops)) <= dims.upper(producer.result.size):
+    return loops
+
+
+def _trips(loops: list[Index]) -> int:
+    return dims.upper(dims.product(index.extent for index in loops))
+
+
+def _terms(node: Map) -> int:
+    """Of all its reductions, in one run."""
+    reductions = (part for part in walk(node.body) if isinstance(part, Reduce))
+    return sum(_trips([*_loops_around(part, node), *part.indices]) for part in reductions)
+
+
+def _is_read_once(site: Load, producer: Map, consumer: Map) -> bool:
+    loops = _loops_around(site, consumer)
+    if _trips(loops) <= dims.upper(producer.result.size):
         return True
     # A Concat or a Pad has more positions than its input, but reads each element at just one.
+    is_reduced = any(isinstance(part, Reduce) and site.buffer in part.buffers for part in walk(consumer.body))
     is_affine = not any(isinstance(atom, Binary) for monomial in dims.terms(site.offset) for atom in monomial)
-    return not around and is_affine and not dims.is_opaque(site.offset) and site.variables.issuperset(loops)
+    return not is_reduced and is_affine and not dims.is_opaque(site.offset) and site.variables.issuperset(loops)
