@@ -16,9 +16,7 @@ _UNUSED_CALLEES = """\
 #if defined(__GNUC__)
 #pragma GCC diagnostic ignored "-Wunused-function"
 #pragma GCC diagnostic ignored "-Wunused-const-variable"
-#endif
-
-"""
+#endif"""
 
 
 def inventory(unit: Unit) -> dict[str, dict[str, Any]]:
@@ -77,7 +75,7 @@ class LinkedUnit(Unit):
         super().__init__(prefix, string_bytes)
         self._exports, self._imports, self._overflow = exports, imports, overflow
 
-    def text(self, entry_points: str = "") -> str:
+    def text(self, entry_points: str = "", head: str = "") -> str:
         macro, symbols = self.prefix.upper(), {**self._exports, **self._imports}
         for constant in self.constants:
             if constant.name in self._overflow:
@@ -94,8 +92,8 @@ class LinkedUnit(Unit):
                 function.text = _prototype(function)
             elif function.name in self._exports and function.text.startswith("static"):
                 function.text = f"{_prototype(function)}\n{function.text.removeprefix('static ')}"
-        text = _IDENTIFIER.sub(lambda word: symbols.get(word[0], word[0]), super().text(entry_points))
-        return _UNUSED_CALLEES * bool(self._imports) + text
+        text = super().text(entry_points, f"{head}\n\n{_UNUSED_CALLEES}" if self._imports else head)
+        return _IDENTIFIER.sub(lambda word: symbols.get(word[0], word[0]), text)
 
 
 def _prototype(function: Definition) -> str:
