@@ -16,7 +16,7 @@ from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type, type_suffix, value_type
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
-from onnx2c.ir.dtypes import STRING, DType, bits
+from onnx2c.ir.dtypes import STRING, DType, bits, is_float
 from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, walk
 from onnx2c.ir.views import Buffer
@@ -275,6 +275,8 @@ class Body:
         for side in expr.then, expr.otherwise:
             with self._block(_Scope(is_barrier=True)) as block:
                 sides.append((self.value(side), block))
+                # GCC would make the conversion conditional, and for Helium its assembler misreads `vcvtne`.
+                block.lines += ["ONNX2C_APART"] * any(map(_makes_float, walk(side)))
         if not any(block.lines for _, block in sides):
             return f"({condition} ? {sides[0][0]} : {sides[1][0]})"
         chosen = self.named("", expr.dtype, is_constant=False)
@@ -293,3 +295,7 @@ class Body:
         if opening == "else":
             opening = f"{self.lines.pop()} else"
         self.lines.extend([f"{opening} {{", *(f"    {line}" for line in block.lines), "}"])
+
+
+def _makes_float(expr: Expr) -> bool:
+    return isinstance(expr, Apply) and is_float(expr.dtype) and not is_float(expr.operands[0].dtype)

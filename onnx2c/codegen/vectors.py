@@ -59,6 +59,8 @@ class _Writer:
 
     def _named(self, step: Step) -> str:
         if isinstance(step, Total):
+            for fixed in step.hoisted:
+                self._operand(fixed)
             return self._total(step, levels_of(step.reduction))
         return self._body.declared(f"const {step.c_type}", bare(self._text(step)))
 

@@ -5,7 +5,7 @@ import numpy as np
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, const, select
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32, UINT8, limits
+from onnx2c.ir.dtypes import BOOL, FLOAT, INT8, INT32, UINT8, limits
 from onnx2c.ir.nodes import Map, Origin
 from onnx2c.ir.views import constant_view, flatten, new_view
 
@@ -49,7 +49,7 @@ class _Drawing:
     def _values(self, dtype, count):
         if dtype == FLOAT:
             return (self._rng.integers(-12, 13, count) / 4).astype(FLOAT)
-        return self._rng.integers(*limits(dtype), count, dtype, endpoint=True)
+        return self._rng.integers(*limits(dtype), count, endpoint=True).astype(dtype)
 
     def _load(self, at, dtype):
         """Mostly in step with the result; else transposed, broadcast, reversed or strided."""
@@ -141,6 +141,7 @@ class _Drawing:
         return self._choose(
             depth,
             lambda: apply(self._pick("lt", "le", "eq"), kind(at, depth - 1), kind(at, 0)),
+            lambda: self._load(at, BOOL),
             lambda: apply(self._pick("and", "or", "xor"), ~self._test(at, 0), self._test(at, 0)),
         )
 
@@ -148,6 +149,7 @@ class _Drawing:
         weights, source = new_view(dtype, [terms]).buffer, new_view(dtype, [terms + self._shape[-1]]).buffer
         self._arrays |= {buffer: self._values(dtype, dims.upper(buffer.size)) for buffer in (weights, source)}
         operation = self._pick("add", "add", "min", "max")
+        fixed = self._pick(const(0, dtype), self._load(at, dtype))
         return algebra.reduce_over(
-            operation, [terms], lambda k: algebra.load(weights, k) * algebra.load(source, k + at[-1])
+            operation, [terms], lambda k: algebra.load(weights, k) * (algebra.load(source, k + at[-1]) - fixed)
         )

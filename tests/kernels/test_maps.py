@@ -1,10 +1,14 @@
 """The loops that are compiled from a Map's expression, scalar and in vectors."""
 
+import re
+
 import map_rig
 import numpy as np
 import pytest
 import random_maps
 
+from onnx2c.codegen.functions import node_function
+from onnx2c.codegen.unit import Unit
 from onnx2c.ir import algebra
 from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.nodes import Map, Origin
@@ -104,3 +108,25 @@ def test_the_errors_of_vector_functions_are_within_their_bounds():
         np.testing.assert_allclose(found[~is_normal], rounded[~is_normal], rtol=0, atol=2 * TINY, err_msg=name)
         worst = (abs(found[is_normal] - exact[is_normal]) / np.spacing(abs(rounded[is_normal]))).max()
         assert worst <= bound, name
+
+
+def test_a_sum_within_a_sum_is_not_repeated_for_each_term():
+    x = new_view(FLOAT, [32, 8]).buffer
+
+    def spread(column):
+        mean = algebra.sum_over([32], lambda row: algebra.load(x, 8 * row + column)) / 32
+        return algebra.sum_over([32], lambda row: abs(algebra.load(x, 8 * row + column) - mean))
+
+    node, unit = Map.of([8], spread, Origin()), Unit("net")
+    map_rig.check("cortex-m55", [(node, {x: np.arange(256, dtype=FLOAT) % 7})])
+    node_function(unit, node, parse_cpu("cortex-m55"), is_disjoint=True, is_split=False)
+    assert in_vectors(node)
+    assert len(set(re.findall(r"^( +).*< 32;", unit.text(), re.MULTILINE))) == 1, "the two loops are nested"
+
+
+def test_a_conversion_in_a_scalar_choice_assembles_for_helium():
+    def chosen(mask, level, other):
+        return algebra.select(mask, algebra.cast(level, FLOAT), other)
+
+    arrays = np.array([True, False, True]), np.int8([1, 2, 3]), np.float32([4, 5, 6])
+    map_rig.check("cortex-m55", [elementwise(chosen, *arrays)], level="-Os")

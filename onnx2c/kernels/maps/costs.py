@@ -1,4 +1,4 @@
-"""The time, code and stack of a Map's loops, from the instructions that its expression takes."""
+"""The time and stack of a Map's loops, from the instructions that its expression takes."""
 
 from __future__ import annotations
 
@@ -11,10 +11,10 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.nodes import Map
-from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, walk
+from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select
 from onnx2c.kernels.maps.loops import Group, Loop, Move, Statement, arranged, vector_loops
 from onnx2c.kernels.maps.nest import Nest
-from onnx2c.kernels.maps.steps import Step, Total, VectorLoop, steps_of
+from onnx2c.kernels.maps.steps import Operand, Step, Total, steps_of
 from onnx2c.target.cpu import Cpu
 
 _Counts = dict[str, float]  # of each kind in `onnx2c.target.timing`
@@ -44,7 +44,6 @@ _ON_FLOATS: dict[str, _Counts] = {
 
 class MapCosts(NamedTuple):
     cycles: float
-    code_bytes: int
     vector_stack_bytes: int  # that its vectors may take
 
     @property
@@ -57,7 +56,7 @@ def map_costs(node: Map, cpu: Cpu) -> MapCosts:
     statements = arranged(Nest.of(node), cpu, dims.upper(node.result.size))
     vectors = [sum(step.instructions for step in steps_of(loop.stores)) for loop in vector_loops(statements)]
     stack = _SAVED_VECTORS + 16 * min(2 + max(vectors) // 2, 24) if vectors else 0
-    return MapCosts(20 + cpu.cycles(**_run(statements, None)), 24 + _code_bytes(statements), stack)
+    return MapCosts(20 + cpu.cycles(**_run(statements, None)), stack)
 
 
 def _sum(parts: Iterable[tuple[float, _Counts]]) -> _Counts:
@@ -85,7 +84,7 @@ def _run(statements: Sequence[Statement], innermost: Index | None) -> _Counts:
             parts += (1, _LOOP), (words, {"load": 1, "store": 1, "alu": 1})
         else:
             vectors = -(-_trips([statement.variable]) // statement.lanes)
-            parts += (1, _LOOP), (vectors, {"vector_alu": _BEATS * _instructions(statement.stores), "alu": 2})
+            parts += (1, _LOOP), (vectors, {"vector_alu": _BEATS * _instructions(statement.stores, set()), "alu": 2})
     return _sum(parts)
 
 
@@ -99,7 +98,7 @@ def _computed(values: Sequence[Expr], loops: Sequence[Index]) -> _Counts:
             continue
         seen.add(expr)
         if isinstance(expr, Reduce):
-            step = {"float" if is_float(expr.dtype) else "alu": 1.0}
+            step = _own(Apply(expr.operation, (expr.body, expr.body), expr.dtype))
             trips = _trips(expr.indices)
             parts += (trips / len(values), _LOOP), (trips, step), (trips, _computed([expr.body], expr.indices))
         else:
@@ -126,23 +125,15 @@ def _own(expr: Expr) -> _Counts:
     return _sum([(_DOUBLE_SLOWDOWN if DOUBLE in types else 1, counts), (divides, {"float_divide": 1, "alu": 20})])
 
 
-def _instructions(roots: Sequence[Step]) -> int:
-    """Of one vector, with each reduction's own once for every term."""
-    totals = [step for step in steps_of(roots) if isinstance(step, Total)]
-    again = ((_trips(t.reduction.indices) - 1) * (2 + sum(s.instructions for s in steps_of([t]))) for t in totals)
-    return sum(step.instructions for step in steps_of(roots)) + sum(again)
-
-
-def _code_bytes(statements: Sequence[Statement]) -> int:
-    total = 0
-    for statement in statements:
-        if isinstance(statement, Loop):
-            total += 16 + _code_bytes(statement.body)
-        elif isinstance(statement, Group):
-            total += 8 * len(list(walk(*(store.value for store in statement.stores))))
-        elif isinstance(statement, VectorLoop):
-            copies = 1 + (statement.variable.extent % statement.lanes != 0)
-            total += copies * (24 + 12 * sum(step.instructions + 1 for step in steps_of(statement.stores)))
-        else:
-            total += 80
-    return total
+def _instructions(roots: Sequence[Operand], known: set[Step]) -> int:
+    """Of one vector, with a reduction's own once for every term. Those that are `known` are not computed again."""
+    count = 0
+    for step in roots:
+        if isinstance(step, Total) and step not in known:
+            count += _instructions(step.hoisted, known)
+            count += _trips(step.reduction.indices) * (2 + step.instructions + _instructions(step.operands, set(known)))
+            known.add(step)
+        elif isinstance(step, Step) and step not in known:
+            count += step.instructions + _instructions(step.operands, known)
+            known.add(step)
+    return count

@@ -173,7 +173,8 @@ class _Lowering:
         return f"{name}_{indexed}{'_shifted' * (dtype.itemsize > 1)}_offset" if indexed else name
 
     def _loaded(self, load: Load, dtype: DType) -> Step:
-        _need(dtype != BOOL)
+        if dtype == BOOL:  # GCC 12 crashes on the form of this comparison that takes a scalar
+            return self._call("vcmpneq", INT32, self._loaded(load, UINT8), self._splat(0, INT32), result=BOOL)
         base, offsets = self._addressed(load.offset)
         name = f"{self._access('vldr', dtype, 'gather' * bool(offsets))}{{z}}_{self._memory_suffix(dtype)}"
         pointer = "{0}" if dtype == load.dtype else f"(const {value_type(dtype)} *)({{0}})"
@@ -224,7 +225,12 @@ class _Lowering:
             template, instructions = "{1}({total}, {0})", _FUNCTIONS[reduction.operation]
             operands += (Helper(f"{reduction.operation}_f32x4"),)
         start = self._splat(algebra.identity(reduction.operation, dtype), dtype)
-        return Total(self._type(dtype), template, operands, instructions, reduction=reduction, start=start)
+        fixed = [part for part in walk(reduction.body) if self._varies(part) and part.variables <= reduction.variables]
+        may_be_empty = any(dims.lower(index.extent) <= 0 for index in reduction.indices)
+        _need(not may_be_empty or all(map(_is_safe_anywhere, walk(*fixed))))
+        hoisted = [self._done[part] for part in fixed if part in self._done]
+        c_type = self._type(dtype)
+        return Total(c_type, template, operands, instructions, reduction=reduction, start=start, hoisted=hoisted)
 
     def _factors(self, expr: Expr) -> tuple[Step, Expr] | None:
         """Those of a vector times a scalar."""

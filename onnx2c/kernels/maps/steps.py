@@ -36,6 +36,7 @@ class Total(Step):
 
     reduction: Reduce
     start: Step
+    hoisted: Sequence[Step]  # those that are the same for every term, and come before its loop
 
 
 Operand: TypeAlias = "Step | Expr | Dim | Address | Helper"  # an Expr or a Dim is the same in every lane
