@@ -12,8 +12,10 @@ from onnx2c.ir.layers import Requantization
 from onnx2c.ir.operations import compute
 from onnx2c.ir.scalar import Const, Expr, operands_of
 
-_MOST_SHIFT = 22
-_ZERO_POINT_BITS = 29  # once shifted, so that it fits in 32 bits beside the product
+_MOST_SHIFT = 22  # so that the zero point, shifted, fits in 32 bits beside the product
+# The shift is written into a kernel's code, so layers that have the same one can share that. With this one, a
+# multiplier's rounding moves even a sum of 2**31 by only a 64th of a step.
+_USUAL_SHIFT = 4
 
 
 class Quantized(NamedTuple):
@@ -52,8 +54,7 @@ def requantization(ratios: Array, zero_point: int, sum_bound: int) -> Requantiza
     if not np.all(np.isfinite(ratios) & (ratios >= 0)):
         return None
     wanted = -2 - math.frexp(float(ratios.max()))[1]
-    most = min(_MOST_SHIFT, _ZERO_POINT_BITS - max(abs(zero_point) - 1, 0).bit_length())
-    shift, left = min(max(wanted, 1), most), max(1 - wanted, 0)
+    shift, left = min(max(wanted, 1), _USUAL_SHIFT), max(1 - wanted, 0)
     if sum_bound << left >= 2**31:
         return None
     multipliers = np.minimum(np.rint(np.ldexp(ratios, 32 + shift - left)), 2**30 - 1).astype(INT32)
