@@ -33,6 +33,7 @@ from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings
+from onnx2c.target.cpu import Feature
 
 _SCRATCH = ".onnx2c-"
 _DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
@@ -96,7 +97,8 @@ def optimized_program(
     program = replace(program, variables=variables)
     if needs_bounds:
         require_bounds(program)
-    program = optimize(with_state_zeros(program, options.state), options.step)
+    program = with_state_zeros(program, options.state)
+    program = optimize(program, options.step, has_vectors=options.cpu.has(Feature.MVE_FLOAT))
     return replace(program, quantization={**program.quantization, **scales})
 
 

@@ -57,15 +57,16 @@ def _fuse_maps(graph: Graph) -> Graph:
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 
-def _shape_for_kernels(graph: Graph, step: int | None) -> Graph:
+def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
     graph = _run(graph, lambda inner: form_attention(form_products(inner, step), step))
-    graph = prune(_run(graph, split_extremes, cut_long_sums, restate_convolutions))
+    graph = _run(graph, split_extremes) if has_vectors else graph
+    graph = prune(_run(graph, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 
-def optimize(program: Program, step: int | None = None) -> Program:
-    """`step` is the most multiply-adds that should run without a pause."""
+def optimize(program: Program, step: int | None = None, *, has_vectors: bool = False) -> Program:
+    """`step` is the most multiply-adds that should run without a pause. `has_vectors` is about floats."""
     graph = settle_layout(prune(program.graph))
     scales = port_scales(dataclasses.replace(program, graph=graph))
     graph = _form_layers(graph)
@@ -74,7 +75,7 @@ def optimize(program: Program, step: int | None = None) -> Program:
     graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
     program = dataclasses.replace(program, graph=graph, quantization=scales)
     program = make_incremental(program, program.hop) if program.hop else program
-    return dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step))
+    return dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step, has_vectors))
 
 
 def _run(graph: Graph, *passes: Pass) -> Graph:

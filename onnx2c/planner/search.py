@@ -24,6 +24,7 @@ from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
+_WIDER_SLACK, _MUCH_SMALLER = 1.02, 5 / 6  # and so is one this much slower, if it takes this share of their RAM
 _MOST_PLACEMENTS = 12
 _SEARCH_WORK = 1_500_000  # candidates looked at, for each limit on the stack
 _SPEED_AT_ANY_SIZE = Objective(0.0, has_flash_to_spare=True)
@@ -54,6 +55,13 @@ class _Cover:
     @property
     def ram(self) -> int:
         return self.peak + self.stack
+
+
+def _fast_enough(covers: Sequence[_Cover]) -> list[_Cover]:
+    best = min(covers, key=lambda cover: cover.cost)
+    near, far = ([c for c in covers if c.cost <= best.cost + (s - 1) * best.cycles] for s in (_SLACK, _WIDER_SLACK))
+    least = min(cover.ram for cover in near)
+    return near + [cover for cover in far if cover.ram <= _MUCH_SMALLER * least]
 
 
 class Planner:
@@ -110,9 +118,7 @@ class Planner:
         room = math.inf if budget is None else budget + (self._options.fast_ram or 0)
         covers = [cover for cover in self._frontier(objective) if cover.ram <= room]
         for _ in range(2 * self._most_placements if covers else 0):
-            best = min(covers, key=lambda cover: cover.cost)
-            near = [c for c in covers if c.cost <= best.cost + (_SLACK - 1) * best.cycles]
-            tried = sorted(near, key=lambda c: (c.ram, c.cost))[: min(3, self._most_placements)]
+            tried = sorted(_fast_enough(covers), key=lambda c: (c.ram, c.cost))[: min(3, self._most_placements)]
             plan = min(map(self._place, tried), key=lambda plan: (plan.ram_bytes, plan.cycles))
             if budget is None or plan.ram_bytes <= budget:
                 return plan

@@ -7,8 +7,8 @@ from support import Built, parse
 from onnx2c.ir.nodes import Map
 
 
-@pytest.mark.parametrize(("cpu", "rows"), [("generic", "n"), ("cortex-m55", "n"), ("cortex-m55", 7)])
-def test_the_extremes_of_a_whole_tensor_are_found_in_lanes(cpu, rows, tmp_path):
+@pytest.mark.parametrize("rows", ["n", 7])
+def test_the_extremes_of_a_whole_tensor_are_found_in_lanes(rows, tmp_path):
     model = parse(
         f"""(float[{rows}, 5] x) => (float low, float high) {{
         moved = Transpose(x)
@@ -16,10 +16,9 @@ def test_the_extremes_of_a_whole_tensor_are_found_in_lanes(cpu, rows, tmp_path):
         high = ReduceMax<keepdims = 0>(moved)
     }}"""
     )
-    built = Built(model, tmp_path, cpu=cpu, default_max=7)
-    assert [node.result.shape for node in built.compilation.plan.program.graph.nodes if isinstance(node, Map)].count(
-        (4,)
-    ) == 2
+    built = Built(model, tmp_path, cpu="cortex-m55", default_max=7)
+    shapes = [node.result.shape for node in built.compilation.plan.program.graph.nodes if isinstance(node, Map)]
+    assert shapes.count((4,)) == 2
     inputs = [np.roll(np.arange(35, dtype=np.float32), shift).reshape(7, 5) for shift in range(-4, 4)]
     inputs += [np.where(inputs[0] == 9, np.float32("nan"), inputs[0]), *[inputs[0][:1]] * (rows == "n")]
     for x, outcome in zip(inputs, built.run(*([x] for x in inputs)), strict=True):
