@@ -30,10 +30,13 @@ def rowwise_kernel(
     is_helium: bool = False,
     **values: Any,
 ) -> Kernel:
+    """Only within an Attention may the channels vary, and then the C variable `length` has their number."""
+    length = layer.channels if isinstance(layer.source.shape[3], int) else "length"
+
     def write(unit: Unit) -> str:
         if is_helium:
             unit.include("arm_mve.h")
-        return render(template, layer=layer, unit=unit, n=layer.channels, is_helium=is_helium, **values)
+        return render(template, layer=layer, unit=unit, n=length, is_helium=is_helium, **values)
 
     return Kernel(
         name,

@@ -4,41 +4,46 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Index
+from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Attention, MatMul, Softmax
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Guard, Load, walk
-from onnx2c.ir.uses import Uses
+from onnx2c.ir.scalar import Expr, Guard, Load, Reduce, operands_of, walk
+from onnx2c.ir.uses import Uses, symbols_in
+from onnx2c.ir.views import Buffer, View
 from onnx2c.passes.affine import Affine, affine_form
 from onnx2c.passes.elementwise import follows
-from onnx2c.passes.products import flat, steps_of
+from onnx2c.passes.products import flat, lifted, steps_of
 
 
 def form_attention(graph: Graph, step: int | None) -> Graph:
-    """The nodes that it takes in are left unused."""
-    uses = Uses(graph)
+    """The nodes that it takes in are left unused. Where sizes vary, only here do products and Softmax become layers."""
+    parts = {node: lifted(node, step) if symbols_in(node) else [node] for node in graph.nodes}
+    uses = Uses(Graph(tuple(part for own in parts.values() for part in own), graph.results))
     joined: dict[Node, Node] = {}
-    for node in graph.nodes:
+    for node, *_ in parts.values():
         found = _starting_at(node, uses) if isinstance(node, MatMul) and node not in joined else None
         if found and found[1].macs <= (step or math.inf):
             joined[found[0]] = found[1]
-    return Graph(tuple(joined.get(node, node) for node in graph.nodes), graph.results)
+    kept = ([joined[own[0]], *own[1:]] if own[0] in joined else [node] for node, own in parts.items())
+    return Graph(tuple(node for own in kept for node in own), graph.results)
 
 
 def _starting_at(first: MatMul, uses: Uses) -> tuple[MatMul, Attention] | None:
     """The second product, and what takes its place."""
     reader = uses.sole_reader(first.result.buffer)
     between = reader if isinstance(reader, Map) and follows(reader, first.result) else None
-    softmax = uses.sole_reader(between.result.buffer) if between else reader
-    if not isinstance(softmax, Softmax) or softmax.channels != first.product.columns:
+    reader = uses.sole_reader(between.result.buffer) if between else reader
+    softmax = reader if isinstance(reader, Softmax) else _varying_softmax(reader, uses)
+    if not softmax or softmax.source.shape[3] != first.product.columns:
         return None
     second = uses.sole_reader(softmax.result.buffer)
     if not isinstance(second, MatMul) or second.other.buffer is softmax.result.buffer:
@@ -46,28 +51,69 @@ def _starting_at(first: MatMul, uses: Uses) -> tuple[MatMul, Attention] | None:
     scores, mix = first.product, _in_order_of_left(second.product)
     if (mix.batch, mix.rows, mix.depth, mix.left) != (scores.batch, scores.rows, scores.columns, scores.out):
         return None
-    operands = first.other, second.other, None
-    layer: Attention | None = Attention(
+    plain = Attention(
         second.result,
         first.source,
         first.low,
         first.high,
-        *operands,
-        scores,
-        Weighting(softmax),
-        mix,
+        keys=first.other,
+        values=second.other,
+        mask=None,
+        scores=scores,
+        weighting=Weighting(softmax),
+        mix=mix,
+        varying=(*_formulas(scores), *_formulas(mix)),
         origin=first.origin,
     )
-    if layer and between:
-        layer = (_with_table if first.is_integer else _with_scale_and_mask)(layer, between, first)
-    return (second, layer) if layer and first.source.dtype == second.source.dtype else None
+    layer = (_with_table if first.is_integer else _with_scale_and_mask)(plain, between, first) if between else plain
+    has_kernel = layer and first.source.dtype == second.source.dtype and (not symbols_in(layer) or _may_vary(layer))
+    return (second, layer) if layer and has_kernel else None
 
 
-def _in_order_of_left(product: Product) -> Product:
+def _varying_softmax(powers: Node | None, uses: Uses) -> Softmax | None:
+    """The two Maps that a Softmax is when the length of its rows varies."""
+    shares = uses.sole_reader(powers.result.buffer) if isinstance(powers, Map) else None
+    if not (isinstance(powers, Map) and isinstance(shares, Map) and (exponent := operands_of(powers.body, "exp"))):
+        return None
+    scores = _row_against(powers, operands_of(exponent[0], "sub"), "max")
+    if not scores or _row_against(shares, operands_of(shares.body, "div"), "add") is not powers.result.buffer:
+        return None
+    if shares.result.shape != powers.result.shape or shares.result.dtype != FLOAT:
+        return None
+    shape = 1, dims.product(powers.result.shape[:-1]), 1, powers.result.shape[-1]
+    return Softmax(View(shares.result.buffer, shape), View(scores, shape), -math.inf, math.inf, origin=shares.origin)
+
+
+def _row_against(node: Map, operands: Sequence[Expr], operation: str) -> Buffer | None:
+    """The tensor, if the operands are its element at the Map's position and this reduction of that element's row."""
+    if len(operands) != 2 or not isinstance(element := operands[0], Load) or not isinstance(row := operands[1], Reduce):
+        return None
+    if row.operation != operation or [index.extent for index in row.indices] != [node.result.shape[-1]]:
+        return None
+    along_row = Load(element.buffer, node.offset - node.position[-1] + row.indices[0])
+    return element.buffer if element.offset == node.offset and row.body is along_row else None
+
+
+def _formulas(product: Product[Dim]) -> list[Dim]:
+    found = [*product.batch, product.rows, product.depth, product.columns]
+    for matrices in product.left, product.right, product.out:
+        found += matrices.start, *matrices.batch_steps, matrices.row_step, matrices.column_step
+    return [dim for dim in found if not isinstance(dim, int)]
+
+
+def _may_vary(layer: Attention) -> bool:
+    scores, mix = layer.scores, layer.mix
+    outer = scores.left, scores.right, mix.right, mix.out
+    fixed = [scores.depth, mix.columns, *(step for each in outer for step in (each.row_step, each.column_step))]
+    is_plain = not layer.is_integer and not layer.mask and mix.right.column_step == 1
+    return bool(layer.varying) and is_plain and all(isinstance(dim, int) for dim in fixed)
+
+
+def _in_order_of_left(product: Product[Dim]) -> Product[Dim]:
     """With the axes of its batch from the slowest to the fastest in its left factor."""
-    order = np.argsort(np.negative(product.left.batch_steps))
+    order = np.argsort([-dims.upper(step) for step in product.left.batch_steps])
     left, right, out = (
-        matrices._replace(batch_steps=tuple(matrices.batch_steps[axis] for axis in order))
+        dataclasses.replace(matrices, batch_steps=tuple(matrices.batch_steps[axis] for axis in order))
         for matrices in (product.left, product.right, product.out)
     )
     return dataclasses.replace(product, batch=tuple(product.batch[a] for a in order), left=left, right=right, out=out)
@@ -98,9 +144,11 @@ def _with_scale_and_mask(layer: Attention, between: Map, first: MatMul) -> Atten
     layer = dataclasses.replace(layer, scores=dataclasses.replace(scores, scale=scale))
     if not masks:
         return layer
-    if not isinstance(masks[0].buffer.size, int) or not (layout := steps_of(masks[0].offset, indices)):
+    if not (layout := steps_of(masks[0].offset, indices)):
         return None
     *batch_steps, row_step, column_step = layout[1].values()
     mask = Matrices(layout[0], tuple(batch_steps), row_step, column_step)
+    if dims.variables(masks[0].offset) - set(indices):
+        return None
     weighting = dataclasses.replace(layer.weighting, mask=mask, mask_scale=float(form.scales[masks[0]]))
     return dataclasses.replace(layer, mask=flat(masks[0].buffer), weighting=weighting)

@@ -19,11 +19,13 @@ from onnx2c.ir.layers import MatMul, Requantization
 from onnx2c.ir.layers.products import FEWEST_LINES, Matrices, Product
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of, walk
+from onnx2c.ir.scalar import Const, Expr, Load, Reduce, Select, operands_of, walk
 from onnx2c.ir.uses import symbols_in
 from onnx2c.ir.views import Buffer, View, new_view
+from onnx2c.limits import MOST_LAYER_EXTENT
 
 _MOST_DEPTH = 2048  # of a sum that is added in order, for its rounding in float
+_Layout = tuple[Dim, dict[Index, Dim]]
 
 
 class _Sum(NamedTuple):
@@ -36,45 +38,41 @@ class _Sum(NamedTuple):
 
 def form_products(graph: Graph, step: int | None) -> Graph:
     """A layer of one row cannot pause, so a product of more than `step` multiply-adds stays a Map."""
-    nodes: list[Node] = []
-    for node in graph.nodes:
-        lifted = _lifted(node, step or math.inf) if isinstance(node, Map) else []
-        nodes += lifted or [node]
+    nodes = (part for node in graph.nodes for part in ([node] if symbols_in(node) else lifted(node, step)))
     return Graph(tuple(nodes), graph.results)
 
 
 def flat(buffer: Buffer) -> View:
-    return View(buffer, (1, 1, 1, buffer.size))
+    return View(buffer, (1, 1, 1, buffer.size) if isinstance(buffer.size, int) else (1, 1, buffer.size, 1))
 
 
-def steps_of(offset: Dim, indices: Sequence[Index]) -> tuple[int, dict[Index, int]] | None:
+def steps_of(offset: Dim, indices: Sequence[Index]) -> _Layout | None:
     """The start and the step of each index, if the offset is no more than those."""
-    terms = dict(dims.terms(offset))
-    start, steps = terms.pop((), 0), {index: terms.pop((index,), 0) for index in indices}
-    return None if terms else (start, steps)
+    steps = {index: dims.coefficient_of(offset, index) for index in indices}
+    start = offset - dims.total(index * step for index, step in steps.items())
+    rest = (variable for dim in (start, *steps.values()) for variable in dims.variables(dim))
+    return None if dims.is_opaque(offset) or any(isinstance(each, Index) for each in rest) else (start, steps)
 
 
-def _lifted(node: Map, most_macs: float) -> list[Node]:
-    """A MatMul, and a Map for the rest of the body if there is any."""
+def lifted(node: Node, step: int | None) -> list[Node]:
+    """A MatMul, and a Map for the rest of the body if there is any. Or else the node as it is."""
+    if not isinstance(node, Map) or dims.upper(node.result.size) < 2:
+        return [node]
     for part in walk(node.body):
         total = _as_sum(part) if part.dtype.itemsize <= node.result.dtype.itemsize else None
-        if (
-            not total
-            or symbols_in(node)
-            or dims.upper(node.result.size) < 2
-            or part.variables != frozenset(node.indices)
-        ):
-            continue
-        found = _as_product(node, total)
-        if not found or found[0].macs > most_macs:
+        is_each_element = total and {each for each in part.variables if isinstance(each, Index)} == set(node.indices)
+        found = _as_product(node, total) if total and is_each_element else None
+        if not found or found[0].macs > (step or math.inf):
             continue
         product, left, right = found
         result = node.result if part is node.body else new_view(part.dtype, node.result.shape)
         low, high = (-128, 127) if part.dtype == INT8 else (-math.inf, math.inf)
         layer = MatMul(flat(result.buffer), flat(left), low, high, flat(right), product, origin=node.origin)
+        if any(dims.upper(view.shape[2]) > MOST_LAYER_EXTENT for view in (layer.result, layer.source, layer.other)):
+            continue
         rest = Rewriter(parts={part: Load(result.buffer, node.offset)}).expr(node.body)
         return [layer] if part is node.body else [layer, dataclasses.replace(node, body=rest)]
-    return []
+    return [node]
 
 
 def _as_sum(expr: Expr) -> _Sum | None:
@@ -119,41 +117,45 @@ def _as_factor(expr: Expr) -> tuple[Load, int] | None:
         expr, zero_point = _with_constant(expr, "sub") or (expr, 0)
     if expr.dtype == INT32 and (widened := operands_of(expr, "cast")):
         expr = widened[0]
-    is_plain = isinstance(expr, Load) and expr.is_inside and isinstance(expr.buffer.size, int)
-    return (expr, zero_point) if isinstance(expr, Load) and is_plain and -128 <= zero_point <= 127 else None
+    return (expr, zero_point) if isinstance(expr, Load) and -128 <= zero_point <= 127 else None
 
 
-def _as_product(node: Map, total: _Sum) -> tuple[Product, Buffer, Buffer] | None:
+def _as_product(node: Map, total: _Sum) -> tuple[Product[Dim], Buffer, Buffer] | None:
+    is_conditional = any(isinstance(part, Select) for part in walk(node.body))
+    if is_conditional and not all(load.is_inside for load, _ in total.factors):  # a layer reads for every position
+        return None
     indices, offsets = _unmerged(node.indices, [node.offset, *(load.offset for load, _ in total.factors)])
     layouts = [found for offset in offsets if (found := steps_of(offset, [*indices, total.along]))]
     depth, rule = dims.upper(total.along.extent), total.requantization
     if len(layouts) != 3 or not 2 <= depth <= _MOST_DEPTH or (rule and 255 * 255 * depth << rule.left >= 2**31):
         return None
-    *others, column = sorted(indices, key=lambda index: -layouts[0][1][index])
-    order = -1 if layouts[1][1][column] else 1
+    *others, column = sorted(indices, key=lambda index: -dims.upper(layouts[0][1][index]))
+    order = 1 if layouts[1][1][column] == 0 else -1
     out, (left, right), (first, second) = layouts[0], layouts[1:][::order], total.factors[::order]
-    rows = [index for index in others if not right[1][index]]
-    if left[1][column] or not rows:
+    rows = [index for index in others if right[1][index] == 0]
+    if left[1][column] != 0 or out[1][column] != 1 or not rows:
         return None
     row = max(reversed(rows), key=lambda index: dims.upper(index.extent))
     batch = [index for index in others if index is not row]
+    if min(dims.upper(row.extent), dims.upper(column.extent)) < FEWEST_LINES:
+        return None
 
-    def matrices(layout: tuple[int, dict[Index, int]], down: Index, across: Index) -> Matrices:
+    def matrices(layout: _Layout, down: Index, across: Index) -> Matrices[Dim]:
         start, steps = layout
         return Matrices(start, tuple(steps[index] for index in batch), steps[down], steps[across])
 
     product = Product(
-        tuple(dims.upper(index.extent) for index in batch),
-        dims.upper(row.extent),
-        depth,
-        dims.upper(column.extent),
+        tuple(index.extent for index in batch),
+        row.extent,
+        total.along.extent,
+        column.extent,
         matrices(left, row, total.along),
         matrices(right, total.along, column),
         matrices(out, row, column),
         zero_points=(first[1], second[1]),
         requantization=rule,
     )
-    return (product, first[0].buffer, second[0].buffer) if min(product.rows, product.columns) >= FEWEST_LINES else None
+    return product, first[0].buffer, second[0].buffer
 
 
 def _unmerged(indices: Sequence[Index], offsets: list[Dim]) -> tuple[list[Index], list[Dim]]:

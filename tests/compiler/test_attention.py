@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import compiled, oracle, parse
+from support import Built, compiled, oracle, parse
 
 from onnx2c.frontend.model import trace_model
 from onnx2c.ir.evaluate import run_program
@@ -70,6 +70,20 @@ def test_int8_layers_change_no_bit_of_the_loops_that_pausing_keeps(between):
     assert not paused["Attention"] and not paused["MatMul"]
     np.testing.assert_array_equal(found, same)
     np.testing.assert_allclose(found, expected, atol=0.021)
+
+
+@pytest.mark.parametrize("cpu", ["generic", *(pytest.param(f"cortex-m{n}", marks=pytest.mark.slow) for n in (4, 55))])
+def test_float_attention_over_a_varying_number_of_tokens(cpu, tmp_path):
+    model = parse("""(float[1,n,16] x) => (y)
+        <int64[4] heads = {1, -1, 2, 8}, int64[3] joined = {1, -1, 16}, float root = {2.8}> {
+        h = Reshape(x, heads)  q = Transpose<perm = [0, 2, 1, 3]>(h)  k = Transpose<perm = [0, 2, 3, 1]>(h)
+        s = MatMul(q, k)  t = Div(s, root)  p = Softmax(t)  m = MatMul(p, q)
+        u = Transpose<perm = [0, 2, 1, 3]>(m)  y = Reshape(u, joined) }""")
+    built = Built(model, tmp_path, dim={"n": (1, 100)}, cpu=cpu)
+    assert built.manifest["arena_bytes"] < 2 * 4 * 1600 + 5000
+    for tokens in 1, 3, 4, 13, 100:
+        inputs = [np.random.default_rng(tokens).standard_normal((1, tokens, 16), np.float32)]
+        np.testing.assert_allclose(built.outputs(*inputs)[0], oracle(model, inputs)[0], atol=1e-5)
 
 
 def test_the_scores_of_one_head_never_exist_at_once():

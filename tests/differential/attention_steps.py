@@ -2,6 +2,7 @@
 
 import numpy as np
 from graph_builder import RUNS
+from layer_steps import attention
 
 
 def _reshaped(g, x, *shape):
@@ -61,4 +62,4 @@ def normalization(g, x):
     return g.apply("LayerNormalization", x, *parameters, axis=axes.start, epsilon=g.pick(0.1, 0.01))
 
 
-ATTENTION_STEPS = [multi_head_attention, multi_head_attention, gram_matrix, normalization]
+ATTENTION_STEPS = [multi_head_attention, multi_head_attention, attention, gram_matrix, normalization]

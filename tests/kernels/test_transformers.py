@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from kernels import random_layers, rig
 
+from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.layers import Attention, MatMul, Normalization
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
@@ -63,6 +64,17 @@ def attention(rng, dtype, queries, depth, keys, width, is_plain):
     return Attention(result, first.source, *bounds(dtype), first.other, values, mask, first.product, weighting, mix)
 
 
+def varying_attention(rng, most_queries, most_keys):
+    """The rig runs two below the bounds."""
+    queries, keys = Symbol("queries", 0, most_queries), Symbol("keys", 0, most_keys)
+    q, k, v, y = (new_view(FLOAT, (1, 1, size, 1)) for size in (10 * queries, 10 * keys, 14 * keys, 14 * queries))
+    held = Matrices(0, (queries * keys,), keys, 1)
+    scores = Product((2,), queries, 5, keys, Matrices(0, (5,), 10, 1), Matrices(0, (5 * keys,), 1, 5), held, 0.5)
+    mix = Product((2,), queries, keys, 7, held, Matrices(0, (7,), 14, 1), Matrices(0, (7,), 14, 1))
+    weighting = Weighting(random_layers.softmax(rng, keys, dtype=FLOAT))
+    return Attention(y, q, *bounds(FLOAT), k, v, None, scores, weighting, mix, (queries, keys))
+
+
 def normalization(rng, dtype, channels, centre):
     result, source = (new_view(dtype, (1, 12, 1, channels)) for _ in range(2))
     gains, biases = rng.standard_normal((2, channels)).astype(FLOAT)
@@ -92,6 +104,7 @@ def test_results_and_stack(cpu, compiler, level):
         layers += [attention(rng, dtype, *sizes, bool(number)) for number, sizes in enumerate(HEADS)]
         layers += [normalization(rng, dtype, *form) for form in [(3, None), (37, 0), (2048, None)]]
         layers += [random_layers.softmax(rng, classes, dtype=dtype) for classes in (3, 50)]
+    layers += [varying_attention(rng, *most) for most in [(7, 300), (9, 4)]]
     only = "helium" * (cpu == "cortex-m55")
     names = set(rig.check(cpu, layers, compiler=compiler, level=level, only=only))
     families = {"cortex-m0": ["portable"], "cortex-m55": ["helium"]}.get(cpu, ["portable", "dsp", "fpu"])

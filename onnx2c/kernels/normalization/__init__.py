@@ -32,5 +32,6 @@ def _kernel(family: str, layer: Normalization, cpu: Cpu, element_cycles: float) 
         root + layer.channels * element_cycles,
         code_bytes=600,
         weight_bytes=layer.gains.nbytes + layer.biases.nbytes,
+        more_stack=112 * layer.is_integer,  # for 64-bit values, of which a Cortex-M0 spills many
         is_helium=family == "helium",
     )

@@ -13,7 +13,7 @@ from onnx2c.ir.layers import Attention, MatMul
 from onnx2c.ir.layers.products import Matrices
 from onnx2c.kernels import softmax
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.products import assembly, compiled
+from onnx2c.kernels.products import assembly, compiled, varying
 from onnx2c.kernels.products.multiplier import Family
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
@@ -33,14 +33,17 @@ def kernels(layer: MatMul | Attention, cpu: Cpu) -> Iterator[Kernel]:
 
 
 def _kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
+    if isinstance(layer, Attention) and layer.varying:
+        return varying.kernel(layer, cpu, family)
     band, weigh, score_bytes, weight_bytes = family.band, None, 0, 0
     if isinstance(layer, Attention):
-        held = Matrices(0, (), layer.scores.columns, 1)
-        products = [dataclasses.replace(layer.scores, out=held), dataclasses.replace(layer.mix, left=held)]
+        scores, mix = layer.scores.sized(), layer.mix.sized()
+        held = Matrices(0, (), scores.columns, 1)
+        products = [dataclasses.replace(scores, out=held), dataclasses.replace(mix, left=held)]
         weigh, weight_bytes = _weigh(layer, cpu, family)
-        score_bytes = band * layer.scores.columns * layer.source.dtype.itemsize
+        score_bytes = band * scores.columns * layer.source.dtype.itemsize
     else:
-        products = [layer.product]
+        products = [layer.product.sized()]
     multipliers = [family.multiplier(product, cpu) for product in products]
     sizes = [score_bytes, *(each.packed_bytes for each in multipliers), max(each.work_bytes for each in multipliers)]
     starts = [sum(-(-size // 8) * 8 for size in sizes[:place]) for place in range(len(sizes) + 1)]
@@ -68,14 +71,13 @@ def _kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
 def _weigh(layer: Attention, cpu: Cpu, family: Family) -> tuple[Function, int]:
     """A function that turns a band of scores into weights where they lie, and the bytes of its tables."""
     weighting, band, element = layer.weighting, family.band, value_type(layer.source.dtype)
-    offered = [softmax.portable(weighting.softmax, cpu), *softmax.kernels(weighting.softmax, cpu)]
-    kernel = min((each for each in offered if each.requires in ("", family.requires)), key=lambda k: k.cycles(band))
+    kernel = softmax.fastest(weighting.softmax, cpu, family.requires)
     has_table = weighting.table is not None
     each_score = has_table * cpu.cycles(load=2, store=1, alu=1)
     each_score += bool(weighting.mask) * cpu.cycles(float_load=2, float=1, float_store=1, alu=1)
 
     def body(unit: Unit) -> str:
-        values = {"T": element, "band": band, "columns": layer.scores.columns, "softmax": kernel.write(unit)}
+        values = {"T": element, "band": band, "columns": weighting.softmax.channels, "softmax": kernel.write(unit)}
         return render("products/weigh.c.j2", weighting=weighting, unit=unit, **values)
 
     function = c_function(
@@ -84,6 +86,6 @@ def _weigh(layer: Attention, cpu: Cpu, family: Family) -> tuple[Function, int]:
         body,
         code_bytes=kernel.code_bytes + 100,
         frame_bytes=kernel.stack_bytes + 4 * band,
-        cycles=kernel.cycles(band) + band * layer.scores.columns * each_score,
+        cycles=kernel.cycles(band) + band * weighting.softmax.channels * each_score,
     )
     return function, kernel.weight_bytes + 256 * has_table

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from typing import NamedTuple, TypeVar
 
 from onnx2c.emit.function import c_function
 from onnx2c.emit.instruction import Address, Register, Value
@@ -17,6 +18,21 @@ from onnx2c.kernels.products.multiplier import Family, Multiplier, Packing, para
 from onnx2c.kernels.scaling import Scaling
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
+
+_Code = TypeVar("_Code", bound=Scalar)
+
+
+class _Count(NamedTuple):
+    """The terms of a sum after its first, where only the run knows them. There is at least one, and just one tile."""
+
+    register: Register
+    most: int
+
+
+def _routine(isa: type[_Code], product: Product[int], cpu: Cpu, varies: bool) -> tuple[_Code, int | _Count]:
+    """And the terms of its sums. If those vary, their number takes the place of `work`."""
+    code = isa("multiply", [*parameters(product)[:3], "int32_t depth"] if varies else parameters(product), cpu.timing)
+    return code, _Count(code.operate("sub", code.arguments[3], 1), product.depth - 1) if varies else product.depth
 
 
 class _Lines:
@@ -43,25 +59,36 @@ class _Lines:
 
 
 @contextmanager
-def _repeat(code: Scalar, trips: int, moving: Sequence[_Lines]) -> Iterator[None]:
-    starts = [(pointer, pointer.moved) for lines in moving for pointer in lines.pointers if trips > 1]
-    with code.repeat(trips, code.slot()):
+def _repeat(code: Scalar, trips: int | _Count, moving: Sequence[_Lines]) -> Iterator[None]:
+    starts = [(pointer, pointer.moved) for lines in moving for pointer in lines.pointers if trips != 1]
+    with code.repeat(trips, code.slot()) if isinstance(trips, int) else code.loop(trips.most) as again:
         yield
         for pointer, start in starts:
             pointer.move_to(start)
+        if isinstance(trips, _Count):
+            code.count(trips.register, -1, str(again))
 
 
 def _tiles(
     code: Scalar,
     lines: tuple[_Lines, _Lines, _Lines],
     columns: Sequence[tuple[int, int]],
-    terms: int,
+    terms: int | _Count,
     unroll: int,
     add_term: Callable[[int, bool], None],
     finish: Callable[[int], None],
 ) -> None:
     """`columns` are the widths of tiles, each with their number. `add_term` gets the width, and if it is the first."""
     left, right, out = lines
+    if isinstance(terms, _Count):
+        ((width, _),) = columns
+        for is_first in True, False:
+            with nullcontext() if is_first else _repeat(code, terms, [left, right]):
+                add_term(width, is_first)
+                left.advance(left.step)
+                right.advance(right.step)
+        finish(width)
+        return
     for width, tiles in columns:
         with _repeat(code, tiles, lines):
             for group, (count, trips) in enumerate([(1, 1), *groups_of(unroll, terms - 1)]):
@@ -76,7 +103,7 @@ def _tiles(
             out.advance(width * out.apart)
 
 
-def _dsp(product: Product, cpu: Cpu) -> Multiplier:
+def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     """Both factors are widened to int16, less their zero points."""
     band, rule, (left_zero, right_zero) = DSP.band, product.requantization, product.zero_points
     assert rule
@@ -121,9 +148,9 @@ def _dsp(product: Product, cpu: Cpu) -> Multiplier:
     return Multiplier(multiply, columns.function(cpu), columns.size, rows.size)
 
 
-def _fpu(product: Product, cpu: Cpu) -> Multiplier:
+def fpu_multiplier(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
     """It reads both factors where they lie."""
-    band, tile, code = FPU.band, 4, fpu.Fpu("multiply", parameters(product), cpu.timing)
+    band, tile, (code, depth) = FPU.band, 4, _routine(fpu.Fpu, product, cpu, varies)
     left = _Lines(code, code.arguments[0], band, 4 * product.left.row_step, fpu.REACH, 4 * product.left.column_step)
     right = _Lines(code, code.arguments[1], tile, 4 * product.right.column_step, fpu.REACH, 4 * product.right.row_step)
     out = _Lines(code, code.arguments[2], 1, 4, fpu.REACH)
@@ -148,13 +175,13 @@ def _fpu(product: Product, cpu: Cpu) -> Multiplier:
                     code("vmul.f32", total, total, scale)
                 code("vstr", total, out[row * product.out.row_step + column])
 
-    _tiles(code, (left, right, out), groups_of(tile, product.columns), product.depth, 3, add_term, finish)
+    _tiles(code, (left, right, out), groups_of(tile, product.columns), depth, 3, add_term, finish)
     return Multiplier(code.finish())
 
 
-def _helium_float(product: Product, cpu: Cpu) -> Multiplier:
+def helium_multiplier(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
     """A tile is one vector wide. The right factor is packed unless its rows are whole vectors already."""
-    band, lanes, code = HELIUM_FLOAT.band, mve.FLOAT_LANES, mve.Mve("multiply", parameters(product), cpu.timing)
+    band, lanes, (code, depth) = HELIUM_FLOAT.band, mve.FLOAT_LANES, _routine(mve.Mve, product, cpu, varies)
     packing = Packing(product.depth, product.right.row_step, product.columns, product.right.column_step, FLOAT, lanes)
     is_packed = packing.step != 1 or packing.padded != packing.length
     reach = code.reach(INT32, is_load=True)
@@ -181,10 +208,10 @@ def _helium_float(product: Product, cpu: Cpu) -> Multiplier:
                 total = code.vector("vmul.f32", total, code.shared_constant(fpu.float_bits(product.scale)))
             code.store_vector(total, out[row * product.out.row_step], 4, 32, masked=width < lanes)
 
-    _tiles(code, (left, right, out), groups_of(lanes, product.columns), product.depth, 8, add_term, finish)
+    _tiles(code, (left, right, out), groups_of(lanes, product.columns), depth, 8, add_term, finish)
     return Multiplier(code.finish(), packing.function(cpu), packing.size) if is_packed else Multiplier(code.finish())
 
 
 DSP = Family(Dsp.name, Dsp.requires, 2, _dsp)
-FPU = Family(fpu.Fpu.name, fpu.Fpu.requires, 4, _fpu)
-HELIUM_FLOAT = Family("helium", mve.FLOAT_REQUIRES, 4, _helium_float)
+FPU = Family(fpu.Fpu.name, fpu.Fpu.requires, 4, fpu_multiplier)
+HELIUM_FLOAT = Family("helium", mve.FLOAT_REQUIRES, 4, helium_multiplier)

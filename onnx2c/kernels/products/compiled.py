@@ -12,7 +12,7 @@ from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
 
 
-def _portable(product: Product, cpu: Cpu) -> Multiplier:
+def _portable(product: Product[int], cpu: Cpu) -> Multiplier:
     """It packs nothing, so it needs no scratch."""
     band, width = PORTABLE.band, 2 if cpu.has(Feature.THUMB) else 4
     if product.requantization:
@@ -32,7 +32,7 @@ def _portable(product: Product, cpu: Cpu) -> Multiplier:
     )
 
 
-def _helium_int8(product: Product, cpu: Cpu) -> Multiplier:
+def _helium_int8(product: Product[int], cpu: Cpu) -> Multiplier:
     """The factors keep their zero points. A term for each row and one for each column take those out of the sums."""
     band, left, right, (left_zero, right_zero) = HELIUM_INT8.band, product.left, product.right, product.zero_points
     columns = Packing(product.columns, right.column_step, product.depth, right.row_step, INT8, VECTOR_BYTES)

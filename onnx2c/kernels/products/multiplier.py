@@ -26,7 +26,7 @@ class Family(NamedTuple):
     name: str
     requires: str
     band: int  # from 2, so that the portable kernel fits its scratch, to FEWEST_LINES
-    multiplier: Callable[[Product, Cpu], Multiplier]
+    multiplier: Callable[[Product[int], Cpu], Multiplier]
 
 
 class Packing(NamedTuple):
@@ -63,6 +63,6 @@ class Packing(NamedTuple):
         )
 
 
-def parameters(product: Product) -> list[str]:
+def parameters(product: Product[int]) -> list[str]:
     element = value_type(INT8 if product.requantization else FLOAT)
     return [f"const {element} *left", "const void *right", f"{element} *out", "void *work"]

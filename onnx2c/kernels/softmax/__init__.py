@@ -44,6 +44,12 @@ def kernels(layer: Softmax, cpu: Cpu) -> Iterator[Kernel]:
             )
 
 
+def fastest(layer: Softmax, cpu: Cpu, requires: str) -> Kernel:
+    """Of those that can stand within a kernel that `requires` this."""
+    offered = [portable(layer, cpu), *kernels(layer, cpu)]
+    return min((kernel for kernel in offered if kernel.requires in ("", requires)), key=lambda kernel: kernel.cycles(1))
+
+
 def _integer(name: str, layer: Softmax, cpu: Cpu, *, is_unrolled: bool) -> Kernel:
     """With more classes than levels, each level's result is worked out once, in a table on the stack."""
     assert layer.exponentials is not None
