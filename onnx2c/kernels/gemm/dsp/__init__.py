@@ -142,26 +142,20 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
 @lru_cache(maxsize=512)
 def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
     shape, gathers = geometry.shape, product.direct is None
-    frame_bytes = frame.size(pixels * product.has_offsets, gathers=gathers, rounds=bool(product.roundings))
+    frame_bytes = frame.size(pixels * product.has_offsets, rounds=bool(product.roundings))
     if product.has_patch_on_stack:
         frame_bytes = frame.PATCH_START + 4 * pixels * geometry.steps
     code = Dsp("conv", band_parameters(shape.source, shape.scaling.dtype), timing, frame_bytes)
     rows, out, weights, scratch = code.arguments
     patch: Register = scratch if gathers else code.load_word(Address(rows))
     patch = code.operate("add", "sp", frame.PATCH_START) if product.has_patch_on_stack else patch
-    for value, slot in (
-        (out, frame.OUT),
-        (weights, frame.WEIGHTS),
-        (patch, frame.PATCH),
-        *[(rows, frame.ROWS)] * gathers,
-    ):
+    for value, slot in (rows, frame.ROWS), (out, frame.OUT), (weights, frame.WEIGHTS), (patch, frame.PATCH):
         code.store(INT32, value, slot)
     for rounding, slot in product.roundings.items():
         code.store(INT32, code.constant(rounding), slot)
 
     for tile, offsets in geometry.runs(band, pixels):
-        if gathers:
-            code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
+        code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
         with code.repeat(len(offsets), frame.TILES_LEFT):
             if gathers:
                 gather(code, geometry, tile)

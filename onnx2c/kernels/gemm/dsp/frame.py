@@ -3,24 +3,22 @@
 from onnx2c.kernels.isa.thumb2 import shared_slots
 
 (
+    ROWS,
     OUT,  # where the next block of channels goes
     WEIGHTS,
     PATCH,
     WEIGHTS_LIMIT,
     PATCH_LIMIT,
-    EVEN_ROUNDING,
-    ODD_ROUNDING,
-    ROWS,
     COLUMN,  # the offset in the input rows of the current tile
     TILES_LEFT,
+    EVEN_ROUNDING,
+    ODD_ROUNDING,
     *INPUT_SUMS,  # of each pixel's patch, where the weights have offsets
 ) = shared_slots(14)
 PATCH_START = 4 * 15  # of a patch that lies on the stack
 
 
-def size(input_sums: int, *, gathers: bool, rounds: bool) -> int:
+def size(input_sums: int, *, rounds: bool) -> int:
     """In bytes, up to the last slot that is used."""
-    last = (
-        INPUT_SUMS[input_sums - 1] if input_sums else TILES_LEFT if gathers else ODD_ROUNDING if rounds else PATCH_LIMIT
-    )
+    last = INPUT_SUMS[input_sums - 1] if input_sums else ODD_ROUNDING if rounds else TILES_LEFT
     return last.offset + 4
