@@ -6,6 +6,7 @@ from onnx2c.emit.instruction import Instruction, Register
 from onnx2c.target.timing import Timing
 
 _SINGLE_LOADS = frozenset(["load", "narrow_load", "float_load"])
+_TOTALS = {"multiply_add": -1, "float_multiply_add": 0}  # the operand that each adds to
 
 
 class Pipeline:
@@ -38,9 +39,9 @@ class Pipeline:
         start = self.cycle + (self.is_half_full and cost.issue != "any") + bool(instruction.condition)
         if self.timing.overlaps_loads:  # a load's extra cycle comes first, so that a schedule can see and avoid it
             start += kind in _SINGLE_LOADS and not self.would_overlap(instruction)
-        total = instruction.operands[-1] if kind == "multiply_add" else None
+        total = instruction.operands[_TOTALS[kind]] if kind in _TOTALS else None
         for register in instruction.reads:
-            ready = self._ready.get(register, 0) + (-cost.late if register is total else cost.early)
+            ready = self._ready.get(register, 0) + (-cost.late if register == total else cost.early)
             if ready > start:
                 start = ready
         # Results are written in order, so a quick one may have to wait behind a slow one.

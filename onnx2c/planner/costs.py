@@ -48,6 +48,9 @@ def positions_of(node: Node) -> int:
 
 
 def cycles_of(node: Node, cpu: Cpu) -> float:
+    if isinstance(node, Update):
+        operations = _operations(node.value) + _operations(node.condition) + _operations(node.offset)
+        return 20 + positions_of(node) * cpu.cycles(load=1, store=1, alu=operations - 1, branch=1)
     return map_costs(node, cpu).cycles if isinstance(node, Map) else _plain_cycles(node)
 
 
@@ -129,7 +132,8 @@ def stack_of(node: Node, cpu: Cpu) -> int:
 
 def step_cycles(step: Step, cpu: Cpu) -> float:
     if isinstance(step, Copy):
-        return 20 + dims.upper(step.source.size) * step.source.dtype.itemsize
+        words = dims.upper(step.source.size) * step.source.dtype.itemsize / 4
+        return 20 + words * cpu.cycles(load=1, store=1, alu=1)
     return cycles_of(step.node, cpu) if isinstance(step, Compute) else 4
 
 

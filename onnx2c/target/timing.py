@@ -118,7 +118,7 @@ CORTEX_M7 = Timing(
         transfer=Cost(latency=2, issue="alone"),
         branch=Cost(latency=2),
         float=Cost(latency=3, unit="fpu"),
-        float_multiply_add=Cost(latency=3, unit="fpu"),
+        float_multiply_add=Cost(latency=6, unit="fpu", late=3),
         float_divide=Cost(14, latency=3, unit="fpu"),
         float_move=Cost(latency=3),
         float_compare=Cost(unit="fpu"),
