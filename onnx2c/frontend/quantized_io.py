@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from onnx2c.errors import CompileError
+from onnx2c.frontend.annotations import annotated_scales
 from onnx2c.frontend.onnx_graph import names_read
 from onnx2c.frontend.stored import array_of
 from onnx2c.ir.dtypes import is_integer
@@ -37,7 +38,7 @@ def with_quantized_io(
                 value.type.tensor_type.elem_type, scales[kind, value.name] = levels
                 for node in nodes:
                     node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output, node.name))
-    if not scales:
+    if not scales and not annotated_scales(model.graph):  # those are integers already
         raise CompileError(
             "--quantized-io found no input that only feeds a QuantizeLinear, and no output that comes from a "
             "DequantizeLinear, with one constant scale. Quantise the model with `onnx2c quantize`, or drop the flag."

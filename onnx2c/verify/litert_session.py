@@ -14,8 +14,8 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.tflite.file import Operator, Tensor
 from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
-from onnx2c.frontend.tflite.program import Resource
 from onnx2c.frontend.tflite.translation import Translation
+from onnx2c.frontend.tflite.walker import Resource
 from onnx2c.ir.dtypes import FLOAT, Array, is_float
 
 _DETECTION = "TFLite_Detection_PostProcess"

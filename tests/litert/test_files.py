@@ -138,3 +138,7 @@ def test_uint8_weights_in_a_float_layer_are_refused(compile_file):
     net = Graph()
     with pytest.raises(CompileError, match="it is in float, and has uint8 weights"):
         compile_file(net.file(dense(net, net.input(1, 4), 4, 2, "uint8"), infers_shapes=False))
+
+
+def test_quantized_io_changes_nothing_where_the_ends_are_integers(compile_file):
+    assert compile_file(classifier(), quantized_io=True) == compile_file(classifier())

@@ -49,9 +49,9 @@ def test_verify_follows_variables(cli, saved):
 def test_verify_sees_a_variable_that_is_not_kept(cli, saved, monkeypatch):
     honest = BUILTINS["ASSIGN_VARIABLE"]
 
-    def stale(handle, x, *, program):
-        is_first = handle not in program.variables
-        return honest(handle, x if is_first else type(x)(x.tensor, program.read(handle, x.tensor)), program=program)
+    def stale(handle, x, *, walker):
+        is_first = handle not in walker.variables
+        return honest(handle, x if is_first else type(x)(x.tensor, walker.read(handle, x.tensor)), walker=walker)
 
     monkeypatch.setitem(BUILTINS, "ASSIGN_VARIABLE", stale)
     status, out, _ = cli("verify", saved(streaming_convolution("int8")), QUICK, "--samples=1")

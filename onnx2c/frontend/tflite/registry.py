@@ -4,7 +4,7 @@ A definition is a function that writes ONNX nodes. Its positional parameters are
 one that is skipped. Its keyword-only parameters are options, by their names in the schema, or one of these:
 
     result, results   the file's description of its first output, or of them all
-    program           the translation, for calling subgraphs and for variables
+    walker            what calls it, for calling subgraphs and for variables
 
 It returns a value for each output, as real numbers or as that output stores them. A fused activation is applied
 afterwards, unless the definition names it. Its docstring, if any, states its limits for the manual.

@@ -15,8 +15,8 @@ from onnx2c.frontend.annotations import annotate_scale, declare_variable
 from onnx2c.frontend.tflite.emit import OPSET, Held, Value, Writer, described, node, reshape, writer
 from onnx2c.frontend.tflite.file import File, Tensor, read_file
 from onnx2c.frontend.tflite.operand import require
-from onnx2c.frontend.tflite.program import Program, Resource, Variable
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.frontend.tflite.walker import Resource, Variable, Walker
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Quantization
 
@@ -36,19 +36,19 @@ class Translation:
 def translate(contents: bytes) -> Translation:
     file = read_file(contents)
     _check_operators(file)
-    main, program, made = file.subgraphs[0], Program(file), Writer()
+    main, walker, made = file.subgraphs[0], Walker(file), Writer()
     with made.active(), np.errstate(all="ignore"):
         inputs = _ports(main.inputs, file.input_names, "input")
         outputs = _ports(main.outputs, file.output_names, "output")
-        for result, output in zip(program.call(0, inputs), outputs, strict=True):
+        for result, output in zip(walker.call(0, inputs), outputs, strict=True):
             assert not isinstance(result, Resource)
             require(result.dtype == output.dtype, f"the output {quoted(output.name)} has two types")
             made.append("Identity", [result], [output])
-        following = _close_variables(program)
+        following = _close_variables(walker)
     ports = [described(value, tensor.shape) for value, tensor in zip(inputs, main.inputs, strict=True)]
     results = [described(value, tensor.shape or None) for value, tensor in zip(outputs, main.outputs, strict=True)]
     model = _model(made, ports, results)
-    variables = {variable.start.name: variable for variable in program.variables.values()}
+    variables = {variable.start.name: variable for variable in walker.variables.values()}
     kept = [(value, variables[name].tensor) for name, value in following.items()]
     for value, tensor in (*zip([*inputs, *outputs], [*main.inputs, *main.outputs], strict=True), *kept):
         if tensor.scales and tensor.scales.scale.size == 1:
@@ -56,7 +56,7 @@ def translate(contents: bytes) -> Translation:
             annotate_scale(model.graph, value.name, levels, [made.unique(f"{value.name}/{k}") for k in levels._fields])
     for name, value in following.items():
         declare_variable(model, name, value.name)
-    return Translation(model, contents, file, program.tensors, variables)
+    return Translation(model, contents, file, walker.tensors, variables)
 
 
 def _check_operators(file: File) -> None:
@@ -90,15 +90,15 @@ def _ports(tensors: Sequence[Tensor], signature: dict[Tensor, str], kind: str) -
     return [Value(writer().unique(signature.get(tensor) or tensor.name or kind), tensor.dtype) for tensor in tensors]
 
 
-def _close_variables(program: Program) -> dict[str, Value]:
+def _close_variables(walker: Walker) -> dict[str, Value]:
     """Each variable starts as an initializer. Gives what those that a run assigns hold after it."""
     following = {}
-    for place, variable in program.variables.items():
+    for place, variable in walker.variables.items():
         writer().stem = variable.start.name
-        initial = _evaluated(program.initial[place]) if place in program.initial else program.cleared(place)
+        initial = _evaluated(walker.initial[place]) if place in walker.initial else walker.cleared(place)
         writer().initializers.append(numpy_helper.from_array(initial, variable.start.name))
-        if place in program.assigned:
-            following[variable.start.name] = reshape(node("Identity", program.assigned[place]), initial.shape)
+        if place in walker.assigned:
+            following[variable.start.name] = reshape(node("Identity", walker.assigned[place]), initial.shape)
     return following
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, nodes, reshape
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, require
-from onnx2c.frontend.tflite.program import Argument, Place, Program, Resource
 from onnx2c.frontend.tflite.registry import op
+from onnx2c.frontend.tflite.walker import Argument, Place, Resource, Walker
 from onnx2c.ir.dtypes import BOOL, INT64
 
 
@@ -20,24 +20,24 @@ def var_handle(*, container: str = "", shared_name: str = "") -> Resource:
 
 
 @op("READ_VARIABLE")
-def read_variable(handle: Resource, *, program: Program, result: Tensor) -> Held:
+def read_variable(handle: Resource, *, walker: Walker, result: Tensor) -> Held:
     require(isinstance(handle, Resource), "its input is no handle")
-    return program.read(handle, result)
+    return walker.read(handle, result)
 
 
 @op("ASSIGN_VARIABLE")
-def assign_variable(handle: Resource, x: Operand, *, program: Program) -> list[Held]:
+def assign_variable(handle: Resource, x: Operand, *, walker: Walker) -> list[Held]:
     """A variable keeps one shape."""
     require(isinstance(handle, Resource), "its input is no handle")
-    program.assign(handle, x.tensor, x.stored)
+    walker.assign(handle, x.tensor, x.stored)
     return []
 
 
 @op("CALL_ONCE")
-def call_once(*, init_subgraph_index: int, program: Program) -> list[Held]:
+def call_once(*, init_subgraph_index: int, walker: Walker) -> list[Held]:
     """What it assigns is computed at compile time, and `NAME_reset` restores it."""
-    require(not program.assigned, "it follows an assignment")
-    program.initial |= _call_aside(program, init_subgraph_index, [])[1]
+    require(not walker.assigned, "it follows an assignment")
+    walker.initial |= _call_aside(walker, init_subgraph_index, [])[1]
     return []
 
 
@@ -47,25 +47,25 @@ def branch(
     *operands: Operand | Resource,
     then_subgraph_index: int,
     else_subgraph_index: int,
-    program: Program,
+    walker: Walker,
 ) -> list[Value]:
     bodies, sides = (Body(), Body()), []
     for body, index in zip(bodies, (then_subgraph_index, else_subgraph_index), strict=True):
         with body.open():
-            sides.append(_call_aside(program, index, _arguments(operands)))
+            sides.append(_call_aside(walker, index, _arguments(operands)))
     places = list(sides[0][1] | sides[1][1])
-    results = [[*_tensors(own), *(assigned.get(p, _held(program, p)) for p in places)] for own, assigned in sides]
+    results = [[*_tensors(own), *(assigned.get(p, _held(walker, p)) for p in places)] for own, assigned in sides]
     then, otherwise = (body.giving(given) for body, given in zip(bodies, results, strict=True))
     dtypes = [x.dtype for x in results[0]]
     outputs = nodes("If", [_truth(condition.stored)], dtypes, then_branch=then, else_branch=otherwise)
-    return _keep_variables(program, places, outputs)
+    return _keep_variables(walker, places, outputs)
 
 
 @op("WHILE")
 def loop(
-    *operands: Operand | Resource, cond_subgraph_index: int, body_subgraph_index: int, program: Program
+    *operands: Operand | Resource, cond_subgraph_index: int, body_subgraph_index: int, walker: Walker
 ) -> list[Argument]:
-    graph, arguments = program.subgraph(body_subgraph_index), _arguments(operands)
+    graph, arguments = walker.subgraph(body_subgraph_index), _arguments(operands)
     # Weights and handles pass through every trip, and must stay known at compile time.
     changing = [k for k, (a, b) in enumerate(zip(graph.inputs, graph.outputs, strict=True)) if a is not b]
     changing = [k for k in changing if not isinstance(arguments[k], Resource)]
@@ -75,42 +75,40 @@ def loop(
         return [changed.get(k, argument) for k, argument in enumerate(arguments)]
 
     def goes_on(values: Sequence[Argument]) -> Value:
-        return _truth(*_tensors(program.call(cond_subgraph_index, values)))
+        return _truth(*_tensors(walker.call(cond_subgraph_index, values)))
 
     starts = goes_on(arguments)
     with Body().open():  # a trial, to find what a trip assigns
         called = cond_subgraph_index, body_subgraph_index
-        places = list({place: 0 for index in called for place in _call_aside(program, index, arguments)[1]})
-    initial = [*_tensors([arguments[k] for k in changing]), *(_held(program, place) for place in places)]
+        places = list({place: 0 for index in called for place in _call_aside(walker, index, arguments)[1]})
+    initial = [*_tensors([arguments[k] for k in changing]), *(_held(walker, place) for place in places)]
     body = Body(INT64, BOOL, *(x.dtype for x in initial))
     with body.open():
-        following = program.call(
-            body_subgraph_index, among_arguments(_keep_variables(program, places, body.inputs[2:]))
-        )
+        following = walker.call(body_subgraph_index, among_arguments(_keep_variables(walker, places, body.inputs[2:])))
         carried = [_shaped(_tensors([following[k]])[0], graph.inputs[k]) for k in changing]
-        results = [goes_on(among_arguments(carried)), *carried, *(_held(program, place) for place in places)]
+        results = [goes_on(among_arguments(carried)), *carried, *(_held(walker, place) for place in places)]
     outputs = nodes("Loop", [None, starts, *initial], [x.dtype for x in initial], body=body.giving(results))
-    return among_arguments(_keep_variables(program, places, outputs))
+    return among_arguments(_keep_variables(walker, places, outputs))
 
 
-def _call_aside(program: Program, index: int, arguments: list[Argument]) -> tuple[list[Argument], dict[Place, Held]]:
-    """A subgraph's results and what it assigns. The program's variables stay as they were."""
-    before = dict(program.assigned)
-    results = program.call(index, arguments)
-    assigned = {place: value for place, value in program.assigned.items() if value is not before.get(place)}
-    program.assigned = before
+def _call_aside(walker: Walker, index: int, arguments: list[Argument]) -> tuple[list[Argument], dict[Place, Held]]:
+    """A subgraph's results and what it assigns. The walker's variables stay as they were."""
+    before = dict(walker.assigned)
+    results = walker.call(index, arguments)
+    assigned = {place: value for place, value in walker.assigned.items() if value is not before.get(place)}
+    walker.assigned = before
     return results, assigned
 
 
-def _keep_variables(program: Program, places: Sequence[Place], values: list[Value]) -> list[Value]:
+def _keep_variables(walker: Walker, places: Sequence[Place], values: list[Value]) -> list[Value]:
     """The last values are those of the variables. Gives the others."""
     count = len(values) - len(places)
-    program.assigned |= zip(places, values[count:], strict=True)
+    walker.assigned |= zip(places, values[count:], strict=True)
     return values[:count]
 
 
-def _held(program: Program, place: Place) -> Held:
-    return program.read(place, program.variables[place].tensor)
+def _held(walker: Walker, place: Place) -> Held:
+    return walker.read(place, walker.variables[place].tensor)
 
 
 def _arguments(operands: Sequence[Operand | Resource]) -> list[Argument]:

@@ -89,7 +89,9 @@ def transpose_conv(
     pads, extra = before + [max(cut, 0) for cut in after], [max(-cut, 0) for cut in after]
     y = node("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
     y = channels_last(activated(y, fused_activation_function))
-    return node("Reshape", y, shape.indices) if None in result.shape[1:3] else y  # it checks what was assumed
+    # The Reshape checks what was assumed. TensorFlow Lite Micro ignores a shape that is an input, where it can.
+    is_ignored = isinstance(shape.stored, Value) and None not in result.shape[1:3]
+    return y if is_ignored else node("Reshape", y, shape.indices)
 
 
 def _pool(

@@ -15,8 +15,8 @@ from onnx2c.frontend.tflite.file import Scales, Tensor
 from onnx2c.frontend.tflite.integer_cell import DOMAIN, GATE_BITS, SUM_BITS
 from onnx2c.frontend.tflite.operand import Operand, is_quantized, quantized, require
 from onnx2c.frontend.tflite.ops.layers import dense
-from onnx2c.frontend.tflite.program import Program
 from onnx2c.frontend.tflite.registry import op
+from onnx2c.frontend.tflite.walker import Walker
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64, limits
 
 Step = Callable[[Held, Held, Held], Sequence[Held]]  # from an input, and the hidden and cell states, to the next states
@@ -30,7 +30,7 @@ def lstm(
     cell_clip: float = 0.0,
     time_major: bool = False,
     diagonal_recurrent_tensors: bool = False,
-    program: Program,
+    walker: Walker,
     result: Tensor,
 ) -> Value:
     """As in TensorFlow Lite Micro: four gates, with no peepholes, projection or layer normalisation. Where the result
@@ -53,7 +53,7 @@ def lstm(
     states = [reshape(state.raw, [-1, weights[0].extent(0)]) for state in (hidden, cell)]
     *final, outputs = _over_time(x, 0 if time_major else 1, states, step)
     for state, value in zip((hidden, cell), final, strict=True):
-        program.assign(state.tensor, state.tensor, value)
+        walker.assign(state.tensor, state.tensor, value)
     return value_of(outputs)
 
 
@@ -109,13 +109,13 @@ def svdf(
     *,
     rank: int,
     fused_activation_function: int = 0,
-    program: Program,
+    walker: Walker,
 ) -> Value:
     filters, memory = times.extent(0), times.extent(1)
     require(state.tensor.is_variable, "its state is not a variable")
     newest = reshape(quantized(dense(x, features), state.tensor), [-1, filters, 1])
     history = node("Concat", part(reshape(state.raw, [-1, filters, memory]), 2, 1), newest, axis=2)
-    program.assign(state.tensor, state.tensor, history)
+    walker.assign(state.tensor, state.tensor, history)
     units = [-1, filters // rank, rank * memory]
     if not is_quantized(x.tensor):
         y = node("ReduceSum", reshape(history * times.real, units), [2], keepdims=0)

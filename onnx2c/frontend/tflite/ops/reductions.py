@@ -14,7 +14,7 @@ _LEAST_NORM = 1e-6
 
 
 def _reduce(op_type: str, x: Operand, axes: Operand, *, keep_dims: bool = False) -> Value:
-    chosen = sorted({x.axis(axis) for axis in axes.constant.ravel().tolist()}) if x.rank else []
+    chosen = sorted({x.axis(axis) for axis in axes.constant.ravel().tolist()})
     return node(op_type, x.real, chosen, keepdims=int(keep_dims), noop_with_empty_axes=int(not chosen))
 
 

@@ -10,8 +10,8 @@ import numpy as np
 from onnx2c.frontend.tflite.emit import Value, cast, clip, node, reshape, saturated, value_of
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, require
-from onnx2c.frontend.tflite.program import Program
 from onnx2c.frontend.tflite.registry import op
+from onnx2c.frontend.tflite.walker import Walker
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64
 from onnx2c.limits import MOST_LAYER_EXTENT
 
@@ -102,7 +102,7 @@ def spectral_subtraction(
     spectral_subtraction_bits: int,
     min_signal_remaining: int,
     clamping: bool,
-    program: Program,
+    walker: Walker,
     results: Sequence[Tensor],
 ) -> list[Value]:
     require(x.extent(0) <= MOST_LAYER_EXTENT, "it has too many channels")
@@ -110,12 +110,12 @@ def spectral_subtraction(
     def weighted(values: Value, even: int, odd: int) -> Value:
         return cast(values, UINT64) * np.resize([even, odd], x.extent(0))
 
-    signal, before = x.raw << smoothing_bits, program.own(results[1], UINT32, x.tensor.shape)
+    signal, before = x.raw << smoothing_bits, walker.own(results[1], UINT32, x.tensor.shape)
     total = weighted(signal, smoothing, alternate_smoothing)
     total += weighted(before, one_minus_smoothing, alternate_one_minus_smoothing)
     noise = cast(total >> spectral_subtraction_bits, UINT32)
     removed = node("Min", noise, signal)
-    program.assigned[results[1]] = noise = removed if clamping else noise
+    walker.assigned[results[1]] = noise = removed if clamping else noise
     floor = cast(cast(x.raw, UINT64) * min_signal_remaining >> spectral_subtraction_bits, UINT32)
     return [node("Max", signal - removed >> smoothing_bits, floor), noise]
 

@@ -10,38 +10,38 @@ from onnx2c.frontend.tflite import fixed_fft
 from onnx2c.frontend.tflite.emit import Held, Value, cast, clip, node, part, reshape, saturated
 from onnx2c.frontend.tflite.file import Tensor
 from onnx2c.frontend.tflite.operand import Operand, require
-from onnx2c.frontend.tflite.program import Program
 from onnx2c.frontend.tflite.registry import op
+from onnx2c.frontend.tflite.walker import Walker
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, is_float
 from onnx2c.limits import MOST_LAYER_EXTENT
 
 
-def _after_history(x: Operand, length: int, program: Program, result: Tensor) -> Value:
+def _after_history(x: Operand, length: int, walker: Walker, result: Tensor) -> Value:
     """The samples of this run, behind the `length` that came before them."""
     if not length:
         return x.raw
-    signal = node("Concat", program.own(result, x.raw.dtype, [*x.tensor.shape[:-1], length]), x.raw, axis=-1)
-    program.assigned[result] = part(signal, -1, -length)
+    signal = node("Concat", walker.own(result, x.raw.dtype, [*x.tensor.shape[:-1], length]), x.raw, axis=-1)
+    walker.assigned[result] = part(signal, -1, -length)
     return signal
 
 
 @op("SignalDelay", is_custom=True)
-def delay(x: Operand, *, delay_length: int, program: Program, result: Tensor) -> Value:
-    return part(_after_history(x, delay_length, program, result), -1, 0, x.extent(-1))
+def delay(x: Operand, *, delay_length: int, walker: Walker, result: Tensor) -> Value:
+    return part(_after_history(x, delay_length, walker, result), -1, 0, x.extent(-1))
 
 
 @op("SignalFramer", is_custom=True)
 def framer(
-    x: Operand, *, frame_size: int, frame_step: int, prefill: bool, program: Program, results: Sequence[Tensor]
+    x: Operand, *, frame_size: int, frame_step: int, prefill: bool, walker: Walker, results: Sequence[Tensor]
 ) -> list[Held]:
     kept, count = frame_size - frame_step if prefill else (frame_size - 1) // frame_step * frame_step, x.extent(-1)
     require(kept >= 0 and count % frame_step == 0, "its frame_step does not fit its frames or its input")
-    signal = node("Unsqueeze", _after_history(x, kept, program, results[0]), [-2])
+    signal = node("Unsqueeze", _after_history(x, kept, walker, results[0]), [-2])
     frames = node("Concat", *(part(signal, -1, at, at + frame_size) for at in range(0, count, frame_step)), axis=-2)
     if prefill:
         return [frames, np.asarray(True)]
-    seen = program.own(results[1], INT32, [])
-    program.assigned[results[1]] = clip(seen + count, None, kept)
+    seen = walker.own(results[1], INT32, [])
+    walker.assigned[results[1]] = clip(seen + count, None, kept)
     return [frames, seen >= kept]
 
 
@@ -52,29 +52,29 @@ def stacker(
     stacker_left_context: int,
     stacker_right_context: int,
     stacker_step: int,
-    program: Program,
+    walker: Walker,
     results: Sequence[Tensor],
 ) -> list[Held]:
     depth = stacker_left_context + stacker_right_context + 1
     require(0 < stacker_step <= depth, "its stacker_step is not within its context")
-    stack, due = program.own(results[0], INT16, [depth, x.extent(0)]), program.own(results[1], INT32, [])
+    stack, due = walker.own(results[0], INT16, [depth, x.extent(0)]), walker.own(results[1], INT32, [])
     is_first, frame = due.equals(0), reshape(x.raw, [1, -1])  # the first frame stands for those before it
     stack = node("Concat", node("Where", is_first, frame, part(stack, 0, 1)), frame, axis=0)
     due = node("Where", is_first, np.asarray(stacker_right_context, INT32), due - 1)  # frames until the next stack
-    program.assigned[results[0]] = stack
-    program.assigned[results[1]] = node("Where", due.equals(0), np.asarray(stacker_step, INT32), due)
+    walker.assigned[results[0]] = stack
+    walker.assigned[results[1]] = node("Where", due.equals(0), np.asarray(stacker_step, INT32), due)
     return [reshape(stack, [-1]), due.equals(0)]
 
 
 @op("SignalOverlapAdd", is_custom=True)
-def overlap_add(x: Operand, *, frame_step: int, program: Program, result: Tensor) -> Value:
+def overlap_add(x: Operand, *, frame_step: int, walker: Walker, result: Tensor) -> Value:
     dtype, wide = x.raw.dtype, FLOAT if is_float(x.raw.dtype) else INT32
-    pending, pieces = program.own(result, dtype, [*x.tensor.shape[:-2], x.extent(-1)]), []
+    pending, pieces = walker.own(result, dtype, [*x.tensor.shape[:-2], x.extent(-1)]), []
     for frame in range(x.extent(-2)):
         total = saturated(cast(pending, wide) + cast(node("Gather", x.raw, frame, axis=-2), wide), dtype)
         pieces.append(part(total, -1, 0, frame_step))
         pending = node("Pad", part(total, -1, frame_step), [0, frame_step], None, [-1])
-    program.assigned[result] = pending
+    walker.assigned[result] = pending
     return node("Concat", *pieces, axis=-1)
 
 

@@ -48,7 +48,7 @@ class _OperatorError(CompileError):
     """An error that names its operator already."""
 
 
-class Program:
+class Walker:
     def __init__(self, file: File) -> None:
         self.file = file
         self.variables: dict[Place, Variable] = {}
@@ -110,7 +110,7 @@ class Program:
             return self.read(tensor, tensor)
         if tensor not in values and tensor.data is not None:
             return tensor.data
-        require(tensor in values or not tensor.dtype.itemsize, f"nothing gives {quoted(tensor.name)} a value")
+        require(tensor in values, f"nothing gives {quoted(tensor.name)} a value")
         return values[tensor]
 
     def _store(self, tensor: Tensor, result: Argument, values: dict[Tensor, Argument]) -> None:
@@ -136,7 +136,7 @@ class Program:
         definition = (CUSTOM if operator.is_custom else BUILTINS)[operator.name]
         parameters = _signature(definition).parameters
         options = operator.options
-        known = {**options, "program": self, "results": operator.outputs, "result": next(iter(operator.outputs), None)}
+        known = {**options, "walker": self, "results": operator.outputs, "result": next(iter(operator.outputs), None)}
         keywords = {name: known[name] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY and name in known}
         inputs = [
             Operand(tensor, held) if tensor and not isinstance(held, Resource) else held
