@@ -25,7 +25,7 @@ from onnx2c.verify import qemu
 
 C_TYPES = {"int": "int", "int64": "long long", "float": "float", "double": "double"}
 MATH = "acos acosh asin asinh atan atanh cos cosh sin sinh tan tanh ceil floor rint erf exp expm1 log log1p sqrt"
-LEAST_MARGIN = 1.1  # for models unlike any that were measured
+LEAST_MARGIN = 1.18  # for models unlike any that were measured
 
 
 def probes():
