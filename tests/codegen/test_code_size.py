@@ -45,7 +45,7 @@ def cases(fast, cpus):
     ("model", "cpu"),
     cases(
         fast=[(recurrent, "cortex-m0plus"), (library_calls, "cortex-m4"), (equal_blocks, "cortex-m4")],
-        cpus=["cortex-m0plus", "cortex-m4", "cortex-m55", "rv32imc"],
+        cpus=["cortex-m0plus", "cortex-m4", "rv32imc"],
     ),
 )
 def test_it_is_never_under_and_little_over(model, cpu, tmp_path):

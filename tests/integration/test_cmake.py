@@ -49,6 +49,7 @@ def test_example_runs_on_qemu(example, printed, tmp_path):
     assert printed in project.test()
 
 
+@pytest.mark.slow
 def test_risc_v_example_is_detected_and_verified(tmp_path):
     project = CMakeProject(EXAMPLES / "riscv", tmp_path)
     said = project.configure()

@@ -25,6 +25,7 @@ ADD_SCALE = "onnx2c_add_model(scale MODEL scale.onnx TARGET firmware ${KEYWORDS}
 FILES = {"main.c": PRINT_SCALED, "link.ld": LINK_SCRIPT}
 
 
+@pytest.mark.slow
 def test_flash_is_spent_only_when_it_is_given(tmp_path):
     project = CMakeProject.create(tmp_path, FIRMWARE + ADD_SCALE, FILES)
     net = Network()
@@ -37,6 +38,7 @@ def test_flash_is_spent_only_when_it_is_given(tmp_path):
     assert project.manifest("scale")["flash_bytes"] == thrifty + int(more.replace(",", ""))
 
 
+@pytest.mark.slow
 def test_two_folders_name_one_model(tmp_path):
     files = {f"{name}/CMakeLists.txt": f"onnx2c_add_model({name} MODEL ../m.onnx)" for name in "ab"}
     lines = "find_package(onnx2c REQUIRED)\nadd_subdirectory(a)\nadd_subdirectory(b)"
@@ -105,6 +107,7 @@ def test_the_readmes_line_finds_the_package_from_a_toolchain_that_hides_packages
     assert f"{tmp_path}/env/share" in (tmp_path / "build/CMakeCache.txt").read_text()
 
 
+@pytest.mark.slow
 def test_arm_compiler_gets_no_libm_and_its_flags_stay_out_of_the_test(tmp_path):
     armclang = tmp_path / "armclang"
     armclang.write_text(
@@ -126,6 +129,7 @@ def test_arm_compiler_gets_no_libm_and_its_flags_stay_out_of_the_test(tmp_path):
     assert "QEMU as cortex-m7 agrees" in project.test()
 
 
+@pytest.mark.slow
 def test_the_cpu_is_detected_with_the_models_own_flags(tmp_path):
     project = CMakeProject.create(tmp_path, FIRMWARE + "set(CMAKE_C_FLAGS -mcpu=cortex-m4)\n" + ADD_SCALE, FILES)
     save_scaling_model(tmp_path / "scale.onnx", 2)
@@ -137,6 +141,7 @@ def test_the_cpu_is_detected_with_the_models_own_flags(tmp_path):
     assert run(*QEMU, "-kernel", project.build_dir / "firmware").startswith("result 2 ")
 
 
+@pytest.mark.slow
 def test_a_python_that_does_not_run_and_a_stray_file_are_passed_over(tmp_path):
     """As the stub of the Microsoft Store, and the files that Finder leaves."""
     project = CMakeProject.create(

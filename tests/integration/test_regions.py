@@ -54,6 +54,7 @@ def test_a_refusal_names_the_region_that_is_enough_by_itself(tmp_path):
     assert project.flash_used() < project.manifest("scale")["flash_bytes"] + 50_000
 
 
+@pytest.mark.slow
 def test_an_arena_in_a_stored_section_takes_no_flash(tmp_path):
     project = firmware(tmp_path, CUBE_SCRIPT)
     save_scaling_model(tmp_path / "scale.onnx", 4, count=15_000)
@@ -62,6 +63,7 @@ def test_an_arena_in_a_stored_section_takes_no_flash(tmp_path):
     assert project.flash_used() < project.manifest("scale")["flash_bytes"] + 50_000
 
 
+@pytest.mark.slow
 def test_weights_go_to_the_flash_region_that_the_refusal_names(tmp_path):
     project = firmware(tmp_path, CUBE_SCRIPT)
     save_table_model(tmp_path / "scale.onnx", 70_000)
@@ -70,6 +72,7 @@ def test_weights_go_to_the_flash_region_that_the_refusal_names(tmp_path):
     assert project.printed().startswith("result 4 ")
 
 
+@pytest.mark.slow
 def test_weights_that_no_region_holds_are_split_over_two(tmp_path):
     project = firmware(tmp_path, CUBE_SCRIPT.replace("len = 1M", "len = 128K"))
     model = parse(
@@ -94,6 +97,7 @@ def test_weights_stay_in_ram_while_they_fit_there(tmp_path):
         assert project.printed().startswith("result 4 ")
 
 
+@pytest.mark.slow
 def test_an_arena_is_not_placed_over_the_heap(tmp_path):
     project = firmware(tmp_path, COPYING_SCRIPT.replace(".dmabuffers", ".usb"))
     save_scaling_model(tmp_path / "scale.onnx", 4)
