@@ -36,6 +36,7 @@ from onnx2c.report.terminal import problems_text
 from onnx2c.verify.data import read_samples
 
 _Facts = Mapping[str, Any]
+_Outputs = Mapping[str, Sequence[Array]]  # of each run
 
 
 @dataclass(frozen=True)
@@ -88,38 +89,42 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
     warnings, network = check_variety(data), Network(folded(model))
     excluded = excluded_nodes(request.exclude, Network(model), program, network)
     expected = _outputs(model, tests)
-    answer = next((name for name in expected if name not in carries.values()), network.outputs[0])
-    labels = read_labels(request.labels, expected[answer]) if request.labels else None
+    labels = read_labels(request.labels, _answers(expected, tests)) if request.labels else None
 
     settings = Settings(request.method, request.min_snr, request.int8, excluded)
     quantizer = Quantizer(network, data, settings, options, progress)
     assignment, after = _fitted(quantizer, options, planned)
     progress("measuring the error")
-    result, judge = quantizer.write(assignment), quantizer.judge_of(tests)
-    got, verdict = _outputs(result, tests), quantizer.verdict(assignment, judge)
-    errors = {name: accuracy(got[name], expected[name]) for name in expected}
+    report, verdict = _measured(quantizer, assignment, tests, expected, labels)
+    report += [summary.precisions_table(assignment), *summary.sizes_table(before.facts, after)]
+    warnings += [*_shortfall(verdict, request), *_slowdown(before.facts, after)]
+    result = with_variables_hidden(quantizer.write(assignment), program.variables)
+    return Outcome(result, len(data), [*report, *_advice(after, network, options)], warnings)
+
+
+def _measured(
+    quantizer: Quantizer, assignment: Assignment, tests: Dataset, expected: _Outputs, labels: Array | None
+) -> tuple[list[str], Verdict]:
+    """The paragraphs about the error."""
+
+    def share(outputs: _Outputs, labels: Array) -> str:
+        return f"{share_right(_answers(outputs, tests), _answers(expected, tests), labels):.1%}"
+
+    judge, got = quantizer.judge_of(tests), _outputs(quantizer.write(assignment), tests)
+    verdict = quantizer.verdict(assignment, judge)
     lines = [f"Worst for its bar: {summary.verdict_text(verdict)}"]
     if labels is not None:
-        shares = [share_right(side[answer], expected[answer], labels) for side in (expected, got)]
-        lines.append(f"Accuracy on {len(labels):,} labels: {shares[0]:.1%} in float, {shares[1]:.1%} quantised.")
+        before, after = share(expected, labels), share(got, labels)
+        lines.append(f"Accuracy on {len(labels):,} labels: {before} in float, {after} quantised.")
     if max(assignment.values()) > Precision.INT8:
-        plain = quantizer.verdict(quantizer.all_int8, quantizer.judge)
-        lines.append(f"With --int8, {summary.verdict_text(plain)}")
+        lines.append(f"With --int8, {summary.verdict_text(quantizer.verdict(quantizer.all_int8, quantizer.judge))}")
         if labels is not None:
-            share = share_right(_outputs(quantizer.write(quantizer.all_int8), tests)[answer], expected[answer], labels)
-            lines[-1] += f" Its accuracy is {share:.1%}."
-        lines.append("If that is enough for you, --int8 or a lower --min-snr gives a faster and smaller model.")
-    report = [
-        f"Against the float model, on {'the same data' if tests is data else 'the test data'}:\n"
-        + summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge))),
-        "\n".join(lines),
-        summary.precisions_table(assignment),
-        *summary.sizes_table(before.facts, after),
-        *_advice(after, network, options),
-    ]
-    return Outcome(
-        with_variables_hidden(result, program.variables), len(data), report, [*warnings, *_shortfall(verdict, request)]
-    )
+            lines[-1] += f" Its accuracy is {share(_outputs(quantizer.write(quantizer.all_int8), tests), labels)}."
+        lines.append("If that is enough for you, --int8 or a lower --min-snr keeps more of the model in 8 bits.")
+    errors = {name: accuracy(got[name], expected[name]) for name in expected}
+    table = summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge)))
+    which = "the same data" if judge is quantizer.judge else "the test data"
+    return [f"Against the float model, on {which}:\n{table}", "\n".join(lines)], verdict
 
 
 def _fitted(
@@ -143,9 +148,14 @@ def _fitted(
     return assignment, facts
 
 
-def _outputs(model: onnx.ModelProto, data: Dataset) -> dict[str, list[Array]]:
+def _outputs(model: onnx.ModelProto, data: Dataset) -> _Outputs:
     runs = list(data.runs(model))
     return {value.name: [run[value.name] for run in runs] for value in model.graph.output}
+
+
+def _answers(outputs: _Outputs, data: Dataset) -> Sequence[Array]:
+    """The first output that is not state, which labels are for."""
+    return outputs[min(outputs, key=lambda name: name in data.carries.values())]
 
 
 def _worst_parts(judge: Judge, noises: Array) -> dict[str, float]:
@@ -172,3 +182,13 @@ def _shortfall(verdict: Verdict, request: Request) -> list[str]:
         else "The bar is met on --data, which does not span the test data. Add such inputs to --data."
     )
     return [f"the bar is missed: {summary.verdict_text(verdict)} {remedy}"]
+
+
+def _slowdown(before: _Facts, after: _Facts) -> list[str]:
+    """For an unknown CPU the estimates say too little."""
+    if after["cpu"] == "generic" or not after["cycles"] or after["cycles"] <= before["cycles"]:
+        return []
+    return [
+        f"the result is slower than the float model, by an estimated {after['cycles'] / before['cycles'] - 1:.0%}. "
+        "If the float model fits, compile that."
+    ]

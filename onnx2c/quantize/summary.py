@@ -11,6 +11,7 @@ from onnx2c.quantize.accuracy import Accuracy
 from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision, Weights
 from onnx2c.quantize.exclusion import source_node
 from onnx2c.quantize.network import Network, Node
+from onnx2c.quantize.operators import RECURRENT
 from onnx2c.quantize.parts import Part
 from onnx2c.quantize.quantizer import Verdict
 from onnx2c.report.tables import shortened, table
@@ -93,8 +94,10 @@ def sizes_table(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str
         "flash, estimated": "flash_bytes",
     }
     figures = {title: (before["memory"][key], after["memory"][key]) for title, key in titles.items()}
+    if after["cpu"] != "generic":
+        figures["cycles, estimated"] = before["cycles"], after["cycles"]
     rows = [(title, old, new, f"{new / old - 1:+.0%}") for title, (old, new) in figures.items() if old]
-    return [table([f"bytes, for {after['cpu']}", "float>", "quantised>", "change>"], rows)]
+    return [table([f"for {after['cpu']}", "float>", "quantised>", "change>"], rows)]
 
 
 def float_layers_text(facts: Mapping[str, Any], network: Network) -> list[str]:
@@ -102,5 +105,9 @@ def float_layers_text(facts: Mapping[str, Any], network: Network) -> list[str]:
     own, names = {node.name: node for node in network.nodes}, []
     for layer in filter(lambda layer: layer["is_float_fallback"], facts["layers"]):
         node = own.get(layer["name"]) or source_node(layer["name"], network)
-        names.append(_node_name(node) if node else f"{printable(layer['operator'])} {_name(layer['name'])}")
+        if node is None:
+            names.append(f"{printable(layer['operator'])} {_name(layer['name'])}")
+        else:
+            is_step = node.op_type in RECURRENT and layer["operator"] != node.op_type
+            names.append("the gates of " * is_step + _node_name(node))
     return [f"Still in float: {_listed(list(dict.fromkeys(names)))}."] if names else []

@@ -305,7 +305,7 @@ def test_a_layer_of_the_quantised_model_can_be_excluded_by_its_name(quantize, sa
         v=(16, 2),
     )
     result, report, _ = quantize(model, normal(24, 6, 1, 8), "--int8")
-    assert "Still in float: GRU 'all'." in report
+    assert "Still in float: the gates of GRU 'all'." in report
     product = next(node for node in compiled(result).plan.program.graph.walk() if isinstance(node, Conv))
     result = quantize(model, normal(24, 6, 1, 8), "--int8", "--exclude", product.origin.name)[0]
     assert operand_types(result, "all")[1] == "float"
@@ -345,3 +345,9 @@ def test_channels_are_followed_from_their_layer(quantize, save):
     vignette = np.geomspace(1, 0.01, 8)  # so that positions differ far more in size than channels do
     report = quantize(model, normal(32, 1, 3, 8, 8) * vignette, "--int8")[1]
     assert re.search(r"index [01] on axis 2 of 'y'", report)
+
+
+def test_a_result_that_is_slower_than_float_says_so(quantize, save, mlp):
+    model = save("(float[1, 500] x) => (float[1, 500] y) { y = Relu(x) }", file="relu.onnx")
+    assert "slower than the float model" in quantize(model, normal(20, 1, 500), "--cpu=cortex-m4")[2]
+    assert not quantize(mlp, normal(100, 1, 64), "--cpu=cortex-m0", "--min-snr=20")[2]
