@@ -156,7 +156,9 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
                 Path(scratch, name).replace(Path(directory, name))
     except OSError as error:
         place = printable(os.fspath(directory))
-        raise CompileError(f"cannot write into {place}: {error.strerror}. Choose another folder.") from None
+        is_in_use = os.name == "nt" and isinstance(error, PermissionError)  # Windows cannot replace an open file
+        remedy = "Close the program that has its files open" if is_in_use else "Choose another folder"
+        raise CompileError(f"cannot write into {place}: {error.strerror}. {remedy}.") from None
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ def code_bytes(code: str, cpu: Cpu) -> int:
     """`code` is the file, with or without its weights, which are not counted."""
     figures, counts = _table()[kind_of(cpu)], sum(census(code).values(), Counter[str]())
     own = sum(count * figures["bytes"].get(thing, 0) for thing, count in counts.items())
-    return math.ceil(own * figures["margin"]) + library_bytes(figures["library"], counts)
+    return math.ceil(float(own * figures["margin"])) + library_bytes(figures["library"], counts)
 
 
 def library_bytes(library: Iterable[tuple[int, str]], things: Iterable[str]) -> int:
