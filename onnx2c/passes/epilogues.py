@@ -20,7 +20,7 @@ def fold_epilogues(graph: Graph) -> Graph:
     uses = Uses(graph)
     absorbed: set[Node] = set()
     moves: dict[Node, Map] = {}
-    nodes = []
+    nodes: list[Node] = []
     for node in graph.nodes:
         if isinstance(node, Conv) and node.result.dtype == INT32:  # plain sums have no clamp
             nodes.append(node)

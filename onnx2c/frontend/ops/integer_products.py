@@ -48,7 +48,7 @@ def _stored(w: Tensor, zero: Tensor | None, filter_axis: int) -> Array | None:
     values, offsets = w.constant, zero.constant if zero else np.zeros((), INT16)
     if values is None or offsets is None or not values.size or w.dtype not in _BYTES:
         return None
-    centred = np.moveaxis(values.astype(INT16) - offsets.astype(INT16), filter_axis, 0)
+    centred: Array = np.moveaxis(values.astype(INT16) - offsets.astype(INT16), filter_axis, 0)
     filters = centred.reshape(len(centred), -1)
     if np.ptp(filters, axis=1).max() > 255 or 128 * np.abs(filters).sum(axis=1).max() > limits(INT32)[1]:
         return None
@@ -68,8 +68,8 @@ def _layer(
 ) -> Tensor:
     """The sums of int8 levels, with their zero point still in them."""
     result, bias = new_view(INT32, [levels.shape[0], *extents, len(weights)]), np.zeros(len(weights), INT32)
-    fields = np.ascontiguousarray(weights), bias, rows, columns, padding
-    return produce(Conv(result, levels, *limits(INT32), *fields, origin=current().origin))
+    (low, high), weights = limits(INT32), np.ascontiguousarray(weights)
+    return produce(Conv(result, levels, low, high, weights, bias, rows, columns, padding, origin=current().origin))
 
 
 def _totals(weights: Array) -> Tensor:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from onnx2c.frontend.ops.convolution import add_bias, stored_weights
+from onnx2c.frontend.layer_weights import stored_weights
+from onnx2c.frontend.ops.convolution import add_bias
 from onnx2c.frontend.ops.integer_products import integer_product
 from onnx2c.frontend.ops.matrix import as_matrices, matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear

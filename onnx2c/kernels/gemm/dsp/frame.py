@@ -21,4 +21,5 @@ PATCH_START = 4 * 15  # of a patch that lies on the stack
 def size(input_sums: int, *, rounds: bool) -> int:
     """In bytes, up to the last slot that is used."""
     last = INPUT_SUMS[input_sums - 1] if input_sums else ODD_ROUNDING if rounds else TILES_LEFT
+    assert isinstance(last.offset, int)
     return last.offset + 4
