@@ -65,7 +65,7 @@ def _activated(g, name):
     return g.node(kind, name, *bounds) if kind else name
 
 
-def conv(g, x, *, keeps_shape=False):
+def conv(g, x, *, keeps_shape=False, weights_of=_weights):
     if x.rank not in (3, 4) or not (channels := x.fixed(1)) or channels > 40:
         return None
     groups = g.pick(1, 1, channels, 1, channels, 2 - channels % 2)
@@ -74,7 +74,7 @@ def conv(g, x, *, keeps_shape=False):
     if g.one_in(4):
         attributes, shapes = {"kernel_shape": [1] * (x.rank - 2)}, x.shapes
     shape, shapes = (count, channels // groups, *attributes["kernel_shape"]), with_axis(shapes, 1, count)
-    weights, stored = _weights(g, shape, 0, np.prod(shape[1:]))
+    weights, stored = weights_of(g, shape, 0, np.prod(shape[1:]))
     bias, whole = ("", "") if g.one_in(5) else _bias(g, x, count, stored)
     if not g.wants_qoperator(x):
         name = g.node("Conv", g.real(x), weights, *[bias] * bool(bias), group=groups, **attributes)
@@ -123,16 +123,16 @@ def global_pool(g, x):
     return g.qoperator("QLinearGlobalAveragePool", [x.name, *x.levels, *y.levels], y, channels_last=0)
 
 
-def dense(g, x, *, keeps_shape=False):
+def dense(g, x, *, keeps_shape=False, count=None, weights_of=_weights):
     if not 0 < (depth := x.fixed(-1)) <= 600:
         return None
-    count = depth if keeps_shape else g.pick(*CHANNELS)
+    count = depth if keeps_shape else count or g.pick(*CHANNELS)
     shapes = with_axis(x.shapes, -1, count)
     if x.rank == 2 and g.one_in(2):
-        weights, stored = _weights(g, (count, depth), 0, depth)
+        weights, stored = weights_of(g, (count, depth), 0, depth)
         name = g.node("Gemm", g.real(x), weights, _bias(g, x, count, stored)[0], transB=1)
         return g.result(_activated(g, name), shapes)
-    weights, stored = _weights(g, (depth, count), 1, depth)
+    weights, stored = weights_of(g, (depth, count), 1, depth)
     if not g.wants_qoperator(x):
         name = g.node("Add", g.node("MatMul", g.real(x), weights), _bias(g, x, count, stored)[0])
         return g.result(_activated(g, name), shapes)

@@ -12,10 +12,12 @@ from hypothesis import strategies as st
 from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, global_pool, padded_conv, pool, residual
 from map_steps import MAP_STEPS
 from onnx import helper
+from packed_steps import PACKED_STEPS
 from signal_steps import SIGNAL_STEPS
 from tensor_steps import TENSOR_STEPS, activation, concat, split, strided_slice, with_constant, with_earlier
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "cortex-m3", "cortex-m7", "cortex-m33+nodsp", "cortex-m55+nofp")
+CPUS += "rv32imc", "rv32imafc"
 _LARGEST_TENSOR = 6000
 _KEEPING_SHAPE = [activation, with_constant, with_earlier, residual]
 _KEEPING_SHAPE += [functools.partial(step, keeps_shape=True) for step in (conv, conv, dense)]
@@ -129,7 +131,7 @@ def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, *DYNAMIC_STEPS, branch, loop, remember]
-    every += ATTENTION_STEPS
+    every += ATTENTION_STEPS + PACKED_STEPS
     steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]

@@ -10,6 +10,7 @@ from effort import examples
 from hypothesis import given
 from judgement import check_case
 from map_steps import MAP_STEPS
+from packed_steps import PACKED_STEPS
 from random_models import CPUS, cases
 from signal_steps import SIGNAL_STEPS
 
@@ -56,5 +57,13 @@ def test_dynamically_quantised_models(case):
 @examples(16)
 @given(cases(("generic", "cortex-m4", "cortex-m55"), ("float", "qdq", "qdq", "mixed"), ATTENTION_STEPS))
 def test_transformers(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(styles=("qdq", "float", "qdq", "mixed"), steps=PACKED_STEPS))
+def test_nibbles_and_blocks(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

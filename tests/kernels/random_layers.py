@@ -4,7 +4,7 @@ import numpy as np
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, limits
-from onnx2c.ir.layers import Add, ChannelSum, Conv, Pool, Requantization, Softmax, Window
+from onnx2c.ir.layers import Add, BlockedDense, ChannelSum, Conv, Pool, Requantization, Softmax, Window
 from onnx2c.ir.views import new_view
 
 CHANNELS = [1, 2, 3, 4, 7, 8, 10, 16, 22, 33]
@@ -97,6 +97,18 @@ def softmax(rng, classes, *, dtype=INT8):
     powers = np.rint(2**20 * np.exp(-_pick(rng, [0.01, 0.1, 0.5]) * np.arange(256))).astype(np.uint32)
     steps, zero_point = _pick(rng, [(2**56, -128), (2**62, -128), (100 * 2**48, 3)])
     return Softmax(result, source, *_clamp(rng, dtype), np.trim_zeros(powers, "b"), steps, zero_point)
+
+
+def blocked_dense(rng):
+    depth, count, block = (_pick(rng, sizes) for sizes in ([8, 16, 40, 72], [1, 3, 4, 9], [8, 16, 32]))
+    bits, blocks, size = _pick(rng, [4, 8]), -(-depth // block), (1, _pick(rng, [1, 4, 5]), _pick(rng, [1, 1, 2, 7]))
+    offsets = (
+        rng.integers(0, 2**bits, (count, blocks)) if rng.integers(2) else np.full((count, blocks), 2 ** (bits - 1))
+    )
+    weights = rng.integers(0, 2**bits, (count, depth)) - np.repeat(offsets, block, axis=1)[:, :depth]
+    scales, bias = np.float32(rng.uniform(0.1, 1, offsets.shape) / 2**bits), np.float32(rng.normal(size=count))
+    result, source = new_view(FLOAT, (*size, count)), new_view(FLOAT, (*size, depth))
+    return BlockedDense(result, source, *_clamp(rng, FLOAT), weights.astype(np.int16), scales, block, bits, bias)
 
 
 def convolutions(rng, number, dtype=INT8):

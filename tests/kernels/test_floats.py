@@ -100,3 +100,10 @@ def test_nan_and_infinity_pass_through_clamps_and_pools(check, monkeypatch, cpu)
     shape = {"dtype": FLOAT, "channels": 5, "size": (8, 9), "rows": SAME, "columns": SAME}
     layers = [make.conv(rng, **shape), make.depthwise(rng, **shape), make.pool(rng, is_mean=False, **shape)]
     check(cpu, [replace(layer, low=0.0, high=6.0) for layer in layers])
+
+
+@pytest.mark.parametrize(("cpu", "family"), [("cortex-m4", "plain"), ("cortex-m55", "helium")])
+def test_a_scale_for_each_block(cpu, family):
+    rng = np.random.default_rng(11)
+    names = rig.check(cpu, [make.blocked_dense(rng) for _ in range(16)])
+    assert {f"{family} blocked 1x1", f"{family} blocked 3x1"} <= set(names)
