@@ -78,4 +78,4 @@ def _divided(x: Value, divisor: int) -> Value:
 
 
 def _rounded(product: Value) -> Value:
-    return product + 2 ** (_BITS - 1) >> _BITS
+    return product + (1 << _BITS - 1) >> _BITS
