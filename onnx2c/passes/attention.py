@@ -16,10 +16,10 @@ from onnx2c.ir.layers import Attention, MatMul, Softmax
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Guard, Load, Reduce, operands_of, walk
+from onnx2c.ir.scalar import Expr, Guard, Load, Reduce, Select, operands_of, walk
 from onnx2c.ir.uses import Uses, symbols_in
-from onnx2c.ir.views import Buffer, View
-from onnx2c.passes.affine import Affine, affine_form
+from onnx2c.ir.views import Buffer, View, strides
+from onnx2c.passes.affine import Affine, affine_form, is_constant
 from onnx2c.passes.elementwise import follows
 from onnx2c.passes.products import flat, lifted, steps_of
 
@@ -45,10 +45,12 @@ def _starting_at(first: MatMul, uses: Uses) -> tuple[MatMul, Attention] | None:
     softmax = reader if isinstance(reader, Softmax) else _varying_softmax(reader, uses)
     if not softmax or softmax.source.shape[3] != first.product.columns:
         return None
-    second = uses.sole_reader(softmax.result.buffer)
-    if not isinstance(second, MatMul) or second.other.buffer is softmax.result.buffer:
+    weights = _past_idle_select(softmax.result, uses).buffer
+    second = uses.sole_reader(weights)
+    if not isinstance(second, MatMul) or second.other.buffer is weights:
         return None
-    scores, mix = first.product, _in_order_of_left(second.product)
+    mix = _in_order_of_left(second.product)
+    scores, mix = _split_into(first.product, mix.batch), _split_into(mix, first.product.batch)
     if (mix.batch, mix.rows, mix.depth, mix.left) != (scores.batch, scores.rows, scores.columns, scores.out):
         return None
     plain = Attention(
@@ -68,6 +70,21 @@ def _starting_at(first: MatMul, uses: Uses) -> tuple[MatMul, Attention] | None:
     layer = (_with_table if first.is_integer else _with_scale_and_mask)(plain, between, first) if between else plain
     has_kernel = layer and first.source.dtype == second.source.dtype and (not symbols_in(layer) or _may_vary(layer))
     return (second, layer) if layer and has_kernel else None
+
+
+def _past_idle_select(weights: View, uses: Uses) -> View:
+    """ONNX's Attention zeroes each row whose keys are all hidden. Most masks are known to leave no such row."""
+    node = uses.sole_reader(weights.buffer)
+    if not isinstance(node, Map) or not follows(node, weights) or not isinstance(choice := node.body, Select):
+        return weights
+    if (
+        choice.otherwise is not Load(weights.buffer, node.offset)
+        or not is_constant(choice.condition)
+        or symbols_in(node)
+    ):
+        return weights
+    axes = [index for index in node.indices if index in choice.condition.variables]
+    return weights if Evaluator().tabulate(axes, choice.condition).any() else node.result
 
 
 def _varying_softmax(powers: Node | None, uses: Uses) -> Softmax | None:
@@ -112,11 +129,28 @@ def _may_vary(layer: Attention) -> bool:
 def _in_order_of_left(product: Product[Dim]) -> Product[Dim]:
     """With the axes of its batch from the slowest to the fastest in its left factor."""
     order = np.argsort([-dims.upper(step) for step in product.left.batch_steps])
+    return _with_batch(product, [(product.batch[axis], axis, 1) for axis in order])
+
+
+def _split_into(product: Product[Dim], finer: Sequence[Dim]) -> Product[Dim]:
+    """With these axes, if each of its own is a run of them. Heads that share values come in groups, for one."""
+    axes: list[tuple[Dim, int, Dim]] = []
+    for axis, extent in enumerate(product.batch):
+        rest = finer[len(axes) :]
+        run = next((rest[:end] for end in range(1, len(rest) + 1) if dims.product(rest[:end]) == extent), None)
+        if run is None:
+            return product
+        axes += ((part, axis, stride) for part, stride in zip(run, strides(run), strict=True))
+    return _with_batch(product, axes)
+
+
+def _with_batch(product: Product[Dim], axes: Sequence[tuple[Dim, int, Dim]]) -> Product[Dim]:
+    """Each new axis is its extent, the old axis that it moves along, and how far."""
     left, right, out = (
-        dataclasses.replace(matrices, batch_steps=tuple(matrices.batch_steps[axis] for axis in order))
+        dataclasses.replace(matrices, batch_steps=tuple(matrices.batch_steps[old] * far for _, old, far in axes))
         for matrices in (product.left, product.right, product.out)
     )
-    return dataclasses.replace(product, batch=tuple(product.batch[a] for a in order), left=left, right=right, out=out)
+    return dataclasses.replace(product, batch=tuple(extent for extent, _, _ in axes), left=left, right=right, out=out)
 
 
 def _with_table(layer: Attention, between: Map, first: MatMul) -> Attention | None:

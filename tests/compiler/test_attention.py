@@ -86,6 +86,19 @@ def test_float_attention_over_a_varying_number_of_tokens(cpu, tmp_path):
         np.testing.assert_allclose(built.outputs(*inputs)[0], oracle(model, inputs)[0], atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("node", "layers"),
+    [("Attention(q, k, v)", 1), ("Attention<is_causal = 1>(q, k, v)", 1), ("Attention(q, k, v, mask)", 0)],
+)
+def test_the_attention_operator(node, layers):
+    """Two heads share each key. The mask hides every key from one query."""
+    rows = ", ".join(map(str, [1, 0, 1, 1, 1] * 4 + [0] * 5))
+    ports = "float[1,4,5,8] q, float[1,2,5,8] k, float[1,2,5,8] v"
+    kinds, found, expected = run(parse(f"({ports}) => (y) <bool[5,5] mask = {{{rows}}}> {{ y = {node} }}", opset=23))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert kinds["Attention"] == layers
+
+
 def test_the_scores_of_one_head_never_exist_at_once():
     ports = 4 * TOKENS * (2 * 24 + TOKENS + 2 * 8)
     assert compiled(attention("mask"), cpu="cortex-m4").manifest["arena_bytes"] < ports + TOKENS * TOKENS
