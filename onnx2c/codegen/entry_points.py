@@ -11,13 +11,14 @@ from onnx2c.codegen.functions import Callee, node_function, write_test
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.literals import comment, stored_form
+from onnx2c.codegen.owners import Owners
 from onnx2c.codegen.streams import stream_function
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import STRING, Array, DType, bits, is_integer
-from onnx2c.ir.nodes import Check, Measure, Node, Producer
+from onnx2c.ir.nodes import Check, Measure
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.options import Options
@@ -30,7 +31,7 @@ _AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
 
 class EntryPoints:
     def __init__(self, unit: Unit, interface: Interface, options: Options, hooks: Hooks) -> None:
-        self._hooks = hooks
+        self._hooks, self._owners = hooks, Owners(interface.plan)
         self._unit, self._interface, self._plan, self._options = unit, interface, interface.plan, options
         self._resumable: list[int] = []
         self._can_fail = False
@@ -167,20 +168,19 @@ class EntryPoints:
             return []
         work = sum(map(costs.work_of, nodes_of(step)))
         self._unit.symbols_used.clear()
+        owner, cpu = self._owners.of(nodes_of(step)), self._options.cpu
         if isinstance(step, Stream):
-            callee = stream_function(self._unit, step, self._options.cpu, self._hooks)
+            with self._unit.owned_by(owner):
+                callee = stream_function(self._unit, step, cpu, self._hooks, self._owners)
             more = [self._interface.address(step.workspace)]
         else:
             is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
             is_split = work > (self._options.step or math.inf) / 4
-            callee = node_function(self._unit, step.node, self._options.cpu, is_disjoint=is_disjoint, is_split=is_split)
+            with self._unit.owned_by(owner):
+                callee = node_function(self._unit, step.node, cpu, is_disjoint=is_disjoint, is_split=is_split)
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
-        return [
-            "",
-            *(comment(_describe(node)) for node in nodes_of(step)),
-            *self._calls(number, callee, arguments, work),
-        ]
+        return ["", *map(comment, owner.nodes), *self._calls(number, callee, arguments, work)]
 
     def _calls(self, number: int, callee: Callee, arguments: list[str], work: int) -> list[str]:
         def call(*pieces: str) -> str:
@@ -240,11 +240,6 @@ def _fill(address: str, size: int, dtype: DType, level: int) -> str:
         return f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {level};"
     byte = sum(level % 2**width << first for first in range(0, 8, width))
     return f"memset({address}, {byte}, {size});"
-
-
-def _describe(node: Node) -> str:
-    shapes = f": {node.result.describe()}" if isinstance(node, Producer) else ""
-    return f"{node.origin.operator} {node.origin.name[-70:]}{shapes}"
 
 
 def _function(head: str, lines: list[str]) -> str:

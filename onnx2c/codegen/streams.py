@@ -10,6 +10,7 @@ from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.nests import write_nest
+from onnx2c.codegen.owners import Owners
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
@@ -21,17 +22,21 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load
 from onnx2c.ir.views import View, unflatten
 from onnx2c.kernels import portable
+from onnx2c.kernels.folding import after
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.planner.map_rows import RowMap
 from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
 
 
-def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks) -> Callee:
+def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: Owners) -> Callee:
     last = stream.stages[-1]
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
-    callees = [_band_function(unit, stream, stage, cpu) for stage in stream.stages]
+    callees = []
+    for stage in stream.stages:
+        with unit.owned_by(owners.of([stage.rows.node])):
+            callees.append(_band_function(unit, stream, stage, cpu))
     body = Body(unit, last.rows.result.buffer)
     most_rows = max(call.first_row for call in stream.calls)
     stages = unit.constant("call_stages", np.array([call.stage for call in stream.calls], np.uint8), 1)
@@ -42,10 +47,12 @@ def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks) -> Calle
     body.lines.append(f"    switch ({stages}[call]) {{")
     for number, callee in enumerate(callees):
         arguments = [
-            f"(void *)(work + {stream.rings[buffer].offset})" if buffer in stream.rings else body.pointer(buffer)
+            f"(void *)(work{after(stream.rings[buffer].offset, '+')})"
+            if buffer in stream.rings
+            else body.pointer(buffer)
             for buffer in callee.buffers
         ]
-        arguments += [*map(unit.symbol, callee.symbols), f"work + {stream.scratch_offsets[number]}"]
+        arguments += [*map(unit.symbol, callee.symbols), f"work{after(stream.scratch_offsets[number], '+')}"]
         if batch != 1:
             arguments.append(f"piece / {count}")
         arguments.append(f"(int32_t){rows}[call]")
@@ -62,10 +69,14 @@ def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
     body, piece = Body(unit, stage.rows.result.buffer), Index(batch * bands)
     item, band = unflatten(piece, [batch, bands])
     band = bands - 1 - band if stream.is_backward else band
+    hint = function_hint(stage.rows.node.origin)
+    if piece.extent == 1:
+        body.lines.append("const int32_t top = 0;")
+        _write_layer_band(body, stream, stage, kernel, 0)
+        return define(unit, hint, body, ["uint8_t *work"])
     with body.loops([piece], "first", "end"):
         body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
         _write_layer_band(body, stream, stage, kernel, item)
-    hint = function_hint(stage.rows.node.origin)
     return define(unit, hint, body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=piece.extent)
 
 
@@ -130,7 +141,7 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
         pointers += _row_pointers(body, stream, stage, source, item, y + r, slot)
         slot += source.rows.taps
     lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
-    arguments = ["rows", target, count, f"work + {stage.table_bytes}" if stage.table_bytes else "work"]
+    arguments = ["rows", target, count, f"work{after(stage.table_bytes, '+')}"]
     lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
     if is_one_call:
         if not any(re.search(r"\btop\b", line) for line in lines):
@@ -167,7 +178,7 @@ def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) ->
         row = "0" if slots == 1 else f"(uint32_t){row} % {slots}"
     parts = [body.pointer(view.buffer)]
     parts += [body.dim(item * dims.product(view.shape[1:]), is_bare=False)] * (item != 0)
-    parts += [f"{row} * {body.dim(view.shape[2] * view.shape[3], is_bare=False)}"] * (row != "0")
+    parts += [row + after(body.dim(view.shape[2] * view.shape[3], is_bare=False), "*")] * (row != "0")
     return " + ".join(parts)
 
 
@@ -175,10 +186,11 @@ def _spliced_row(body: Body, splice: Splice, length: int, row: str) -> str:
     """The first rows lie in a ring in the state, and the others among those of this run."""
     old, slots, places = splice.back // length, dims.upper(splice.ring.size) // length, []
     if old > 0:
-        slot = f"(uint32_t)({row} + {body.dim(splice.start // length)}) % {slots}"
-        places.append(f"{body.pointer(splice.ring)} + {slot} * {length}")
+        slot = f"(uint32_t)({row}{after(body.dim(splice.start // length), '+')}) % {slots}"
+        places.append(f"{body.pointer(splice.ring)} + {slot}{after(length, '*')}")
     if splice.fresh:
-        places.append(f"{body.pointer(splice.fresh)} + ({row} {'-' if old > 0 else '+'} {abs(old)}) * {length}")
+        fresh_row = row + after(abs(old), "-" if old > 0 else "+")
+        places.append(f"{body.pointer(splice.fresh)} + ({fresh_row}){after(length, '*')}")
     return places[0] if len(places) == 1 else f"({row} < {old} ? {places[0]} : {places[1]})"
 
 

@@ -7,13 +7,14 @@ import hashlib
 import textwrap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
 from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.helpers import helper_source
 from onnx2c.codegen.helpers.tables import TABLES
-from onnx2c.codegen.literals import initializer, stored_form
+from onnx2c.codegen.literals import comment, initializer, stored_form
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
 from onnx2c.ir.dtypes import Array
@@ -102,6 +103,14 @@ _ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
 #endif"""
 
 
+_MOST_COMMENTS = 12
+
+
+class Owner(NamedTuple):
+    stem: str  # what the names of its constants start with
+    nodes: tuple[str, ...]  # a line about each
+
+
 @dataclass
 class Definition:
     name: str
@@ -110,6 +119,13 @@ class Definition:
     declaration: str = ""
     size: int = 0
     is_on_target: bool = False  # whether the CPU that was asked for uses it
+    users: dict[str, None] = field(default_factory=dict)  # nodes; kept out of the text, so that layers can share it
+
+    def commented(self, text: str) -> str:
+        lines = list(self.users)
+        if len(lines) > _MOST_COMMENTS:
+            lines[_MOST_COMMENTS - 1 :] = [f"and {len(lines) - _MOST_COMMENTS + 1} more"]
+        return "\n".join([*map(comment, lines), text]) if lines else text
 
 
 class Unit:
@@ -125,6 +141,7 @@ class Unit:
         self._constants: dict[Hashable, Definition] = {}
         self.switches: dict[str, str] = {}  # for each condition of a tuned kernel, the macro that says if it holds
         self._counts: dict[str, int] = {}
+        self._owner: Owner | None = None
         self._condition, self._is_on_target, self._has_assembly = "", True, False
         for header in ("math.h", "stdbool.h", "stddef.h", "stdint.h", "string.h"):
             self.include(header)
@@ -142,24 +159,31 @@ class Unit:
         """With the types that they need."""
         return list(self._code.values())
 
+    @contextlib.contextmanager
+    def owned_by(self, owner: Owner | None) -> Iterator[None]:
+        """Within it, new constants are named after the owner, and functions get a comment that describes it."""
+        outer, self._owner = self._owner, owner
+        yield
+        self._owner = outer
+
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         stored = stored_form(array, self.string_bytes)
         stored = stored if stored.size else np.zeros(1, stored.dtype)
         key = stored.dtype, align, hashlib.sha256(stored.tobytes()).digest()
         if key not in self._constants:
-            name = self._fresh(f"{self.prefix}_{hint}" if self._has_extern_weights else hint)
+            name = self._constant_name(hint)
             head = f"const {value_type(stored.dtype)} {name}[{stored.size}]"
             head += f" ONNX2C_ALIGNED({max(align, stored.itemsize)}) {self.prefix.upper()}_WEIGHTS"
             declaration = f"{'extern' if self._has_extern_weights else 'static'} {head};"
             text = f"{'static ' * (not self._has_extern_weights)}{head} = {{\n{initializer(stored)}\n}};"
             self._constants[key] = Definition(name, text, declaration=declaration, size=stored.nbytes)
-        return self._use(self._constants[key])
+        return self._use(self._owned(self._constants[key]))
 
     def function(self, hint: str, text: str) -> str:
         if text not in self._code:
             name = self._fresh(hint)
             self._code[text] = Definition(name, text.strip().replace("$name", name))
-        return self._use(self._code[text])
+        return self._use(self._owned(self._code[text]))
 
     def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:
         self._has_assembly = True
@@ -170,7 +194,8 @@ class Unit:
 
     def helper(self, name: str) -> str:
         if name in TABLES:
-            return self.constant(name, TABLES[name]())
+            with self.owned_by(None):
+                return self.constant(name, TABLES[name]())
         # Rendered under each condition, so that the helpers that it calls are kept under that one too.
         if name not in self._code or self._condition not in self._code[name].conditions:
             text = helper_source(name, self.helper, self.string_bytes)
@@ -225,8 +250,8 @@ class Unit:
         sections = [
             head,
             *self._opening(),
-            _joined(sorted((d.conditions, d.declaration) for d in self._constants.values()), "\n"),
-            _joined([(d.conditions, d.text) for d in self._code.values()], "\n\n"),
+            _joined([(d.conditions, d.declaration) for d in self._by_condition()], "\n"),
+            _joined([(d.conditions, d.commented(d.text)) for d in self._code.values()], "\n\n"),
             entry_points,
         ]
         weights = [] if self._has_extern_weights else self._weights()
@@ -249,7 +274,11 @@ class Unit:
         return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
 
     def _weights(self) -> list[str]:
-        return _pieces(sorted((d.conditions, d.text) for d in self._constants.values()), "\n\n")
+        return _pieces([(d.conditions, d.commented(d.text)) for d in self._by_condition()], "\n\n")
+
+    def _by_condition(self) -> list[Definition]:
+        """The constants, otherwise in the order of the layers."""
+        return sorted(self._constants.values(), key=lambda constant: constant.conditions)
 
     @contextlib.contextmanager
     def _under(self, condition: str, *, is_on_target: bool) -> Iterator[None]:
@@ -262,6 +291,19 @@ class Unit:
             definition.conditions.append(self._condition)
         definition.is_on_target |= self._is_on_target
         return definition.name
+
+    def _owned(self, definition: Definition) -> Definition:
+        definition.users |= dict.fromkeys(self._owner.nodes if self._owner else ())
+        return definition
+
+    def _constant_name(self, hint: str) -> str:
+        if self._owner is None:
+            return self._fresh(f"{self.prefix}_{hint}" if self._has_extern_weights else hint)
+        name = f"{self._owner.stem}_{'portable_' * (not self._is_on_target)}{hint}"
+        # The second case is a model called `layer0`, whose public names could be the same.
+        if self._has_extern_weights or name.startswith(f"{self.prefix}_"):
+            name = f"{self.prefix}_{name}"
+        return self._fresh(name).removesuffix("_1")
 
     def _fresh(self, hint: str) -> str:
         self._counts[hint] = self._counts.get(hint, 0) + 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx2c.kernels.folding import Folding
 from onnx2c.templates import environment_beside
 
 
@@ -20,10 +21,11 @@ def float_literal(value: float) -> str:
 
 
 _ENVIRONMENT = environment_beside(__file__)
+_ENVIRONMENT.add_extension(Folding)
 _ENVIRONMENT.filters["float"] = float_literal
 _ENVIRONMENT.globals["inf"] = math.inf
 
 
 def render(template: str, **values: Any) -> str:
     """`template` is a path from this folder, such as "portable/conv.c.j2"."""
-    return _ENVIRONMENT.get_template(template).render(values)
+    return _ENVIRONMENT.get_template(template).render(values).rstrip("\n")

@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 from onnx2c.ir.dtypes import FLOAT, INT8, DType
+from onnx2c.kernels.folding import after
 from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES
 from onnx2c.target.cpu import Cpu
 
@@ -78,12 +79,12 @@ class Vectors(Scalars):
     def load(self, array: str, at: str, number: int, dtype: DType = FLOAT) -> str:
         tail, mask = ("", "") if number == self.width else ("_z", f", vctp32q({number})")
         if dtype == FLOAT:
-            return f"vldrwq{tail}_f32({array} + {at}{mask})"
-        return f"vcvtq_f32_s32(vldr{'b' if dtype == INT8 else 'h'}q{tail}_s32({array} + {at}{mask}))"
+            return f"vldrwq{tail}_f32({array}{after(at, '+')}{mask})"
+        return f"vcvtq_f32_s32(vldr{'b' if dtype == INT8 else 'h'}q{tail}_s32({array}{after(at, '+')}{mask}))"
 
     def store(self, array: str, at: str, number: int, value: str) -> str:
         tail, mask = ("", "") if number == self.width else ("_p", f", vctp32q({number})")
-        return f"vstrwq{tail}_f32({array} + {at}, {value}{mask})"
+        return f"vstrwq{tail}_f32({array}{after(at, '+')}, {value}{mask})"
 
     def add(self, a: str, b: str) -> str:
         return f"vaddq_f32({a}, {b})"
