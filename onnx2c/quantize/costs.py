@@ -81,7 +81,7 @@ class Costs:
         used += [choices.weights_of[node.name] for node in nodes if node.name in choices.weights_of]
         used += [None] * (not all(map(choices.has_integer_form, nodes)))
         elements = max((choices.statistics[name].size for name in (*choices.sources(last), *results)), default=0)
-        is_wide = any(node.op_type in operators.WIDE for node in nodes)
+        is_wide = any(node.op_type in operators.WIDE or node.name in choices.layers for node in nodes)
         return _Kernel(tuple(used), sum(map(self._multiply_adds, nodes)), elements, is_wide)
 
     def _products_of(self, cell: CellOperands) -> _Kernel:

@@ -31,7 +31,7 @@ _OTHERS = _names(
     "RMSNormalization"
 )
 INTEGER = PRODUCTS | POINTWISE | _OTHERS
-WIDE = PRODUCTS | _names("Add Sub Concat AveragePool GlobalAveragePool")  # these have a form in 16 bits too
+WIDE = _names("Add Sub Concat AveragePool GlobalAveragePool")  # these have a form in 16 bits, as layers do
 
 
 def keeps_levels(node: Node) -> bool:
