@@ -69,15 +69,15 @@ def int8_cnn(cli, cnn, images):
 
 @pytest.fixture
 def planted_fault(monkeypatch):
-    """Call it with a number of elements: the stored weights of that size get one wrong value."""
+    """Call it with a node's name: its stored weights get one wrong value."""
 
-    def plant(size):
+    def plant(node):
         honest = Unit.constant
 
         def constant(unit, hint, array, *more, **named):
-            if array.size == size:
-                array = array.copy()
-                array.flat[size // 2] = -100 if array.flat[size // 2] > 0 else 100
+            if hint == "weights" and unit._owner.stem.endswith(f"_{node}"):
+                array, middle = array.copy(), array.size // 2 - 1
+                array.flat[middle] = -100 if array.flat[middle] > 0 else 100
             return honest(unit, hint, array, *more, **named)
 
         monkeypatch.setattr(Unit, "constant", constant)

@@ -58,7 +58,7 @@ def test_neither_leaves_a_trace_when_off(cnn):
 def test_the_self_test_finds_a_wrong_weight(model, request, tmp_path, planted_fault):
     path = request.getfixturevalue(model)
     assert run(path, tmp_path, SELF_TEST, self_test=True).returncode == 0
-    planted_fault(8 * 8 * 3 * 3)
+    planted_fault("second")
     done = run(path, tmp_path, SELF_TEST, self_test=True)
     assert (done.returncode, done.stderr) == (1, "")
 

@@ -37,14 +37,14 @@ def test_qemu_reports_the_costs_of_each_layer(cli, int8_cnn):
     "flags", [(), ("--optimize", "ram", "--dim", "batch=1..2", "--fast-ram", "2K", "--step", "500")]
 )
 def test_a_wrong_weight_is_traced_to_its_layer(cli, cnn, planted_fault, flags):
-    planted_fault(8 * 8 * 3 * 3)
+    planted_fault("second")
     status, out, _ = cli("verify", cnn, QUICK, *flags)
     assert status == 1
     assert re.search(r"first layer that differs is \d+, Conv second\.", out)
 
 
 def test_a_wrong_int8_weight_is_not_taken_for_rounding(cli, int8_cnn, planted_fault):
-    planted_fault(8 * 8 * 3 * 3)
+    planted_fault("second")
     status, out, _ = cli("verify", int8_cnn, QUICK, "--quantized-io")
     assert status == 1
     assert re.search(r"first layer that differs is \d+, Conv second\.", out)
@@ -75,7 +75,7 @@ def test_a_fault_in_a_loop_is_traced(cli, save, planted_fault):
         w=(6, 5),
     )
     assert cli("verify", model, QUICK, "--dim", "n=1..4")[0] == 0
-    planted_fault(30)
+    planted_fault("o")
     status, out, _ = cli("verify", model, QUICK, "--dim", "n=1..4")
     assert status == 1
     assert "MatMul o." in out
