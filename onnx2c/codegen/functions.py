@@ -11,6 +11,7 @@ from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.operations import bare
 from onnx2c.codegen.sort import write_sort
 from onnx2c.codegen.unit import Unit
+from onnx2c.emit.function import c_function_text
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, bits
@@ -46,12 +47,10 @@ def define(
     symbols = tuple(unit.symbols_used)
     sizes = [f"int32_t {unit.symbol(symbol)}" for symbol in symbols]
     unit.symbols_used.clear()
-    parameters = ", ".join([*body.parameters(is_disjoint=is_disjoint), *sizes, *more]) or "void"
-    lines = "".join(f"    {line}\n" for line in body.lines)
-    if body.can_fail:
-        lines += "    return ONNX2C_OK;\n"
+    parameters = [*body.parameters(is_disjoint=is_disjoint), *sizes, *more]
+    lines = [*body.lines, "return ONNX2C_OK;"] if body.can_fail else body.lines
     returned = "onnx2c_status_t" if body.can_fail else "void"
-    name = unit.function(hint, f"static ONNX2C_NOINLINE {returned} $name({parameters})\n{{\n{lines}}}")
+    name = unit.function(hint, c_function_text(parameters, "\n".join(lines), returned))
     return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
 
 

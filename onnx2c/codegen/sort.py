@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx2c.codegen.body import Body
 from onnx2c.codegen.operations import bare
+from onnx2c.emit.function import c_function_text
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Index, Symbol
 from onnx2c.ir.dtypes import is_float
@@ -41,9 +42,9 @@ def _define_order(order: Body, node: Sort) -> str:
     precedes = _is_less(x, y) | (~_is_less(y, x) & algebra.apply("lt", first, second))
     order.prepare(precedes)
     order.lines.append(f"return {bare(order.value(precedes))};")
-    parameters = ", ".join([*order.parameters(), "int32_t start", "int32_t a", "int32_t b"])
-    lines = "".join(f"    {line}\n" for line in ["(void)start;", *order.lines])
-    return order.unit.function("precedes", f"static inline bool $name({parameters})\n{{\n{lines}}}")
+    parameters = [*order.parameters(), "int32_t start", "int32_t a", "int32_t b"]
+    body = "\n".join(["(void)start;", *order.lines])
+    return order.unit.function("precedes", c_function_text(parameters, body, "bool", "static inline"))
 
 
 def _is_less(x: Expr, y: Expr) -> Expr:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import textwrap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -15,6 +14,7 @@ from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.helpers import helper_source
 from onnx2c.codegen.helpers.tables import TABLES
 from onnx2c.codegen.literals import comment, initializer, stored_form
+from onnx2c.emit.function import c_function_text
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
 from onnx2c.ir.dtypes import Array
@@ -231,19 +231,17 @@ class Unit:
         """Define a layer's kernel. Returns its name, and the symbols that it takes after the usual parameters."""
         outer, self.symbols_used = self.symbols_used, {}
         if chosen.requires:
-            sides = (lambda: [_indented(chosen.write(self))]), (lambda: [_indented(portable.write(self))])
+            sides = (lambda: [chosen.write(self).strip("\n")]), (lambda: [portable.write(self).strip("\n")])
             body = "\n".join(self.alternatives(chosen.requires, *sides))
         else:
-            body = _indented(chosen.write(self))
+            body = chosen.write(self).strip("\n")
         symbols, self.symbols_used = list(self.symbols_used), outer
         names = [self._symbol_names[symbol] for symbol in symbols]
         source, result = value_type(layer.source.dtype), value_type(layer.result.dtype)
-        parameters = f"const {source} *const *rows, {result} *out, int32_t count, void *scratch"
-        parameters += "".join(f", int32_t {name}" for name in names)
+        parameters = [f"const {source} *const *rows", f"{result} *out", "int32_t count", "void *scratch"]
+        parameters += [f"int32_t {name}" for name in names]
         unused = " ".join(f"(void){name};" for name in ["rows", "count", "scratch", *names])
-        return self.function(
-            hint, f"static ONNX2C_NOINLINE void $name({parameters})\n{{\n    {unused}\n{body}\n}}"
-        ), symbols
+        return self.function(hint, c_function_text(parameters, f"{unused}\n{body}")), symbols
 
     def text(self, entry_points: str = "", head: str = "") -> str:
         """The file, after its `head`. Weights come last, so that the code can be read."""
@@ -308,10 +306,6 @@ class Unit:
     def _fresh(self, hint: str) -> str:
         self._counts[hint] = self._counts.get(hint, 0) + 1
         return f"{hint}_{self._counts[hint]}"
-
-
-def _indented(text: str) -> str:
-    return textwrap.indent(text.strip("\n"), "    ", lambda line: bool(line.strip()) and not line.startswith("#"))
 
 
 def _joined(items: Sequence[tuple[list[str], str]], gap: str) -> str:

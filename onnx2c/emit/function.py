@@ -28,7 +28,9 @@ class Function:
         return sum(function.own_code_bytes for function in self.reached)
 
 
-def c_function_text(parameters: Sequence[str], body: str, returns: str = "void", qualifiers: str = "static") -> str:
+def c_function_text(
+    parameters: Sequence[str], body: str, returns: str = "void", qualifiers: str = "static ONNX2C_NOINLINE"
+) -> str:
     """The definition of a C function, with `$name` for its name. Preprocessor lines stay at the margin."""
     indented = textwrap.indent(body.strip("\n"), "    ", lambda line: bool(line.strip()) and not line.startswith("#"))
     return f"{qualifiers} {returns} $name({', '.join(parameters) or 'void'})\n{{\n{indented}\n}}".lstrip()
@@ -47,7 +49,7 @@ def c_function(
     """The figures are of its own C. `calls` are the functions that `body` defines, with how often each runs."""
     made = [(callee, times) for callee, times in calls if callee]
     return Function(
-        lambda unit: unit.function(hint, c_function_text(parameters, body(unit), qualifiers="static ONNX2C_NOINLINE")),
+        lambda unit: unit.function(hint, c_function_text(parameters, body(unit))),
         code_bytes,
         frame_bytes + max((callee.stack_bytes for callee, _ in made), default=0),
         cycles + sum(callee.cycles * times for callee, times in made),

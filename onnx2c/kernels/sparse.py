@@ -42,7 +42,7 @@ def _runs(row: Array) -> Array:
     for at in np.flatnonzero(row).tolist():
         if not starts or at >= starts[-1] + _GROUP:
             starts.append(min(at, len(row) - _GROUP))
-    return np.array(starts, int)[:, None] + np.arange(_GROUP)
+    return np.asarray(np.add.outer(np.array(starts, int), np.arange(_GROUP)))
 
 
 def _scattered(row: Array) -> Array:

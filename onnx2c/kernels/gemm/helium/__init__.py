@@ -53,6 +53,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, run: int, band: int) -> Kernel:
         fill = copy and c_function_text(
             [f"const {shape.source}_t *const *rows", "int32_t first", "int32_t columns", f"{shape.source}_t *strip"],
             render("gemm/helium/strip.c.j2", copy=copy.define(unit), **values),
+            qualifiers="static",
         )
         names = {"pair": pair and pair.define(unit), "single": single and single.define(unit)}
         return render("gemm/helium/conv.c.j2", strip=fill and unit.function("strip", fill), **names, **values)
