@@ -214,8 +214,8 @@ class _Grid:
                 return np.asarray(operation.reduce(terms, axis=0, dtype=expr.dtype))
             if len(terms) > MOST_SUMMED_IN_ORDER:
                 return np.asarray(terms.sum(axis=0, dtype=DOUBLE), expr.dtype)
-            # In the order of the C, which decides whether the sum overflows on the way.
-            return np.asarray(np.add.accumulate(terms, axis=0)[-1])
+            # In the order of the C, which decides whether the sum overflows on the way. It starts from +0.
+            return np.asarray(np.add.accumulate(terms, axis=0)[-1] + np.zeros((), expr.dtype))
 
     def _terms(self, expr: Reduce, indices: Sequence[Index]) -> Array:
         """In order, along a new first axis."""
