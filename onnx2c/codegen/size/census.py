@@ -64,6 +64,7 @@ class _Counter:
     counts: Counter[str] = field(default_factory=Counter)
     seen: set[Item] = field(default_factory=set)  # expressions, which a compiler computes once
     known: set[Item] = field(default_factory=set)  # variables whose values it can work out
+    zeros: set[Item] = field(default_factory=set)  # those of them that are 0
     copies: int = 1
 
     def statements(self, items: tuple[Item, ...]) -> str:
@@ -84,6 +85,7 @@ class _Counter:
     def _expression(self, items: tuple[Item, ...]) -> str:
         if items[:1] == ("const",) and items[3:4] == ("=",) and all(map(self._is_known, items[4:])):
             self.known.add(items[2])
+            (self.zeros.add if items[4:] == ("0",) else self.zeros.discard)(items[2])
             return "int"
         ranks, operations, cast, at = [], [], None, 0
         while at < len(items):
@@ -105,6 +107,7 @@ class _Counter:
                 self._add(_KEYWORDS[item])
             elif item.removesuffix("=") in _OPERATIONS or item in _OPERATIONS:
                 is_trivial = (item, following) in (("*", "1"), ("+", "0"), ("-", "0"))
+                is_trivial |= item == "+" and following in self.zeros
                 is_trivial |= self._is_known(following) and self._is_known(items[at - 2])
                 is_declarator = item == "*" and at > 1 and _TYPE_NAME.fullmatch(str(items[at - 2]))
                 if not (is_trivial or is_declarator):
