@@ -70,7 +70,7 @@ def test_quantised_convolutions_reach_tuned_kernels(cpu, weight_shape, dtype, gr
     )
 
 
-@pytest.mark.parametrize(("taps", "options"), [(1, {}), (3, {"flash": "7K"})])
+@pytest.mark.parametrize(("taps", "options"), [(1, {}), (3, {"flash": "12K"})])
 def test_nibbles_stay_packed_under_float_activations(taps, options, tmp_path):
     rng, shape = np.random.default_rng(1), (64 // taps, 48, taps, taps)
     model = model_of(*convolution(rng, shape, ml_dtypes.uint4, 1, is_quantized=False), [1, 48, 2, 5])

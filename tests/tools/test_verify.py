@@ -24,7 +24,7 @@ def test_qemu_reports_the_costs_of_each_layer(cli, int8_cnn):
     status, out, _ = cli("verify", int8_cnn, "--cpu", "cortex-m4", "--optimize", "ram", "--cflags=-Os")
     assert status == 0
     manifest = compiled(int8_cnn, cpu="cortex-m4", optimize="ram").manifest
-    rows = re.findall(r"^ *\d+  \w+ +(\S+) .* ([\d,]+) +[\d.]+%$", out, re.MULTILINE)
+    rows = re.findall(r"^ *\d+  \w+ +(\S+) .* ([\d,]+) +[\d,]+ +[\d.]+%$", out, re.MULTILINE)
     counts = {name: int(count.replace(",", "")) for name, count in rows}
     total = sum(int(count.replace(",", "")) for _, count in rows)
     assert 0.97 * figure("instructions", out) < total < 1.01 * figure("instructions", out)
