@@ -3,8 +3,12 @@
 import os
 
 import hypothesis
+from hypothesis.internal.conjecture import providers
 
 FACTOR = int(os.environ.get("ONNX2C_TEST_EFFORT", "1"))
+
+# Hypothesis also draws the literals of every module imported so far, so its examples would depend on the tests' order.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def examples(count):

@@ -138,7 +138,8 @@ class Builder:
 
     def move(self, operator, x, *operands, shapes, **attributes):
         """An operator that only moves elements may take the integers as they are."""
-        if x.levels and self.one_in(2):
+        is_wide = x.levels and self.constants[x.levels.zero_point].itemsize > 1
+        if x.levels and not (is_wide and operator == "MaxPool") and self.one_in(2):  # it takes no 16-bit integers
             return replace(x, name=self.node(operator, x.name, *operands, **attributes), shapes=shapes)
         return self.result(self.node(operator, self.real(x), *operands, **attributes), shapes, like=x)
 
