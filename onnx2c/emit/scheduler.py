@@ -23,9 +23,7 @@ def with_loads_delayed(instructions: Sequence[Instruction]) -> list[Instruction]
     blockers: dict[Register | Address, list[Register]] = {}  # a write to one of these releases those loads
 
     def append(instruction: Instruction) -> None:
-        for register in instruction.reads:
-            if register in waiting:
-                append(waiting.pop(register))
+        release(instruction.reads)
         ordered.append(instruction)
 
     def release(registers: Sequence[Register]) -> None:

@@ -73,8 +73,8 @@ def _kernel(conv: FixedConv, cpu: Cpu, band: int, pixels: int, lanes: int) -> Ke
     shape = conv.shape
     lone = Sweep(shape.source, shape.scaling.dtype, shape.row, shape.rows, shape.channels, pixels, lanes)
     variant = _Variant(replace(lone, band=band), shape.scaling)
-    functions = (_function(each, cpu.timing) for each in (variant, _Variant(lone, shape.scaling)))
-    function, cycles = whole_or_by_rows(conv.layer, next(functions), next(functions), band)
+    whole, one_row = (_function(each, cpu.timing) for each in (variant, _Variant(lone, shape.scaling)))
+    function, cycles = whole_or_by_rows(conv.layer, whole, one_row, band)
     return band_kernel(
         f"dsp depthwise {band * pixels}x{lanes}",
         conv.layer,
