@@ -1,4 +1,4 @@
-"""The state of a random graph while Hypothesis draws it."""
+"""The state of a random graph while it is drawn."""
 
 from __future__ import annotations
 
@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 RUNS = 3  # with variable dimensions at their greatest, their least, and between
@@ -55,20 +54,19 @@ def with_axis(shapes, axis, extents):
 class Builder:
     """Writes a model and its twin. The twin is all QDQ, and adds `nudge` steps to each value before rounding it.
 
-    `style` is "float", "qdq", "qoperator", "mixed", where some values stay in float, or "wide": mostly 16 bits.
+    `integer(low, high)` makes every choice. A style is "float", "qdq", "qoperator", "mixed", where some values stay in
+    float, or "wide": mostly 16 bits.
     """
 
-    def __init__(self, draw, style):
-        self.draw, self.style = draw, style
+    def __init__(self, integer, styles):
+        self.integer = integer
+        self.style = self.pick(*styles)
         self.random = np.random.default_rng(self.integer(0, 9999))
         self.dtype = self.pick(np.int8, np.uint8)
         self.nodes, self.twin_nodes, self.constants, self.ports, self.feeds = [], [], {}, [], []
         self.values, self.state = [], {}
         self.depth = 0
         self._numbers = itertools.count()
-
-    def integer(self, low, high):
-        return self.draw(st.integers(low, high))
 
     def pick(self, *choices):
         return choices[self.integer(0, len(choices) - 1)]

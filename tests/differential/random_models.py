@@ -127,7 +127,11 @@ def _options(g, outputs, cpus):
 
 @st.composite
 def cases(draw, cpus=("generic", "generic", *CPUS), styles=("float", "qdq", "qdq", "qoperator", "mixed"), steps=()):
-    g, bounds = Builder(draw, draw(st.sampled_from(styles))), {}
+    return random_case(lambda low, high: draw(st.integers(low, high)), cpus, styles, steps)
+
+
+def random_case(integer, cpus, styles, steps):
+    g, bounds = Builder(integer, styles), {}
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, *DYNAMIC_STEPS, branch, loop, remember]

@@ -1,8 +1,9 @@
 """Steps of a random graph that become loop nests. All are continuous, so that a rounding cannot grow into a jump."""
 
+import itertools
+
 import numpy as np
 from graph_builder import RUNS, Value, with_axis
-from hypothesis import strategies as st
 from layer_steps import combined
 from onnx import helper
 
@@ -38,7 +39,7 @@ def with_earlier(g, x):
 
 
 def transpose(g, x):
-    order = g.draw(st.permutations(range(x.rank)))
+    order = list(g.pick(*itertools.permutations(range(x.rank))))
     return g.move("Transpose", x, shapes=x.shapes[:, order], perm=order)
 
 
