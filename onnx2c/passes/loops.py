@@ -106,6 +106,8 @@ def _stays_in_row(node: Map, stack: _Stack, start: Dim) -> bool:
         return stray is never
     sizes = {symbol: range(symbol.bounds[0], symbol.bounds[1] + 1) for symbol in symbols_in((stray, *node.position))}
     cases = (Evaluator(symbols=dict(zip(sizes, case, strict=True))) for case in itertools.product(*sizes.values()))
+    # At sizes that an earlier Check refuses, an extent may be negative. The Map reads nothing there.
+    cases = (case for case in cases if all(case.size(index.extent) > 0 for index in node.indices))
     is_small = math.prod(map(len, sizes.values())) <= _MOST_CASES
     try:
         return is_small and not any(case.tabulate(node.position, stray).any() for case in cases)

@@ -78,3 +78,11 @@ def test_a_sum_overflows_in_the_evaluator_as_it_does_in_c(node, tmp_path):
     for inputs, outcome in zip(runs, built.run(*runs), strict=True):
         expected = run_program(built.compilation.plan.program, inputs)[0]
         np.testing.assert_allclose(outcome.outputs[0], expected, rtol=1e-5)
+
+
+def test_a_loops_stack_may_have_a_negative_extent_at_sizes_that_are_refused(tmp_path):
+    constants = "<int64 step = {1}, int64 length = {3}>"
+    model = parse(f'(float[1,n,1] x) => (y) {constants} {{ s = STFT(x, step, "", length)  y = Abs(s) }}')
+    built, x = Built(model, tmp_path, dim="n=1..6"), np.float32([3, 1, -4, 1, 5]).reshape(1, 5, 1)
+    np.testing.assert_allclose(built.outputs(x)[0], oracle(model, [x])[0], atol=1e-5)
+    assert [outcome.status for outcome in built.run([x[:, :1]], [x[:, :2]])] == ["BAD_DIM"] * 2
