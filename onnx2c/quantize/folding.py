@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
-from onnx import version_converter
+from onnx import numpy_helper, version_converter
 
 from onnx2c.errors import CompileError, printable
+from onnx2c.frontend.input_axes import fed_inputs
 from onnx2c.frontend.onnx_graph import domain_name, node_name, opsets_of, subgraphs
+from onnx2c.frontend.stored import array_of
 from onnx2c.quantize.operators import RECURRENT
 from onnx2c.quantize.unfusing import unfuse
 from onnx2c.verify.reference import import_runtime
@@ -34,8 +36,10 @@ def folded(original: onnx.ModelProto) -> onnx.ModelProto:
     """The nodes have the names that `inspect` shows, and every weight is an initializer."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    stored = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in stored]
+    for sparse in model.graph.sparse_initializer:  # only dense weights are quantised
+        model.graph.initializer.append(numpy_helper.from_array(array_of(sparse), sparse.values.name))
+    del model.graph.sparse_initializer[:]
+    inputs = fed_inputs(model.graph)
     del model.graph.input[:], model.graph.value_info[:]  # exporters declare wrong inner shapes
     model.graph.input.extend(inputs)
     model.ir_version = max(model.ir_version, _WIDE_IR_VERSION)

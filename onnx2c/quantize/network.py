@@ -9,6 +9,7 @@ from typing import Any
 import onnx
 from onnx import numpy_helper
 
+from onnx2c.frontend.input_axes import fed_inputs
 from onnx2c.frontend.onnx_graph import names_read, needed_nodes
 from onnx2c.ir.dtypes import Array
 
@@ -23,7 +24,7 @@ class Network:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.model = model
         self.constants: dict[str, Array] = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer}
-        self.inputs = [value.name for value in model.graph.input if value.name not in self.constants]
+        self.inputs = [value.name for value in fed_inputs(model.graph)]
         self.outputs = [value.name for value in model.graph.output]
         self.nodes = needed_nodes(model.graph.node, self.outputs)[0]
         self.writer = {name: node for node in self.nodes for name in node.output if name}

@@ -15,6 +15,7 @@ import onnx
 from onnx2c.codegen.files import generate
 from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of
 from onnx2c.errors import BudgetError, CompileError
+from onnx2c.frontend.input_axes import fed_inputs
 from onnx2c.frontend.load import load_model
 from onnx2c.frontend.model import require_bounds
 from onnx2c.frontend.onnx_graph import declared_shape, opsets_of, subgraphs
@@ -84,12 +85,11 @@ def _as_declared(model: onnx.ModelProto) -> dict[str, Any]:
         return {"name": value.name, "dtype": dtype, "shape": shape and ["?" if n is None else n for n in shape]}
 
     graphs = list(_graphs(model.graph))
-    stored = {tensor.name for tensor in model.graph.initializer}
     return {
         "opsets": {domain or "ai.onnx": version for domain, version in opsets_of(model).items()},
         "operators": dict(Counter(node.op_type for graph in graphs for node in graph.node).most_common()),
         "parameters": sum(math.prod(tensor.dims) for graph in graphs for tensor in graph.initializer),
-        "inputs": [port(value) for value in model.graph.input if value.name not in stored],
+        "inputs": [port(value) for value in fed_inputs(model.graph)],
         "outputs": [port(value) for value in model.graph.output],
     }
 

@@ -1,6 +1,7 @@
 import html.parser
 import json
 
+import numpy as np
 import onnx
 from support import compiled
 
@@ -82,3 +83,11 @@ def test_the_page_never_replaces_the_model(cli, cnn):
     before = cnn.read_bytes()
     assert cli("inspect", cnn, "--html", cnn)[0] == 2
     assert cnn.read_bytes() == before
+
+
+def test_a_sparse_weight_is_no_input_of_a_model_that_cannot_be_traced(cli, save):
+    model = onnx.load(path := save("(float[4] x, float[4] w) => (float[4] y) { y = Unheard(x, w) }"))
+    values, indices = onnx.numpy_helper.from_array(np.float32([1]), "w"), onnx.numpy_helper.from_array(np.int64([2]))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
+    onnx.save(model, path)
+    assert [port["name"] for port in json.loads(cli("inspect", path, "--json")[1])["inputs"]] == ["x"]

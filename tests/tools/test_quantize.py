@@ -3,6 +3,7 @@ import re
 import numpy as np
 import onnx
 import pytest
+from onnx import numpy_helper
 from support import Built, compiled, oracle
 
 from onnx2c.errors import CompileError
@@ -22,6 +23,22 @@ def test_the_result_is_all_integer_and_its_report_is_true(cli, cnn, images, tmp_
     assert error == pytest.approx(np.abs(got - expected).max(), rel=0.01)
     assert decibels > 25
     assert re.search(rf"\nRAM +{compiled(cnn).manifest['ram_bytes']:,} +{compiled(path).manifest['ram_bytes']:,} ", out)
+
+
+@pytest.mark.parametrize("listed", ["", ", float[4, 3] w"])
+def test_sparse_weights_are_quantised_and_are_no_input(listed, cli, save, tmp_path):
+    model = onnx.load(path := save(f"(float[1, 4] x{listed}) => (float[1, 3] y) {{ y = MatMul(x, w) }}"))
+    values, indices = (
+        numpy_helper.from_array(np.float32([1, -2, 3]), "w"),
+        numpy_helper.from_array(np.int64([0, 4, 11])),
+    )
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4, 3]))
+    onnx.save(model, path)
+    np.save(tmp_path / "data.npy", data := np.random.default_rng(0).normal(size=(24, 4)).astype(np.float32))
+    small = tmp_path / "q.onnx"
+    assert cli("quantize", path, "--data", tmp_path / "data.npy", "-o", small)[0] == 0
+    assert not compiled(small, quantized_io=True).manifest["uses_float"]
+    np.testing.assert_allclose(oracle(onnx.load(small), [data[:1]])[0], oracle(model, [data[:1]])[0], atol=0.1)
 
 
 def test_integer_ends_give_the_same_numbers(int8_cnn, images, tmp_path):
