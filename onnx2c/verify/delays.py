@@ -5,6 +5,7 @@ The model is also compiled with none, and that plain C is verified in the usual 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
@@ -80,9 +81,10 @@ class StateVerification(_DelayVerification):
 
     def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
         outcomes, plain = list(self.outcomes(samples)), self._plain(self._options)
-        pairs = enumerate(zip(outcomes, plain.outcomes(samples), strict=True))
+        judged, kept = itertools.tee(plain.outcomes(samples))
+        pairs = enumerate(zip(outcomes, kept, strict=True))
         faults = (self._fault(run, got, wanted.outputs, wanted.status) for run, (got, wanted) in pairs)
-        return self._concluded(plain.compare(samples, reference, tolerance), outcomes, faults)
+        return self._concluded(plain.judge(samples, judged, reference, tolerance), outcomes, faults)
 
 
 class HopVerification(_DelayVerification):
@@ -99,7 +101,8 @@ class HopVerification(_DelayVerification):
         wholes = [seen_by(run, signal, hop) for run in (runs if hop.is_window else runs[-1:])]
         pins = {str(axis.extent): (len(samples) * axis.size,) * 2 for axis in hop.axes if not hop.is_window}
         plain = self._plain(replace(self._options, dim={**self._options.dim, **pins}))
-        findings = plain.compare(wholes, reference, tolerance)
+        judged, kept = itertools.tee(plain.outcomes(wholes))  # lazy, so a mismatch still ends the runs
+        findings = plain.judge(wholes, judged, reference, tolerance)
         if findings.failure:
             return replace(findings, failure=f"even without --hop, {findings.failure}")
         if failed := [self._fault(run, got, []) for run, got in enumerate(outcomes) if got.status != "OK"]:
@@ -108,11 +111,11 @@ class HopVerification(_DelayVerification):
         got = [outcomes[run].outputs for run in runs]
         exact = [[outputs[name] for name in names] for outputs in map(reference.run, wholes)]
         if not hop.is_window:
-            exact, expected = _by_runs(exact[0], got), _by_runs(next(plain.outcomes(wholes)).outputs, got)
+            exact, expected = _by_runs(exact[0], got), _by_runs(next(kept).outputs, got)
         elif hop.sees_past:
             expected = list(run_in_turn(self._program, map(self._in_order, samples)))[hop.warmup_runs :]
         else:
-            expected = [outcome.outputs for outcome in plain.outcomes(wholes)]
+            expected = [outcome.outputs for outcome in kept]
         distances = {name: self._distance(number, got, exact) for number, name in enumerate(names)}
         findings = replace(findings, moved=distances) if hop.sees_past else replace(findings, errors=distances)
         faults = (self._fault(run, outcomes[run], wanted) for run, wanted in zip(runs, expected, strict=False))

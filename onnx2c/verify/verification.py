@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -78,9 +78,15 @@ class Verification:
 
     def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
         """Stops at the first mismatch. With no `tolerance`, outputs may stray as far as rounding explains."""
+        return self.judge(samples, self.outcomes(samples), reference, tolerance)
+
+    def judge(
+        self, samples: Sequence[Sample], outcomes: Iterable[Outcome], reference: Reference, tolerance: Tolerance | None
+    ) -> Findings:
+        """As `compare`, for a caller that needs the outcomes too."""
         findings = Findings(dict.fromkeys(self._program.output_names, 0.0))
         state = cleared_state(self._plan.program, self._plan.boundary)
-        for number, outcome in enumerate(self.outcomes(samples)):
+        for number, outcome in enumerate(outcomes):
             inputs, history = samples[number] | state, samples[0 if state else number : number + 1]
             if outcome.status == "OK":
                 findings.failure = self._check(inputs, history, outcome, reference, tolerance, findings)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from onnx2c.planner.delay_lines import DelayLines
+from onnx2c.verify.executable import Executable
 
 QUICK = "--cflags=-O0"
 CAUSAL = """(float[1, 2, TIME] x) => (y) {
@@ -21,6 +22,18 @@ def test_a_signal_of_any_length_is_verified_run_by_run(cli, save, tmp_path):
     status, out, _ = cli("verify", save(CAUSAL, **WEIGHTS), QUICK, "--data", tmp_path / "signal.npy", *flags)
     assert status == 0
     assert "The self-test passes.\nOK: on 25 samples" in out
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [(CAUSAL, "--hop TIME=2"), (CAUSAL, "--dim TIME=12 --hop TIME=2"), (CACHE, "--state c=next --only-output y")],
+    ids=["endless", "window", "state"],
+)
+def test_each_program_runs_its_samples_once(text, flags, cli, save, monkeypatch):
+    started, real = [], Executable.run
+    monkeypatch.setattr(Executable, "run", lambda self, requests: started.append(self) or real(self, requests))
+    assert cli("verify", save(text, **WEIGHTS), QUICK, "--samples", 4, *flags.split())[0] == 0
+    assert len(started) == len(set(started)) == 2
 
 
 def test_verify_says_how_far_the_past_moves_the_outputs(cli, save):
