@@ -8,8 +8,8 @@ from typing import NamedTuple
 import onnx
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
 from onnx2c.frontend.model import trace_model
-from onnx2c.frontend.onnx_graph import declared_shape
 from onnx2c.frontend.outputs import as_item
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
@@ -25,7 +25,8 @@ _FEWEST_HOPS = 16
 class _Axis(NamedTuple):
     input: str
     number: int
-    declared: int | str
+    declared: int | str  # its size, or the name that the tracer gives it
+    placeholder: str = ""
 
 
 def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None = None) -> Program:
@@ -37,12 +38,10 @@ def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None 
         )
     axes = _input_axes(model)
     named = {name: _named(name, axes) for name in options.hop}
-    # A dimension stays endless whatever its bounds, unless it is pinned.
-    pinned = {name for name, (low, high) in options.dim.items() if low == high}
     endless = {
-        a.declared: options.hop[name] for name, some in named.items() for a in some if isinstance(a.declared, str)
+        str(axis.declared): options.hop[name] for name, some in named.items() for axis in some if _varies(axis, options)
     }
-    program = _traced(model, options, {name: size for name, size in endless.items() if name not in pinned})
+    program = _traced(model, options, endless)
     groups = {member: group.members for group in program.groups for member in group.members}
     ports, found = {port.name: port.view for port in program.inputs}, dict[tuple[str, int], HopAxis]()
     for name, some in named.items():
@@ -57,16 +56,27 @@ def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None 
 
 
 def _input_axes(model: onnx.ModelProto) -> list[_Axis]:
-    stored = {t.name for t in model.graph.initializer} | {t.values.name for t in model.graph.sparse_initializer}
     return [
-        _Axis(value.name, number, f"{value.name}_{number}" if declared is None else declared)
-        for value in model.graph.input
-        for number, declared in enumerate(declared_shape(value) or () if value.name not in stored else ())
+        _Axis(value.name, number, axis.name, axis.placeholder)
+        if isinstance(axis, Axis)
+        else _Axis(value.name, number, axis)
+        for value in fed_inputs(model.graph)
+        for number, axis in enumerate(axes_of(value))
     ]
 
 
+def _varies(axis: _Axis, options: Options) -> bool:
+    """A dimension stays endless whatever its bounds, unless it is pinned."""
+    if isinstance(axis.declared, int):
+        return False
+    bounds = options.dim.get(axis.declared) or options.dim.get(axis.placeholder)
+    return bounds is None or bounds[0] != bounds[1]
+
+
 def _named(name: str, axes: list[_Axis]) -> list[_Axis]:
-    found = [axis for axis in axes if axis.declared == name] or [a for a in axes if f"{a.input}_{a.number}" == name]
+    """As with --dim, a placeholder stands for each axis that has it."""
+    found = [axis for axis in axes if name in (axis.declared, axis.placeholder or None)]
+    found = found or [axis for axis in axes if f"{axis.input}_{axis.number}" == name]
     if found:
         return found
     known = dict.fromkeys(

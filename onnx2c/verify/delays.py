@@ -99,7 +99,12 @@ class HopVerification(_DelayVerification):
             range(hop.warmup_runs, len(samples)),
         )
         wholes = [seen_by(run, signal, hop) for run in (runs if hop.is_window else runs[-1:])]
-        pins = {str(axis.extent): (len(samples) * axis.size,) * 2 for axis in hop.axes if not hop.is_window}
+        pins = {
+            name: (len(samples) * axis.size,) * 2
+            for axis in (() if hop.is_window else hop.axes)
+            # The extent may be named by a placeholder, which a bound on the axis itself would override.
+            for name in (str(axis.extent), *({f"{axis.input}_{axis.axis}"} & self._options.dim.keys()))
+        }
         plain = self._plain(replace(self._options, dim={**self._options.dim, **pins}))
         judged, kept = itertools.tee(plain.outcomes(wholes))  # lazy, so a mismatch still ends the runs
         findings = plain.judge(wholes, judged, reference, tolerance)

@@ -133,6 +133,7 @@ def test_an_input_with_no_time_axis_may_change_in_any_run():
     [
         ("float[T] a, float[T] b", {"hop": "T=2", "dim": "T=4"}),
         ("float[T] a, float[T] b", {"hop": "b_0=2", "dim": "T=4"}),
+        ("float[any] a, float[any] b", {"hop": "any=2", "dim": "any=4"}),
         ("float[4] a, float[4] b", {"hop": "a_0=2 b_0=2"}),
     ],
 )
@@ -140,6 +141,21 @@ def test_every_input_with_the_axis_hops(ports, options):
     program = program_of(parse(f"({ports}) => (y) {{ y = Sub(a, b) }}"), **options)
     runs = [[np.float32([k, 2 * k]), np.float32([1, k])] for k in (3, 5)]
     assert list(run_in_turn(program, runs))[-1][0].tolist() == [2, 3, 4, 5]
+
+
+@pytest.mark.parametrize(
+    ("options", "shapes"),
+    [
+        ({"hop": "a_1=2", "dim": "b_0=3"}, [(1, 2), (3,)]),
+        ({"hop": "a_1=2", "dim": "any=8"}, [(8, 2), (8,)]),
+        ({"hop": "a_1=2", "dim": "any=3 a_1=1..9"}, [(3, 2), (3,)]),
+        ({"hop": "a_1=2 b_0=4"}, [(1, 2), (4,)]),
+    ],
+)
+def test_axes_with_one_placeholder_hop_apart(options, shapes):
+    program = program_of(parse("(float[any,any] a, float[any] b) => (y, z) { y = Abs(a)  z = Abs(b) }"), **options)
+    assert [port.view.shape for port in program.inputs] == shapes
+    assert program.hop.is_window == (options.get("dim") == "any=8")
 
 
 def test_quantized_io_hops_in_integers():

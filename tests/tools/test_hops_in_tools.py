@@ -24,6 +24,11 @@ def test_a_signal_of_any_length_is_verified_run_by_run(cli, save, tmp_path):
     assert "The self-test passes.\nOK: on 25 samples" in out
 
 
+def test_a_bound_on_an_endless_axis_with_a_placeholder_does_not_limit_the_signal(cli, save):
+    model = save(CAUSAL.replace("TIME", "any"), **WEIGHTS)
+    assert cli("verify", model, QUICK, "--hop", "x_2=4", "--dim", "x_2=1..9")[0] == 0
+
+
 @pytest.mark.parametrize(
     ("text", "flags"),
     [(CAUSAL, "--hop TIME=2"), (CAUSAL, "--dim TIME=12 --hop TIME=2"), (CACHE, "--state c=next --only-output y")],
