@@ -19,7 +19,10 @@ def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str
         if atom.operator == "//" and dims.lower(atom.left) >= 0 and dims.lower(atom.right) > 0:
             text = f"({c_formula(atom.left, leaf, helper)} / {c_formula(atom.right, leaf, helper)})"
         else:
-            sides = [c_formula(side, leaf, helper, bare=True) for side in (atom.left, atom.right)]
+            ordered = (
+                (atom.left, atom.right) if atom.operator == "//" else sorted((atom.left, atom.right), key=dims.rank_of)
+            )
+            sides = [c_formula(side, leaf, helper, bare=True) for side in ordered]
             name, sides = ("floor_divide", sides) if atom.operator == "//" else (atom.operator, sorted(sides))
             text = f"{helper(f'{name}_{suffix}')}({', '.join(sides)})"
         return "(int64_t)" * is_wide + text

@@ -6,6 +6,7 @@ loop indices share this algebra: it is what cancels a pair of transposes, and wh
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -19,7 +20,9 @@ from onnx2c.limits import MOST_FORMULA_DEPTH, MOST_FORMULA_LEAVES
 Dim: TypeAlias = "int | Formula"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Monomial: TypeAlias = "tuple[Atom, ...]"
+Rank: TypeAlias = "tuple[Any, ...]"  # orders formulas alike in every run, which hashes would not
 
+_SERIALS = itertools.count()
 _MOST_CASES = 1 << 16  # with no more combinations of symbols than this, bounds are found exactly by trying them all
 
 
@@ -83,6 +86,7 @@ class Atom(Formula):
 
     is_opaque = False
     leaf_count, depth = 1, 0
+    rank: Rank = (2,)
 
 
 class Variable(Atom):
@@ -92,6 +96,7 @@ class Variable(Atom):
         self.name = name
         self.bounds = low, high
         self.variables = frozenset([self])
+        self.rank = 0, next(_SERIALS)
 
 
 class Symbol(Variable):
@@ -124,6 +129,8 @@ class Binary(Atom):
         self.depth = 1 + max([atom.depth for atom in atoms], default=0)
         if self.leaf_count > MOST_FORMULA_LEAVES or self.depth > MOST_FORMULA_DEPTH:
             raise CompileError("a size is too long a formula of the model's dimensions. Pin them with --dim NAME=N.")
+        sides = [rank_of(left), rank_of(right)]
+        self.rank = 1, operator, sides if operator == "//" else sorted(sides)
 
     def interval(self) -> tuple[int, int]:
         left, right = bounds(self.left), bounds(self.right)
@@ -185,6 +192,14 @@ def terms(dim: Dim) -> Mapping[Monomial, int]:
         return {(dim,): 1}
     assert isinstance(dim, int), f"{dim!r} is not a dim"
     return {(): dim} if dim else {}
+
+
+def rank_of(dim: Dim) -> Rank:
+    return tuple(sorted(([atom.rank for atom in monomial], factor) for monomial, factor in terms(dim).items()))
+
+
+def _in_order(atom: Atom) -> Rank:
+    return atom.rank, hash(atom)  # values from tensors all have one rank
 
 
 def from_terms(parts: Iterable[tuple[Monomial, int]]) -> Dim:
@@ -309,7 +324,7 @@ def value_of(dim: Dim, leaf_value: Callable[[Any], Any]) -> Any:
 def spell(dim: Dim, spell_atom: Callable[[Atom], str], times: str = "*") -> str:
     """The formula as text, with its terms in an order that depends only on how they read."""
     parts = []
-    for monomial, coefficient in terms(dim).items():
+    for monomial, coefficient in sorted(terms(dim).items(), key=lambda term: [atom.rank for atom in term[0]]):
         factors = sorted(map(spell_atom, monomial))
         text = times.join([str(abs(coefficient))] * (abs(coefficient) != 1 or not factors) + factors)
         parts.append((coefficient < 0, not factors, -len(factors), -abs(coefficient), text))
@@ -341,7 +356,7 @@ def _multiply(left: Dim, right: Dim) -> Dim:
     if isinstance(right, int):
         return from_terms([(monomial, coefficient * right) for monomial, coefficient in terms(left).items()])
     return from_terms(
-        (tuple(sorted(a + b, key=hash)), x * y) for a, x in terms(left).items() for b, y in terms(right).items()
+        (tuple(sorted(a + b, key=_in_order)), x * y) for a, x in terms(left).items() for b, y in terms(right).items()
     )
 
 
@@ -349,7 +364,7 @@ def _exact_quotient(dividend: Dim, divisor: Dim) -> Dim | None:
     """Long division of polynomials; None if it leaves a remainder."""
 
     def leading(dim: Dim) -> tuple[Monomial, int]:
-        return max(terms(dim).items(), key=lambda term: (len(term[0]), [hash(atom) for atom in term[0]]))
+        return max(terms(dim).items(), key=lambda term: (len(term[0]), list(map(_in_order, term[0]))))
 
     lead, scale = leading(divisor)
     quotient: Dim = 0
