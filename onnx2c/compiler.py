@@ -17,15 +17,19 @@ import onnx
 from onnx2c import names
 from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
+from onnx2c.fielded import describe_layer, first_other_layer
 from onnx2c.frontend.annotations import annotated_scales, variables_of, with_variables_as_ports
 from onnx2c.frontend.dimensions import BATCH
+from onnx2c.frontend.fingerprint import model_hash
 from onnx2c.frontend.hops import trace_with_hops
 from onnx2c.frontend.load import load_model
+from onnx2c.frontend.made_up import with_made_up_values
 from onnx2c.frontend.model import require_bounds, trace_model
 from onnx2c.frontend.outputs import with_only_outputs
 from onnx2c.frontend.quantized_io import with_quantized_io
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
+from onnx2c.ir.replaceable import assumptions_waived
 from onnx2c.options import Options
 from onnx2c.passes.hops.caches import with_compact_state
 from onnx2c.passes.pipeline import optimize
@@ -56,10 +60,10 @@ class Compilation:
         pinned = [quoted(group.name, 40) for group in self.plan.program.groups if group.source == BATCH]
         kinds = ["arena", "stack", *(kind for kind in ("state", "fast") if figures[f"{kind}_bytes"])]
         memories = ", ".join(f"{kind} {figures[f'{kind}_bytes']:,} B" for kind in kinds)
-        line = (
-            f"{figures['name']}: {memories}, weights {figures['weight_bytes']:,} B, "
-            f"{figures['macs']:,} multiply-adds, for {figures['cpu']}"
-        )
+        weights = f"weights {figures['weight_bytes']:,} B"
+        if about := figures.get("weights_file"):
+            weights = f"{about['file']} {about['bytes']:,} B, other constants {figures['weight_bytes']:,} B"
+        line = f"{figures['name']}: {memories}, {weights}, {figures['macs']:,} multiply-adds, for {figures['cpu']}"
         if pinned:
             line += f"; {', '.join(pinned)} pinned to 1"
         if count := len(self.plan.program.variables):
@@ -71,9 +75,8 @@ class Compilation:
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         name, manifest = self.manifest["name"], json.dumps(self.manifest, indent=2) + "\n"
-        write_files(
-            directory, {f"{name}.c": self.files.source, f"{name}.h": self.files.header, f"{name}.json": manifest}
-        )
+        texts = {f"{name}.c": self.files.source, f"{name}.h": self.files.header, **self.files.others}
+        write_files(directory, texts | {f"{name}.json": manifest})
 
 
 def effective_model(
@@ -92,9 +95,10 @@ def optimized_program(
     model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True, hop_depth: int | None = None
 ) -> Program:
     variables = {} if options.stateless else variables_of(model)
-    model, scales = effective_model(model, options)
-    program = trace_with_hops(model, options, hop_depth) if options.hop else trace_model(model, options)
-    program = replace(program, variables=variables)
+    effective, scales = effective_model(model, options)
+    program = trace_with_hops(effective, options, hop_depth) if options.hop else trace_model(effective, options)
+    graph_hash = model_hash(with_made_up_values(model)) if options.weights_file else ""
+    program = replace(program, variables=variables, model_hash=model_hash(model), graph_hash=graph_hash)
     if needs_bounds:
         require_bounds(program)
     program = with_state_zeros(program, options.state)
@@ -103,10 +107,29 @@ def optimized_program(
 
 
 def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
-    source = load_model(model)
-    program = optimized_program(source.model, options)
-    compilation = best_fit(planner_for(source.model, program, options), prefix_of(model, options), options)
+    source, name = load_model(model), prefix_of(model, options)
+    compilation = _compiled(source.model, name, options)
+    if options.weights_file:
+        with assumptions_waived():
+            _require_same_code(compilation, _compiled(with_made_up_values(source.model), name, options))
+    if options.like:
+        options.like.require_fit(compilation.manifest)
     return replace(compilation, manifest=compilation.manifest | ({"files": list(source.files)} if source.files else {}))
+
+
+def _compiled(model: onnx.ModelProto, name: str, options: Options) -> Compilation:
+    return best_fit(planner_for(model, optimized_program(model, options), options), name, options)
+
+
+def _require_same_code(own: Compilation, made_up: Compilation) -> None:
+    """The made-up values follow from the graph alone, so all models of one graph that pass this have the same C."""
+    if (own.files.source, own.files.header) != (made_up.files.source, made_up.files.header):
+        pair = first_other_layer(made_up.manifest, own.manifest)
+        raise CompileError(
+            f"--weights-file cannot serve {describe_layer(pair[1]) if pair else 'this model'}: its code would depend "
+            "on the values of its constants. Check that those are finite and its scales positive, or compile without "
+            "--weights-file."
+        )
 
 
 def planner_for(model: onnx.ModelProto, program: Program, options: Options) -> Planner:
@@ -177,7 +200,8 @@ def _swept(directory: str | os.PathLike[str]) -> Iterator[None]:
 
 
 def _too_much_flash(smallest: Files, budget: int) -> BudgetError:
-    needed, weights = smallest.manifest["flash_bytes"], smallest.manifest["weight_bytes"]
+    needed, about = smallest.manifest["flash_bytes"], smallest.manifest.get("weights_file", {})
+    weights = smallest.manifest["weight_bytes"] + (about["bytes"] if about.get("linked") else 0)
     nodes = smallest.interface.plan.program.graph.walk()
     is_float = any(isinstance(node, Conv) and node.weights.dtype.kind == "f" for node in nodes)
     remedy = "quantise it with `onnx2c quantize`" if is_float else "use a model with fewer weights"

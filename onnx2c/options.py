@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx2c.errors import UsageError, quoted
+from onnx2c.errors import CompileError, UsageError, quoted
+from onnx2c.fielded import Fielded
 from onnx2c.target.cpu import Cpu, parse_cpu
 
 GOALS = ("speed", "ram", "flash")
@@ -35,6 +37,9 @@ class Options:
     quantized_io: bool = False
     hooks: bool = False
     self_test: bool = False
+    weights_file: bool = False
+    link_weights: bool = False
+    like: Fielded | None = None
 
     @classmethod
     def parse(cls, **given: Any) -> Options:
@@ -48,9 +53,27 @@ class Options:
                     parsed[key] = _PARSERS[key](value)
             except UsageError as error:
                 raise UsageError(f"--{key.replace('_', '-')}: {error}") from None
+        if like := parsed.get("like"):
+            parsed = _as_recorded(like) | parsed
+        if like or parsed.get("link_weights"):
+            parsed["weights_file"] = True
         if parsed.get("hop_through_padding") and not parsed.get("hop"):
             raise UsageError("--hop-through-padding changes what --hop does. Add --hop DIM=N, or drop it.")
         return cls(**parsed)
+
+    def record(self) -> dict[str, Any]:
+        """Those that were changed, as JSON that `parse` takes."""
+        defaults = vars(Options()) | {"like": self.like}
+        changed = {key: value for key, value in vars(self).items() if value != defaults[key]}
+        return dict(json.loads(json.dumps(changed | {"cpu": self.cpu.name})))
+
+
+def _as_recorded(like: Fielded) -> dict[str, Any]:
+    try:
+        return vars(Options.parse(**like.options, like=None))
+    except (UsageError, TypeError) as error:
+        remedy = "Use the version of onnx2c that wrote it, and leave the file as it was written"
+        raise CompileError(f"--like cannot use the options in {like.path}: {error} {remedy}.") from None
 
 
 def parse_size(value: str | int) -> int:
@@ -137,4 +160,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "quantized_io": _switch,
     "hooks": _switch,
     "self_test": _switch,
+    "weights_file": _switch,
+    "link_weights": _switch,
+    "like": Fielded.read,
 }

@@ -52,12 +52,15 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
     add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
+    add("--like", metavar="OLD.json", help="make a weights file for that firmware, with its options, or say why not")
     switches = {
         "--stateless": "start the variables of a .tflite model afresh in each run, so that it takes no state",
         "--quantized-io": "drop a leading QuantizeLinear and a trailing DequantizeLinear, so that firmware passes int8",
         "--hop-through-padding": "let the causal layers of a window see the real past in place of their padding",
         "--hooks": "call your NAME_before_layer and NAME_after_layer around each layer",
         "--self-test": "also write NAME_self_test, which runs a known input and checks the output",
+        "--weights-file": "also write NAME.weights, and leave the weights out of the C, so that they can be replaced",
+        "--link-weights": "as --weights-file, and write a first copy of the file as C, which counts against --flash",
     }
     for flag, about in switches.items():
         add(flag, action="store_true", default=None, help=about)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from onnx2c.codegen.formulas import c_formula
-from onnx2c.codegen.literals import literal
+from onnx2c.codegen.literals import literal, stored_form
 from onnx2c.codegen.operations import bare, c_operation, clipped_to_16_bits
 from onnx2c.codegen.sums import Span, levels_of
 from onnx2c.codegen.unit import Unit
@@ -60,7 +60,7 @@ class Body:
     def pointer(self, buffer: Buffer) -> str:
         """A constant's own name, or else that of a parameter."""
         if buffer.data is not None:
-            return self.unit.constant("table", buffer.data, 8 if buffer.dtype.itemsize == 8 else 4)
+            return self.unit.table(buffer)
         return self.pointers.setdefault(buffer, f"in{len(self.pointers.keys() - {self._result})}")
 
     def bind(self, names: Mapping[Variable, str]) -> None:
@@ -254,7 +254,11 @@ class Body:
         return totals
 
     def _loaded(self, expr: Load) -> str:
-        buffer, pointer = expr.buffer, self.pointer(expr.buffer)
+        buffer = expr.buffer
+        if buffer.is_replaceable and buffer.data is not None and buffer.size == 1 and bits(buffer.dtype) >= 8:
+            stored = stored_form(buffer.data, 0)
+            return str(self.unit.number("value", stored[0], stored.dtype, buffer))
+        pointer = self.pointer(buffer)
         if buffer.dtype == STRING:
             return f"((const char *){pointer} + {self._text_offset(expr.offset)})"
         if bits(buffer.dtype) < 8:

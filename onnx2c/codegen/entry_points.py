@@ -19,6 +19,7 @@ from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import STRING, Array, DType, bits, is_integer
 from onnx2c.ir.nodes import Check, Measure
+from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.options import Options
@@ -38,7 +39,7 @@ class EntryPoints:
 
     def text(self) -> str:
         prefix, parameters = self._interface.prefix, self._interface.parameters()
-        steps = self._steps()
+        steps = [*self._first_run(), *self._steps()]
         declared = ", ".join(parameters.values())
         opening = [" ".join(f"(void){name};" for name in parameters)]
         if self._can_fail:
@@ -54,6 +55,7 @@ class EntryPoints:
             )
             opening, whole = ["onnx2c_status_t status;", "arena->progress.step = 0;"], [*stepping, "return status;"]
         functions.append(_function(f"onnx2c_status_t {prefix}_run({declared})", [*opening, *whole]))
+        functions = [self._unit.with_file_at("weights", function) for function in functions]
         return "\n\n".join([*functions, *map(self._extents, self._interface.outputs), "#undef AT"])
 
     def _size(self, dim: Dim, *, is_bare: bool = True) -> str:
@@ -75,27 +77,55 @@ class EntryPoints:
         boundary, prefix = self._plan.boundary, self._interface.prefix
         lines = ["memset(state, 0, sizeof *state);"]
         lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
+        lines += [] if self._plan.starts_from_file else self._initial_state()
+        return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
+
+    def _first_run(self) -> list[str]:
+        """A reset is not given the weights file, which says what a state starts as."""
+        if not self._plan.starts_from_file:
+            return []
+        return [
+            "if (!state->has_started) {",
+            *(f"    {x}" for x in self._initial_state()),
+            "    state->has_started = 1;",
+            "}",
+        ]
+
+    def _initial_state(self) -> list[str]:
+        boundary, lines = self._plan.boundary, []
         for carry in boundary.carries:
             port = self._plan.program.inputs[carry.input]
             if variable := self._plan.program.variables.get(port.name):
                 lines += self._set(f"AT(state, {self._plan.blocks[port.view.buffer].offset})", variable.initial)
-            elif zero := self._plan.program.state_zeros.get(port.name):
-                block = self._plan.blocks[port.view.buffer]
-                lines.append(
-                    f"{_fill(f'AT(state, {block.offset})', block.size, port.view.dtype, zero)} /* a real zero */"
-                )
+            elif is_integer(port.view.dtype):
+                block, zero = self._plan.blocks[port.view.buffer], self._plan.program.state_zeros.get(port.name, 0)
+                lines += self._fill(f"AT(state, {block.offset})", block.size, port.view.dtype, zero)
         for buffer, _, line in boundary.rings:
-            fill = stored_form(np.full(line.length, line.fill.value, buffer.dtype), self._unit.string_bytes)
-            lines += self._set(self._interface.address(buffer), fill)
-        return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
+            fill = stored_form(np.full(line.length, value_of(line.fill), buffer.dtype), self._unit.string_bytes)
+            lines += self._set(self._interface.address(buffer), fill, is_replaceable=is_integer(buffer.dtype))
+        return lines
 
-    def _set(self, address: str, values: Array) -> list[str]:
+    def _set(self, address: str, values: Array, *, is_replaceable: bool = True) -> list[str]:
         """Over memory that is zero."""
-        if not any(values.tobytes()):
+        if not values.size or not (any(values.tobytes()) or (is_replaceable and self._unit.file)):
             return []
         if is_integer(values.dtype) and values.min() == values.max():
-            return [_fill(address, values.nbytes, values.dtype, int(values.min()))]
-        return [f"memcpy({address}, {self._unit.constant('initial', values)}, {values.nbytes});"]
+            return self._fill(address, values.nbytes, values.dtype, int(values.min()))
+        return [f"memcpy({address}, {self._unit.weights('initial', values, address)}, {values.nbytes});"]
+
+    def _fill(self, address: str, size: int, dtype: DType, level: int) -> list[str]:
+        """Set `size` bytes of integers to one level, over memory that is zero."""
+        width = bits(dtype)
+        if width > 8:
+            word = self._unit.number("initial", level, dtype, address)
+            line = f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {word};"
+            return [line] if word else []
+        byte = sum(level % 2**width << first for first in range(0, 8, width))
+        return (
+            [f"memset({address}, {named}, {size});"]
+            if (named := self._unit.number("initial", byte, key=address))
+            else []
+        )
 
     def _read_dims(self) -> list[str]:
         """The dims are copied, so that the outputs' extents stay those of the last run."""
@@ -222,7 +252,7 @@ class EntryPoints:
         if source.buffer.data is None:
             origin = self._interface.address(source.buffer)
         else:
-            origin = self._unit.constant("table", source.buffer.data)
+            origin = self._unit.table(source.buffer)
         target = self._interface.address(step.target)
         element_bits = 8 * self._unit.string_bytes if dtype == STRING else bits(dtype)
         if step.offset != 0:
@@ -231,15 +261,6 @@ class EntryPoints:
             origin = f"(const uint8_t *){origin} + {self._size(step.source_offset * element_bits // 8, is_bare=False)}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
         return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]
-
-
-def _fill(address: str, size: int, dtype: DType, level: int) -> str:
-    """Set `size` bytes of integers to one level."""
-    width = bits(dtype)
-    if width > 8:
-        return f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {level};"
-    byte = sum(level % 2**width << first for first in range(0, 8, width))
-    return f"memset({address}, {byte}, {size});"
 
 
 def _function(head: str, lines: list[str]) -> str:

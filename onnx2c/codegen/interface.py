@@ -78,7 +78,7 @@ class Interface:
         found = {kind: f"{self.prefix}_{kind}_t *{kind}" for kind in kinds}
         for port in self.externals:
             found[port.parameter] = f"{'const ' * (port.kind == 'input')}{port.c_type} *{port.parameter}"
-        return found
+        return found | ({"weights": "const void *weights"} if self.plan.program.has_weights_file else {})
 
     def address(self, buffer: Buffer) -> str:
         """Within `run`. It converts to a pointer to the buffer's elements."""

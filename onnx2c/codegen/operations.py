@@ -108,6 +108,8 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: Unit) -> str:
     elif operation == "shr" and isinstance(count, Const) and 0 <= count.value < bits(dtype):
         wide = f"({c_type})" * (int(count.value) >= 32)  # an int64 that holds a size is printed in 32 bits
         return f"({c_type})({wide}{operands[0]} >> {int(count.value)})"
+    elif operation == "shr" and dtype == INT32 and value_range(count) == (0, 31):
+        return f"({operands[0]} >> {operands[1]})"
     elif operation in ("add", "sub", "mul", "neg"):
         left, right = ("0", operands[0]) if operation == "neg" else operands
         symbol = _SYMBOLS.get(operation, "-")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from onnx2c.codegen.interface import Interface, Port
-from onnx2c.codegen.literals import literal, stored_form
+from onnx2c.codegen.literals import stored_form
 from onnx2c.codegen.samples import STYLES, cleared_state, input_shape, random_values
 from onnx2c.codegen.unit import Unit
 from onnx2c.errors import CompileError
@@ -50,11 +50,14 @@ def definition(unit: Unit, interface: Interface, *, uses_float: bool) -> str:
         extent = f"{prefix}_{port.parameter}_dim"
         lines += [f"ok = ok && {extent}(arena, {axis}) == {n};" for axis, n in enumerate(array.shape)]
         lines += _comparison(unit, _address(interface, port), port, array, uses_float) if array.size else []
-    return "\n".join([_head(interface), "{", *(f"    {line}" for line in [*lines, *clear, "return ok;"]), "}"])
+    text = "\n".join([_head(interface), "{", *(f"    {line}" for line in [*lines, *clear, "return ok;"]), "}"])
+    return unit.with_file_at("weights", text)
 
 
 def _head(interface: Interface) -> str:
-    parameters = (text.removeprefix("const ") for text in interface.parameters().values())
+    parameters = (
+        text if name == "weights" else text.removeprefix("const ") for name, text in interface.parameters().items()
+    )
     return f"bool {interface.prefix}_self_test({', '.join(parameters)})"
 
 
@@ -95,7 +98,7 @@ def _comparison(unit: Unit, address: str, port: Port, array: Array, uses_float: 
     count = array.size if dtype == STRING else stored.size
     stride = -(-count // _MOST_COMPARED) | 1
     expected = (array.reshape(-1) if dtype == STRING else stored)[::stride]
-    table = unit.constant("test_output", expected)
+    table = unit.weights("test_output", expected, port.name)
     loop = f"for (size_t i = 0; i < {expected.size}; i++) {{"
     if dtype == STRING:
         return [
@@ -108,7 +111,7 @@ def _comparison(unit: Unit, address: str, port: Port, array: Array, uses_float: 
     test = "got == want"
     if is_float(stored.dtype):
         largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
-        error = literal(np.asarray(max(_RELATIVE_ERROR * largest, 1e-6), stored.dtype))
+        error = unit.number("test_error", max(_RELATIVE_ERROR * largest, 1e-6), stored.dtype, port.name)
         test += f" || (got - want <= {error} && want - got <= {error}) || (isnan(got) && isnan(want))"
     elif uses_float and bits(dtype) >= 8 and (port.quantization or is_narrow_float(dtype)):
         test = f"got - want <= {_LAST_PLACES} && want - got <= {_LAST_PLACES}"

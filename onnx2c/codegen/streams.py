@@ -13,9 +13,10 @@ from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.owners import Owners
 from onnx2c.codegen.unit import Unit
 from onnx2c.ir import dims
-from onnx2c.ir.c_types import memory_type
+from onnx2c.ir.c_types import memory_type, type_suffix
 from onnx2c.ir.delay_lines import Splice
 from onnx2c.ir.dims import Dim, Index, Symbol
+from onnx2c.ir.dtypes import is_float, limits
 from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import positions
 from onnx2c.ir.rewrite import Rewriter
@@ -143,6 +144,8 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
     arguments = ["rows", target, count, f"work{after(stage.table_bytes, '+')}"]
     lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
+    if layer.late_clamp:
+        lines.append(_late_clamp(body, layer, target, count))
     if is_one_call:
         if not any(re.search(r"\btop\b", line) for line in lines):
             body.lines.append("(void)top;")
@@ -150,6 +153,18 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     else:
         _bottom(body, stage)
         body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))
+
+
+def _late_clamp(body: Body, layer: Layer, target: str, rows: str) -> str:
+    """A ReLU is usually idle, as its zero point is the least level."""
+    assert layer.late_clamp
+    dtype, (least, most) = layer.result.dtype, limits(layer.result.dtype)
+    low, high = (
+        body.unit.number(hint, end, dtype) for hint, end in zip(("low", "high"), layer.late_clamp, strict=True)
+    )
+    clamp, row = body.unit.helper(f"clamp_levels_{type_suffix(dtype)}"), layer.result.shape[2] * layer.result.shape[3]
+    size = body.dim(row, is_bare=False) + after(rows, "*")
+    return f"if ({low} > {least} || {high} < {most}) {clamp}({target}, {size}, {low}, {high});"
 
 
 def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, item: Dim, y: Dim, slot: Dim) -> list[str]:
@@ -163,7 +178,8 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
         padding = "NULL"
         if fill is not None:
             length = dims.upper(view.shape[2] * view.shape[3])
-            padding = body.unit.constant("padding_row", np.full(length, fill, view.dtype))
+            store = body.unit.constant if is_float(view.dtype) else body.unit.weights
+            padding = store("padding_row", np.full(length, fill, view.dtype))
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
     # GCC 12 would vectorise a choice of pointers for Helium, with a predicate that does not always assemble.
     lines = [f"rows[{body.dim(slot + tap)}] = {address};{' ONNX2C_APART' * ('?' in address)}"]

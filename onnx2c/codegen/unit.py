@@ -13,12 +13,14 @@ import numpy as np
 from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.helpers import helper_source
 from onnx2c.codegen.helpers.tables import TABLES
-from onnx2c.codegen.literals import comment, initializer, stored_form
+from onnx2c.codegen.literals import comment, initializer, literal, stored_form
+from onnx2c.codegen.weights_file import POINTER, WeightsFile
 from onnx2c.emit.function import c_function_text
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
-from onnx2c.ir.dtypes import Array
+from onnx2c.ir.dtypes import BOOL, INT32, UINT8, Array, DType, is_float
 from onnx2c.ir.layers import Layer
+from onnx2c.ir.views import Buffer
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.names import word
 
@@ -134,6 +136,7 @@ class Unit:
     def __init__(self, prefix: str, string_bytes: int = 32, has_extern_weights: bool = False) -> None:
         self._has_extern_weights = has_extern_weights  # then they are in `weights_text`, and not in `text`
         self.prefix, self.string_bytes = prefix, string_bytes
+        self.file: WeightsFile | None = None  # if set, it takes all that comes from training
         self.symbols_used: dict[Symbol, None] = {}  # since it was last cleared, in order
         self._symbol_names: dict[Symbol, str] = {}
         self._includes: dict[Hashable, Definition] = {}
@@ -179,10 +182,48 @@ class Unit:
             self._constants[key] = Definition(name, text, declaration=declaration, size=stored.nbytes)
         return self._use(self._owned(self._constants[key]))
 
+    def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
+        if not self.file:
+            return self.constant(hint, array)
+        stored = stored_form(array.view(UINT8) if array.dtype == BOOL else array, self.string_bytes)
+        return self._entry(hint, stored if stored.size else np.zeros(1, stored.dtype), key)
+
+    def number(self, hint: str, value: float, dtype: DType = INT32, key: Hashable = None) -> int | str:
+        if self.file:
+            return self._entry(hint, np.asarray(value).astype(dtype), key)
+        return literal(np.asarray(value, dtype)) if is_float(dtype) else int(value)
+
+    def table(self, buffer: Buffer) -> str:
+        """The contents of a constant of the graph."""
+        assert buffer.data is not None
+        if buffer.is_replaceable:
+            return self.weights("table", buffer.data, buffer)
+        return self.constant("table", buffer.data, 8 if buffer.dtype.itemsize == 8 else 4)
+
+    def _entry(self, hint: str, array: Array, key: Hashable) -> str:
+        assert self.file
+        # Layers share a table of the graph, but not a lone value: exporters merge those that happen to be equal.
+        scope = None if isinstance(key, Buffer) and array.size > 1 else self._owner
+        return self.file.entry((scope, hint, key), array, lambda: self._constant_name(hint)).name
+
+    def with_file_at(self, pointer: str, function: str) -> str:
+        """The definition of a public function, which has the weights file under this name."""
+        head, brace, body = function.partition("\n{\n")
+        reaching = self.file and self.file.reached_from(body)
+        start = f"    const uint8_t *const {POINTER} = (const uint8_t *){pointer};\n"
+        return head + brace + start + reaching if reaching else function
+
     def function(self, hint: str, text: str) -> str:
+        head, brace, body = text.partition("\n{\n")
+        if reaching := self.file and self.file.reached_from(body):
+            text = (
+                head.replace("$name(", f"$name(const uint8_t *{POINTER}, ").replace(", void)", ")") + brace + reaching
+            )
         if text not in self._code:
             name = self._fresh(hint)
             self._code[text] = Definition(name, text.strip().replace("$name", name))
+            if self.file and reaching:
+                self.file.readers.add(name)
         return self._use(self._owned(self._code[text]))
 
     def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:

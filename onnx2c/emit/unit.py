@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Protocol
 
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import Array
+from onnx2c.ir.dtypes import INT32, Array, DType
 
 
 class Unit(Protocol):
@@ -14,6 +14,15 @@ class Unit(Protocol):
 
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         """Store an array in flash, flat, and return its name."""
+
+    def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
+        """Like `constant`, for values that come from training. With a weights file, any bytes may take their place.
+
+        Arrays of one layer that have the same hint and key must be equal.
+        """
+
+    def number(self, hint: str, value: float, dtype: DType = INT32, key: Hashable = None) -> int | str:
+        """The same for one value: an integer itself, a float's literal, or with a weights file a variable's name."""
 
     def function(self, hint: str, text: str) -> str:
         """Define a C function or type, whose own name stands in `text` as `$name`, and return that name."""

@@ -13,7 +13,7 @@ from onnx2c.errors import CompileError, MisfitError, printable, quoted
 from onnx2c.frontend.dimensions import Dimensions
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import INT32, INT64, STRING, Array
+from onnx2c.ir.dtypes import INT32, INT64, STRING, Array, is_float, is_integer
 from onnx2c.ir.evaluate import Evaluator, RunError, repeats
 from onnx2c.ir.nodes import Map, Node, Origin, Producer, Update
 from onnx2c.ir.rewrite import Rewriter, substitute
@@ -119,11 +119,12 @@ class Builder:
             source_bytes = sum(self._unfolded[b][1] if b.data is None else self._bytes(b) for b in reads(node))
             self._unfolded[node.result.buffer] = node, source_bytes
             is_compact = self._bytes(node.result.buffer) <= max(_SMALL_BYTES, source_bytes)
-            if is_compact and not self._holds_quantized_weights(node):
+            is_replaceable = node.result.buffer.is_replaceable = any(b.is_replaceable for b in reads(node))
+            if is_compact and not self._holds_quantized_weights(node) and (not is_replaceable or _is_weights(node)):
                 data = self.constant_data(node.result.buffer)
                 del self._unfolded[node.result.buffer]
                 if data is not None:
-                    return View(constant_view(data).buffer, node.result.shape)
+                    return View(constant_view(data, is_replaceable=is_replaceable).buffer, node.result.shape)
         self.append(node)
         return node.result
 
@@ -198,6 +199,12 @@ class Builder:
     def _one_by_one(self, node: Map) -> list[Expr]:
         rewriter = Rewriter(buffers=self._elements, read=self.load)
         return [rewriter.expr(_unrolled(node.at_offset(offset))) for offset in range(dims.upper(node.result.size))]
+
+
+def _is_weights(node: Producer) -> bool:
+    """Whether a file can hold its result. An index or a truth value is relied on to be in range, so cannot."""
+    dtype = node.result.dtype
+    return isinstance(node, Map) and (is_float(dtype) or (is_integer(dtype) and dtype.itemsize <= 2))
 
 
 def _is_plain(element: Expr) -> bool:

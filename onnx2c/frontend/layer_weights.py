@@ -8,12 +8,13 @@ import numpy as np
 
 from onnx2c.frontend.builder import current
 from onnx2c.frontend.tensor import Tensor
-from onnx2c.ir import dims
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, bits, is_integer
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, DType, bits, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers.blocked_dense import GROUP
 from onnx2c.ir.nodes import positions
-from onnx2c.ir.scalar import Expr, operands_of
+from onnx2c.ir.replaceable import reads_replaceable
+from onnx2c.ir.scalar import Expr, loads, operands_of
 
 
 class StoredWeights(NamedTuple):
@@ -68,8 +69,20 @@ def _integers(element: Expr, position: tuple[dims.Dim, ...]) -> _Integers | None
         return None
     values, scales, zeros = (Evaluator().tabulate(position, operand) for operand in operands)
     scales, zeros = scales.reshape(len(values), -1), zeros.reshape(len(values), -1).astype(INT16)
-    changes = np.flatnonzero(((scales[:, 1:] != scales[:, :-1]) | (zeros[:, 1:] != zeros[:, :-1])).any(axis=0)) + 1
-    centred = values.astype(INT16) - zeros.reshape(values.shape)
-    fits = np.array_equal(centred.astype(INT8), centred)
+    parameters = [scales, zeros]
+    if reads_replaceable(*operands[1:]):  # equal neighbours may differ in the next file, unless they are one element
+        sites = loads(*operands[1:])
+        parameters = [Evaluator().tabulate(position, algebra.lift(site.offset)).reshape(scales.shape) for site in sites]
+    changes = np.flatnonzero(np.any([(each[:, 1:] != each[:, :-1]).any(axis=0) for each in parameters], axis=0)) + 1
     block = int(np.gcd.reduce(changes)) or scales.shape[1]
-    return _Integers(centred.astype(INT8) if fits else centred, scales, bits(operands[0].dtype), block)
+    centred = narrowed(values.astype(INT16) - zeros.reshape(values.shape), values.dtype, operands[2])
+    return _Integers(centred, scales, bits(values.dtype), block)
+
+
+def narrowed(centred: Array, stored: DType, zero_point: Expr | None) -> Array:
+    """Weights less their zero points, as int8 if they always fit. Otherwise kernels add an offset for each filter."""
+    if current().options.weights_file:
+        fits = limits(stored)[0] < 0 and (zero_point is None or zero_point is algebra.zero(stored))
+    else:
+        fits = np.array_equal(centred.astype(INT8), centred)
+    return centred.astype(INT8) if fits else centred

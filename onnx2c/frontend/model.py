@@ -15,6 +15,7 @@ from onnx2c.frontend.stored import dtype_of
 from onnx2c.frontend.support import check_operators
 from onnx2c.frontend.tensor import Tensor, tensor_of
 from onnx2c.frontend.tracer import NodeError, Scope, trace_graph
+from onnx2c.frontend.trained import Trained, require_fixed_shapes
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import DimGroup, Input, Program
@@ -27,6 +28,8 @@ _MOST_TRACES = 5  # a trace is right whatever it has yet to learn; it only check
 def trace_model(model: onnx.ModelProto, options: Options) -> Program:
     """A dimension with no bound gets a made-up one: call `require_bounds` before generating code."""
     check_operators(model)
+    if options.weights_file:
+        require_fixed_shapes(model.graph)
     dimensions = Dimensions(options)
     inputs = fed_inputs(model.graph)
     axes = [_declare_axes(value, dimensions, options) for value in inputs]
@@ -90,7 +93,8 @@ def _trace_once(
         fields |= {str(axis): dim for axis, dim in pairs if isinstance(dim, Symbol)}
         inputs.append(Input(value.name, view, tuple(dim if isinstance(dim, int) else axis for axis, dim in pairs)))
     with builder.active():
-        scope = Scope(local_functions(model), opsets_of(model))
+        trained = Trained(model.graph) if builder.options.weights_file else None
+        scope = Scope(local_functions(model), opsets_of(model), trained=trained)
         values = trace_graph(model.graph, {port.name: tensor_of(port.view) for port in inputs}, scope)
     results, output_axes = [], []
     for value, result in zip(model.graph.output, values, strict=True):
@@ -108,6 +112,7 @@ def _trace_once(
         fields,
         builder.dimensions.distinct_groups(),
         builder.options.max_string,
+        has_weights_file=builder.options.weights_file,
         zero_points=tuple(builder.zero_points),
         warnings=tuple(dict.fromkeys(builder.warnings)),
     )

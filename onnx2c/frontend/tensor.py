@@ -110,6 +110,11 @@ def constant(value: Any, dtype: DType | None = None) -> Tensor:
     return tensor_of(constant_view(np.asarray(value, dtype)))
 
 
+def trained(value: Any, dtype: DType | None = None) -> Tensor:
+    """A constant that comes from training, and so goes into a weights file if there is one."""
+    return tensor_of(constant_view(np.asarray(value, dtype), is_replaceable=current().options.weights_file))
+
+
 def build(shape: Sequence[Dim], element: Callable[..., Expr]) -> Tensor:
     """The tensor whose element at each position is `element(*position)`."""
     return produce(Map.of(shape, element, current().origin))

@@ -35,7 +35,9 @@ from onnx2c.frontend.specification import (
 from onnx2c.frontend.stored import array_of
 from onnx2c.frontend.support import schema_of
 from onnx2c.frontend.tensor import Tensor, tensor_of
+from onnx2c.frontend.trained import Trained
 from onnx2c.frontend.values import Value, tensors_in
+from onnx2c.ir.dtypes import Array
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.views import constant_view
 from onnx2c.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
@@ -63,6 +65,11 @@ class Scope:
     origin: Origin | None = None  # set inside ONNX's function bodies, whose nodes users have never seen
     depth: int = 0
     is_in_subgraph: bool = False
+    trained: Trained | None = None  # set for a weights file, but not within functions, whose constants are literals
+
+    def stored(self, name: str, array: Array) -> Tensor:
+        is_replaceable = self.trained is not None and self.trained.holds(name, array.dtype)
+        return tensor_of(constant_view(array, name, is_replaceable=is_replaceable))
 
     def nested(self, **changes: Any) -> Scope:
         if self.depth >= MOST_NESTING:
@@ -91,7 +98,7 @@ def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scop
     values: dict[str, Value] = {}
     stored: list[tuple[str, onnx.TensorProto | onnx.SparseTensorProto]] = [(t.name, t) for t in graph.initializer]
     for name, tensor in stored + [(sparse.values.name, sparse) for sparse in graph.sparse_initializer]:
-        values[name] = tensor_of(constant_view(array_of(tensor), name))
+        values[name] = outer.stored(name, array_of(tensor))
     outputs = {v.name: Output(v.name, declared=declared_shape(v)) for v in (*graph.value_info, *graph.output)}
     scope = outer.nested(values=outer.values.new_child({**values, **inputs}), outputs=outputs)
     return list(map(settled, _trace_nodes(graph.node, [value.name for value in graph.output], scope)))
@@ -149,6 +156,8 @@ def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
     for name, port, value in zip(node.output, ports, values, strict=False):
         if isinstance(value, Tensor) and not value.buffer.name and not scope.origin:
             value.buffer.name = port.name
+        if scope.trained and node.op_type == "Constant" and isinstance(value, Tensor):
+            value = scope.stored(name, value.require_constant("its value"))
         scope.values[name] = value
 
 
@@ -196,7 +205,7 @@ def _call(function: onnx.FunctionProto, inputs: list[Value], scope: Scope) -> Se
     arguments = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
     outputs = dict(zip(function.output, ports, strict=False))
     opsets = {**scope.opsets, **opsets_of(function)}
-    scope = dataclasses.replace(scope, values=ChainMap(arguments), outputs=outputs, opsets=opsets)
+    scope = dataclasses.replace(scope, values=ChainMap(arguments), outputs=outputs, opsets=opsets, trained=None)
     return _trace_nodes(function.node, [name if port.is_needed else "" for name, port in outputs.items()], scope)
 
 

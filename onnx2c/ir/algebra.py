@@ -84,7 +84,7 @@ def load(buffer: Buffer, offset: Dim) -> Expr:
         return Load(buffer, offset)
     if buffer.data.size <= 1:
         offset = 0
-    if not isinstance(offset, int):
+    if not isinstance(offset, int) or (buffer.is_replaceable and 0 <= offset < buffer.data.size):
         return Load(buffer, offset)
     # An offset outside the data can only stand on the side of a Select that is not chosen.
     if not 0 <= offset < buffer.data.size:
@@ -274,15 +274,19 @@ def _compare_formulas(operation: str, left: Dim, right: Dim) -> Expr | None:
     return const(holds, BOOL) if holds or fails else None
 
 
+def _is_ordinary(scale: Expr) -> bool:
+    """Whether it is one known number, by which a level can be multiplied and divided again."""
+    value = scale.value if isinstance(scale, Const) else scale.buffer.data if isinstance(scale, Load) else None
+    return value is not None and value.size == 1 and 1e-30 < abs(value.item()) < 1e30
+
+
 def _without_effect(operation: str, operands: tuple[Expr, ...], dtype: DType) -> Expr | None:
     first = operands[0]
     if operation in ("flip", "not") and (inner := operands_of(first, operation)):
         return inner[0]
-    if operation == "quantize" and (inner := operands_of(first, "dequantize")):
-        scale = operands[1]
-        is_ordinary = isinstance(scale, Const) and 1e-30 < abs(float(scale.value)) < 1e30
-        if inner[1:] == operands[1:] and is_ordinary and dtype.itemsize <= 2:
-            return inner[0]
+    inner = operands_of(first, "dequantize") if operation == "quantize" else ()
+    if inner and inner[1:] == operands[1:] and _is_ordinary(operands[1]) and dtype.itemsize <= 2:
+        return inner[0]
     if len(operands) != 2 or first.dtype == STRING:
         return None
     is_commutative = operation in ("add", "mul", "and", "or", "min", "max")

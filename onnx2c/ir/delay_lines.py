@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Variable
 from onnx2c.ir.nodes import Node, Producer
-from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import Buffer, View
 
 
@@ -17,7 +17,7 @@ class DelayLine:
     """The last `length` elements that earlier runs added to a signal. After a reset each is `fill`."""
 
     name: str
-    fill: Const
+    fill: Expr  # a constant, or a replaceable one
     length: int = 0
 
 

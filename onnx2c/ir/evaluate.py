@@ -50,7 +50,7 @@ class Evaluator:
 
     def past(self, line: DelayLine) -> Array:
         """What a delay line holds, oldest first."""
-        return self.pasts.get(line, np.full(line.length, line.fill.value, line.fill.dtype))
+        return self.pasts.get(line, np.full(line.length, self.tabulate([], line.fill), line.fill.dtype))
 
     def flat(self, buffer: Buffer) -> Array:
         if isinstance(buffer, Splice):

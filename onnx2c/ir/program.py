@@ -60,6 +60,9 @@ class Program:
     delayed: Mapping[str, str] = field(default_factory=dict)  # states in delay lines, which are no longer inputs
     unlisted: tuple[str, ...] = ()  # the last outputs, which only a state needs
     hop: Hop | None = None
+    has_weights_file: bool = False
+    model_hash: str = "0" * 16
+    graph_hash: str = ""  # of the model without the values that its weights file holds
     warnings: tuple[str, ...] = ()  # what users must know of a model that compiles; each names a cause and a remedy
 
     @property

@@ -30,8 +30,13 @@ def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
         return int(expr.value), int(expr.value)
     if isinstance(expr, Size):
         return dims.bounds(expr.dim)
-    if isinstance(expr, Load) and expr.buffer.data is not None and expr.buffer.data.size:
-        return int(expr.buffer.data.min()), int(expr.buffer.data.max())
+    if (
+        isinstance(expr, Load)
+        and (data := expr.buffer.data) is not None
+        and data.size
+        and not expr.buffer.is_replaceable
+    ):
+        return int(data.min()), int(data.max())
     if isinstance(expr, Load) or not depth:
         return whole
     operands = _value_operands(expr)

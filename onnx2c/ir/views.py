@@ -17,6 +17,7 @@ class Buffer:
     size: Dim
     name: str = ""  # the ONNX value that it holds, if any
     data: Array | None = None  # flat; constants only
+    is_replaceable: bool = False  # a constant that a weights file holds, or one computed from such
 
     @property
     def pieces(self) -> tuple[Buffer, ...]:
@@ -64,8 +65,8 @@ def new_view(dtype: DType, shape: Sequence[Dim], name: str = "") -> View:
     return View(Buffer(dtype, product(shape), name), tuple(shape))
 
 
-def constant_view(array: Array, name: str = "") -> View:
-    return View(Buffer(array.dtype, array.size, name, array.reshape(-1)), array.shape)
+def constant_view(array: Array, name: str = "", *, is_replaceable: bool = False) -> View:
+    return View(Buffer(array.dtype, array.size, name, array.reshape(-1), is_replaceable), array.shape)
 
 
 def strides(shape: Sequence[Dim]) -> list[Dim]:

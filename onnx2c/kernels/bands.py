@@ -10,14 +10,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TypeVar
 
+import numpy as np
+
 from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.instruction import Unfit
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import DType
+from onnx2c.ir.dtypes import INT8, DType
 from onnx2c.ir.layers import Layer
+from onnx2c.kernels.folding import after
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.settings import settings_of, words_of
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import Weights
 from onnx2c.target.cpu import Cpu
@@ -55,11 +59,16 @@ def band_kernel(
     """`cycles` are the function's for each `count`, where they are not always those of a whole band."""
     groups, pointers = weights.groups if weights else 1, band * sum(operand.rows.taps for operand in layer.operands)
 
+    head = np.array(words_of(settings_of(layer)), "<i4").view(INT8)
+
     def write(unit: Unit) -> str:
-        table = "0"
-        if weights:
+        table, packed = "0", weights.packed() if weights else np.empty(0, INT8)
+        if head.size:
+            packed = np.hstack([np.tile(head, (groups, 1)), packed.reshape(groups, -1)]).ravel()
+        if packed.size:
             # Assembly is for little-endian cores, and words take less text than bytes.
-            table = unit.constant("weights", weights.packed().view("<u4") if requires else weights.packed())
+            table = unit.weights("weights", packed.view("<u4") if requires else packed)
+            table += after(head.size // (4 if requires else 1), "+")
         values = {
             "layer": layer,
             "groups": groups,
@@ -67,7 +76,7 @@ def band_kernel(
             "taps": pointers // band,
             "T": value_type(layer.source.dtype),
         }
-        return render("band.c.j2", function=function.define(unit), table=table, weights=weights, **values)
+        return render("band.c.j2", function=function.define(unit), table=table, step=packed.size // groups, **values)
 
     call = cpu.cycles(alu=4, branch=2) + (groups > 1) * cpu.cycles(load=pointers, store=pointers, alu=2 * pointers + 6)
     first_fetch = function.code_bytes * cpu.timing.stall_per_code_byte / groups
@@ -76,7 +85,7 @@ def band_kernel(
         write,
         lambda count: groups * (call + (cycles(count) if cycles else function.cycles)),
         code_bytes=function.code_bytes + 24 + 64 * (groups > 1),
-        weight_bytes=weights.size if weights else 0,
+        weight_bytes=groups * head.size + (weights.size if weights else 0),
         band=band,
         scratch_bytes=scratch_bytes,
         stack_bytes=function.stack_bytes + 32 + (64 + 4 * pointers) * (groups > 1),

@@ -55,7 +55,8 @@ def _tuned(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
-    yield from sparse.kernels(layer, cpu)
+    if not layer.is_replaceable:
+        yield from sparse.kernels(layer, cpu)
     if not layer.is_integer:
         yield from _float_convolution(layer, cpu)
         return
@@ -70,7 +71,8 @@ def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
         yield from helium_gemm.kernels(conv, cpu)
     elif cpu.has(Feature.DSP):
         yield from dsp_gemm.kernels(conv, cpu)
-        yield from winograd.kernels(conv, cpu)
+        if not conv.layer.is_replaceable:  # it would more than triple every update
+            yield from winograd.kernels(conv, cpu)
     else:
         yield from single.kernels(conv, scalar_isa(cpu), cpu)
         yield from pairs.kernels(conv, scalar_isa(cpu), cpu)
@@ -97,9 +99,10 @@ def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _pool(layer: Pool, cpu: Cpu) -> Iterator[Kernel]:
-    if cpu.has(Feature.MVE) and layer.source.dtype == INT8:
+    has_assembly = layer.source.dtype == INT8 and not (layer.is_mean and layer.is_replaceable)
+    if cpu.has(Feature.MVE) and has_assembly:
         yield helium_reduce.pool(layer, cpu)
-    if cpu.has(Feature.DSP) and layer.source.dtype == INT8:
+    if cpu.has(Feature.DSP) and has_assembly:
         yield from dsp_reduce.pools(layer, cpu)
     else:
         yield from channelwise.kernels(layer, cpu)

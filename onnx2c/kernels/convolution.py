@@ -13,6 +13,7 @@ from onnx2c.ir.dtypes import INT32, Array, DType
 from onnx2c.ir.layers import Conv, Layer, Window
 from onnx2c.kernels.isa.scalar import Scalar
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import PADDING, Setting
 from onnx2c.kernels.tiling import Row, unpadded
 from onnx2c.kernels.weights import Layout, Weights, stored_weights
 
@@ -27,10 +28,15 @@ class ConvShape:
     channels: int  # that a group reads
     filters: int  # of a group
     groups: int
-    padding: int
+    padding: int | Setting
     scaling: Scaling
     has_offsets: bool  # see `stored_weights`
     has_nibbles: bool  # whether two weights share a byte
+
+    @property
+    def settings(self) -> list[Setting]:
+        """Those that its code reads."""
+        return self.scaling.settings + [PADDING] * (self.padding == PADDING and self.row.is_padded)
 
     @property
     def pitch(self) -> int:
@@ -89,7 +95,7 @@ class FixedConv:
             layer.channels // groups,
             layer.out_channels // groups,
             groups,
-            layer.padding,
+            PADDING if layer.is_replaceable else layer.padding,
             Scaling.of(layer, layer.requantization),
             has_offsets=offsets is not None,
             has_nibbles=bits == 4,

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.kernels.folding import Folding
 from onnx2c.templates import environment_beside
 
@@ -23,7 +24,7 @@ def float_literal(value: float) -> str:
 _ENVIRONMENT = environment_beside(__file__)
 _ENVIRONMENT.add_extension(Folding)
 _ENVIRONMENT.filters["float"] = float_literal
-_ENVIRONMENT.globals["inf"] = math.inf
+_ENVIRONMENT.globals |= {"inf": math.inf, "FLOAT": FLOAT, "INT8": INT8, "UINT64": np.dtype(np.uint64)}
 
 
 def render(template: str, **values: Any) -> str:

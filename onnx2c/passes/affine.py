@@ -11,6 +11,7 @@ import numpy as np
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, Array
 from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
 
 _MOST_CHANNELS = 4096
@@ -23,6 +24,7 @@ class Affine(NamedTuple):
     offset: Array
     low: float = -math.inf
     high: float = math.inf
+    is_replaceable: bool = False  # whether a weights file may change its scales or its offset
 
     @classmethod
     def of(cls, term: Expr, scale: float = 1, offset: float = 0) -> Affine:
@@ -34,22 +36,31 @@ class Affine(NamedTuple):
 
     def times(self, factor: Array | float) -> Affine:
         """Without the clamp."""
-        return Affine({term: scale * factor for term, scale in self.scales.items()}, self.offset * factor)
+        scales = {term: scale * factor for term, scale in self.scales.items()}
+        return Affine(scales, self.offset * factor, is_replaceable=self.is_replaceable)
+
+    @property
+    def only_clamps(self) -> bool:
+        """Whether it leaves its one term as it is, but for the clamp."""
+        return not self.is_replaceable and not np.any(self.offset) and all(np.all(s == 1) for s in self.scales.values())
 
 
 def affine_form(expr: Expr, as_term: Callable[[Expr], Affine | None], channel: Dim = 0) -> Affine | None:
     """`as_term` gives the form of each part that the caller takes for an `x`. Constants may vary along `channel`."""
     if is_constant(expr) and expr.variables <= {channel}:
         values = Evaluator().tabulate([channel] if expr.variables else [], expr).astype(DOUBLE)
-        return None if np.isnan(values).any() else Affine({}, values)
+        return None if np.isnan(values).any() else Affine({}, values, is_replaceable=reads_replaceable(expr))
     if form := as_term(expr):
         return form
     if not isinstance(expr, Apply) or expr.operation not in ("add", "sub", "mul", "div", "min", "max"):
         return None
     left = affine_form(expr.operands[0], as_term, channel)
     right = left and affine_form(expr.operands[1], as_term, channel)
+    if not left or not right:
+        return None
     with np.errstate(all="ignore"):
-        return _combined(expr.operation, left, right) if left and right else None
+        form = _combined(expr.operation, left, right)
+    return form and form._replace(is_replaceable=left.is_replaceable or right.is_replaceable)
 
 
 def is_constant(expr: Expr) -> bool:
@@ -71,7 +82,7 @@ def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:
         left, right = right, left
     if operation in ("min", "max"):
         bound = float(right.offset.flat[0])
-        if right.scales or np.any(right.offset != bound):
+        if right.scales or right.is_replaceable or np.any(right.offset != bound):
             return None
         low, high = (max(left.low, bound), left.high) if operation == "max" else (left.low, min(left.high, bound))
         return left._replace(low=low, high=high) if low <= high else None

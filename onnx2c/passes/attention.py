@@ -15,8 +15,9 @@ from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers import Attention, MatMul, Softmax
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Guard, Load, Reduce, Select, operands_of, walk
+from onnx2c.ir.scalar import Expr, Load, Reduce, Select, operands_of
 from onnx2c.ir.uses import Uses, symbols_in
 from onnx2c.ir.views import Buffer, View, strides
 from onnx2c.passes.affine import Affine, affine_form, is_constant
@@ -80,6 +81,7 @@ def _past_idle_select(weights: View, uses: Uses) -> View:
     if (
         choice.otherwise is not Load(weights.buffer, node.offset)
         or not is_constant(choice.condition)
+        or reads_replaceable(choice.condition)
         or symbols_in(node)
     ):
         return weights
@@ -156,8 +158,7 @@ def _with_batch(product: Product[Dim], axes: Sequence[tuple[Dim, int, Dim]]) -> 
 def _with_table(layer: Attention, between: Map, first: MatMul) -> Attention | None:
     index, score = Index(256), Load(first.result.buffer, between.offset)
     body = Rewriter(parts={score: algebra.lift(index - 128, INT8)}).expr(between.body)
-    is_known = body.variables <= {index} and all(buffer.data is not None for buffer in body.buffers)
-    if body.dtype != INT8 or not is_known or any(isinstance(part, Guard) for part in walk(body)):
+    if body.dtype != INT8 or not (body.variables <= {index} and is_constant(body)):
         return None
     table = Evaluator().tabulate([index], body)
     return dataclasses.replace(layer, weighting=dataclasses.replace(layer.weighting, table=table))
@@ -175,7 +176,10 @@ def _with_scale_and_mask(layer: Attention, between: Map, first: MatMul) -> Atten
     if len(masks) > 1 or len(form.scales) != len(masks) + 1:
         return None
     scale = next(float(factor) for term, factor in form.scales.items() if term not in masks)
-    layer = dataclasses.replace(layer, scores=dataclasses.replace(scores, scale=scale))
+    if form.is_replaceable:  # a product's scale is written into its code
+        layer = dataclasses.replace(layer, weighting=dataclasses.replace(layer.weighting, scale=scale))
+    else:
+        layer = dataclasses.replace(layer, scores=dataclasses.replace(scores, scale=scale))
     if not masks:
         return layer
     if not (layout := steps_of(masks[0].offset, indices)):

@@ -38,7 +38,7 @@ def drop_idle_channels(graph: Graph) -> Graph:
 
 
 def _path_from(node: Node, uses: Uses) -> list[Producer]:
-    if not isinstance(node, Conv) or node.groups != 1:
+    if not isinstance(node, Conv) or node.groups != 1 or node.is_replaceable:
         return []
     path: list[Producer] = [node]
     while isinstance(reader := uses.sole_reader(path[-1].result.buffer), Producer):

@@ -30,6 +30,7 @@ def _restated(layer: Conv) -> Iterator[Node]:
     elif is_plain and layer.scales is not None and layer.weight_bits == 4 and layer.channels % GROUP == 0:
         # The float tiles would store each weight in a byte.
         form = layer.weights[:, 0, 0], layer.scales[:, None], layer.channels, layer.weight_bits, layer.bias
-        yield BlockedDense(layer.result, layer.source, layer.low, layer.high, *form, origin=layer.origin)
+        dense = BlockedDense(layer.result, layer.source, layer.low, layer.high, *form, origin=layer.origin)
+        yield dataclasses.replace(dense, is_replaceable=layer.is_replaceable)
     else:
         yield layer

@@ -22,7 +22,8 @@ def fold_epilogues(graph: Graph) -> Graph:
     moves: dict[Node, Map] = {}
     nodes: list[Node] = []
     for node in graph.nodes:
-        if isinstance(node, Conv) and node.result.dtype == INT32:  # plain sums have no clamp
+        # Plain sums have no clamp, and one that comes after a late clamp cannot go before it.
+        if isinstance(node, Layer) and (node.result.dtype == INT32 or node.late_clamp):
             nodes.append(node)
             continue
         while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
@@ -45,7 +46,7 @@ def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
         return None
     start: dict[Expr, Affine] = {sites[0]: Affine.of(sites[0])._replace(low=layer.low, high=layer.high)}
     form = affine_form(reader.body, start.get)
-    if form is None or form.scales[sites[0]] != 1 or form.offset != 0:
+    if form is None or not form.only_clamps:
         return None
     return dataclasses.replace(layer, low=form.low, high=form.high), dataclasses.replace(reader, body=sites[0])
 
@@ -65,7 +66,7 @@ def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
     scale = np.broadcast_to(form.scales[element], layer.out_channels)
     result = View(reader.result.buffer, layer.result.shape)
     clamped = dataclasses.replace(layer, result=result, low=form.low, high=form.high)
-    if np.all(scale == 1) and not np.any(form.offset):
+    if form.only_clamps:
         return clamped
     if not isinstance(clamped, Conv) or layer.is_integer:
         return None

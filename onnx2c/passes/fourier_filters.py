@@ -33,7 +33,7 @@ def recognise_fourier_filters(graph: Graph) -> Graph:
     """The real and the imaginary parts come from one convolution, or from two on the same frames."""
     groups: dict[object, list[Conv]] = {}
     for node in graph.nodes:
-        if isinstance(node, Conv) and _has_filters_for_bins(node):
+        if isinstance(node, Conv) and not node.is_replaceable and _has_filters_for_bins(node):
             groups.setdefault((node.source, node.rows, node.result.shape[1]), []).append(node)
     changed: dict[Node, list[Node]] = {}
     for layers in groups.values():

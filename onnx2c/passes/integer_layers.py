@@ -7,23 +7,34 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
+from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Normalization, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM
 from onnx2c.ir.scalar import Load, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.elementwise import element_of, follows
-from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization
+from onnx2c.passes.fixed_point import (
+    FAR_APART,
+    Quantized,
+    allows,
+    per_tensor,
+    replaceable_requantization,
+    requantization,
+    with_late_clamp,
+)
 from onnx2c.passes.integer_normalization import integer_normalization
 from onnx2c.passes.integer_sums import scaled_sums
 from onnx2c.passes.wide_softmax import wide_softmax
 
 _Convertible = ChannelSum | Conv | Normalization | Pool | Softmax
+_Scaled = TypeVar("_Scaled", Conv, Pool)
 _LEVELS = INT8, INT16
 _MOST_CLASSES = 2**22  # beyond this, the rounding of a Softmax's exponentials could add up to a quarter of a step
 
@@ -64,7 +75,8 @@ def _signed(source: Quantized | None) -> Quantized | None:
     if source is None or source.dtype != UINT16:
         return source
     operand = algebra.cast(algebra.cast(source.operand, INT32) - 2**15, INT16)
-    return Quantized(operand, source.scale, source.zero_point - 2**15, INT16)
+    parameters = source.parameters and (source.parameters[0], algebra.cast(source.wide_zero_point - 2**15, INT16))
+    return Quantized(operand, source.scale, source.zero_point - 2**15, INT16, parameters)
 
 
 def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[Node, list[Map]]) -> Sequence[Node]:
@@ -100,7 +112,8 @@ def _dequantized_afterwards(layer: ChannelSum | Pool, source: Quantized) -> tupl
     dtype, (low, high) = INT32 if isinstance(layer, ChannelSum) else source.dtype, limits(source.dtype)
     result = new_view(dtype, layer.result.shape, layer.result.buffer.name)
     integer = dataclasses.replace(layer, result=result, low=low, high=high)
-    scale, zero_point = algebra.const(source.scale, FLOAT), algebra.lift(count * source.zero_point, result.dtype)
+    scale, zero_point = source.as_operands
+    zero_point = source.wide_zero_point * count if dtype == INT32 else zero_point
     real = Map.of(result.shape, lambda *at: algebra.dequantize(element_of(result, at), scale, zero_point), layer.origin)
     return integer, dataclasses.replace(real, result=layer.result)
 
@@ -113,7 +126,10 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
     if layer.scales is None and layer.weights.size == 1:  # a lone weight has been folded to a float
         weights, scales = (127 * np.sign(layer.weights)).astype(INT8), abs(layer.weights).ravel() / 127
         layer = dataclasses.replace(layer, weights=weights, scales=scales)
-    if layer.scales is None or not np.all(np.isfinite(layer.scales) & (layer.scales >= 0)):
+    if layer.scales is None or (layer.is_replaceable and layer.worst_sum > MOST_WORST_SUM):
+        return None
+    is_ordinary = np.all(np.isfinite(layer.scales) & (layer.scales >= 0))
+    if not allows(layer, is_ordinary, "a scale of its weights is negative or not finite. Correct that"):
         return None
     weights = layer.weights.astype(INT64).reshape(len(layer.weights), -1)
     ratios = source.scale * layer.scales.astype(DOUBLE) / target.scale
@@ -127,11 +143,19 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
         bias = np.rint(offsets / ratios) - source.zero_point * weights.sum(axis=1)
     # Rounding the bias to a whole sum must not show in the result.
     is_whole = np.abs(offsets - np.rint(offsets / np.maximum(ratios, 1e-300)) * ratios) <= 0.125
-    if not np.all((np.abs(bias) < 2**31) & is_whole):
+    coarse = "its bias lies between the steps of its sums. Quantise the bias too"
+    if not (allows(layer, np.all(np.abs(bias) < 2**31), MAY_OVERFLOW) and allows(layer, is_whole.all(), coarse)):
         return None
     stored = weights.astype(layer.weights.dtype).reshape(layer.weights.shape)
     layer = dataclasses.replace(layer, weights=stored, bias=bias.astype(INT32), padding=source.zero_point, scales=None)
-    rule = requantization(ratios, target.zero_point, layer.sum_bound())
+    return _requantized(layer, ratios, target, layer.sum_bound())
+
+
+def _requantized(layer: _Scaled, ratios: Array, target: Quantized, sum_bound: int) -> _Scaled | None:
+    if layer.is_replaceable:
+        any_rule = replaceable_requantization(ratios, target.zero_point, sum_bound, layer.origin)
+        return with_late_clamp(dataclasses.replace(layer, requantization=any_rule))
+    rule = requantization(ratios, target.zero_point, sum_bound)
     return dataclasses.replace(layer, requantization=rule) if rule else None
 
 
@@ -150,15 +174,15 @@ def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
     if source.dtype != target.dtype or not _can_sum(taps, source):
         return None
     ratios, bound = source.scale / target.scale / np.arange(1, taps + 1), (2 ** bits(source.dtype) - 1) * taps
-    rule = requantization(ratios, target.zero_point, bound)
-    return dataclasses.replace(layer, zero_point=source.zero_point, requantization=rule) if rule else None
+    return _requantized(dataclasses.replace(layer, zero_point=source.zero_point), ratios, target, bound)
 
 
 def _softmax(layer: Softmax, source: Quantized, target: Quantized) -> Softmax | None:
-    if layer.channels > _MOST_CLASSES or not 2**-14 <= target.scale <= 1:
+    if layer.channels > _MOST_CLASSES or not allows(layer, 2**-14 <= target.scale <= 1, FAR_APART):
         return None
     # A total of 32 bits is faster, but leaves each of many classes too few.
     one = 2 ** min(31 - layer.channels.bit_length(), 22) if layer.channels < 2**11 else 2**31
-    exponentials = np.trim_zeros(np.rint(one * np.exp(-source.scale * np.arange(256))).astype(np.uint32), "b")
+    exponentials = np.rint(one * np.exp(-source.scale * np.arange(256))).astype(np.uint32)
+    exponentials = exponentials if layer.is_replaceable else np.trim_zeros(exponentials, "b")
     steps = round(2**48 / target.scale)
     return dataclasses.replace(layer, exponentials=exponentials, steps=steps, zero_point=target.zero_point)

@@ -8,22 +8,26 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.algebra import cast, clip, const
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32, UINT16, bits, is_float
+from onnx2c.ir.algebra import cast, clip
+from onnx2c.ir.dtypes import INT8, INT16, INT32, UINT16, bits, is_float
 from onnx2c.ir.layers import Add, Layer
-from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.nodes import Graph, Map, Node, Origin
 from onnx2c.ir.ranges import value_range
+from onnx2c.ir.replaceable import reads_replaceable, replaceable, value_of
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View
 from onnx2c.passes.affine import Affine
 from onnx2c.passes.channel_scales import scaled_by_channel
-from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two
+from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two, with_late_clamp
 from onnx2c.passes.linear_forms import linear_form
+from onnx2c.passes.replaceable_sums import byte_sum, in_steps, replaceable_sum
 from onnx2c.passes.tables import as_table
 from onnx2c.passes.weighted_sums import weighted_sum
 from onnx2c.passes.wide_sums import wide_sum
@@ -34,36 +38,45 @@ def make_integer_maps(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         if isinstance(node, Map) and operands_of(node.body, "quantize"):
-            node = _add_layer(node, uses) or dataclasses.replace(node, body=_in_integers(node.body))
+            node = _add_layer(node, uses) or dataclasses.replace(node, body=_in_integers(node.body, node.origin))
             uses.producer[node.results[0].buffer] = node
         nodes.append(node)
     return Graph(tuple(nodes), graph.results)
 
 
-def _in_integers(expr: Expr) -> Expr:
+def _in_integers(expr: Expr, origin: Origin) -> Expr:
     if not (operands := operands_of(expr, "quantize")):
         return expr
+    if (level := value_of(expr)) is not None:
+        return replaceable(level, expr.dtype)
     if (table := as_table(expr)) is not None:
         return table
     if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
-        sides = (_in_integers(algebra.quantize(side, *operands[1:])) for side in (choice.then, choice.otherwise))
+        sides = (
+            _in_integers(algebra.quantize(side, *operands[1:]), origin) for side in (choice.then, choice.otherwise)
+        )
         looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
         return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
     target = per_tensor(expr, "quantize")
     if target is None or expr.dtype not in (INT8, INT16, UINT16):
         return expr
-    narrow = _as_linear, _as_extreme, scaled_by_channel, weighted_sum, _as_square, wide_sum
-    ways = narrow if expr.dtype == INT8 else (wide_sum, _as_linear, _as_extreme)
+    as_extreme, ways = partial(_as_extreme, origin=origin), list[Callable[[Quantized], Expr | None]]()
+    if reads_replaceable(expr):
+        ways = [partial(replaceable_sum, origin=origin), as_extreme, *[weighted_sum] * (expr.dtype == INT8)]
+    elif expr.dtype == INT8:
+        ways = [_as_linear, as_extreme, scaled_by_channel, weighted_sum, _as_square, wide_sum]
+    else:
+        ways = [wide_sum, _as_linear, as_extreme]
     return next((fixed for way in ways if (fixed := way(target)) is not None), expr)
 
 
-def _as_extreme(target: Quantized) -> Expr | None:
+def _as_extreme(target: Quantized, origin: Origin) -> Expr | None:
     """Rounding keeps the order, so the greatest of several values may be chosen after it."""
-    real, scale, zero_point = target.operand, const(target.scale, FLOAT), const(target.zero_point, target.dtype)
+    real = target.operand
     if not isinstance(real, Apply | Reduce) or real.operation not in ("min", "max"):
         return None
     sides = real.operands if isinstance(real, Apply) else (real.body,)
-    levels = [_in_integers(algebra.quantize(side, scale, zero_point)) for side in sides]
+    levels = [_in_integers(algebra.quantize(side, *target.as_operands), origin) for side in sides]
     if any(is_float(part.dtype) for part in walk(*levels)):
         return None
     if isinstance(real, Reduce):
@@ -130,7 +143,7 @@ def _add_layer(node: Map, uses: Uses) -> Add | None:
     """The sum of two whole tensors has kernels, and can be streamed with the layers around it."""
     target = per_tensor(node.body, "quantize")
     form = target and linear_form(target.operand)
-    if not (form and target and node.result.dtype == INT8 and (pair := _pair(form, target))):
+    if not (form and target and node.result.dtype == INT8 and [term.dtype for term in form.scales] == [INT8, INT8]):
         return None
     buffers = [term.buffer for term in form.scales if isinstance(term, Load) and term.offset == node.offset]
     if len(buffers) != 2 or not all(dims.equal(buffer.size, node.result.size) for buffer in buffers):
@@ -139,4 +152,9 @@ def _add_layer(node: Map, uses: Uses) -> Add | None:
     if not shapes or any(isinstance(part, Guard | Size) for part in walk(node.body)):
         return None
     result, source, other = (View(buffer, shapes[0]) for buffer in (node.result.buffer, *buffers))
-    return Add(result, source, target.level(form.low), target.level(form.high), other, *pair, origin=node.origin)
+    add = partial(Add, result, source, target.level(form.low), target.level(form.high), other, origin=node.origin)
+    if not reads_replaceable(node.body):
+        return add(*pair) if (pair := _pair(form, target)) else None
+    ratios, offset = in_steps(form, target, node.origin)
+    (first, second), bias, shift = byte_sum(list(ratios.values()), offset, node.origin)
+    return with_late_clamp(add((int(first), int(second)), int(bias), shift, is_replaceable=True))

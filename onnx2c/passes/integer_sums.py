@@ -16,10 +16,11 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32, INT64, Array, limits
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.nodes import Map
+from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import constant_view, new_view
 from onnx2c.passes.elementwise import element_of
-from onnx2c.passes.fixed_point import Quantized
+from onnx2c.passes.fixed_point import Quantized, allows
 
 _MOST_PIECES = 16
 
@@ -29,7 +30,7 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     if layer.scales is None or not np.isfinite(layer.scales).all():
         return None
     scales = source.scale * layer.scales.astype(DOUBLE)
-    whole = _whole_bias(layer.bias, scales)
+    whole = None if layer.is_replaceable else _whole_bias(layer.bias, scales)
     depth, most = layer.weights.shape[3], _MOST_PIECES if layer.groups == 1 else 1
     trials = (
         (count, bias, _sums(layer, source, count, bias))
@@ -40,7 +41,9 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     count, bias, sums = next((trial for trial in trials if trial[2]), (0, None, None))
     if sums is None:
         return None
-    factors, offsets = constant_view(scales.astype(FLOAT)), constant_view(layer.bias)
+    factors, offsets = (
+        constant_view(a, is_replaceable=layer.is_replaceable) for a in (scales.astype(FLOAT), layer.bias)
+    )
 
     def element(*at: Dim) -> Expr:
         pieces = (element_of(sums.result, [*at[:3], k * layer.out_channels + at[3]]) for k in range(count))
@@ -70,4 +73,6 @@ def _sums(layer: Conv, source: Quantized, count: int, bias: Array | None) -> Con
     sums = dataclasses.replace(
         layer, result=result, low=low, high=high, weights=weights, bias=starts, padding=source.zero_point, scales=None
     )
-    return dataclasses.replace(sums, bias=starts.astype(INT32)) if sums.sum_bound() <= high else None
+    may_fit = not layer.is_replaceable or sums.worst_sum <= MOST_WORST_SUM
+    fits = may_fit and allows(layer, sums.sum_bound() <= high, MAY_OVERFLOW)
+    return dataclasses.replace(sums, bias=starts.astype(INT32)) if fits else None

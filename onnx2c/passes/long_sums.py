@@ -8,6 +8,7 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -81,7 +82,8 @@ def _by_groups(layer: Conv) -> list[Node]:
 
 
 def _convolution(layer: Conv) -> Map:
-    weights, depth = constant_view(layer.weights), layer.weights.shape[3]
+    stored = partial(constant_view, is_replaceable=layer.is_replaceable)
+    weights, depth = stored(layer.weights), layer.weights.shape[3]
 
     def element(n: Dim, y: Dim, x: Dim, m: Dim) -> Expr:
         def term(i: Dim, j: Dim, c: Dim) -> Expr:
@@ -91,8 +93,8 @@ def _convolution(layer: Conv) -> Map:
             return algebra.select(is_inside, value, layer.padding) * weight
 
         total = algebra.sum_over(layer.weights.shape[1:], term)
-        scaled = total if layer.scales is None else total * element_of(constant_view(layer.scales), [m])
-        return scaled + element_of(constant_view(layer.bias), [m])
+        scaled = total if layer.scales is None else total * element_of(stored(layer.scales), [m])
+        return scaled + element_of(stored(layer.bias), [m])
 
     return _finish(layer, element)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable
 
+from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
@@ -31,6 +32,11 @@ from onnx2c.passes.tables import make_tables
 from onnx2c.passes.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 
 Pass = Callable[[Graph], Graph]
+
+
+def _mark_replaceable(graph: Graph) -> Graph:
+    marked = (dataclasses.replace(n, is_replaceable=True) if isinstance(n, Layer) else n for n in graph.nodes)
+    return Graph(tuple(marked), graph.results)
 
 
 def _form_layers(graph: Graph) -> Graph:
@@ -68,6 +74,7 @@ def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Gra
 def optimize(program: Program, step: int | None = None, *, has_vectors: bool = False) -> Program:
     """`step` is the most multiply-adds that should run without a pause. `has_vectors` is about floats."""
     graph = settle_layout(prune(program.graph))
+    graph = _run(graph, _mark_replaceable) if program.has_weights_file else graph
     scales = port_scales(dataclasses.replace(program, graph=graph))
     graph = _form_layers(graph)
     graph = _lower_to_integers(graph)

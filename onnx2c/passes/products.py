@@ -18,8 +18,9 @@ from onnx2c.ir.dtypes import FLOAT, INT8, INT32
 from onnx2c.ir.layers import MatMul, Requantization
 from onnx2c.ir.layers.products import FEWEST_LINES, Matrices, Product
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.replaceable import reads_replaceable, value_of
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Const, Expr, Load, Reduce, Select, operands_of, walk
+from onnx2c.ir.scalar import Expr, Load, Reduce, Select, operands_of, walk
 from onnx2c.ir.uses import symbols_in
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.limits import MOST_LAYER_EXTENT
@@ -64,7 +65,7 @@ def lifted(node: Node, step: int | None) -> list[Node]:
         found = _as_product(node, total) if total and is_each_element else None
         if not found or found[0].macs > (step or math.inf):
             continue
-        product, left, right = found
+        product, left, right = dataclasses.replace(found[0], is_replaceable=reads_replaceable(part)), *found[1:]
         result = node.result if part is node.body else new_view(part.dtype, node.result.shape)
         low, high = (-128, 127) if part.dtype == INT8 else (-math.inf, math.inf)
         layer = MatMul(flat(result.buffer), flat(left), low, high, flat(right), product, origin=node.origin)
@@ -92,7 +93,7 @@ def _requantized(expr: Expr) -> tuple[Expr, Requantization] | None:
         if not (operands := operands_of(expr, operation)):
             return None
         expr = operands[0]
-        constants += (int(operand.value) for operand in operands[1:] if isinstance(operand, Const))
+        constants += (int(value) for value in map(value_of, operands[1:]) if value is not None)
     if len(constants) != 3:
         return None
     (shift, multiplier, rounding), (total, factor) = constants, _with_constant(expr, "mul") or (expr, 1)
@@ -107,7 +108,7 @@ def _requantized(expr: Expr) -> tuple[Expr, Requantization] | None:
 
 def _with_constant(expr: Expr, operation: str) -> tuple[Expr, int] | None:
     operands = operands_of(expr, operation) if expr.dtype == INT32 else ()
-    return (operands[0], int(operands[1].value)) if operands and isinstance(operands[1], Const) else None
+    return (operands[0], int(value)) if operands and (value := value_of(operands[1])) is not None else None
 
 
 def _as_factor(expr: Expr) -> tuple[Load, int] | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
-from onnx2c.ir.dtypes import INT8, STRING, UINT8, bits, is_float, is_integer, limits
+from onnx2c.ir.dtypes import BOOL, INT8, STRING, UINT8, bits, is_float, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
@@ -66,7 +66,9 @@ class _Function:
         index, levels = Index(high - low + 1), np.arange(low, high + 1)
         everywhere = Rewriter(parts={self.level: algebra.lift(index + low, self.level.dtype)}).expr(self.value)
         table = Evaluator().tabulate([self.channel, index], everywhere)
-        if table.dtype == self.level.dtype and np.all(table == np.clip(levels, table[0, 0], table[0, -1])):
+        is_replaceable = any(step.buffer.is_replaceable for step in self.steps if isinstance(step, Load))
+        may_be_clamp = table.dtype == self.level.dtype and not is_replaceable
+        if may_be_clamp and np.all(table == np.clip(levels, table[0, 0], table[0, -1])):
             return algebra.clip(self.level, int(table[0, 0]), int(table[0, -1]))
         entry = algebra.trusted_index(self.level, low, high) - low
         if self.level.dtype == INT8:  # read as unsigned, it is an index as it stands
@@ -74,7 +76,10 @@ class _Function:
                 np.roll(table, low, axis=1),
                 algebra.trusted_index(algebra.bitcast(self.level, UINT8), 0, 255),
             )
-        return algebra.load(constant_view(table, "table").buffer, flatten([self.channel, entry], table.shape))
+        # Any byte may stand in a file, and not every byte is a bool.
+        table = table.astype(UINT8) if is_replaceable and table.dtype == BOOL else table
+        stored = constant_view(table, "table", is_replaceable=is_replaceable)
+        return algebra.cast(algebra.load(stored.buffer, flatten([self.channel, entry], table.shape)), self.value.dtype)
 
 
 def _with_tables(node: Node) -> Node:

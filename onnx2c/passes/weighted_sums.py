@@ -19,6 +19,7 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.ranges import value_range
+from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, loads, operands_of
 from onnx2c.ir.views import constant_view
 from onnx2c.passes.fixed_point import Quantized, per_tensor
@@ -42,9 +43,13 @@ def weighted_sum(target: Quantized) -> Expr | None:
     """The level of `target.operand`, if that is such a sum."""
     found = [_term(part) for part in _operands(target.operand, "add")]
     terms = [term for term in found if term]
-    if len(terms) < len(found) or len({term.source.zero_point for term in terms}) > 1:
+    if len(terms) < len(found) or len({term.source.wide_zero_point for term in terms}) > 1:
         return None
-    greatest = [math.prod(map(_greatest, term.factors)) * term.source.scale / target.scale for term in terms]
+    if reads_replaceable(target.operand, *target.as_operands):  # then the weights must not depend on the scales
+        is_alike = all(term.source.as_operands[0] is target.as_operands[0] for term in terms)
+        if not is_alike or reads_replaceable(*(factor for term in terms for factor in term.factors)):
+            return None
+    greatest = [math.prod(map(_greatest, term.factors)) * (term.source.scale / target.scale) for term in terms]
     reach = 255 * sum(term.length * weight for term, weight in zip(terms, greatest, strict=True))
     if not 0 < reach < math.inf:
         return None
@@ -60,8 +65,8 @@ def weighted_sum(target: Quantized) -> Expr | None:
         return (algebra.reduction("add", term.indices, value) for term, value in zip(terms, values, strict=True))
 
     # The bias is the same for every channel of a pixel, so it leaves the innermost loop.
-    bias = _if_uniform(functools.reduce(operator.add, sums(weights))) * -terms[0].source.zero_point
-    bias += (2 * target.zero_point + 1) << (shift - 1)
+    bias = _if_uniform(functools.reduce(operator.add, sums(weights))) * -terms[0].source.wide_zero_point
+    bias += (2 * target.wide_zero_point + 1) * 2 ** (shift - 1)
     weighted = (cast(term.source.operand, INT32) * weight for term, weight in zip(terms, weights, strict=True))
     scaled = functools.reduce(operator.add, sums(weighted)) + bias
     return cast(apply("saturate8", apply("shr", scaled, shift)), INT8)

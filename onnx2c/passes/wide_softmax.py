@@ -12,10 +12,11 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, INT64
 from onnx2c.ir.layers import Softmax
 from onnx2c.ir.nodes import Map
+from onnx2c.ir.replaceable import replaceable
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import constant_view
 from onnx2c.passes.elementwise import element_of
-from onnx2c.passes.fixed_point import Quantized
+from onnx2c.passes.fixed_point import FAR_APART, Quantized, allows
 
 _POWER_BITS = 30
 _SHARE_BITS = 40
@@ -24,13 +25,12 @@ _MOST_CLASSES = 2**11  # beyond this, the truncation of the exponentials could a
 
 def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[Map]:
     """`layer` has the levels at both ends already. Nothing if the result would not be within a step."""
-    if layer.channels > _MOST_CLASSES or not 2**-16.1 <= target.scale <= 1:
+    if layer.channels > _MOST_CLASSES or not allows(layer, 2**-16.1 <= target.scale <= 1, FAR_APART):
         return []
     rows = layer.source.shape[:3]
-    coarse, fine = (
-        constant_view(np.rint(np.ldexp(np.exp(-source.scale * step * np.arange(256)), _POWER_BITS)).astype(INT32))
-        for step in (256, 1)
-    )
+    powers = np.rint(np.ldexp(np.exp(-source.scale * np.outer([256, 1], np.arange(256))), _POWER_BITS)).astype(INT32)
+    coarse, fine = (constant_view(table, is_replaceable=layer.is_replaceable) for table in powers)
+    number = replaceable if layer.is_replaceable else algebra.const
 
     def level(*at: Dim) -> Expr:
         return cast(element_of(layer.source, at), INT32)
@@ -46,11 +46,13 @@ def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[M
 
     def share(*row: Dim) -> Expr:
         total = algebra.sum_over([layer.channels], lambda k: power(*row, k))
-        return apply("div", algebra.const(round(2**_SHARE_BITS / target.scale), INT64), total)
+        return apply("div", number(round(2**_SHARE_BITS / target.scale), INT64), total)
 
     def result(*at: Dim) -> Expr:
         steps = apply("shr", power(*at) * element_of(shares.result, at[:3]) + 2 ** (_SHARE_BITS - 1), _SHARE_BITS)
-        return cast(algebra.clip(cast(steps, INT32) + target.zero_point, int(layer.low), int(layer.high)), target.dtype)
+        return cast(
+            algebra.clip(cast(steps, INT32) + target.wide_zero_point, int(layer.low), int(layer.high)), target.dtype
+        )
 
     tops = Map.of(
         rows, lambda *row: algebra.reduce_over("max", [layer.channels], lambda k: level(*row, k)), layer.origin

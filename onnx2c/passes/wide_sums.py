@@ -27,7 +27,7 @@ _UNITS_PER_TERM = 16  # in a step, so that all the truncations together stay und
 def wide_sum(target: Quantized) -> Expr | None:
     """The level of `target.operand`, if that is such a sum."""
     channel = channel_of(target.operand) or 0
-    form = affine_form(target.operand, _as_term, channel)
+    form = affine_form(target.operand, as_term, channel)
     if form is None or not form.scales or not all(fits(*value_range(term), INT32) for term in form.scales):
         return None
     with np.errstate(all="ignore"):
@@ -40,7 +40,7 @@ def wide_sum(target: Quantized) -> Expr | None:
     return None if level is None else cast(clip(level, target.level(form.low), target.level(form.high)), target.dtype)
 
 
-def _as_term(expr: Expr) -> Affine | None:
+def as_term(expr: Expr) -> Affine | None:
     operands = operands_of(expr, "cast")
     return Affine.of(operands[0]) if operands and is_integer(operands[0].dtype) else of_integers(expr)
 

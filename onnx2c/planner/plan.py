@@ -213,8 +213,13 @@ class Plan:
         return aligned(SIZE_BYTES * self.size_fields, 8) + self.memory_bytes(Region.ARENA)
 
     @property
+    def starts_from_file(self) -> bool:
+        """Whether the first run after a reset fills the state, which then has a flag for that."""
+        return self.boundary.has_state and self.program.has_weights_file
+
+    @property
     def state_bytes(self) -> int:
-        sizes = aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8)
+        sizes = aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8) + 8 * self.starts_from_file
         return sizes + self.memory_bytes(Region.STATE) if self.boundary.has_state else 0
 
     @property

@@ -24,7 +24,7 @@ from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
-_WIDER_SLACK, _MUCH_SMALLER = 1.02, 5 / 6  # and so is one this much slower, if it takes this share of their RAM
+_WIDER_SLACK, _MUCH_SMALLER = 1.025, 5 / 6  # and so is one this much slower, if it takes this share of their RAM
 _MOST_PLACEMENTS = 12
 _SEARCH_WORK = 1_500_000  # candidates looked at, for each limit on the stack
 _SPEED_AT_ANY_SIZE = Objective(0.0, has_flash_to_spare=True)

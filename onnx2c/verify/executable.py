@@ -57,6 +57,8 @@ class Executable:
     ) -> None:
         self._interface, self._cpu, self.path = compilation.files.interface, cpu, folder.resolve() / "model.elf"
         compilation.write(folder)
+        if about := compilation.manifest.get("weights_file"):
+            self.use_weights((folder / about["file"]).read_bytes())
         template = environment_beside(__file__, ends_in_newline=True).get_template("driver.c.j2")
         sources = [folder / "onnx2c-driver.c", folder / f"{self._interface.prefix}.c"]
         values = {"interface": self._interface, "manifest": compilation.manifest, "hooks": hooks}
@@ -69,6 +71,10 @@ class Executable:
             board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
             call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
 
+    def use_weights(self, contents: bytes) -> None:
+        """The weights file of the runs that follow."""
+        self.path.with_name("weights").write_bytes(contents)
+
     def run(self, requests: Sequence[Request], qemu_options: Sequence[str] = ()) -> list[Outcome]:
         """One after the other, in one arena that starts dirty, and with one state that starts cleared."""
         self.path.with_name("requests").write_bytes(np.int32(len(requests)).tobytes())
@@ -78,6 +84,8 @@ class Executable:
             qemu.run(self._cpu, self.path, _QEMU_SECONDS * (1 + len(requests) // 10), qemu_options)
         else:
             call([self.path], self.path.parent)
+        if self._interface.plan.program.has_weights_file and not any(self.path.with_name("weights-check").read_bytes()):
+            raise FirmwareError("the C turns down its weights file.")
         return [self._receive(number) for number in range(len(requests))]
 
     def flash_bytes(self) -> int:

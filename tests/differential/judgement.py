@@ -1,12 +1,15 @@
 """What a random model's C must satisfy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from graph_builder import NUDGE
+from retraining import retrained, wild_contents, with_contents
 from support import SANITIZERS, WARNINGS, reference_session
 
 from onnx2c.compiler import translate
-from onnx2c.errors import BudgetError
+from onnx2c.errors import BudgetError, CompileError
 from onnx2c.ir.evaluate import RunError, bind_inputs
 from onnx2c.options import Options
 from onnx2c.planner.checker import check_plan
@@ -18,10 +21,43 @@ _NUDGES = (-0.13, 0.13, -0.01, 0.01)  # fixed point may be off by an eighth of a
 def check_case(case, folder, *, on_qemu):
     options = Options.parse(**case.options, ram=_budget(case))
     compilation = translate(case.model, options)
-    plan, manifest = compilation.plan, compilation.manifest
-    assert manifest["ram_bytes"] <= (options.ram or np.inf)
+    _check_runs(case, options, compilation, _built(case, options, compilation, folder, on_qemu))
+    return compilation
+
+
+def check_retraining(case, folder, *, on_qemu):
+    """With a weights file: other values give the same C, which agrees with their model. Wild ones do no harm.
+
+    Returns whether its values could be served.
+    """
+    case = replace(case, options=case.options | {"weights_file": True} | ({} if on_qemu else {"cpu": "generic"}))
+    try:
+        options = Options.parse(**case.options, ram=_budget(case))
+        first = translate(case.model, options)
+        case = replace(case, model=retrained(case.model), twin=retrained(case.twin))
+        second = translate(case.model, options)
+    except CompileError as error:
+        if "cannot serve the values of" not in str(error):
+            raise
+        return False
+    assert (first.files.source, first.files.header) == (second.files.source, second.files.header)
+    executable = _built(case, options, first, folder, on_qemu)
+    executable.use_weights(weights := second.files.others["model.weights"])
+    requests = _check_runs(case, options, second, executable)
+    for contents in wild_contents(len(weights) - 32, np.random.default_rng(0)) if not on_qemu else ():
+        executable.use_weights(with_contents(weights, contents))
+        executable.run(requests[:2])
+    return True
+
+
+def _built(case, options, compilation, folder, on_qemu):
+    assert compilation.manifest["ram_bytes"] <= (options.ram or np.inf)
     flags = [*WARNINGS, *([case.optimization] if on_qemu else [*SANITIZERS, "-O0"])]
-    executable = Executable(compilation, folder, options.cpu if on_qemu else None, flags, "gcc")
+    return Executable(compilation, folder, options.cpu if on_qemu else None, flags, "gcc")
+
+
+def _check_runs(case, options, compilation, executable):
+    plan, manifest = compilation.plan, compilation.manifest
     names, runs = [port.name for port in case.model.graph.input], case.runs + _tiny_runs(case, options)
     requests = [
         Request([x for name, x in zip(names, inputs, strict=True) if name not in options.state], is_stepped=run != 1)
@@ -43,7 +79,7 @@ def check_case(case, folder, *, on_qemu):
             continue
         results = dict(zip(plan.program.output_names, outcome.outputs, strict=True))
         carried = {name: results[source] for name, source in options.state.items()}
-    return compilation
+    return requests
 
 
 def _tiny_runs(case, options):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from attention_steps import ATTENTION_STEPS
 from dynamic_steps import DYNAMIC_STEPS
-from judgement import check_case
+from judgement import check_case, check_retraining
 from map_steps import MAP_STEPS
 from packed_steps import PACKED_STEPS
 from random_models import CPUS, random_case
@@ -18,7 +18,7 @@ from signal_steps import SIGNAL_STEPS
 
 _STYLES = "float", "qdq", "qdq", "qoperator", "mixed", "wide"
 _FAMILIES = [()] * 15 + [ATTENTION_STEPS, DYNAMIC_STEPS, MAP_STEPS, PACKED_STEPS, SIGNAL_STEPS]
-_QEMU_PERIOD = 10
+_QEMU_PERIOD, _RETRAINING_PERIOD = 10, 19
 
 
 def numbered_case(number):
@@ -34,7 +34,10 @@ def outcome(number):
         case, on_qemu = numbered_case(number)
         record |= {"on_qemu": on_qemu, "cpu": case.options["cpu"], "nodes": len(case.model.graph.node)}
         with tempfile.TemporaryDirectory() as folder:
-            check_case(case, Path(folder), on_qemu=on_qemu)
+            if number % _RETRAINING_PERIOD == 0:
+                record["is_retrained"] = check_retraining(case, Path(folder), on_qemu=on_qemu)
+            if not record.get("is_retrained"):
+                check_case(case, Path(folder), on_qemu=on_qemu)
     except (Exception, pytest.fail.Exception):
         record["failure"] = traceback.format_exc()
     return record

@@ -11,13 +11,14 @@ from dataclasses import replace
 import numpy as np
 
 from onnx2c.frontend.builder import current
+from onnx2c.frontend.layer_weights import narrowed
 from onnx2c.frontend.ops.convolution import grouped_input, kernel_taps, window_sums
 from onnx2c.frontend.ops.matrix import as_matrices, row_sums
 from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
 from onnx2c.frontend.ops.quantized_operators import for_columns, for_rows
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import broadcast_shapes, same
-from onnx2c.frontend.tensor import Tensor, build, constant, produce
+from onnx2c.frontend.tensor import Tensor, build, produce, trained
 from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, padded, slide, to_channels_last
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
@@ -50,9 +51,10 @@ def _stored(w: Tensor, zero: Tensor | None, filter_axis: int) -> Array | None:
         return None
     centred: Array = np.moveaxis(values.astype(INT16) - offsets.astype(INT16), filter_axis, 0)
     filters = centred.reshape(len(centred), -1)
-    if np.ptp(filters, axis=1).max() > 255 or 128 * np.abs(filters).sum(axis=1).max() > limits(INT32)[1]:
+    total = 255 * filters.shape[1] if current().options.weights_file else np.abs(filters).sum(axis=1).max()
+    if np.ptp(filters, axis=1).max() > 255 or 128 * total >= 2**31:
         return None
-    return centred.astype(INT8) if np.array_equal(centred.astype(INT8), centred) else centred
+    return narrowed(centred, w.dtype, zero[positions(zero.shape)] if zero else None)
 
 
 def _signed(level: Expr) -> Expr:
@@ -74,7 +76,7 @@ def _layer(
 
 def _totals(weights: Array) -> Tensor:
     """What one step of the zero point adds to each filter's sum."""
-    return constant(weights.reshape(len(weights), -1).sum(axis=1), INT32)
+    return trained(weights.reshape(len(weights), -1).sum(axis=1), INT32)
 
 
 def _convolved(x: Tensor, zero: Expr, weights: Array, geometry: Geometry) -> Tensor:

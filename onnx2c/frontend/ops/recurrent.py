@@ -17,7 +17,7 @@ from onnx2c.frontend.precision import widen, widened
 from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same, same_shape
-from onnx2c.frontend.tensor import Tensor, build, constant
+from onnx2c.frontend.tensor import Tensor, build, trained
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT
@@ -47,7 +47,7 @@ def _projection(w: Tensor, r: Tensor, bias: Tensor | None, direction: int) -> _P
     """Float weights become one matrix, for the input and the state side by side. Quantised ones differ in scale."""
     matrices, offset = [of_direction(weights, direction) for weights in (w, r)], _total_bias(bias, direction)
     if all((stored := stored_weights(matrix)) and stored[1] is None for matrix in matrices):
-        times_both = _times(constant(np.hstack([matrix.require_constant("a weight") for matrix in matrices])))
+        times_both = _times(trained(np.hstack([matrix.require_constant("a weight") for matrix in matrices])))
         return lambda x, h: _sum_of(add_bias(times_both(concat(x, h, axis=1)), offset))
     times_w, times_r = map(_times, matrices)
     return lambda x, h: _sum_of(add_bias(times_w(x), offset), times_r(h))

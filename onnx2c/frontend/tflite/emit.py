@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -74,7 +73,7 @@ class Writer:
         self.stem = ""  # of the names of new values
         self.domains: set[str] = set()
         self._taken: Counter[str] = Counter()
-        self._constants: dict[object, Value] = {}
+        self._constants: dict[object, tuple[Value, object]] = {}
         self._written = 0
 
     @contextlib.contextmanager
@@ -96,15 +95,18 @@ class Writer:
     def new_value(self, kind: str, dtype: DType) -> Value:
         return Value(self.unique(f"{self.stem}/{kind}"), dtype)
 
-    def value_of(self, term: Term) -> Value:
+    def value_of(self, term: Term, source: object = None) -> Value:
+        """Constants are one if they are made from one `source`, by default one array. That their values are equal
+        does not count, since the next training may part them."""
         if isinstance(term, Value):
             return term
         array = np.asarray(term, None if hasattr(term, "dtype") else FLOAT if isinstance(term, float) else INT64)
-        key = array.dtype, array.shape, hashlib.sha256(array.tobytes()).digest()
+        source = array if source is None else source
+        key = array.dtype, array.shape, array.tobytes() if array.dtype == INT64 else id(source)
         if key not in self._constants:
-            self._constants[key] = self.new_value("constant", array.dtype)
-            self.initializers.append(numpy_helper.from_array(array, self._constants[key].name))
-        return self._constants[key]
+            self._constants[key] = self.new_value("constant", array.dtype), source  # kept, so its id is not reused
+            self.initializers.append(numpy_helper.from_array(array, self._constants[key][0].name))
+        return self._constants[key][0]
 
     def append(self, op_type: str, inputs: Sequence[Term | None], outputs: Sequence[Value], **attributes: Any) -> None:
         self.count_work()
@@ -130,9 +132,10 @@ def value_of(term: Term) -> Value:
 
 
 def node(op_type: str, *inputs: Term | None, **attributes: Any) -> Value:
-    typed = inputs[-1 if op_type in _TYPED_BY_LAST else 0]
+    values = [None if term is None else value_of(term) for term in inputs]
+    typed = values[-1 if op_type in _TYPED_BY_LAST else 0]
     assert typed is not None
-    return nodes(op_type, inputs, [_GIVES.get(op_type, value_of(typed).dtype)], **attributes)[0]
+    return nodes(op_type, values, [_GIVES.get(op_type, typed.dtype)], **attributes)[0]
 
 
 def nodes(op_type: str, inputs: Sequence[Term | None], dtypes: Sequence[DType], **attributes: Any) -> list[Value]:

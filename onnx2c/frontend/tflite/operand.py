@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.tflite.emit import Held, Value, cast, node, value_of
+from onnx2c.frontend.tflite.emit import Held, Value, cast, node, value_of, writer
 from onnx2c.frontend.tflite.file import Operator, Scales, Tensor
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
 
@@ -41,9 +41,9 @@ def _converted(op_type: str, x: Held, tensor: Tensor) -> Value:
     assert tensor.scales
     scale, zero_point, (low, high) = tensor.scales.scale, tensor.scales.zero_point, limits(tensor.dtype)
     require(np.all((low <= zero_point) & (zero_point <= high)), f"{quoted(tensor.name)} cannot hold its zero point")
-    if scale.size == 1:
-        return node(op_type, x, scale.reshape(()), zero_point.astype(tensor.dtype).reshape(()))
-    return node(op_type, x, scale, zero_point.astype(tensor.dtype), axis=tensor.scales.axis)
+    shape, attributes = ((), {}) if scale.size == 1 else (scale.shape, {"axis": tensor.scales.axis})
+    parameters = (writer().value_of(a.reshape(shape), scale) for a in (scale, zero_point.astype(tensor.dtype)))
+    return node(op_type, x, *parameters, **attributes)
 
 
 def zero_of(tensor: Tensor) -> Array:

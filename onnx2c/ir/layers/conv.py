@@ -61,6 +61,11 @@ class Conv(Layer):
         magnitudes = np.abs(self.weights.astype(np.int64)).reshape(len(self.weights), -1).sum(axis=1)
         return np.asarray(-limits(self.source.dtype)[0] * magnitudes + np.abs(self.bias.astype(np.int64)))
 
+    @property
+    def worst_sum(self) -> int:
+        """The greatest sum of products that any weights of their type could give, were no zero point taken out."""
+        return int(-limits(self.source.dtype)[0] * self.weights[:1].size << self.weight_bits - 1)
+
     def sum_bound(self) -> int:
         return int(self.sum_bounds().max())
 

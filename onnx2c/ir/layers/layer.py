@@ -7,7 +7,7 @@ layer. Channels are constants; the other extents may be formulas.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -29,11 +29,17 @@ class Operand(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Layer(Producer):
-    """Every result is clamped to `low..high`. For floats those may be infinite, and a NaN stays a NaN."""
+    """Every result is clamped to `low..high`. For floats those may be infinite, and a NaN stays a NaN.
+
+    If it `is_replaceable`, a weights file holds its arrays and all that follows from its scales. Its levels then have a
+    `late_clamp` in place of the other: kernels know nothing of it, and their caller applies it where it is not idle.
+    """
 
     source: View
     low: float
     high: float
+    is_replaceable: bool = field(kw_only=True, default=False)
+    late_clamp: tuple[int, int] | None = field(kw_only=True, default=None)
 
     sums_rows: ClassVar[bool] = False  # whether all rows of the source add to the one row of the result
 
@@ -62,7 +68,9 @@ class Layer(Producer):
         """The layer in NumPy, given its operands. For integers these are the very bits that every kernel must give."""
         with np.errstate(all="ignore"):
             y = self.reference([x.astype(DOUBLE if is_float(x.dtype) else INT64) for x in inputs], size)
-            return np.asarray(y if self.sums_rows else np.clip(y, self.low, self.high), self.result.dtype)
+            return np.asarray(
+                y if self.sums_rows else np.clip(y, *self.late_clamp or (self.low, self.high)), self.result.dtype
+            )
 
     def reference(self, inputs: Sequence[Array], size: Size) -> Array:
         """The result before its clamp, from operands that were widened to int64 or double."""

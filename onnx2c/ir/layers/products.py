@@ -60,6 +60,7 @@ class Product(Generic[_Extent]):
     scale: float = 1
     zero_points: tuple[int, int] = (0, 0)
     requantization: Requantization | None = None
+    is_replaceable: bool = False  # whether a weights file holds the last two
 
     @property
     def macs(self) -> int:
@@ -69,7 +70,9 @@ class Product(Generic[_Extent]):
         extents = size(self.rows), size(self.depth), size(self.columns)
         matrices = self.left.sized(size), self.right.sized(size), self.out.sized(size)
         arithmetic = self.scale, self.zero_points, self.requantization
-        return Product(tuple(map(size, self.batch)), *extents, *matrices, *arithmetic)
+        return Product(
+            tuple(map(size, self.batch)), *extents, *matrices, *arithmetic, is_replaceable=self.is_replaceable
+        )
 
     def of(self: Product[int], left: Array, right: Array) -> Array:
         """From two flat tensors to a third."""
@@ -111,6 +114,7 @@ class Weighting:
     table: Array | None = None  # int8 [256]: what each score from -128 up becomes first
     mask: Matrices[Dim] | None = None  # of the floats that are added first, times `mask_scale`
     mask_scale: float = 1
+    scale: float | None = None  # of float scores, before the mask, where it is not their product's own
 
 
 @dataclass(frozen=True, eq=False)
@@ -145,6 +149,8 @@ class Attention(Layer):
         scores = first.of(inputs[0], inputs[1])
         if weighting.table is not None:
             scores = weighting.table[scores + 128]
+        if weighting.scale is not None:
+            scores = scores * weighting.scale
         if weighting.mask:
             mask = inputs[3].ravel()[weighting.mask.sized(size).offsets(*first.batch, first.rows, first.columns)]
             scores += weighting.mask_scale * first.flat(mask)

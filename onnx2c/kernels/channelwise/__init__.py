@@ -56,7 +56,7 @@ def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: Scalars, band: int
         values = {"layer": layer, "unit": unit, "lanes": lanes, "kind": kind, "blocks": blocks}
         if isinstance(layer, Conv):
             values["W"] = value_type(layer.weights.dtype)
-            values["weights"] = unit.constant("weights", layer.weights.transpose(1, 2, 3, 0))
+            values["weights"] = unit.weights("weights", layer.weights.transpose(1, 2, 3, 0))
         return render("channelwise/channelwise.c.j2", T=value_type(layer.source.dtype), **values)
 
     return Kernel(

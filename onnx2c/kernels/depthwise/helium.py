@@ -14,7 +14,7 @@ import numpy as np
 
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Register, Value
-from onnx2c.ir.dtypes import INT8, INT32, Array
+from onnx2c.ir.dtypes import INT8, INT16, INT32, Array, DType
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.isa.mve import Mve, reach
@@ -39,24 +39,32 @@ class _Tile:
     def blocks(self) -> list[range]:
         return cut(self.shape.channels, self.lanes, "overlap")
 
+    @property
+    def weight_type(self) -> DType:
+        """Those with a zero point are int16, and need no offset."""
+        return INT16 if self.shape.has_offsets else INT8
+
     @cached_property
     def layout(self) -> Layout:
         """Biases and multipliers are in the order of the sums: each vector has every second or fourth channel."""
-        sums = INT32, [self.lanes // 4, 4]
-        return Layout(first=(INT32, [1]), bias=sums, weights=(INT8, [self.shape.taps, self.lanes]), multipliers=sums)
+        sums, weights = (INT32, [self.lanes // 4, 4]), (self.weight_type, [self.shape.taps, self.lanes])
+        return Layout(first=(INT32, [1]), bias=sums, weights=weights, multipliers=sums)
 
 
 def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     shape = conv.shape
-    if shape.has_offsets or shape.scaling.is_raw or len(shape.row.runs(1)) * shape.taps > _MOST_UNROLLED_TAPS:
+    if shape.scaling.is_raw or len(shape.row.runs(1)) * shape.taps > _MOST_UNROLLED_TAPS:
         return
-    widths = (8, 16) if shape.channels > 8 and shape.source == shape.scaling.dtype == INT8 else (8,)
+    is_in_bytes = shape.source == shape.scaling.dtype == INT8 and not shape.has_offsets
+    widths = (8, 16) if shape.channels > 8 and is_in_bytes else (8,)
     widening = _taps_that_widen(conv) if shape.source == INT8 else frozenset()
     yield from those_that_fit(lambda lanes: _kernel(conv, cpu, _Tile(shape, lanes, widening)), widths)
 
 
 def _taps_that_widen(conv: FixedConv) -> frozenset[int]:
-    magnitudes = np.abs(conv.weights.reshape(-1, conv.shape.taps).astype(INT32))
+    if conv.layer.is_replaceable:  # two products may not fit
+        return frozenset(range(conv.shape.taps))
+    magnitudes = np.abs(conv.layer.weights.reshape(-1, conv.shape.taps).astype(INT32))
     widening, first = {conv.shape.taps - 1}, 0
     for tap in range(1, conv.shape.taps):
         if magnitudes[:, first : tap + 1].sum(axis=1).max() > 255:
@@ -69,7 +77,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, tile: _Tile) -> Kernel:
     def own(channels: Array) -> dict[str, Array]:
         lanes = channels[:, np.minimum(np.arange(tile.lanes), channels.shape[1] - 1)]
         in_sum_order = lanes[:, np.arange(tile.lanes).reshape(4, 2, -1).transpose(2, 1, 0).ravel()]
-        weights = conv.weights.reshape(-1, conv.shape.taps)[lanes].swapaxes(1, 2)
+        weights = conv.layer.weights.reshape(-1, conv.shape.taps)[lanes].swapaxes(1, 2)
         return conv.channel_fields(in_sum_order) | {"first": channels[:, 0], "weights": weights}
 
     return band_kernel(
@@ -91,6 +99,7 @@ def _function(tile: _Tile, timing: Timing) -> Function:
     size, out_size, masked = shape.source.itemsize, shape.scaling.dtype.itemsize, shape.channels < tile.lanes
     if masked:
         code.keep_lanes(shape.channels, 128 // tile.lanes)
+    code.keep_settings(weights.register, shape.settings)
     half, zero_point = code.constant(0x8000), code.zero_point(shape.scaling)
     with code.repeat(len(tile.blocks)):
         first = weights.load(INT32, layout.offset("first"))
@@ -127,7 +136,7 @@ def _accumulate(
             )
         else:
             inputs = code.vector(f"vdup.{bits}", code.shared_constant(shape.padding))
-        factors = code.next_vector(weights, layout.offset("weights", tap), 1, bits)
+        factors = code.next_vector(weights, layout.offset("weights", tap), tile.weight_type.itemsize, bits)
         if shape.source != INT8:
             for total, mnemonic in zip(sums, ("vmullb.s16", "vmullt.s16"), strict=True):
                 code("vadd.i32", total, total, code.vector(mnemonic, inputs, factors))

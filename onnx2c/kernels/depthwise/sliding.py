@@ -105,6 +105,7 @@ def _in_assembly(tile: _Tile, isa: type[Scalar], cpu: Cpu) -> Function:
         code.stored(code.arguments[1]),
         Pointer(code, code.arguments[2]),
     )
+    code.keep_settings(weights.register, shape.settings)
     size, out_size = shape.source.itemsize, shape.scaling.dtype.itemsize
     position = code.copy(code.constant(-row.before * shape.pitch * size), code.totals)  # of the tile's first input
     tiles_left = code.slot()
@@ -149,7 +150,7 @@ def _accumulate(
                 held = {tap: weights.load(INT16 if tile.is_wide else INT8, at) for tap, at in places.items()}
                 for column, readers in shape.row.readers(run, taps).items():
                     at = (column * shape.pitch + channel) * shape.source.itemsize
-                    value = inputs.load(shape.source, at) if column in run.inside else code.constant(shape.padding)
+                    value = inputs.load(shape.source, at) if column in run.inside else code.number(shape.padding)
                     for pixel, tap in readers:
                         code.multiply_add(totals[pixel], value, held[tap])
     rows.move_to(0)

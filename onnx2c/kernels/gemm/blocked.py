@@ -38,7 +38,8 @@ def kernels(layer: BlockedDense, cpu: Cpu) -> Iterator[Kernel]:
 
 def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> Kernel:
     most, width = 2 ** (layer.weight_bits - 1) - 1, layer.result.shape[2]
-    has_offsets = not ~most <= layer.weights.min() <= layer.weights.max() <= most
+    is_within = ~most <= layer.weights.min() <= layer.weights.max() <= most
+    has_offsets = layer.weights.dtype == INT16 if layer.is_replaceable else not is_within
     band = pixels if width == 1 else 1
 
     def write(unit: Unit) -> str:
@@ -54,8 +55,8 @@ def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> K
             unit=unit,
             pixels=pixels,
             is_vector=is_vector,
-            weights=unit.constant("weights", codes),
-            offsets=unit.constant("weight_offsets", offsets) if has_offsets else None,
+            weights=unit.weights("weights", codes),
+            offsets=unit.weights("weight_offsets", offsets) if has_offsets else None,
         )
 
     unpacking = (layer.weight_bits == 4) * 1.5 + has_offsets

@@ -79,7 +79,7 @@ def kernels(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu) -> Iterator[Ker
 def _fits_signed_halves(conv: FixedConv) -> bool:
     """Only two weights of -128 in a row prevent it."""
     magnitudes = np.abs(padded(conv.filters, 2).astype(INT32))
-    return bool((magnitudes[:, ::2] + magnitudes[:, 1::2] < 256).all())
+    return not conv.layer.is_replaceable and bool((magnitudes[:, ::2] + magnitudes[:, 1::2] < 256).all())
 
 
 def _kernel(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu, tile: _Tile, band: int) -> Kernel:
@@ -91,9 +91,8 @@ def _kernel(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu, tile: _Tile, ba
     gather += shape.depth * cpu.cycles(load=pixels, alu=pixels + 1, store=tile.words, branch=0.25)
 
     def body(unit: Unit) -> str:
-        padding = (
-            unit.constant("padding", np.full(shape.channels, shape.padding, INT8)) if shape.row.is_padded else None
-        )
+        levels = np.full(shape.channels, conv.layer.padding, INT8)
+        padding = unit.weights("padding", levels) if shape.row.is_padded else None
         return render(
             "gemm/pairs_gather.c.j2",
             shape=shape,
@@ -145,6 +144,7 @@ def _in_c(tile: _Tile, cpu: Cpu) -> Function:
 @lru_cache(maxsize=512)
 def _in_assembly(tile: _Tile, isa: type[Scalar], cpu: Cpu) -> Function:
     code, shape = isa("pairs", tile.parameters, cpu.timing), tile.shape
+    code.keep_settings(code.arguments[0], shape.scaling.settings)
     weights, patches, out_list = (Pointer(code, argument) for argument in code.arguments)
     first_patch, size = code.stored(patches.register), shape.scaling.dtype.itemsize
     # The channels of whole blocks are counted up to 0, so the results are addressed from where those end.

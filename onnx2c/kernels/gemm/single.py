@@ -55,8 +55,8 @@ def kernels(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu) -> Iterator[Ker
     gather += gathers * cpu.cycles(alu=12 * shape.taps + shape.depth, load=shape.depth, store=shape.depth / 2)
 
     def body(unit: Unit) -> str:
-        padding = np.full(shape.channels, shape.padding, shape.source)
-        values = {"padding": unit.constant("padding", padding) if shape.row.is_padded else None}
+        padding = np.full(shape.channels, conv.layer.padding, shape.source)
+        values = {"padding": unit.weights("padding", padding) if shape.row.is_padded else None}
         return render("gemm/single_gather.c.j2", shape=shape, multiply=multiply.define(unit), **values)
 
     def own(channels: Array) -> dict[str, Array]:
@@ -97,6 +97,7 @@ def _in_c(tile: _Tile, cpu: Cpu) -> Function:
 def _in_assembly(tile: _Tile, isa: type[Scalar], cpu: Cpu) -> Function:
     code, shape = isa("single", tile.parameters, cpu.timing), tile.shape
     spilled = [code.slot() for _ in range(min(tile.channels, shape.filters))]
+    code.keep_settings(code.arguments[0], shape.scaling.settings)
     weights, first_patch, next_out = Pointer(code, code.arguments[0]), *map(code.stored, code.arguments[1:])
     input_sum = code.stored(_sum_of(code, shape, code.arguments[1])) if shape.has_offsets or tile.is_unsigned else None
     for channels, blocks in groups_of(tile.channels, shape.filters):

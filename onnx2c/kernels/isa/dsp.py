@@ -6,12 +6,13 @@ from onnx2c.emit.instruction import Address, Register, Shifted, Value, opcodes
 from onnx2c.ir.dtypes import INT32
 from onnx2c.kernels.isa.scalar import Multiplier
 from onnx2c.kernels.isa.thumb2 import Thumb2
+from onnx2c.kernels.settings import Setting
 
 _OPCODES = {
     **Thumb2.known,
     **opcodes("multiply_add", "smlad smmla smlabb smlabt smlatb smlatt"),
     **opcodes("multiply", "smuad"),
-    **opcodes("simd", "sxtb16 sadd16 ssub16"),  # the last two set flags that nothing here reads after them
+    **opcodes("simd", "sxtb16 uxtb16 sadd16 ssub16"),  # the last two set flags that nothing here reads after them
     **opcodes("simd", "ssub8", sets_flags=True),
     **opcodes("simd", "sel", reads_flags=True),
     **opcodes("pack", "pkhbt pkhtb sxtab16 sxtah"),
@@ -22,12 +23,15 @@ class Dsp(Thumb2):
     name, requires = "dsp", f"{Thumb2.requires} && defined(__ARM_FEATURE_DSP)"
     known = _OPCODES
 
-    def keep_on_stack(self, constant: int, slot: Address | None = None) -> None:
+    def keep_on_stack(self, constant: int | Setting, slot: Address | None = None) -> None:
         """A load is quicker than building a constant. A `slot` is one that the caller has filled."""
         if constant not in self.constant_slots:
-            self.constant_slots[constant] = slot or self.stored(self.constant(constant))
+            self.constant_slots[constant] = slot or self.stored(self.number(constant))
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int) -> Register:
+    def setting(self, setting: Setting) -> Value:
+        return self.shared_constant(setting)
+
+    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
         return self.compute("smmla", total, *multiplier, self.shared_constant(plus))
 
     def widen(self, word: Register, odd: int) -> Value:

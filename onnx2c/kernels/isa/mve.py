@@ -11,6 +11,7 @@ from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import CORE
 from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import FACTOR, ROUNDING
 
 VECTOR_BYTES = 16
 FLOAT_LANES = 4
@@ -23,6 +24,7 @@ _OPCODES = {
     **opcodes("vector_access", "vldrb vldrh vldrw"),
     **opcodes("vector_access", "vstrb vstrh vstrw", results=0),
     **opcodes("vector_alu", "vadd vdup vmax vmin vmovlb vqadd vrev32 vshl vshr vorr"),
+    **opcodes("vector_alu", "vshl.s32", updates=True),  # by a register, and to the right if that is negative
     **opcodes("vector_alu", "vpsel", reads_flags=True),
     **opcodes("vector_alu", "vmov", results=2, updates=True),  # two lanes from core registers
     **opcodes("vector_narrow", "vqmovnb vqrshrnb"),
@@ -90,8 +92,12 @@ class Mve(Thumb2):
 
     def scaled(self, sums: Value, multipliers: Value, scaling: Scaling) -> Value:
         """The high words of the products. An int16's zero point is added here, as `narrowed` saturates to its range."""
+        if scaling.is_replaceable:
+            sums = self.vector("vmul.i32", sums, self.number(FACTOR))
         sums = self.vector("vshl.i32", sums, scaling.left) if scaling.left else sums
         sums = self.vector("vmulh.s32", sums, multipliers)
+        if scaling.dtype != INT8 and scaling.is_replaceable:
+            return self.vector("vadd.i32", sums, self.operate("sub", self.number(ROUNDING), 1 << scaling.shift >> 1))
         if scaling.dtype != INT8 and scaling.zero_point:
             return self.vector("vadd.i32", sums, self.constant(scaling.zero_point << scaling.shift))
         return sums
@@ -124,6 +130,8 @@ class Mve(Thumb2):
             vector = self.vector(f"{'vmax' if is_low else 'vmin'}.s{scaling.bits}", vector, limit)
         return vector
 
-    def zero_point(self, scaling: Scaling) -> Value | None:
+    def zero_point(self, scaling: Scaling) -> Register | None:
         """What `finished` adds."""
+        if scaling.dtype == INT8 and scaling.is_replaceable:
+            return self.operate("asr", self.number(ROUNDING), scaling.shift)
         return self.constant(scaling.zero_point) if scaling.dtype == INT8 and scaling.zero_point else None

@@ -9,6 +9,7 @@ from onnx2c.emit.routine import Frame, Namer
 from onnx2c.ir.dtypes import INT8, INT16, INT32, UINT8, DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation, Scalar
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import Setting
 
 _COMPRESSED = ("a0", "a1", "a2", "a3", "a4", "a5", "s0", "s1")
 _CALLEE_SAVED = ("ra", *(f"s{number}" for number in range(12)))
@@ -20,7 +21,7 @@ _STORES = {1: "sb", 2: "sh", 4: "sw"}
 _SHIFTS = {"lsl": "slli", "lsr": "srli", "asr": "srai"}
 
 _OPCODES = {
-    **opcodes("alu", "mv li lui add addi sub slli srli srai"),
+    **opcodes("alu", "mv li lui add addi sub slli srli srai sra"),
     **opcodes("multiply", "mul mulh"),
     **opcodes("load", "lw"),
     **opcodes("narrow_load", "lb lbu lh"),
@@ -98,7 +99,13 @@ class Rv32(Scalar):
             with self.skipped("beq", left, right, share=0):
                 self("j", label)
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int) -> Register:
+    def shifted_right(self, value: Register, count: Register) -> Register:
+        return self.compute("sra", value, count)
+
+    def setting(self, setting: Setting) -> Value:
+        return self.shared_constant(setting)
+
+    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
         return self.operate("add", self.compute("mulh", total, *multiplier), self.shared_constant(plus))
 
     def narrow(self, value: Register, scaling: Scaling) -> Register:

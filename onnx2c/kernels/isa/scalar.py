@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, Literal, TypeAlias
@@ -12,6 +12,7 @@ from onnx2c.emit.instruction import Address, Bank, Register, Shifted, Value
 from onnx2c.emit.routine import Routine
 from onnx2c.ir.dtypes import INT32, Array, DType
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import FACTOR, Setting
 from onnx2c.target.timing import Timing
 
 Operation: TypeAlias = Literal["add", "sub", "lsl", "lsr", "asr"]
@@ -26,8 +27,8 @@ class Scalar(Routine):
     rounds_by_carry: ClassVar[bool] = False  # whether it has a quick `add_rounded_top_half`
 
     def __init__(self, hint: str, parameters: Sequence[str], timing: Timing, frame_bytes: int = 0) -> None:
-        self.constant_slots: dict[int, Address] = {}
-        self._constants: dict[int, Value] = {}
+        self.constant_slots: dict[int | Setting, Address] = {}
+        self._constants: dict[int | Setting, Value] = {}
         super().__init__(hint, parameters, timing, frame_bytes)
 
     @abstractmethod
@@ -64,18 +65,38 @@ class Scalar(Routine):
     def branch_if_unequal(self, left: Register, right: Register, label: str) -> None: ...
 
     @abstractmethod
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
         """`high32(total * multiplier) + plus`."""
 
     @abstractmethod
     def narrow(self, value: Register, scaling: Scaling) -> Register:
         """Shift right, and clamp."""
 
-    def shared_constant(self, value: int) -> Value:
+    def read_setting(self, weights: Register, setting: Setting) -> Value:
+        return self.load_word(Address(self.operate("sub", weights, setting.distance)))
+
+    def keep_settings(self, weights: Register, settings: Iterable[Setting]) -> None:
+        """On the stack, where `number` and `shared_constant` find them."""
+        self.constant_slots |= {setting: self.stored(self.read_setting(weights, setting)) for setting in settings}
+
+    def number(self, value: int | Setting) -> Value:
+        return self.constant(value) if isinstance(value, int) else self.load_word(self.constant_slots[value])
+
+    def setting(self, setting: Setting) -> Value:
+        """For one use among many. It is loaded again for each, unless registers are plenty."""
+        return self.number(setting)
+
+    def immediate(self, value: int | Setting) -> int | Value:
+        return value if isinstance(value, int) else self.setting(value)
+
+    def shifted_right(self, value: Register, count: Register) -> Register:
+        return self.operate("asr", value, count)
+
+    def shared_constant(self, value: int | Setting) -> Value:
         """One register for all its uses up to the next start or end of a loop."""
         if value not in self._constants:
             slot = self.constant_slots.get(value)
-            self._constants[value] = self.load_word(slot) if slot else self.constant(value)
+            self._constants[value] = self.load_word(slot) if slot else self.number(value)
         return self._constants[value]
 
     def forget_constants(self) -> None:
@@ -131,8 +152,12 @@ class Scalar(Routine):
     def requantize(self, total: Register, multiplier: Multiplier, scaling: Scaling) -> Register:
         if scaling.is_raw:
             return self.operate("asr", total, scaling.shift) if scaling.shift else total
-        total = self.operate("lsl", total, scaling.left) if scaling.left else total
-        return self.narrow(self.high_product(total, multiplier, scaling.rounding), scaling)
+        return self.narrow(self.high_product(self.shifted_left(total, scaling), multiplier, scaling.rounding), scaling)
+
+    def shifted_left(self, total: Register, scaling: Scaling) -> Register:
+        if scaling.is_replaceable:
+            return self.multiply(total, self.setting(FACTOR))
+        return self.operate("lsl", total, scaling.left) if scaling.left else total
 
     @contextmanager
     def repeat(self, trips: int, slot: Address | None = None) -> Iterator[None]:

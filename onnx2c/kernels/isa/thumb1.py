@@ -13,6 +13,7 @@ from onnx2c.ir.dtypes import INT8, INT16, Array, DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation
 from onnx2c.kernels.isa.thumb import COMMON_OPCODES, GNU_CORTEX_M, LOADS, LOW, STORES, Thumb
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import Setting
 
 # How many instructions a branch can jump back over, with a margin.
 _CONDITIONAL_REACH = 120
@@ -125,6 +126,10 @@ class Thumb1(Thumb):
         with super().repeat(trips, slot or (self.slot() if trips > 1 else None)):
             yield
 
+    def shifted_right(self, value: Register, count: Register) -> Register:
+        self("asrs", result := self.copy(value), result, self._low(count))
+        return result
+
     def add_rounded_top_half(self, total: Register, word: Register) -> None:
         """`total` is a low register."""
         self("adcs", total, self.compute("asrs", word, 16))
@@ -138,7 +143,7 @@ class Thumb1(Thumb):
     def multiplier(self, word: Value) -> Multiplier:
         return [self.compute("lsrs", word, 16), self.compute("sxth", word)]
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
         """There is no long multiply, so it takes four products of halves."""
         total = self._low(total)
         bottom, top = self.compute("uxth", total), self.compute("asrs", total, 16)
@@ -146,13 +151,13 @@ class Thumb1(Thumb):
         self.multiply_add(middle, bottom, multiplier[0])
         self.multiply_add(middle, top, multiplier[1])
         result = self.multiply(top, multiplier[0], plus=self.operate("asr", middle, 16))
-        self.add(result, plus)
+        self.add(result, self.immediate(plus))
         return result
 
     def requantize(self, total: Register, multiplier: Multiplier, scaling: Scaling) -> Register:
-        if scaling.is_raw:
+        if scaling.is_raw or scaling.is_replaceable:
             return super().requantize(total, multiplier, scaling)
-        value = self.high_product(self.operate("lsl", total, scaling.left) if scaling.left else total, multiplier, 0)
+        value = self.high_product(self.shifted_left(total, scaling), multiplier, 0)
         # Shifting in two steps keeps the constant small.
         value = self.operate("asr", value, scaling.shift - 1) if scaling.shift > 1 else value
         self.add(value, 2 * (scaling.zero_point - scaling.low) + 1)

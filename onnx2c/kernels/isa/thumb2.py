@@ -12,6 +12,7 @@ from onnx2c.ir.dtypes import DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation
 from onnx2c.kernels.isa.thumb import CALLEE_SAVED, COMMON_OPCODES, CORE, GNU_CORTEX_M, LOADS, LOW, STORES, Thumb
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import Setting
 
 _MOST_IMMEDIATE = 4095  # of a sum, a load or a store
 _SHIFTED_SUM = Opcode("shifted")
@@ -130,9 +131,9 @@ class Thumb2(Thumb):
         self("bl", "$callee")
         self.note_call(subroutine)
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
         self("smull", Value(CORE), high := Value(CORE), total, *multiplier)
-        self.add(high, plus)
+        self.add(high, self.immediate(plus))
         return high
 
     def narrow(self, value: Register, scaling: Scaling) -> Register:

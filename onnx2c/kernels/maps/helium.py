@@ -265,6 +265,9 @@ class _Lowering:
             high = self._call("vmulhq", INT32, first, self.vector(expr.operands[1]))
             return self._plus(high, expr.operands[2])
         count = expr.operands[-1]
+        if operation == "shr" and not isinstance(count, Const) and not self._varies(count) and self._lanes == 4:
+            _need(value_range(count) == (0, 31))
+            return self._call("vshlq_r", INT32, first, -count)
         _need(operation in ("shl", "shr") and isinstance(count, Const) and 0 < count.value < self._bits)
         return self._call(f"v{operation}q_n", INT32, first, count)
 

@@ -12,6 +12,7 @@ from typing import NamedTuple, TypeAlias
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, STRING, UINT8, bits, is_integer
+from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands_of, walk
 from onnx2c.kernels.maps.helium import vectorised
 from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
@@ -105,7 +106,7 @@ class _Arranger:
     def _quantizes(self, nest: Nest) -> bool:
         """Whether it only rounds many floats, as the first node of a quantised model does."""
         x, *constants = operands_of(nest.value, "quantize") or (nest.value,)
-        is_plain = isinstance(x, Load) and bool(constants) and all(isinstance(part, Const) for part in constants)
+        is_plain = isinstance(x, Load) and bool(constants) and all(value_of(part) is not None for part in constants)
         return (
             is_plain and self._is_large and self._cpu.has(Feature.FPU) and dims.upper(nest.indices[0].extent) >= _GROUP
         )

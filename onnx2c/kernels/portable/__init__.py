@@ -33,6 +33,9 @@ from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles, stored_weights
 from onnx2c.target.cpu import Cpu
 
+_NO_STAND_IN = """\
+#error "onnx2c: the weights file is packed for {cpu}. Build for that with GCC or Clang, or compile with --cpu generic."
+(void)out;"""
 _LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
 
 
@@ -46,6 +49,8 @@ def stand_in(layer: Layer, cpu: Cpu, tuned: Kernel) -> Kernel:
     plain = kernel(layer, cpu)
     if tuned.write_portable:
         return dataclasses.replace(plain, write=tuned.write_portable)
+    if layer.is_replaceable and isinstance(layer, Conv):  # a second copy of the weights would double the file
+        return dataclasses.replace(plain, write=lambda _: _NO_STAND_IN.format(cpu=cpu.name))
     if plain.in_place or not tuned.in_place:
         return plain
     pixel_bytes = layer.channels * layer.source.dtype.itemsize
@@ -124,9 +129,11 @@ def conv_body(
         copies_pixel=copies_pixel,
         records=records,
         W=value_type(weights.dtype),
-        weights=records[0] if records else unit.constant("weights", weights),
-        offsets=None if offsets is None else unit.constant("weight_offsets", offsets),
-        padding=unit.constant("padding", padding) if layer.pads_columns else None,
+        weights=records[0] if records else unit.weights("weights", weights),
+        offsets=None if offsets is None else unit.weights("weight_offsets", offsets),
+        padding=(unit.weights if layer.is_integer else unit.constant)("padding", padding)
+        if layer.pads_columns
+        else None,
     )
 
 

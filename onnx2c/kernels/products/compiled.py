@@ -50,7 +50,7 @@ def _helium_int8(product: Product[int], cpu: Cpu) -> Multiplier:
         c_function(
             "multiply", parameters(product), body, code_bytes=500, frame_bytes=192, cycles=cycles, calls=[(gather, 1)]
         ),
-        columns.function(cpu, -left_zero, left_zero * right_zero * product.depth),
+        columns.function(cpu, (-left_zero, left_zero * right_zero * product.depth)),
         columns.size + 4 * sums,
         4 * band * sums + bool(gather) * rows.size,
     )

@@ -38,7 +38,7 @@ class Packing(NamedTuple):
     step: int
     dtype: DType
     multiple: int
-    zero_point: int = 0
+    zero_point: int | None = None
 
     @property
     def padded(self) -> int:
@@ -48,15 +48,15 @@ class Packing(NamedTuple):
     def size(self) -> int:
         return self.lines * self.padded * self.dtype.itemsize
 
-    def function(self, cpu: Cpu, sum_factor: int = 0, sum_offset: int = 0) -> Function:
-        """With a factor, an int32 for each line follows them all: its sum times the factor, plus the offset."""
+    def function(self, cpu: Cpu, sums: tuple[int, int] | None = None) -> Function:
+        """With `sums`, an int32 for each line follows them all: its sum times the first, plus the second."""
         source = value_type(FLOAT if self.dtype == FLOAT else INT8)
-        values = {"packing": self, "P": value_type(self.dtype), "factor": sum_factor, "offset": sum_offset}
+        values = {"packing": self, "P": value_type(self.dtype), "sums": sums, "key": object()}
         each = cpu.cycles(load=1, store=1, alu=1.5, branch=0.25)
         return c_function(
             "pack",
             [f"const {source} *from", "void *packed"],
-            lambda _: render("products/pack.c.j2", **values),
+            lambda unit: render("products/pack.c.j2", unit=unit, **values),
             code_bytes=120,
             frame_bytes=48,
             cycles=self.lines * (self.padded * each + 8),

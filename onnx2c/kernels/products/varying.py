@@ -7,6 +7,7 @@ import math
 
 from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.unit import Unit
+from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Attention
 from onnx2c.ir.layers.products import FEWEST_LINES, Matrices
 from onnx2c.kernels import softmax
@@ -25,12 +26,17 @@ def kernel(layer: Attention, cpu: Cpu, family: Family) -> Kernel:
     """With fewer queries or keys than fill a tile, and in the portable kernel, each query runs in plain loops."""
     scores, mix, weighing = layer.scores.sized(), layer.mix.sized(), layer.weighting.softmax
     keys, rowwise = scores.columns, softmax.fastest(weighing, cpu, family.requires)
+
+    def weigh_row(unit: Unit) -> str:
+        lines = ["const float *const rows[] = {out};", "const int32_t count = 1;", "(void)length;"]
+        if (scale := layer.weighting.scale) is not None:
+            lines.append(f"for (int32_t i = 0; i < length; i++) out[i] *= {unit.number('scale', scale, FLOAT)};")
+        return "\n".join([*lines, rowwise.write(unit)])
+
     weigh = c_function(
         "weigh",
         ["float *out", "int32_t length"],
-        lambda unit: (
-            f"const float *const rows[] = {{out}};\nconst int32_t count = 1;\n(void)length;\n{rowwise.write(unit)}"
-        ),
+        weigh_row,
         code_bytes=rowwise.code_bytes,
         frame_bytes=rowwise.stack_bytes,
         cycles=rowwise.cycles(1),

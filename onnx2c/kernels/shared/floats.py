@@ -9,6 +9,7 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.layers import Conv
+from onnx2c.ir.replaceable import assume
 from onnx2c.kernels.gemm.floats.tile import constant_bytes
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import float_literal, render
@@ -19,7 +20,10 @@ _CALL_BYTES = 96  # what each layer adds: its table, and the call
 
 def skips_padding_safely(layer: Conv) -> bool:
     """Zero times an infinite weight is a NaN, which a kernel that leaves out the padding would miss."""
-    return not layer.pads_columns or bool(np.isfinite(layer.weights).all())
+    is_safe = not layer.pads_columns or bool(np.isfinite(layer.weights).all())
+    if layer.is_replaceable:
+        assume(is_safe, layer.origin, "one of its weights is not finite. Correct that")
+    return is_safe or layer.is_replaceable
 
 
 def kernel(layer: Conv, cpu: Cpu) -> Kernel:
@@ -38,10 +42,11 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
 
     def write(unit: Unit) -> str:
         text = render("shared/floats.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape))
-        arrays = {"shape": np.array(list(shape.values()), INT32), "weights": layer.weights, "bias": layer.bias}
+        arrays = {"weights": layer.weights, "bias": layer.bias}
         arrays |= {} if layer.scales is None else {"scales": layer.scales}
         arguments = [
-            *(unit.constant(hint, array) for hint, array in arrays.items()),
+            unit.constant("shape", np.array(list(shape.values()), INT32)),
+            *(unit.weights(hint, array) for hint, array in arrays.items()),
             *map(unit.size, (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
             *map(float_literal, (layer.low, layer.high)),
         ]

@@ -81,7 +81,7 @@ def _function(tile: Tile, timing: Timing) -> Function:
     with code.skipped("beq", share=0):
         code("ldr", sources[3], Address(rows, 4 * 5))  # the last tap of the second row
         code.add(second_row, row.out_width * shape.filters - 1)
-    values = out, weights, scratch, second_row, code.constant(shape.scaling.rounding), *sources
+    values = out, weights, scratch, second_row, code.number(shape.scaling.rounding), *sources
     slots = layout.OUT, layout.WEIGHTS, layout.PATCH, layout.SECOND_ROW, layout.ROUNDING, *layout.ROWS
     for value, slot in zip(values, slots, strict=True):
         code.store(INT32, value, slot)

@@ -73,11 +73,11 @@ class Run:
     def origin(self, tensor: Buffer) -> Origin:
         return self._streams[tensor][0].origin
 
-    def rows_read(self, reach: Reach, first_row: int, count: int, padding: Const | None = None) -> View:
+    def rows_read(self, reach: Reach, first_row: int, count: int, padding: Expr | None = None) -> View:
         size = (count - 1) * reach.stride + reach.high - reach.low
         return self.stretch(reach.source, first_row * reach.stride + reach.low, size, padding)
 
-    def stretch(self, tensor: Buffer, start: int, size: int, padding: Const | None = None) -> View:
+    def stretch(self, tensor: Buffer, start: int, size: int, padding: Expr | None = None) -> View:
         """Elements of a signal. Those before its start are `padding`, if that is given."""
         stream = self._streams[tensor][0] if padding is None else self._padded(tensor, padding)
         back = stream.first - start
@@ -118,7 +118,7 @@ class Run:
         self.nodes.append(Recall(before, line, line.length, None, origin=origin))
         self._keeps.append(Keep(line, value, origin=origin))
 
-    def _padded(self, tensor: Buffer, padding: Const) -> _Stream:
+    def _padded(self, tensor: Buffer, padding: Expr) -> _Stream:
         streams = self._streams[tensor]
         if known := next((stream for stream in streams if stream.is_padded and stream.line.fill is padding), None):
             return known

@@ -20,14 +20,14 @@ from onnx2c.frontend.ops.ml.scores import (
 )
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, constant
+from onnx2c.frontend.tensor import Tensor, trained
 from onnx2c.ir.dtypes import FLOAT
 
 
 def affine(x: Tensor, coefficients: Sequence[float], intercepts: Sequence[float], count: int) -> Tensor:
     require(count > 0 and len(coefficients) % count == 0, f"its coefficients do not form {count} rows")
-    y = matmul(as_rows(x).cast(FLOAT), constant(np.reshape(coefficients, [count, -1]).T, FLOAT))
-    return add_bias(y, constant(intercepts, FLOAT) if intercepts else None)
+    y = matmul(as_rows(x).cast(FLOAT), trained(np.reshape(coefficients, [count, -1]).T, FLOAT))
+    return add_bias(y, trained(intercepts, FLOAT) if intercepts else None)
 
 
 @op("LinearRegressor", domain=ML)

@@ -12,7 +12,7 @@ from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.precision import real
 from onnx2c.frontend.registry import op
 from onnx2c.frontend.sizes import require, require_rank, same
-from onnx2c.frontend.tensor import Tensor, build, constant, elementwise, reduce_axes
+from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes, trained
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, select
 from onnx2c.ir.dims import Dim
@@ -22,9 +22,9 @@ from onnx2c.ir.scalar import Expr
 
 def _per_feature(values: Sequence[float], x: Tensor, dtype: DType) -> Tensor:
     if len(values) == 1:
-        return constant(values[0], dtype)
+        return trained(values[0], dtype)
     same(len(values), as_rows(x).shape[1], "the numbers of its parameters and its features")
-    return constant(values, dtype)
+    return trained(values, dtype)
 
 
 @op("Scaler", domain=ML)

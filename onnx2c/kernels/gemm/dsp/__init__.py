@@ -142,7 +142,9 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
 @lru_cache(maxsize=512)
 def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
     shape, gathers = geometry.shape, product.direct is None
-    frame_bytes = frame.size(pixels * product.has_offsets, rounds=bool(product.roundings))
+    frame_bytes = frame.size(pixels * product.needs_input_sums, rounds=bool(product.roundings))
+    if shape.settings:
+        frame_bytes = frame.SIZE_WITH_SETTINGS
     if product.has_patch_on_stack:
         frame_bytes = frame.PATCH_START + 4 * pixels * geometry.steps
     code = Dsp("conv", band_parameters(shape.source, shape.scaling.dtype), timing, frame_bytes)
@@ -152,14 +154,22 @@ def _function(geometry: Geometry, product: Product, pixels: int, band: int, timi
     for value, slot in (rows, frame.ROWS), (out, frame.OUT), (weights, frame.WEIGHTS), (patch, frame.PATCH):
         code.store(INT32, value, slot)
     for rounding, slot in product.roundings.items():
-        code.store(INT32, code.constant(rounding), slot)
+        if isinstance(rounding, int):
+            code.store(INT32, code.constant(rounding), slot)
+        else:
+            excess = product.scalings[0].shift - shape.scaling.shift
+            value = code.read_setting(weights, rounding)
+            code.store(INT32, code.operate("lsl", value, excess) if excess else value, slot)
+    for setting in filter(frame.SETTINGS.__contains__, shape.settings):
+        code.store(INT32, code.read_setting(weights, setting), frame.SETTINGS[setting])
+    code.constant_slots |= frame.SETTINGS
 
     for tile, offsets in geometry.runs(band, pixels):
         code.store(INT32, code.constant(offsets[0] * shape.source.itemsize), frame.COLUMN)
         with code.repeat(len(offsets), frame.TILES_LEFT):
             if gathers:
                 gather(code, geometry, tile)
-            if product.has_offsets:
+            if product.needs_input_sums:
                 code.call(input_sums.subroutine(geometry, tile, product.direct, timing))
             code.call(multiply.subroutine(product, tile.reads, timing))
             if len(offsets) > 1:

@@ -1,6 +1,8 @@
 """The stack slots that a convolution shares with its subroutines. Those that every kernel needs are first."""
 
+from onnx2c.emit.instruction import Address
 from onnx2c.kernels.isa.thumb2 import shared_slots
+from onnx2c.kernels.settings import FACTOR, PADDING, Setting
 
 (
     ROWS,
@@ -16,6 +18,9 @@ from onnx2c.kernels.isa.thumb2 import shared_slots
     *INPUT_SUMS,  # of each pixel's patch, where the weights have offsets
 ) = shared_slots(14)
 PATCH_START = 4 * 15  # of a patch that lies on the stack
+# In the place of such a patch, which needs weights that mix.
+SETTINGS: dict[int | Setting, Address] = dict(zip((FACTOR, PADDING), shared_slots(16)[14:], strict=True))
+SIZE_WITH_SETTINGS = 4 * 17
 
 
 def size(input_sums: int, *, rounds: bool) -> int:

@@ -1,10 +1,12 @@
 """Multiply a patch by all the weights, one block of output channels at a time.
 
-For each step and column tap, a word holds two weights of channel A and two of channel B, in one of three encodings:
+For each step and column tap, a word holds two weights of channel A and two of channel B, in one of four encodings:
 
 - "bytes": A's in its even bytes and B's in the odd, so each channel takes an SXTB16.
 - "mixed": each halfword is the number `256 * b + a`. SMLAD on the word as it is then sums `256 * B + A`, and on its
   even bytes `A`, so one SXTB16 serves both channels and a subtraction parts them at the end.
+- "lifted": as "mixed" with `a + 128` for `a`, which fits whatever the weights. The sum of the inputs takes the 128 out
+  again, and B gets its bias only once it is parted.
 - "nibbles": two words of "bytes" share one, and are used as the top halves of bytes, so sums are 16 times too great.
 """
 
@@ -18,21 +20,25 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from onnx2c.emit.function import Function
-from onnx2c.emit.instruction import Address, Register
+from onnx2c.emit.instruction import Address, Register, Shifted
 from onnx2c.ir.dtypes import INT8, INT32, INT64, Array, DType
+from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM, assume
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.gemm.dsp import frame
 from onnx2c.kernels.gemm.dsp.patch import patch_steps, step_bytes
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.settings import Setting
 from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.weights import Layout, nibbles
 from onnx2c.target.timing import Timing
 
-Encoding: TypeAlias = Literal["bytes", "mixed", "nibbles"]
+Encoding: TypeAlias = Literal["bytes", "mixed", "lifted", "nibbles"]
 _Sums: TypeAlias = list[list[Register]]  # [pixel][channel]
 
-_EXCESS_BITS: dict[Encoding, tuple[int, int]] = {"bytes": (0, 0), "mixed": (0, 8), "nibbles": (4, 4)}  # of A and of B
+# Of A and of B, as they are requantised.
+_EXCESS_BITS: dict[Encoding, tuple[int, int]] = {"bytes": (0, 0), "mixed": (0, 8), "lifted": (0, 0), "nibbles": (4, 4)}
+_LEAST_LIFTED_DEPTH = 32  # with fewer products, or in tiles of two channels, parting the sums costs more than it saves
 _TOGETHER_BYTES = 760  # which leaves room for the gather in a flash cache
 _FREE_REGISTERS = 12  # beside the two pointers
 _BYTES_PER_OUTPUT = 24  # at least, of the code that starts and finishes a sum
@@ -55,6 +61,14 @@ class Product:
     has_patch_on_stack: bool = False  # which frees the register of its pointer, if there is no loop over the steps
 
     @property
+    def needs_input_sums(self) -> bool:
+        return self.has_offsets or self.encoding == "lifted"
+
+    @property
+    def mixes(self) -> bool:
+        return self.encoding in ("mixed", "lifted")
+
+    @property
     def step_words(self) -> int:
         return self.column_taps * self.block_channels // 2
 
@@ -67,9 +81,11 @@ class Product:
     @cached_property
     def layout(self) -> Layout:
         words, channels = self.steps * self.step_words, self.block_channels
+        late = channels // 2 * (self.encoding == "lifted")
         return Layout(
-            bias=(INT32, [channels]),
+            bias=(INT32, [channels - late]),
             weights=(INT8, [-(-words // 2) if self.encoding == "nibbles" else words, 4]),
+            odd_bias=(INT32, [late]),
             offsets=(INT32, [channels * self.has_offsets]),
             multipliers=(INT32, [0 if self.scaling.is_raw else channels]),
         )
@@ -83,7 +99,7 @@ class Product:
         return [self.scaling.for_sums_shifted(bits) for bits in _EXCESS_BITS[self.encoding]]
 
     @property
-    def roundings(self) -> dict[int, Address]:
+    def roundings(self) -> dict[int | Setting, Address]:
         slots = zip(self.scalings, (frame.EVEN_ROUNDING, frame.ODD_ROUNDING), strict=True)
         return {} if self.scaling.is_raw else {scaling.rounding: slot for scaling, slot in slots}
 
@@ -92,7 +108,15 @@ def encoding(conv: FixedConv, size: int) -> Encoding:
     """The best one under which every sum, and the rounding constant, fit in 32 bits."""
     shape, scaling, bounds = conv.shape, conv.shape.scaling, conv.layer.sum_bounds()
 
+    if conv.layer.is_replaceable:
+        if shape.has_nibbles and conv.layer.worst_sum << 4 <= MOST_WORST_SUM:
+            return "nibbles"
+        # A lone input beside a weight of zero would be lifted too.
+        can_lift = shape.source == INT8 and shape.channels % 2 == 0 and shape.depth * 128 * 128 << 8 < 2**31
+        return "lifted" if can_lift and size > 2 and shape.depth >= _LEAST_LIFTED_DEPTH else "bytes"
+
     def fits(channels: Array | slice, bits: int) -> bool:
+        assert isinstance(scaling.rounding, int)
         most = max(int(bounds[channels].max()) << scaling.left, 2 * abs(scaling.rounding))
         return most << bits < 2**31 and scaling.shift + bits < 32
 
@@ -111,10 +135,17 @@ def _filled(channels: Array, size: int) -> Array:
 
 def fields(product: Product, conv: FixedConv, weights: Array, channels: Array) -> dict[str, Array]:
     """`weights` is [out channel, step, column tap, 2]."""
+    if (layer := conv.layer).is_replaceable:
+        left = layer.requantization.left if layer.requantization else 0
+        assume(layer.sum_bound() << left + _EXCESS_BITS[product.encoding][0] < 2**31, layer.origin, MAY_OVERFLOW)
     channels = _filled(channels, product.block_channels)
     a, b = (np.moveaxis(weights[channels[:, odd::2]], 1, -2) for odd in (0, 1))
     borrows = (a < 0) * (product.encoding == "mixed")
-    words = np.stack([a, b - borrows], axis=-1).reshape(len(channels), -1, 4).astype(INT8)
+    words = (
+        np.stack([a ^ np.int8(-128 * (product.encoding == "lifted")), b - borrows], axis=-1)
+        .reshape(len(channels), -1, 4)
+        .astype(INT8)
+    )
 
     def like_sums(terms: Array) -> Array:
         blocks = terms[channels].astype(INT64) << _EXCESS_BITS[product.encoding][0]
@@ -124,7 +155,8 @@ def fields(product: Product, conv: FixedConv, weights: Array, channels: Array) -
 
     return conv.channel_fields(channels) | {
         "weights": nibbles(words, 1) if product.encoding == "nibbles" else words,
-        "bias": like_sums(conv.layer.bias),
+        "bias": like_sums(conv.layer.bias)[:, :: 1 + (product.encoding == "lifted")],
+        "odd_bias": conv.layer.bias[channels[:, 1::2]],
         "offsets": like_sums(conv.offsets),
     }
 
@@ -177,7 +209,7 @@ class _Writer:
         self.product, self.reads, self.pixels = product, reads, len(reads[0])
         self.strips = 1 + max(map(max, reads))
         self.code = Dsp("multiply", (), timing)
-        self.code.constant_slots |= product.roundings
+        self.code.constant_slots |= product.roundings | frame.SETTINGS
         self.weights, self.patch = self.code.load_word(frame.WEIGHTS), self.code.load_word(frame.PATCH)
         self.first_step = Address("sp", frame.PATCH_START) if product.has_patch_on_stack else Address(self.patch)
 
@@ -226,7 +258,8 @@ class _Writer:
         return self.code.load_word(Address(self.weights, self.product.layout.offset(name, index) - moved))
 
     def _biases(self) -> list[Register]:
-        return [self._field("bias", channel) for channel in range(self.product.block_channels)]
+        sharing = 2 if self.product.encoding == "lifted" else 1
+        return [self._field("bias", channel // sharing) for channel in range(self.product.block_channels)]
 
     def _first_sums(self) -> _Sums:
         biases = self._biases()
@@ -260,7 +293,9 @@ class _Writer:
                 sums[pixel][channel + odd] = code.compute("smlad", inputs[pixel], weights, total)
 
         def weights(odd: int) -> Register:
-            return word if odd and product.encoding == "mixed" else code.widen(word, odd)
+            if product.encoding == "lifted" and not odd:
+                return code.compute("uxtb16", word)
+            return word if odd and product.mixes else code.widen(word, odd)
 
         # Whether all pixels' inputs fit beside the sums and a word of weights, which mixing widens in place.
         spare = product.has_patch_on_stack and product.encoding == "mixed"
@@ -278,6 +313,12 @@ class _Writer:
     def _finish(self, sums: _Sums, moved: int, block: int) -> Register:
         """Store the results of one of the blocks of a pass. Returns the value of frame.OUT."""
         code, product, dtype = self.code, self.product, self.product.scaling.dtype
+        for totals, slot in zip(sums, frame.INPUT_SUMS, strict=False) if product.encoding == "lifted" else ():
+            lift = Shifted(code.load_word(slot), "lsl", 7)
+            for channel in range(0, product.block_channels, 2):
+                parted = Shifted(code.operate("sub", totals[channel + 1], totals[channel]), "asr", 8)
+                totals[channel + 1] = code.operate("add", self._field("odd_bias", channel // 2, moved), parted)
+                totals[channel] = code.operate("sub", totals[channel], lift)
         for channel in range(product.block_channels if product.has_offsets else 0):
             offset = self._field("offsets", channel, moved)
             for totals, slot in zip(sums, frame.INPUT_SUMS, strict=False):

@@ -161,7 +161,9 @@ def _gather_rows(code: Dsp, geometry: Geometry, tile: Tile, own_rows: list[int])
 
 
 def padding_word(code: Dsp, shape: ConvShape, is_needed: bool) -> Register:
-    return code.constant(shape.padding % 2**16 * 0x10001 * is_needed)
+    if isinstance(shape.padding, int):
+        return code.constant(shape.padding % 2**16 * 0x10001 * is_needed)
+    return code.pack(level := code.number(shape.padding), level) if is_needed else code.constant(0)
 
 
 def along_strips(

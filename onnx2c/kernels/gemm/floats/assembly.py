@@ -29,7 +29,7 @@ Sums = Sequence[Sequence[Register]]  # by pixel
 def store_records(unit: Unit, layer: Conv, block: int) -> str:
     """Floats stay floats in the C, where the portable stand-in can read them too."""
     words = packing(layer, block).packed().view("<f4" if layer.weights.dtype == FLOAT else "<u4")
-    return unit.constant("weights", np.pad(words, (0, _OVERREAD_WORDS)))
+    return unit.weights("weights", np.pad(words, (0, _OVERREAD_WORDS)))
 
 
 @dataclass(frozen=True)

@@ -59,4 +59,4 @@ class PlainTiles:
         """Each field is an array of its own type, which C needs whatever the byte order."""
         weights = np.concatenate([values["weights"].ravel() for _, values in packing(layer, block).records()])
         arrays = {"weights": weights, "bias": layer.bias, "scales": layer.scales}
-        return ", ".join(unit.constant(hint, array) for hint, array in arrays.items() if array is not None)
+        return ", ".join(unit.weights(hint, array) for hint, array in arrays.items() if array is not None)

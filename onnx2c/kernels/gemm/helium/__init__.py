@@ -18,6 +18,7 @@ from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.gemm.helium import multiply
 from onnx2c.kernels.isa.mve import VECTOR_BYTES, Mve
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.settings import PADDING
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
@@ -50,8 +51,10 @@ def _kernel(conv: FixedConv, cpu: Cpu, run: int, band: int) -> Kernel:
 
     def body(unit: Unit) -> str:
         values = {"shape": shape, "run": run, "band": band, "overlaps": overlaps, "pixel_step": pixel_step}
+        values |= {"unit": unit, "takes_padding": PADDING in shape.settings}
         fill = copy and c_function_text(
-            [f"const {shape.source}_t *const *rows", "int32_t first", "int32_t columns", f"{shape.source}_t *strip"],
+            [f"const {shape.source}_t *const *rows", "int32_t first", "int32_t columns", f"{shape.source}_t *strip"]
+            + ["int32_t padding"] * (PADDING in shape.settings),
             render("gemm/helium/strip.c.j2", copy=copy.define(unit), **values),
             qualifiers="static",
         )

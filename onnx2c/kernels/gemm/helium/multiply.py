@@ -63,6 +63,7 @@ def function(shape: ConvShape, pixels: int, block: int, tile_step: int, timing: 
     """For two pixels it takes a number of tiles, whose patches are `tile_step` elements apart. One is counted."""
     parameters = ["const void *weights", "void *out", "const void *first"]
     code = Mve("multiply", parameters + ["const void *second", "int32_t tiles"] * (pixels - 1), timing)
+    code.keep_settings(code.arguments[0], shape.scaling.settings)
     first_weights, out = code.stored(code.arguments[0]), code.copy(code.arguments[1], LOW)
     patches = [Pointer(code, code.copy(argument)) for argument in code.arguments[2 : 2 + pixels]]
     if pixels == 1:

@@ -1,0 +1,91 @@
+"""The NAME.json of firmware that takes a weights file, and how another compilation differs from it."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from onnx2c.errors import CompileError, printable, quoted
+
+Manifest = Mapping[str, Any]
+_OF_THE_FILE = {"options": dict, "layers": list, "layout_hash": str, "version": str}
+_OF_A_PORT = ("name", "dtype", "shape")
+
+
+class Fielded(NamedTuple):
+    path: str
+    manifest: Manifest
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Fielded:
+        place, remedy = printable(os.fspath(path)), "Give the NAME.json that was written with the firmware's NAME.c"
+        try:
+            manifest = json.loads(Path(path).read_bytes())
+        except OSError as error:
+            raise CompileError(f"--like cannot read {place}: {error.strerror}. {remedy}.") from None
+        except ValueError:
+            raise CompileError(f"--like: {place} is not JSON. {remedy}.") from None
+        if not isinstance(manifest, dict) or "arena_bytes" not in manifest:
+            raise CompileError(f"--like: {place} does not describe a compiled model. {remedy}.")
+        if "weights_file" not in manifest:
+            raise CompileError(
+                f"--like: {place} was compiled without --weights-file, so that firmware cannot take new weights. "
+                "Build it once more, with that option."
+            )
+        about = manifest["weights_file"]
+        is_whole = isinstance(about, dict) and all(isinstance(about.get(k), t) for k, t in _OF_THE_FILE.items())
+        lists = [about["layers"], manifest.get("inputs"), manifest.get("outputs")] if is_whole else [None]
+        if not all(isinstance(some, list) and all(isinstance(each, dict) for each in some) for some in lists):
+            raise CompileError(f"--like: {place} is damaged. {remedy}.")
+        return cls(place, manifest)
+
+    @property
+    def options(self) -> Mapping[str, Any]:
+        return dict(self.manifest["weights_file"]["options"])
+
+    def require_fit(self, new: Manifest) -> None:
+        if new["weights_file"]["layout_hash"] != self.manifest["weights_file"]["layout_hash"]:
+            found = list(_differences(self.manifest, new)) or ["its graph differs in how its layers are connected"]
+            raise CompileError(
+                f"this model does not fit the firmware of {self.path}:\n"
+                + "".join(f"- {difference}\n" for difference in found)
+                + "Undo that, or build new firmware for it, without --like."
+            )
+
+
+def first_other_layer(old: Manifest, new: Manifest) -> tuple[Manifest, Manifest] | None:
+    """The old and the new. A change of shape comes first, since it may move the code of every layer."""
+    pairs = list(zip(old["weights_file"]["layers"], new["weights_file"]["layers"], strict=False))
+    keys = (("operator", "result"), ("code",))
+    return next(((a, b) for some in keys for a, b in pairs if any(a.get(key) != b[key] for key in some)), None)
+
+
+def describe_layer(layer: Manifest) -> str:
+    return f"{printable(str(layer.get('operator')))} node {quoted(str(layer.get('name')))}"
+
+
+def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+    before, after = old["weights_file"], new["weights_file"]
+    if before["version"] != after["version"]:
+        yield f"this is onnx2c {after['version']}, and the firmware is from {printable(before['version'])}"
+    for key in sorted({*before["options"], *after["options"]}):
+        was, now = (
+            json.dumps(about["options"][key]) if key in about["options"] else "not given" for about in (before, after)
+        )
+        if was != now:
+            yield f"--{key.replace('_', '-')} is {now}, and was {was}"
+    for kind in "inputs", "outputs":
+        was, now = (", ".join(" ".join(str(port.get(k)) for k in _OF_A_PORT) for port in m[kind]) for m in (old, new))
+        if was != now:
+            yield f"its {kind} are {printable(now)}, and were {printable(was)}"
+    if len(before["layers"]) != len(after["layers"]):
+        yield f"it has {len(after['layers'])} layers, and had {len(before['layers'])}"
+    if pair := first_other_layer(old, new):
+        was, now = (f"{layer.get('operator')} giving {layer.get('result')}" for layer in pair)
+        how = (
+            f"is a {now}, where there was a {was}" if was != now else "needs other code, for an attribute or a setting"
+        )
+        yield f"the first layer that differs, {describe_layer(pair[1])}, {printable(how)}"
