@@ -28,7 +28,8 @@ def retrained(original, seed=0):
 
 def _changed(array, rng):
     if is_float(array.dtype):
-        return (array * rng.uniform(0.85, 1.15, array.shape)).astype(array.dtype)
+        factors = np.where(abs(array) < 1e4, rng.uniform(0.85, 1.15, array.shape), 1)  # a greater one is a mask
+        return (array * factors).astype(array.dtype)
     if array.dtype == INT32:  # a bias, or its zero point, which ONNX wants to be 0
         return np.rint(array * rng.uniform(0.5, 1, array.shape)).astype(INT32)
     (low, high), steps = limits(array.dtype), rng.choice([-1, 1], array.shape)

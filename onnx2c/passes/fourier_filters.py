@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx2c.errors import printable, quoted
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, Array
@@ -39,6 +40,17 @@ def recognise_fourier_filters(graph: Graph) -> Graph:
     for layers in groups.values():
         changed.update(_as_spectrum(layers))
     return Graph(tuple(new for node in graph.nodes for new in changed.get(node, [node])), graph.results)
+
+
+def missed_fft_warnings(graph: Graph) -> list[str]:
+    """For a model whose convolutions must take any weights."""
+    kept = set(recognise_fourier_filters(graph).nodes)
+    return [
+        f"{printable(node.origin.operator)} node {quoted(node.origin.name)} is a Fourier transform, but a weights file "
+        "may give it other weights, so it cannot run as an FFT. Export it as an STFT node."
+        for node in graph.nodes
+        if node not in kept
+    ][:1]
 
 
 def _has_filters_for_bins(layer: Conv) -> bool:

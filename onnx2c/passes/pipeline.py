@@ -15,7 +15,7 @@ from onnx2c.passes.conv_forms import restate_convolutions
 from onnx2c.passes.epilogues import fold_epilogues
 from onnx2c.passes.extremes import split_extremes
 from onnx2c.passes.flatten import fold_shuffles
-from onnx2c.passes.fourier_filters import recognise_fourier_filters
+from onnx2c.passes.fourier_filters import missed_fft_warnings, recognise_fourier_filters
 from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
 from onnx2c.passes.hops import make_incremental
 from onnx2c.passes.integer_layers import make_integer_layers
@@ -74,7 +74,9 @@ def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Gra
 def optimize(program: Program, step: int | None = None, *, has_vectors: bool = False) -> Program:
     """`step` is the most multiply-adds that should run without a pause. `has_vectors` is about floats."""
     graph = settle_layout(prune(program.graph))
-    graph = _run(graph, _mark_replaceable) if program.has_weights_file else graph
+    if program.has_weights_file:
+        program = dataclasses.replace(program, warnings=(*program.warnings, *missed_fft_warnings(graph)))
+        graph = _run(graph, _mark_replaceable)
     scales = port_scales(dataclasses.replace(program, graph=graph))
     graph = _form_layers(graph)
     graph = _lower_to_integers(graph)

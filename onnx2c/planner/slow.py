@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from onnx2c.errors import printable, quoted
 from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.layers import Conv, Layer
@@ -24,6 +26,12 @@ _SOFT_FLOAT = (
 )
 _VARIABLE_WIDTH = "plain loops", "Pin the width of its input with --dim: only the height may vary in a tuned kernel"
 _SMALL_KERNELS = "the smallest kernels", "Faster ones need more --flash or --ram, and --optimize speed"
+_ZEROS = (
+    "weights that are zero",
+    "The next weights file need not have those zeros. Export the model without its pruned channels, or compile it "
+    "without --weights-file",
+)
+_MOST_DENSITY = 0.4  # of weights that would otherwise be dropped or skipped
 _NO_KERNEL = (
     "plain loops",
     "No tuned kernel serves that form. Give the node a smaller input, or drop it with --only-output and do its work "
@@ -54,6 +62,12 @@ def _cause(node: Node, stage: Stage | None, plan: Plan) -> tuple[str, str] | Non
     uses_float = is_float(node.source.dtype) if isinstance(node, Layer) else bool(costs.float_operations(node))
     if uses_float and plan.cpu.has_soft_float:
         return _SOFT_FLOAT
+    if (
+        isinstance(node, Conv)
+        and node.is_replaceable
+        and np.count_nonzero(node.weights) < _MOST_DENSITY * node.weights.size
+    ):
+        return _ZEROS
     if isinstance(node, Layer):
         # For the other layers, the portable kernel is as good as any.
         if not (isinstance(node, Conv) and stage and stage.kernel and stage.kernel.is_general):

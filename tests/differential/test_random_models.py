@@ -7,8 +7,8 @@ import pytest
 from attention_steps import ATTENTION_STEPS
 from dynamic_steps import DYNAMIC_STEPS
 from effort import examples
-from hypothesis import given
-from judgement import check_case
+from hypothesis import assume, given
+from judgement import check_case, check_retraining
 from map_steps import MAP_STEPS
 from packed_steps import PACKED_STEPS
 from random_models import CPUS, cases
@@ -27,6 +27,13 @@ def test_on_the_host_under_the_sanitizers(case):
 def test_on_qemu(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=True)
+
+
+@examples(8)
+@given(cases())
+def test_other_values_in_a_weights_file(case):
+    with tempfile.TemporaryDirectory() as folder:
+        assume(check_retraining(case, Path(folder), on_qemu=case.options["cpu"] != "generic"))
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ import pytest
 from kernels import random_layers, rig
 
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.layers import Requantization, Window
+from onnx2c.ir.layers import Conv, Requantization, Window
 from onnx2c.ir.views import View, new_view
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.target.cpu import parse_cpu
@@ -62,6 +62,17 @@ def test_nibbles_stay_packed(cpu):
     layer = replace(layer, bias=np.zeros(16, np.int32), requantization=Requantization(np.full(16, 2**29), 5, 0, 3))
     own = [kernel for kernel in kernels_for(layer, parse_cpu(cpu)) if " conv " in kernel.name]
     assert own and max(kernel.weight_bytes for kernel in own) < 0.7 * layer.weights.size
+
+
+@pytest.mark.parametrize("cpu", [*FAMILIES, "cortex-m4"])
+def test_settings_that_come_from_a_weights_file(cpu):
+    rng = np.random.default_rng(4)
+    layers = [*random_layers.convolutions(rng, 10), *random_layers.other_forms(rng, 10), random_layers.add(rng)]
+    extreme = random_layers.pointwise(rng, channels=510, out_channels=8, size=(1, 2))
+    rule = Requantization(np.full(8, 2**17, np.int32), 1, 0, -3)
+    layers.append(replace(extreme, weights=np.full_like(extreme.weights, -128), requantization=rule))
+    layers = [replace(layer, bias=layer.bias % 999) if isinstance(layer, Conv) else layer for layer in layers]
+    check(cpu, [replace(layer, is_replaceable=True) for layer in layers])
 
 
 @each_cpu
