@@ -7,7 +7,10 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from onnx2c.codegen.files import Files, generate
 from onnx2c.codegen.unit import Definition, Unit
+from onnx2c.options import Options
+from onnx2c.planner.plan import Plan
 
 _LEAST_SHARED_BYTES = 64  # the compiler folds a smaller constant into the code, if it can see it
 _IDENTIFIER = re.compile(r"\b[A-Za-z_]\w*")
@@ -56,6 +59,11 @@ def inventory(unit: Unit) -> dict[str, dict[str, Any]]:
                 "digest": _digest(repr((meanings[name], guard))) if is_worthwhile else None,
             }
     return found
+
+
+def linked_files(plan: Plan, name: str, options: Options, linkage: Mapping[str, Any]) -> Files:
+    """`linkage` has the keywords of `LinkedUnit`."""
+    return generate(plan, name, options, LinkedUnit(name, plan.program.string_bytes, **linkage))
 
 
 class LinkedUnit(Unit):

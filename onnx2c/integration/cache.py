@@ -7,13 +7,17 @@ import hashlib
 import json
 import shutil
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onnx2c.errors import BudgetError
 from onnx2c.integration import environment
 from onnx2c.options import Options
+
+if TYPE_CHECKING:
+    from onnx2c.compiler import Compilation
+    from onnx2c.planner.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -32,29 +36,16 @@ class Cache:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.used: set[Path] = set()
+        self._plans: dict[Path, Plan] = {}  # those made in this run, by the folder of their files
 
-    def compile(
-        self,
-        model: Path,
-        options: Mapping[str, Any],
-        least: str | None = None,
-        linkage: Mapping[str, Any] | None = None,
-    ) -> Compiled:
-        """With `least`, the budget of that memory is the smallest that works. `linkage` is for a `LinkedUnit`."""
-        key = json.dumps([str(model), options, least, linkage, _compiler_digest()], sort_keys=True)
-        entry = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
-        self.used.add(entry)
-        record = entry / "record.json"
-        try:
-            known = Compiled(entry / "files", **json.loads(record.read_text("utf-8")))
-            if known.folder.is_dir() and known.inputs == digests(map(Path, known.inputs)):
-                return known
-        except (FileNotFoundError, ValueError):
-            pass
+    def compile(self, model: Path, options: Mapping[str, Any], least: str | None = None) -> Compiled:
+        """With `least`, the budget of that memory is the smallest that works."""
+        entry = self._entry(model, options, least)
+        if known := _read(entry):
+            return known
 
         environment.require(environment.needs(model))
-        from onnx2c.codegen.files import generate
-        from onnx2c.codegen.linkage import LinkedUnit, inventory
+        from onnx2c.codegen.linkage import inventory
         from onnx2c.compiler import translate, with_spare_flash
 
         inputs = digests([model])
@@ -67,24 +58,55 @@ class Cache:
             options[error.memory] = error.needed
             compilation = translate(model, Options.parse(**options))
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
-        definitions = inventory(compilation.files.unit)
-        if linkage:
-            plan, name = compilation.plan, compilation.manifest["name"]
-            unit = LinkedUnit(name, plan.program.string_bytes, **linkage)
-            compilation = replace(compilation, files=generate(plan, name, Options.parse(**options), unit))
-        shutil.rmtree(entry, ignore_errors=True)
-        compilation.write(entry / "files")
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
-        facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings), "inventory": definitions}
+        facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
+        facts["inventory"] = inventory(compilation.files.unit)
         if faster := with_spare_flash(compilation, Options.parse(**options)):
             speedup = compilation.plan.cycles / faster.plan.cycles
             facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}
-        record.write_text(json.dumps(facts), "utf-8")  # last, so that an entry with a record is whole
-        return Compiled(entry / "files", **facts)
+        self._plans[entry / "files"] = compilation.plan
+        return _write(entry, compilation, facts)
+
+    def link(self, model: Path, alone: Compiled, linkage: Mapping[str, Any]) -> Compiled:
+        """The plan and the figures of `alone`, with its C written again. `linkage` is for a `LinkedUnit`."""
+        entry = self._entry(model, alone.options, linkage)
+        if known := _read(entry):
+            return known
+
+        environment.require(environment.needs(model))
+        from onnx2c.codegen.linkage import linked_files
+        from onnx2c.compiler import Compilation, translate
+
+        options = Options.parse(**alone.options)
+        plan = self._plans.get(alone.folder) or translate(model, options).plan
+        files = linked_files(plan, alone.manifest["name"], options, linkage)
+        facts = {key: value for key, value in vars(alone).items() if key != "folder"}
+        return _write(entry, Compilation(plan, files, alone.manifest), facts)
+
+    def _entry(self, model: Path, *settings: object) -> Path:
+        key = json.dumps([str(model), *settings, _compiler_digest()], sort_keys=True)
+        entry = self.folder / hashlib.sha256(key.encode()).hexdigest()[:16]
+        self.used.add(entry)
+        return entry
 
     def drop_unused(self) -> None:
         for entry in set(self.folder.glob("*")) - self.used:
             shutil.rmtree(entry, ignore_errors=True)  # it may be open in another program, or be Finder's own file
+
+
+def _read(entry: Path) -> Compiled | None:
+    try:
+        known = Compiled(entry / "files", **json.loads((entry / "record.json").read_text("utf-8")))
+    except (FileNotFoundError, ValueError):
+        return None
+    return known if known.folder.is_dir() and known.inputs == digests(map(Path, known.inputs)) else None
+
+
+def _write(entry: Path, compilation: Compilation, facts: Mapping[str, Any]) -> Compiled:
+    shutil.rmtree(entry, ignore_errors=True)
+    compilation.write(entry / "files")
+    (entry / "record.json").write_text(json.dumps(facts), "utf-8")  # last, so that an entry with a record is whole
+    return Compiled(entry / "files", **facts)
 
 
 @functools.cache

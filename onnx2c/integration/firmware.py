@@ -70,7 +70,7 @@ def _linked(plans: Mapping[str, Compiled], budget: Budget, cache: Cache, report:
             linkage["overflow"] = overflow
             moved = sum(plan.inventory[name]["bytes"] for name in overflow)
             report.note(f"{moved:,} bytes of the weights of {model} overflow into the second region")
-        linked[model] = cache.compile(budget.models[model].path, plan.options, linkage=linkage) if linkage else plan
+        linked[model] = cache.link(budget.models[model].path, plan, linkage) if linkage else plan
     return linked
 
 

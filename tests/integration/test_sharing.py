@@ -5,11 +5,13 @@ import re
 import numpy as np
 import onnx
 import pytest
-from integration.projects import FIRMWARE, LINK_SCRIPT, QEMU, CMakeProject, run
+from integration.projects import FIRMWARE, LINK_SCRIPT, QEMU, CMakeProject, run, save_table_model
 from networks import Network
 from support import WARNINGS, compiled
 
+from onnx2c import compiler
 from onnx2c.codegen.linkage import inventory
+from onnx2c.integration.cache import Cache
 
 MAIN = """
 #include "a.h"
@@ -54,3 +56,17 @@ def test_a_kernel_that_reads_other_weights_is_another_kernel(cpu, dtype):
 
     assert kernels("a", 0) == kernels("b", 0)
     assert kernels("a", 0) - kernels("a", 1)
+
+
+def test_a_model_is_not_planned_again_to_be_linked(tmp_path, monkeypatch):
+    planned, real, model = [], compiler.translate, tmp_path / "m.onnx"
+    monkeypatch.setattr(compiler, "translate", lambda *given: planned.append(given) or real(*given))
+    save_table_model(model, 100)
+    cache = Cache(tmp_path / "cache")
+    alone = cache.compile(model, {"name": "m"})
+    linkage = {"overflow": list(alone.inventory)}
+    source = (cache.link(model, alone, linkage).folder / "m.c").read_text()
+    assert "M_OVERFLOW_SECTION" in source
+    assert len(planned) == 1
+    # A later run has the record, and not the plan.
+    assert (Cache(tmp_path / "other").link(model, alone, linkage).folder / "m.c").read_text() == source
