@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from typing import Any
 
 from onnx2c.codegen.files import Files, generate
@@ -22,8 +23,8 @@ _UNUSED_CALLEES = """\
 #endif"""
 
 
-def inventory(unit: Unit) -> dict[str, dict[str, Any]]:
-    """By name, each constant and each function that is never inlined.
+def inventory(unit: Unit, links_weights: bool = False) -> dict[str, dict[str, Any]]:
+    """By name, each constant and each function that is never inlined. A linked weights file is one constant.
 
     It has the `bytes` of a constant, the `symbol` that other files can know it by, and a `digest` that is equal only
     for definitions that can stand in for each other, whatever they and all that they use are called.
@@ -58,12 +59,23 @@ def inventory(unit: Unit) -> dict[str, dict[str, Any]]:
                 "symbol": f"{unit.prefix}_shared_{name}" if definition.text.startswith("static") else name,
                 "digest": _digest(repr((meanings[name], guard))) if is_worthwhile else None,
             }
+    if unit.file and links_weights:  # never shared, so that no model's code depends on the values in a weights file
+        found[_linked_copy(unit.prefix)] = {
+            "bytes": unit.file.size,
+            "symbol": _linked_copy(unit.prefix),
+            "digest": None,
+        }
     return found
 
 
 def linked_files(plan: Plan, name: str, options: Options, linkage: Mapping[str, Any]) -> Files:
     """`linkage` has the keywords of `LinkedUnit`."""
-    return generate(plan, name, options, LinkedUnit(name, plan.program.string_bytes, **linkage))
+    files = generate(plan, name, options, LinkedUnit(name, plan.program.string_bytes, **linkage))
+    if _linked_copy(name) not in linkage.get("overflow", ()):
+        return files
+    copy, macro = f"{name}.weights.c", name.upper()
+    moved = str(files.others[copy]).replace(f"{macro}_WEIGHTS_SECTION", f"{macro}_OVERFLOW_SECTION")
+    return replace(files, others={**files.others, copy: moved})
 
 
 class LinkedUnit(Unit):
@@ -102,6 +114,10 @@ class LinkedUnit(Unit):
                 function.text = f"{_prototype(function)}\n{function.text.removeprefix('static ')}"
         text = super().text(entry_points, f"{head}\n\n{_UNUSED_CALLEES}" if self._imports else head)
         return _IDENTIFIER.sub(lambda word: symbols.get(word[0], word[0]), text)
+
+
+def _linked_copy(prefix: str) -> str:
+    return f"{prefix}_linked_weights"
 
 
 def _prototype(function: Definition) -> str:

@@ -93,7 +93,8 @@ class Budget:
         if claim.kind == "ram":
             return Use(figures["state_bytes"], figures["ram_bytes"] - figures["state_bytes"])
         if "overflow" in self.homes[claim.model]:  # its weights take what the others leave, in `_split`
-            return Use(figures["flash_bytes"] - figures["weight_bytes"] if claim.kind == "flash" else 0)
+            code = figures["flash_bytes"] - figures["weight_bytes"] - plan.linked_bytes
+            return Use(code if claim.kind == "flash" else 0)
         group = self.groups.get(claim.model, claim.model)
         constants = (((group, item["digest"]), item["bytes"]) for item in plan.inventory.values() if item["digest"])
         return Use(figures["flash_bytes"], constants=frozenset(constants))
@@ -107,10 +108,11 @@ class Budget:
             self.uses[claim] = Use(self.uses[claim].own + item["bytes"])
             self.overflows[first.model] += [name] * (claim is second and item["bytes"] > 0)
         if (excess := self.shortfall(second.memory)) > 0:
+            whole = f"\nThe linked weights are one array of {plan.linked_bytes:,} bytes." * bool(plan.linked_bytes)
             raise BudgetError(
                 f"{first.model}: with each array whole in one region, the weights are {excess:,} bytes over the "
                 f"budget.\n{self.describe('flash', first.memory)}.\n{self.describe('overflow', second.memory)}.\n"
-                "Lower the reserve, or use a model with fewer weights.",
+                f"Lower the reserve, or use a model with fewer weights.{whole}{self._unlinking(first)}",
                 "flash",
                 plan.manifest["flash_bytes"],
             )
@@ -164,7 +166,7 @@ class Budget:
     def _advice(self, claim: Claim, needed: int) -> str:
         advice = (
             f"{self.describe(claim.kind, claim.memory)}. Lower the reserve, "
-            f"or give the model a budget of its own with {self.spell(claim.kind)}."
+            f"or give the model a budget of its own with {self.spell(claim.kind)}.{self._unlinking(claim)}"
         )
         roomy = [
             f"{self.spell(claim.kind + '_region')} {name} ({memory.size:,} bytes)"
@@ -178,6 +180,14 @@ class Budget:
                 if memory.size + self.available(claim.memory) >= needed
             ]
         return f"{advice}\nAnother region would do for {claim.model}: give {' or '.join(roomy)}." if roomy else advice
+
+    def _unlinking(self, claim: Claim) -> str:
+        if claim.kind != "flash" or not self.models[claim.model].options.get("link_weights"):
+            return ""
+        return (
+            f"\nTo keep the weights of {claim.model} outside the firmware, give {self.spell('weights_file')} "
+            f"in place of {self.spell('link_weights')}."
+        )
 
     def _refusal(self, claim: Claim) -> BudgetError:
         memory, needed = claim.memory, _total(self.uses, claim.memory)

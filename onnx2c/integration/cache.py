@@ -31,6 +31,12 @@ class Compiled:
     offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
     inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see codegen/linkage.py
 
+    @property
+    def linked_bytes(self) -> int:
+        """Of the copy of its weights file that is in the firmware."""
+        about = self.manifest.get("weights_file")
+        return int(about["bytes"]) if about and about["linked"] else 0
+
 
 class Cache:
     def __init__(self, folder: Path) -> None:
@@ -60,7 +66,7 @@ class Cache:
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
         facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
-        facts["inventory"] = inventory(compilation.files.unit)
+        facts["inventory"] = inventory(compilation.files.unit, bool(options.get("link_weights")))
         if faster := with_spare_flash(compilation, Options.parse(**options)):
             speedup = compilation.plan.cycles / faster.plan.cycles
             facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}

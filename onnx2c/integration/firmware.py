@@ -50,12 +50,29 @@ def _describe(jobs: Sequence[Job], budget: Budget, plans: Mapping[str, Compiled]
         for warning in plan.warnings:
             report.warn(f"{name}: {warning}")
         _offer_speed(name, plan, budget, report)
+    for job in jobs:
+        _describe_weights_file(job, plans[job.model.name], report)
     for claim in budget.claims:
         if (excess := budget.shortfall(claim.memory)) > 0:
             report.warn(
                 f"with the budgets given by {report.spell(claim.kind)}, the models take {excess:,} bytes more than "
                 f"the {budget.describe(claim.kind, claim.memory)}."
             )
+
+
+def _describe_weights_file(job: Job, plan: Compiled, report: Report) -> None:
+    name, about = job.model.name, plan.manifest.get("weights_file")
+    if not about:
+        return
+    state = f"is linked as {name}_linked_weights" if about["linked"] else "is neither linked nor in the flash budget"
+    report.note(f"{(job.directory / about['file']).as_posix()} {state}. Keep {name}.json, beside it, to make updates")
+    placing = [key for key in ("flash_region", "overflow_region", "weights_section") if key in job.model.settings]
+    if placing and not about["linked"]:
+        report.warn(
+            f"{report.spell(placing[0])} does not place {about['file']}, which is not linked, but only the "
+            f"{plan.manifest['weight_bytes']:,} bytes of other constants of {name}. "
+            f"Drop it, or add {report.spell('link_weights')}."
+        )
 
 
 def _linked(plans: Mapping[str, Compiled], budget: Budget, cache: Cache, report: Report) -> dict[str, Compiled]:

@@ -16,6 +16,7 @@ KINDS = ("ram", "flash")
 
 # Each setting with an empty value of its type: a collection takes several values, a bool takes none.
 COMPILER_OPTIONS = {field.name: getattr(Options(), field.name) for field in dataclasses.fields(Options)}
+del COMPILER_OPTIONS["like"]  # a build makes new firmware, and takes its CPU and budgets from that
 _BUILD: dict[str, Any] = {
     "ram_reserve": None,
     "flash_reserve": None,
@@ -64,6 +65,12 @@ def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, An
     choices = f"The keywords are: {', '.join(sorted(keywords))}."
     groups: list[tuple[str, list[str]]] = []
     for word in words:
+        if word == dialect.spell("like"):
+            raise UsageError(
+                f"{word} makes weights for firmware that is already built, so a build does not take it. Build with "
+                f"{dialect.spell('weights_file')} or {dialect.spell('link_weights')}, and make an update with "
+                "`onnx2c compile NEW.onnx --like NAME.json -o DIR`."
+            )
         # Regions are often called RAM and FLASH, which are keywords too.
         is_region = groups and keywords[groups[-1][0]].endswith("_region") and not groups[-1][1]
         if word in keywords and not is_region:

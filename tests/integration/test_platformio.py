@@ -73,6 +73,23 @@ def test_tflite_files_are_models_too(pio, tmp_path):
     assert [manifest(tmp_path, name)["state_bytes"] for name in "ab"] == [0, 0]
 
 
+@pytest.mark.slow
+def test_new_weights_rebuild_only_the_linked_copy(pio, tmp_path):
+    main = PRINT_SCALED.replace("scale_run(&arena)", "scale_run(&arena, scale_linked_weights)")
+    settings = "custom_onnx2c_models =\n  m.onnx --name scale --link-weights\n  m.onnx --name apart --weights-file\n"
+    project = create(tmp_path, settings, {"src/main.c": main})
+    save_scaling_model(project / "m.onnx", 3)
+    assert "result 3 " in pio(project, "run", "-t", "upload")
+    (apart,) = tmp_path.glob("**/generated/apart.weights")
+    before = apart.read_bytes()
+
+    save_scaling_model(project / "m.onnx", 5)
+    said = pio(project, "run", "-t", "upload")
+    assert "result 5 " in said
+    assert re.findall(r"Compiling .*?([\w.]+\.o)\b", said) == ["scale.weights.o"]
+    assert apart.read_bytes() != before
+
+
 def test_shrinking_the_board_changes_the_plan_then_fails(pio, tmp_path):
     main = {"src/main.c": "int main(void) { return 0; }"}
     project = create(tmp_path, "custom_onnx2c_models = deep.onnx --ram-reserve 1K\n", main)

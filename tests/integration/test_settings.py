@@ -24,7 +24,7 @@ def test_both_builds_offer_every_flag_of_compile(parser):
         parse_settings(["?"], cmake.DIALECT)
     with pytest.raises(UsageError) as in_platformio:
         parse_line("m.onnx --?", Path())
-    flags = set(re.findall(r"--[a-z-]+", parser.format_usage()))
+    flags = set(re.findall(r"--[a-z-]+", parser.format_usage())) - {"--like"}
     assert "--ram" in flags
     assert flags <= set(re.findall(r"--[a-z-]+", str(in_platformio.value)))
     assert {flag[2:].upper().replace("-", "_") for flag in flags} <= set(re.findall(r"\w+", str(in_cmake.value)))
@@ -75,6 +75,7 @@ def test_platformio_lines_as_people_type_them(line):
         ("m.onnx --ram 1K --ram 2K", "given twice"),
         ("m.onnx --dim n=1 --rma 1K", "'--rma' is not a keyword"),
         ("m.onnx --arena-section a*/b", "not a section name"),
+        ("m.onnx --like=old.json", "a build does not take it. Build with --weights-file or --link-weights"),
     ],
 )
 def test_bad_lines(line, message):
