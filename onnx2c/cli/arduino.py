@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx2c.cli.arguments import add_compile_options, compile_options
 from onnx2c.cli.progress import warn
-from onnx2c.errors import printable
+from onnx2c.errors import UsageError, printable
 from onnx2c.options import Options
 
 
@@ -25,6 +25,10 @@ def add_parser(commands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     options = Options.parse(**compile_options(arguments))
+    if options.weights_file and not options.link_weights:
+        raise UsageError(
+            "an Arduino library needs a first copy of its weights, for its example to run. Add --link-weights."
+        )
 
     from onnx2c.compiler import translate
     from onnx2c.integration.arduino import write_library

@@ -24,8 +24,18 @@ def write_library(compilation: Compilation, libraries: Path) -> Path:
 
     sketch = environment_beside(__file__, ends_in_newline=True).get_template("sketch.ino.j2")
     write_files(folder, {properties.name: _properties(name, compilation.manifest["cpu"])})
-    source = _prologue(name, compilation.manifest["weight_bytes"]) + compilation.files.source
-    write_files(folder / "src", {f"{name}.c": source, f"{name}.h": compilation.files.header})
+    file_bytes = compilation.manifest.get("weights_file", {}).get("bytes", 0)
+    prologue = _prologue(name, compilation.manifest["weight_bytes"] + file_bytes)
+    write_files(
+        folder / "src", {f"{name}.c": prologue + compilation.files.source, f"{name}.h": compilation.files.header}
+    )
+    copy, file = folder / "src" / f"{name}.weights.c", folder / "extras" / f"{name}.weights"
+    if others := compilation.files.others:
+        write_files(copy.parent, {copy.name: prologue + str(others[copy.name])})
+        write_files(file.parent, {file.name: others[file.name]})
+    else:  # the IDE compiles all that is in src, so an earlier copy must go
+        copy.unlink(missing_ok=True)
+        file.unlink(missing_ok=True)
     write_files(folder / "extras", {f"{name}.json": json.dumps(compilation.manifest, indent=2) + "\n"})
     example = sketch.render(interface=interface, manifest=compilation.manifest)
     write_files(folder / "examples" / f"{name}_example", {f"{name}_example.ino": example})

@@ -26,7 +26,7 @@ def printed_by_the_example(folder, model, *flags):
     library = folder / "libraries/net"
     assert "includes=net.h" in (library / "library.properties").read_text().splitlines()
     write_files(folder, {"Arduino.h": CORE})
-    run("gcc", "-Os", "-c", library / "src/net.c", "-o", folder / "net.o")
+    run("gcc", "-Os", "-r", *library.glob("src/*.c"), "-o", folder / "net.o")
     sketch = ["-include", folder / "Arduino.h", "-x", "c++", library / "examples/net_example/net_example.ino"]
     run("g++", "-std=gnu++11", "-Wall", "-Werror", f"-I{library}/src", folder / "net.o", *sketch, "-o", folder / "run")
     return run(folder / "run")
@@ -44,6 +44,18 @@ def test_the_example_has_every_memory_that_the_options_ask_for(tmp_path):
     flags = ["--dim=n=1..2", "--state=h=g", "--external=x,y", "--fast-ram=1K", "--hooks"]
     said = printed_by_the_example(tmp_path, tmp_path / "m.onnx", *flags)
     assert "y: 1 1 g: 1 status 0 after 0 us y: 3.718" in said
+
+
+def test_a_weights_file_is_linked_for_as_long_as_it_is_asked_for(tmp_path, capsys):
+    model = tmp_path / "m.onnx"
+    onnx.save(parse("(float[2] x) => (float[2] y) <float[2] b = {3, 5}> { y = Add (x, b) }"), model)
+    assert "y: 3 5" in printed_by_the_example(tmp_path, model, "--link-weights")
+    assert (tmp_path / "libraries/net/extras/net.weights").read_bytes().startswith(b"O2CW")
+    command = ["arduino", str(model), "-o", str(tmp_path / "libraries"), "--name", "net"]
+    assert main([*command, "--weights-file"]) == 2
+    assert "Add --link-weights" in capsys.readouterr().err
+    assert main(command) == 0
+    assert not list(tmp_path.glob("libraries/**/net.weights*"))
 
 
 def test_a_library_of_someone_else_is_left_alone(tmp_path, capsys):
