@@ -184,6 +184,8 @@ def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
         f"stack {findings.stack_bytes:,} B, {relation} the bound of {bound:,} B",
         f"flash {costs.flash_bytes:,} B, with what the model needs of the C library",
     ]
+    if about := compilation.manifest.get("weights_file"):
+        lines[-1] += f", and {about['bytes']:,} B more for {about['file']}"
     return "\n".join(lines)
 
 

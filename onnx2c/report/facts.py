@@ -13,7 +13,7 @@ from typing import Any
 import onnx
 
 from onnx2c.codegen.files import generate
-from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of
+from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of, translate
 from onnx2c.errors import BudgetError, CompileError
 from onnx2c.frontend.input_axes import fed_inputs
 from onnx2c.frontend.load import load_model
@@ -46,6 +46,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
     model, name = load_model(path).model, prefix_of(path, options)
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
     facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "cycles": None, "layers": [], "buffers": []}
+    facts["weights_file"] = None
     program = None
     slow: tuple[str, ...] = ()
     try:
@@ -61,6 +62,8 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
         bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
         for dim in facts["dims"]:
             dim["planned_max"] = bounds.get(dim["name"], dim["planned_max"])
+        if options.weights_file and not facts["problems"]:
+            translate(path, options)  # it also refuses code that depends on the weights, or that --like does not fit
     except CompileError as error:
         facts["problems"].append(str(error))
     return Inspection(facts, program, (*(program.warnings if program else ()), *slow))
@@ -137,6 +140,8 @@ def _as_planned(planner: Planner, name: str, options: Options, problems: list[st
     memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
     memory |= {"smallest_arena_bytes": smallest.arena_bytes, "smallest_ram_bytes": smallest.ram_bytes}
     facts = {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
+    if about := manifest.get("weights_file"):
+        facts["weights_file"] = {key: about[key] for key in ("file", "bytes", "linked")}
     return facts | {"cycles": round(plan.cycles), "hop": plan.program.hop and _hop_facts(plan.program.hop)}, plan
 
 

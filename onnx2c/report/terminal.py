@@ -100,12 +100,15 @@ def totals(facts: Mapping[str, Any], clock: float | None = None) -> dict[str, st
     parts = " + ".join(f"{kind} {memory[kind]}" for kind in ("arena", "state", "stack") if memory[kind] != "0 B")
     supposed = ", ".join(f"{printable(d['name'])} = {d['planned_max']}" for d in facts["dims"] if d["max"] is None)
     fallbacks = sum(layer["is_float_fallback"] for layer in facts["layers"])
+    file = facts["weights_file"]
     lines = {
         "supposing": supposed and f"{supposed}, for want of a bound",
         "RAM": f"{memory['ram']}: {parts}",
         "fast RAM": "" if memory["fast"] == "0 B" else memory["fast"],
         "smallest RAM": f"{memory['smallest_ram']}, with an arena of {memory['smallest_arena']} (--optimize ram)",
-        "flash": f"about {memory['flash']}, of which weights {memory['weight']}",
+        "flash": f"about {memory['flash']}, of which {'constants' if file else 'weights'} {memory['weight']}",
+        "weights file": file
+        and f"{file['bytes']:,} B, {'linked, and so in' if file['linked'] else 'not in'} that flash",
         "multiply-adds": f"{facts['macs']:,}",
         "time": total_time(facts["cycles"], clock),
         "in float": f"{fallbacks} of {len(facts['layers'])} layers" if fallbacks else "",

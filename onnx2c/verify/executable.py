@@ -23,6 +23,7 @@ from onnx2c.verify.qemu import FirmwareError
 
 _STACK_DEPTH = 16 << 10  # that is painted
 _QEMU_SECONDS = 300  # for each ten requests
+_NO_STAND_IN = "onnx2c: the weights file is packed for"  # the #error of kernels/portable
 
 
 @dataclass(frozen=True)
@@ -64,12 +65,21 @@ class Executable:
         values = {"interface": self._interface, "manifest": compilation.manifest, "hooks": hooks}
         sources[0].write_text(template.render(values, stack_depth=_STACK_DEPTH), "utf-8")
         self._flags = flags
-        if cpu:
-            self._object = qemu.compile_object(cpu, sources[1], flags)
-            qemu.build(cpu, [sources[0], self._object], self.path, flags)
-        else:
-            board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
-            call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
+        try:
+            if cpu:
+                self._object = qemu.compile_object(cpu, sources[1], flags)
+                qemu.build(cpu, [sources[0], self._object], self.path, flags)
+            else:
+                board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
+                call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
+        except FirmwareError as error:
+            if _NO_STAND_IN not in str(error):
+                raise
+            raise FirmwareError(
+                f"the weights file is packed for the kernels of {compilation.manifest['cpu']}, so no portable C can "
+                f"stand in for them, and {'the C flags rule' if cpu else 'the host rules'} them out. Run it on QEMU, "
+                "without -DONNX2C_PORTABLE or flags that change the CPU, or check portable C with --cpu generic."
+            ) from None
 
     def use_weights(self, contents: bytes) -> None:
         """The weights file of the runs that follow."""
@@ -89,11 +99,10 @@ class Executable:
         return [self._receive(number) for number in range(len(requests))]
 
     def flash_bytes(self) -> int:
-        """Of the model on a board: its code and weights, and the parts of the C library that it calls."""
+        """Of the model on a board: its code and constants, and what it calls of the C library. Not a weights file."""
         assert self._cpu
-        return qemu.flash_bytes(
-            self._cpu, self._object, [f"{self._interface.prefix}_{f}" for f in ("run", "init")], self._flags
-        )
+        roots = ["run", "init", *["check_weights"] * self._interface.plan.program.has_weights_file]
+        return qemu.flash_bytes(self._cpu, self._object, [f"{self._interface.prefix}_{f}" for f in roots], self._flags)
 
     def has_passed_self_test(self) -> bool:
         """In the last `run`."""
