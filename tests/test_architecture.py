@@ -1,14 +1,18 @@
 """The listings in docs/architecture.md are what the compiler gives for the model on that page."""
 
+import importlib
 import re
 from pathlib import Path
+from unittest import mock
 
+import numpy as np
 import onnx.parser
 import pytest
 
 from onnx2c.cli.main import main
 from onnx2c.compiler import optimized_program, translate
 from onnx2c.frontend.model import trace_model
+from onnx2c.frontend.registry import OPERATORS
 from onnx2c.ir.dump import dump
 from onnx2c.options import Options
 
@@ -29,6 +33,15 @@ def test_plan(tmp_path, capsys):
     said = capsys.readouterr().out
     for line in LISTINGS["planned"].splitlines():
         assert re.search("  .*".join(re.split("  +", line)), said), line
+
+
+def test_the_operator_and_its_test(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).with_name("frontend"))
+    definition, check, _ = re.findall(r"```python\n(.*?)\n```", PAGE, re.DOTALL)
+    with mock.patch.dict(OPERATORS):
+        exec(definition, {})
+        exec(check, {"np": np, "check_node": importlib.import_module("single_nodes").check_node})
+        assert ("com.example", "DiagonalSum") in OPERATORS
 
 
 def test_calls():

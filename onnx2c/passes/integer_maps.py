@@ -27,7 +27,7 @@ from onnx2c.passes.affine import Affine
 from onnx2c.passes.channel_scales import scaled_by_channel
 from onnx2c.passes.fixed_point import Quantized, per_tensor, requantization, sum_of_two, with_late_clamp
 from onnx2c.passes.linear_forms import linear_form
-from onnx2c.passes.replaceable_sums import byte_sum, in_steps, replaceable_sum
+from onnx2c.passes.replaceable_sums import byte_factors, in_steps, replaceable_sum, sum_of_bytes
 from onnx2c.passes.tables import as_table
 from onnx2c.passes.weighted_sums import weighted_sum
 from onnx2c.passes.wide_sums import wide_sum
@@ -60,11 +60,12 @@ def _in_integers(expr: Expr, origin: Origin) -> Expr:
     target = per_tensor(expr, "quantize")
     if target is None or expr.dtype not in (INT8, INT16, UINT16):
         return expr
-    as_extreme, ways = partial(_as_extreme, origin=origin), list[Callable[[Quantized], Expr | None]]()
+    as_extreme, as_square = partial(_as_extreme, origin=origin), partial(_as_square, origin=origin)
+    ways: list[Callable[[Quantized], Expr | None]]
     if reads_replaceable(expr):
-        ways = [partial(replaceable_sum, origin=origin), as_extreme, *[weighted_sum] * (expr.dtype == INT8)]
+        ways = [partial(replaceable_sum, origin=origin), as_extreme, *[weighted_sum, as_square] * (expr.dtype == INT8)]
     elif expr.dtype == INT8:
-        ways = [_as_linear, as_extreme, scaled_by_channel, weighted_sum, _as_square, wide_sum]
+        ways = [_as_linear, as_extreme, scaled_by_channel, weighted_sum, as_square, wide_sum]
     else:
         ways = [wide_sum, _as_linear, as_extreme]
     return next((fixed for way in ways if (fixed := way(target)) is not None), expr)
@@ -96,16 +97,22 @@ def _pair(form: Affine, target: Quantized) -> tuple[tuple[int, int], int, int] |
     return sum_of_two((ratios[0], ratios[1]), float(steps.offset) + target.zero_point)
 
 
-def _as_square(target: Quantized) -> Expr | None:
+def _as_square(target: Quantized, origin: Origin) -> Expr | None:
     """Of a sum or a difference, as a variance takes. Its root is kept to a 256th, so it errs by a 16th of a step."""
     factors = operands_of(target.operand, "mul")
     form = linear_form(factors[0]) if factors and factors[0] is factors[1] else None
-    if not form or form.is_clamped or not (pair := _pair(form, Quantized(factors[0], target.scale**0.5 / 256, 0))):
+    if not form or form.is_clamped or [term.dtype for term in form.scales] != [INT8, INT8]:
         return None
-    first, second = (cast(term, INT32) for term in form.scales)
-    root = algebra.apply("shr", first * pair[0][0] + second * pair[0][1] + pair[1], pair[2])
+    of_root = Quantized(factors[0], target.scale**0.5 / 256, 0)
+    if form.is_replaceable or target.parameters:
+        root = sum_of_bytes(*in_steps(form, of_root, origin), 0, origin)
+    elif pair := _pair(form, of_root):
+        first, second = (cast(term, INT32) for term in form.scales)
+        root = algebra.apply("shr", first * pair[0][0] + second * pair[0][1] + pair[1], pair[2])
+    else:
+        return None
     root = clip(root, -(2**13), 2**13 - 1)  # beyond this it saturates anyway
-    level = algebra.apply("shr", root * root + (2 * target.zero_point + 1) * 2**15, 16)
+    level = algebra.apply("shr", root * root + (2 * target.wide_zero_point + 1) * 2**15, 16)
     return cast(algebra.apply("saturate8", level), INT8)
 
 
@@ -156,5 +163,5 @@ def _add_layer(node: Map, uses: Uses) -> Add | None:
     if not reads_replaceable(node.body):
         return add(*pair) if (pair := _pair(form, target)) else None
     ratios, offset = in_steps(form, target, node.origin)
-    (first, second), bias, shift = byte_sum(list(ratios.values()), offset, node.origin)
+    (first, second), bias, shift = byte_factors(list(ratios.values()), offset, node.origin)
     return with_late_clamp(add((int(first), int(second)), int(bias), shift, is_replaceable=True))

@@ -34,9 +34,7 @@ def replaceable_sum(target: Quantized, origin: Origin) -> Expr | None:
     ratios, offset = in_steps(form, target, origin)
     (first, *others), is_int8 = form.scales, target.dtype == INT8
     if is_int8 and all(term.dtype == INT8 for term in form.scales):
-        multipliers, bias, shift = byte_sum(list(ratios.values()), offset, origin)
-        products = (term * _number(multiplier, channel) for term, multiplier in zip(ratios, multipliers, strict=True))
-        level = _shifted(sum(products, _number(bias, channel)), shift)
+        level = sum_of_bytes(ratios, offset, channel, origin)
     elif is_int8 and not others and _is_product(target.operand, first):
         level = _requantized(first, ratios[first], target, origin)
     elif not others and _magnitude_bits(first) > _MOST_NARROW_BITS:
@@ -49,7 +47,13 @@ def replaceable_sum(target: Quantized, origin: Origin) -> Expr | None:
     return level if form.high == math.inf else algebra.minimum(level, high)
 
 
-def byte_sum(ratios: list[Array], offset: Array, origin: Origin) -> tuple[list[Array], Array, int]:
+def sum_of_bytes(ratios: dict[Expr, Array], offset: Array, channel: Dim, origin: Origin) -> Expr:
+    multipliers, bias, shift = byte_factors(list(ratios.values()), offset, origin)
+    products = (term * _number(multiplier, channel) for term, multiplier in zip(ratios, multipliers, strict=True))
+    return _shifted(sum(products, _number(bias, channel)), shift)
+
+
+def byte_factors(ratios: list[Array], offset: Array, origin: Origin) -> tuple[list[Array], Array, int]:
     """Multipliers, a bias and a shift for a rounded sum of int8 values."""
     reach = float(np.max(128 * sum(map(abs, ratios)) + abs(offset))) + 2
     shift = _served(31 - math.frexp(reach)[1], _LEAST_BYTE_SHIFT, origin)

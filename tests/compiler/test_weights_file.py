@@ -156,14 +156,16 @@ def test_the_linked_copy_is_the_file_and_counts_against_the_flash(library):
         compiled(model, link_weights=True, flash=refusal.value.needed)
 
 
-def test_any_contents_with_a_right_checksum_run_clean(tmp_path):
+@pytest.mark.parametrize("cpu", ["generic", "cortex-m4", "cortex-m55"])
+def test_any_contents_with_a_right_checksum_run_clean(cpu, tmp_path):
+    """On the host the sanitizers watch. On QEMU, a word that became an address would fault."""
     net = Network()
     x = net.conv(net.input(1, 6, 6, 3), 8)
     x = net.apply("Add", x, net.apply("Sigmoid", net.depthwise(x)), relu=True)
     x = net.apply("AveragePool", net.apply("Mul", x, net.conv(x, 8, 1)), kernel_shape=[2, 2])
-    built = Built(net.model(net.apply("Softmax", net.dense(net.pooled(x), 5))), tmp_path, weights_file=True)
+    built = Built(net.model(net.apply("Softmax", net.dense(net.pooled(x), 5))), tmp_path, weights_file=True, cpu=cpu)
     weights, rng, results = weights_of(built.compilation), np.random.default_rng(0), set()
-    for contents in (contents for _ in range(5) for contents in wild_contents(len(weights) - 32, rng)):
+    for contents in (contents for _ in range(3) for contents in wild_contents(len(weights) - 32, rng)):
         built.executable.use_weights(with_contents(weights, contents))
         results.add(built.outputs(*net.data())[0].tobytes())
     assert len(results) > 1
@@ -231,6 +233,23 @@ def test_a_tflite_file_whose_equal_values_part(tmp_path):
     inputs = reference.random_inputs(np.random.default_rng(0))
     (got,) = updated(old, new, tmp_path).outputs(*inputs)
     np.testing.assert_allclose(got.astype(int), reference.run(inputs)[0], atol=1)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("operator", ["Mul(a, b)", "Sub(a, b)", "Max(a, b)", "MatMul(a, b)", "Mul(d, d)"])
+def test_integer_steps_need_no_float(operator, dtype, tmp_path):
+    old = parse(f"""({dtype}[8, 8] p, {dtype}[8, 8] q) => ({dtype}[8, 8] y)
+        <float s = {{0.02}}, float t = {{0.03}}, float u = {{0.1}}, {dtype} z = {{3}}, {dtype} v = {{-9}}> {{
+        a = DequantizeLinear(p, s, z)
+        b = DequantizeLinear(q, t, v)
+        d = Sub(a, b)
+        real = {operator}
+        y = QuantizeLinear(real, u, v)
+    }}""")
+    new, inputs = retrained(old), list(np.random.default_rng(0).integers(-128, 128, (2, 8, 8)).astype(dtype))
+    built = updated(old, new, tmp_path)
+    np.testing.assert_allclose(built.outputs(*inputs)[0].astype(int), oracle(new, inputs)[0], atol=1)
+    assert not built.manifest["uses_float"] or (dtype == "int16" and "Mul" in operator)
 
 
 def test_a_sum_that_could_overflow_is_refused_by_its_layer():

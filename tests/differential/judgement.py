@@ -1,6 +1,7 @@
 """What a random model's C must satisfy."""
 
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -44,7 +45,7 @@ def check_retraining(case, folder, *, on_qemu):
     executable = _built(case, options, first, folder, on_qemu)
     executable.use_weights(weights := second.files.others["model.weights"])
     requests = _check_runs(case, options, second, executable)
-    for contents in wild_contents(len(weights) - 32, np.random.default_rng(0)) if not on_qemu else ():
+    for contents in islice(wild_contents(len(weights) - 32, np.random.default_rng(0)), 1 if on_qemu else None):
         executable.use_weights(with_contents(weights, contents))
         executable.run(requests[:2])
     return True

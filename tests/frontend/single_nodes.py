@@ -33,6 +33,7 @@ def _model(operator, inputs, shapes, *, opset, outputs=1, domain="", ml_opset=3,
     node = helper.make_node(operator, names, results, domain=domain, **attributes)
     graph = helper.make_graph([node], "model", ports, list(map(helper.make_empty_tensor_value_info, results)), stored)
     opsets = {"": opset, "ai.onnx.ml": ml_opset, "com.microsoft": 1}
+    opsets.setdefault(domain, 1)
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid(*o) for o in opsets.items()])
 
 

@@ -103,6 +103,9 @@ def _function(tile: _Tile, timing: Timing) -> Function:
     half, zero_point = code.constant(0x8000), code.zero_point(shape.scaling)
     with code.repeat(len(tile.blocks)):
         first = weights.load(INT32, layout.offset("first"))
+        if shape.scaling.is_replaceable:  # it becomes an address, and a file may hold any word
+            code("cmp", first, last := code.constant(tile.blocks[-1].start))
+            code("mov", first, last, condition="hi")
         out = code.copy(code.multiply(first, code.constant(out_size), plus=out_row), LOW)
         position = code.multiply(first, code.constant(size), plus=code.constant(-row.before * shape.pitch * size))
         weights.move_to(layout.offset("bias"))
