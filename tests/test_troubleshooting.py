@@ -12,6 +12,12 @@ import onnx2c
 
 PAGE = (Path(__file__).parents[1] / "docs/troubleshooting.md").read_text("utf-8")
 VARIABLE = "(float[1, frames] x) => (float[1, frames] y) { y = Relu(x) }"
+FAR_APART = """(int8[4] p, int8[4] q) => (int8[4] y) <float s = {1.0}, float t = {0.000001}, int8 z = {0}> {
+    a = DequantizeLinear(p, s, z)
+    b = DequantizeLinear(q, s, z)
+    total = Add(a, b)
+    y = QuantizeLinear(total, t, z)
+}"""
 
 
 def convolution(path, **saving):
@@ -43,6 +49,7 @@ CAUSES = {
     "its folder has no such file": (without_its_weights, {}),
     "Git LFS pointer": (pointer, {}),
     "--quantized-io found no input": (convolution, {"quantized_io": True}),
+    "--weights-file cannot serve": (lambda _: parse(FAR_APART), {"weights_file": True}),
     "unknown CPU": (convolution, {"cpu": "stm32f407"}),
 }
 

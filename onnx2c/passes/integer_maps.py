@@ -63,7 +63,8 @@ def _in_integers(expr: Expr, origin: Origin) -> Expr:
     as_extreme, as_square = partial(_as_extreme, origin=origin), partial(_as_square, origin=origin)
     ways: list[Callable[[Quantized], Expr | None]]
     if reads_replaceable(expr):
-        ways = [partial(replaceable_sum, origin=origin), as_extreme, *[weighted_sum, as_square] * (expr.dtype == INT8)]
+        ways = [partial(replaceable_sum, origin=origin), as_extreme]
+        ways += (weighted_sum, as_square) if expr.dtype == INT8 else ()
     elif expr.dtype == INT8:
         ways = [_as_linear, as_extreme, scaled_by_channel, weighted_sum, as_square, wide_sum]
     else:
