@@ -86,3 +86,14 @@ def test_a_loops_stack_may_have_a_negative_extent_at_sizes_that_are_refused(tmp_
     built, x = Built(model, tmp_path, dim="n=1..6"), np.float32([3, 1, -4, 1, 5]).reshape(1, 5, 1)
     np.testing.assert_allclose(built.outputs(x)[0], oracle(model, [x])[0], atol=1e-5)
     assert [outcome.status for outcome in built.run([x[:, :1]], [x[:, :2]])] == ["BAD_DIM"] * 2
+
+
+@pytest.mark.parametrize("operator", ["AveragePool", "MaxPool"])
+def test_a_pool_refuses_windows_of_nothing_but_padding(operator, tmp_path):
+    model = parse(f"""(int8[1,2,n] x) => (y) <float s = {{0.1}}, int8 z = {{0}}> {{
+        real = DequantizeLinear(x, s, z)
+        pooled = {operator} <kernel_shape = [3], pads = [2, 2]> (real)
+        y = QuantizeLinear(pooled, s, z)
+    }}""")
+    built, x = Built(model, tmp_path, dim="n=0..4"), np.int8([[[5], [-7]]])
+    assert [outcome.status for outcome in built.run([x[..., :0]], [x])] == ["BAD_DIM", "OK"]

@@ -199,6 +199,8 @@ def _fits_layer(x: Tensor, geometry: Geometry) -> bool:
 
 
 def _pool_layer(x: Tensor, geometry: Geometry, *, is_mean: bool, counts_padding: bool = False) -> Tensor:
+    for extent in x.shape[2:]:  # padding alone would make a window, and ONNX Runtime refuses that too
+        require(algebra.apply("lt", 0, extent), "its input is empty along an axis that it pools")
     result = new_view(x.dtype, [x.shape[0], *[*geometry.extents, 1][:2], x.shape[1]])
     low, high = extremes(x.dtype)
     source, (rows, columns) = to_channels_last(x), geometry.planar()
