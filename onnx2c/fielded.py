@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.errors import CompileError, UsageError, printable, quoted
 
 Manifest = Mapping[str, Any]
 _OF_THE_FILE = {"options": dict, "layers": list, "layout_hash": str, "version": str}
@@ -21,12 +21,14 @@ class Fielded(NamedTuple):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Fielded:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"give the path of a NAME.json, not a {type(path).__name__}.")
         place, remedy = printable(os.fspath(path)), "Give the NAME.json that was written with the firmware's NAME.c"
         try:
             manifest = json.loads(Path(path).read_bytes())
         except OSError as error:
             raise CompileError(f"--like cannot read {place}: {error.strerror}. {remedy}.") from None
-        except ValueError:
+        except (ValueError, RecursionError):
             raise CompileError(f"--like: {place} is not JSON. {remedy}.") from None
         if not isinstance(manifest, dict) or "arena_bytes" not in manifest:
             raise CompileError(f"--like: {place} does not describe a compiled model. {remedy}.")

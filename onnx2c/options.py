@@ -71,9 +71,11 @@ class Options:
 def _as_recorded(like: Fielded) -> dict[str, Any]:
     try:
         return vars(Options.parse(**like.options, like=None))
-    except (UsageError, TypeError) as error:
+    except (UsageError, TypeError, AttributeError) as error:
         remedy = "Use the version of onnx2c that wrote it, and leave the file as it was written"
-        raise CompileError(f"--like cannot use the options in {like.path}: {error} {remedy}.") from None
+        raise CompileError(
+            f"--like cannot use the options in {like.path}: {str(error).rstrip('.')}. {remedy}."
+        ) from None
 
 
 def parse_size(value: str | int) -> int:

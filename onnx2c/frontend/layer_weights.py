@@ -31,7 +31,7 @@ def stored_weights(w: Tensor) -> StoredWeights | None:
     if (integers := _integers(*found)) and integers.blocks == 1:
         return StoredWeights(integers.centred, integers.scales[:, 0].copy(), integers.bits)
     is_narrow = any(bits(b.dtype) < 32 and 8 * dims.upper(b.size) >= dims.upper(w.size) for b in element.buffers)
-    data = None if is_narrow else w.constant
+    data = None if is_narrow else w.weights
     return None if data is None else StoredWeights(data)
 
 

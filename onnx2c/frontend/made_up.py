@@ -31,8 +31,9 @@ def with_made_up_values(original: onnx.ModelProto) -> onnx.ModelProto:
     for graph in graphs_in(model.graph):
         stored = [(tensor.name, array_of(tensor)) for tensor in graph.initializer]
         stored += [(tensor.values.name, array_of(tensor)) for tensor in graph.sparse_initializer]
+        in_order = sorted(stored, key=lambda named: str(named[0]))
         del graph.initializer[:], graph.sparse_initializer[:]
-        graph.initializer.extend(numpy_helper.from_array(made_up(name, array), name) for name, array in stored)
+        graph.initializer.extend(numpy_helper.from_array(made_up(name, array), name) for name, array in in_order)
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.name in TRAINED_ATTRIBUTES.get(node.op_type, ()):

@@ -64,7 +64,12 @@ class Tensor(View):
 
     @property
     def constant(self) -> Array | None:
-        """The contents, if they are known at compile time."""
+        """The contents, if they are known at compile time and no weights file can change them."""
+        return None if self.buffer.is_replaceable else self.weights
+
+    @property
+    def weights(self) -> Array | None:
+        """The contents, if they are known at compile time. They may go to a layer or `trained`, but decide nothing."""
         if not all(isinstance(extent, int) for extent in self.shape):
             return None
         data = current().constant_data(self.buffer)

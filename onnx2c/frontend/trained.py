@@ -19,7 +19,9 @@ _SETTINGS = {
     "NonMaxSuppression": (3, 4),
 }
 _WITH_INT32_VALUES = ("DequantizeLinear", "QuantizeLinear", "QLinearConv", "QLinearConvTranspose", "QGemm")
+_SUMS = ("Add", "Sub")
 _OF_SHAPES = ("Shape", "Size")
+_FROM_THE_FIRST = ("Gather", "Slice", "Reshape", "Expand", "Tile", "QuantizeLinear", "DequantizeLinear")
 _INDEX_TYPES = (onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 _FITTED_IN_SHAPE = ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor", "SVMClassifier", "SVMRegressor")
 TRAINED_ATTRIBUTES = {
@@ -54,7 +56,11 @@ class Trained:
         self._annotated = {
             entry.value for each in graph.quantization_annotation for entry in each.quant_parameter_tensor_names
         }
-        self._quantized = self._made_of(name for node in self._nodes if self._is_quantized(node) for name in node.input)
+        # Exporters merge equal constants, so a number that is added to data may be an index elsewhere.
+        otherwise_read = {name for node in self._nodes if node.op_type not in _SUMS for name in node.input}
+        added = [name for node in self._nodes if self._adds_to_data(node) for name in node.input]
+        levels = [name for node in self._nodes if node.op_type in _WITH_INT32_VALUES for name in node.input]
+        self._quantized = self._made_of([*levels, *(name for name in added if name not in otherwise_read)])
         self._settings = self._made_of(name for node in self._nodes for name in self._settings_of(node))
 
     def holds(self, name: str, dtype: DType) -> bool:
@@ -63,10 +69,8 @@ class Trained:
         is_level = is_integer(dtype) and bits(dtype) <= 16
         return is_level or name in self._annotated or (dtype == INT32 and name in self._quantized)
 
-    def _is_quantized(self, node: onnx.NodeProto) -> bool:
-        """Whether an int32 that it reads may be a bias or a zero point."""
-        is_on_data = node.op_type in ("Add", "Sub") and not self._varying.isdisjoint(node.input)
-        return is_on_data or node.op_type in _WITH_INT32_VALUES
+    def _adds_to_data(self, node: onnx.NodeProto) -> bool:
+        return node.op_type in _SUMS and not self._varying.isdisjoint(node.input)
 
     def _settings_of(self, node: onnx.NodeProto) -> list[str]:
         makes_index = node.op_type == "Cast" and any(a.name == "to" and a.i in _INDEX_TYPES for a in node.attribute)
@@ -97,10 +101,10 @@ class Trained:
             if (name := pending.pop()) not in found and name not in self._varying:
                 found.add(name)
                 node = self._writers.get(name)
-                # What is only moved takes its shape or its places from the other inputs.
                 pending += [] if not node or node.op_type in _OF_SHAPES else node.input[: _values_read(node)]
         return found
 
 
 def _values_read(node: onnx.NodeProto) -> int:
-    return 1 if node.op_type in ("Gather", "Slice", "Reshape", "Expand", "Tile") else len(node.input)
+    """The first inputs, whose elements become the result's. The others are its shape, its places or its scale."""
+    return 1 if node.op_type in _FROM_THE_FIRST else len(node.input)

@@ -35,7 +35,7 @@ def replaceable_sum(target: Quantized, origin: Origin) -> Expr | None:
     (first, *others), is_int8 = form.scales, target.dtype == INT8
     if is_int8 and all(term.dtype == INT8 for term in form.scales):
         level = sum_of_bytes(ratios, offset, channel, origin)
-    elif is_int8 and not others and _is_product(target.operand, first):
+    elif is_int8 and not others and _is_product(target.operand) and isinstance(first, Reduce):
         level = _requantized(first, ratios[first], target, origin)
     elif not others and _magnitude_bits(first) > _MOST_NARROW_BITS:
         level = _through_window(*ratios.popitem(), offset, target, channel, origin)
@@ -65,19 +65,21 @@ def in_steps(form: Affine, target: Quantized, origin: Origin) -> tuple[dict[Expr
     with np.errstate(all="ignore"):
         ratios = {cast(term, INT32): np.asarray(scale / target.scale, DOUBLE) for term, scale in form.scales.items()}
         offset = np.asarray(form.offset / target.scale + target.zero_point, DOUBLE)
-    is_finite = all(np.isfinite(values).all() for values in (offset, *ratios.values()))
+    is_finite = not np.isnan(offset).any() and all(np.isfinite(ratio).all() for ratio in ratios.values())
     assume(is_finite, origin, "one of its constants is not finite. Correct that")
-    return ratios, offset
+    # An offset beyond this, such as a mask, saturates all the same.
+    most = 2**17 + sum(abs(ratio) * max(map(abs, value_range(term))) for term, ratio in ratios.items())
+    return ratios, np.asarray(np.clip(offset, -most, most))
 
 
-def _is_product(real: Expr, total: Expr) -> bool:
-    """Whether it is an element of a product of matrices, and no more."""
-    return isinstance(real, Reduce) and isinstance(total, Reduce) and bool(operands_of(total.body, "mul"))
+def _is_product(real: Expr) -> bool:
+    """Whether it is an element of a product of matrices and no more, so that it has no offset."""
+    factors = operands_of(real.body, "mul") if isinstance(real, Reduce) else ()
+    return bool(factors) and all(operands_of(factor, "dequantize") for factor in factors)
 
 
-def _requantized(total: Expr, ratio: Array, target: Quantized, origin: Origin) -> Expr:
+def _requantized(total: Reduce, ratio: Array, target: Quantized, origin: Origin) -> Expr:
     """In the form that `products.py` makes a layer of."""
-    assert isinstance(total, Reduce)
     bound = max(map(abs, value_range(total.body))) * dims.upper(dims.product(index.extent for index in total.indices))
     rule = replaceable_requantization(ratio.reshape(1), target.zero_point, bound, origin)
     factor, multiplier, rounding = (replaceable(n, INT32) for n in (2**rule.left, rule.multipliers, rule.rounding))

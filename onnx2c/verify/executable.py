@@ -16,6 +16,7 @@ from onnx2c.codegen.literals import stored_form
 from onnx2c.compiler import Compilation
 from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits
 from onnx2c.ir.scalar import Status
+from onnx2c.kernels.portable import NO_STAND_IN
 from onnx2c.target.cpu import Cpu
 from onnx2c.templates import environment_beside
 from onnx2c.verify import qemu
@@ -23,7 +24,6 @@ from onnx2c.verify.qemu import FirmwareError
 
 _STACK_DEPTH = 16 << 10  # that is painted
 _QEMU_SECONDS = 300  # for each ten requests
-_NO_STAND_IN = "onnx2c: the weights file is packed for"  # the #error of kernels/portable
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Executable:
                 board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
                 call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
         except FirmwareError as error:
-            if _NO_STAND_IN not in str(error):
+            if NO_STAND_IN not in str(error):
                 raise
             raise FirmwareError(
                 f"the weights file is packed for the kernels of {compilation.manifest['cpu']}, so no portable C can "

@@ -15,7 +15,7 @@ from networks import Network, residual_network
 from onnx import helper, numpy_helper
 from retraining import retrained, wild_contents, with_contents
 from support import WARNINGS, Built, compiled, oracle, parse
-from tflite_files import RELU, SAME, VALID, Graph, LiteRt
+from tflite_files import RELU, SAME, VALID, Graph, LiteRt, lstm
 
 import onnx2c
 from onnx2c.errors import BudgetError
@@ -252,6 +252,55 @@ def test_integer_steps_need_no_float(operator, dtype, tmp_path):
     assert not built.manifest["uses_float"] or (dtype == "int16" and "Mul" in operator)
 
 
+_LEVELS = "<float s = {0.02}, float t = {0.2}, int8 z = {3}, float one = {1.0}, float[4] mask = {0, 0, 0, -1e9}>"
+
+
+@pytest.mark.parametrize(
+    "steps",
+    ["p = Mul(a, a)  q = Add(p, one)  real = ReduceSum <keepdims = 0> (q)", "real = Add(a, mask)"],
+    ids=["offset in a sum of products", "mask"],
+)
+def test_constants_beside_levels(steps, tmp_path):
+    old = parse(
+        f"(int8[2, 4] x) => (y) {_LEVELS} {{ a = DequantizeLinear(x, s, z) {steps} y = QuantizeLinear(real, t, z) }}"
+    )
+    new, x = retrained(old), np.int8([[1, 20, -30, 4], [50, -6, 7, 8]])
+    np.testing.assert_allclose(updated(old, new, tmp_path).outputs(x)[0].astype(int), oracle(new, [x])[0], atol=1)
+
+
+def test_indices_from_the_file_are_checked_as_they_are_used(tmp_path):
+    old = parse("(float[8] x) => (y) <int16[4] k = {1, 3, 5, 6}> { at = Cast <to = 7> (k)  y = Gather(x, at) }")
+    built, x = updated(old, new := retrained(old), tmp_path), np.arange(8, dtype=np.float32)
+    assert_same(built.outputs(x)[0], *oracle(new, [x]))
+    weights = weights_of(built.compilation)
+    built.executable.use_weights(with_contents(weights, b"\x7f" * (len(weights) - 32)))
+    assert built.run([x])[0].status == "BAD_INDEX"
+
+
+def test_the_order_of_initializers_and_a_quantised_fill_do_not_count(tmp_path):
+    old = parse("""(int8[4] x) => (y) <float s = {0.02}, int8 z = {3}, int8 c = {9}, int64[2] pads = {1, 1}> {
+        a = DequantizeLinear(x, s, z)
+        fill = DequantizeLinear(c, s, z)
+        y = Pad(a, pads, fill)
+    }""")
+    new, x = retrained(old), np.int8([1, 2, 3, 4])
+    set_constant(new, "s", lambda scale: 2 * scale)
+    new.graph.initializer.reverse()
+    assert_same(updated(old, new, tmp_path).outputs(x)[0], *oracle(new, [x]))
+
+
+def test_the_scale_of_an_lstm_cell_is_in_the_file(tmp_path):
+    for bits in 11, 13:
+        net = Graph("int8")
+        (tmp_path / str(bits)).mkdir()
+        contents = net.file(lstm(net, net.input(1, 3, 6), 6, 4, cell_bits=bits))
+        (tmp_path / str(bits) / "model.tflite").write_bytes(contents)
+    old, new = (tmp_path / bits / "model.tflite" for bits in ("11", "13"))
+    x = np.random.default_rng(0).integers(-128, 128, (1, 3, 6), np.int8)
+    got, want = updated(old, new, tmp_path).outputs(x)[0], LiteRt(contents).run([x])[0]
+    np.testing.assert_allclose(got.astype(int), want, atol=2)
+
+
 def test_a_sum_that_could_overflow_is_refused_by_its_layer():
     model = small_network()[1]
     layer = next(node for node in model.graph.node if node.op_type == "Conv")
@@ -363,6 +412,7 @@ def test_like_says_what_differs(changes, options, said, fielded, tmp_path):
         (lambda _: "[]", "does not describe a compiled model"),
         (lambda _: (RELEASED / "stepped.json").read_text(), "compiled without --weights-file"),
         (lambda text: text.replace('"layers"', '"lost"'), "is damaged"),
+        (lambda text: text.replace('"cortex-m4"', "4"), "cannot use the options"),
         (lambda text: text.replace('"ram":', '"later_option":'), "cannot use the options"),
     ],
 )

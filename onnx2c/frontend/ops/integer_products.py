@@ -46,7 +46,7 @@ def _checked(zero: Tensor, x: Tensor) -> Tensor:
 
 def _stored(w: Tensor, zero: Tensor | None, filter_axis: int) -> Array | None:
     """Constant weights less their zero point, filters first, if a layer can hold them and its sums fit in 32 bits."""
-    values, offsets = w.constant, zero.constant if zero else np.zeros((), INT16)
+    values, offsets = w.weights, zero.weights if zero else np.zeros((), INT16)
     if values is None or offsets is None or not values.size or w.dtype not in _BYTES:
         return None
     centred: Array = np.moveaxis(values.astype(INT16) - offsets.astype(INT16), filter_axis, 0)

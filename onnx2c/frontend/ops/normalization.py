@@ -139,7 +139,7 @@ def _as_layer(
     shape, channels = x.shape[axis:], dims.product(x.shape[axis:])
     if x.dtype != FLOAT or not isinstance(channels, int) or not 1 < channels <= Normalization.MOST_CHANNELS:
         return None
-    gains, biases = (p.constant if p.shape == shape else None for p in (scale, bias or scale))
+    gains, biases = (p.weights if p.shape == shape else None for p in (scale, bias or scale))
     if gains is None or biases is None or dims.upper(x.size) == 0:
         return None
     gains, biases = gains.astype(FLOAT).ravel(), biases.astype(FLOAT).ravel() if bias else np.zeros(channels, FLOAT)

@@ -46,8 +46,9 @@ def _times(weights: Tensor) -> _Product:
 def _projection(w: Tensor, r: Tensor, bias: Tensor | None, direction: int) -> _Projection:
     """Float weights become one matrix, for the input and the state side by side. Quantised ones differ in scale."""
     matrices, offset = [of_direction(weights, direction) for weights in (w, r)], _total_bias(bias, direction)
-    if all((stored := stored_weights(matrix)) and stored[1] is None for matrix in matrices):
-        times_both = _times(trained(np.hstack([matrix.require_constant("a weight") for matrix in matrices])))
+    floats = [stored.values for stored in map(stored_weights, matrices) if stored and stored.scales is None]
+    if len(floats) == len(matrices):
+        times_both = _times(trained(np.hstack(floats)))
         return lambda x, h: _sum_of(add_bias(times_both(concat(x, h, axis=1)), offset))
     times_w, times_r = map(_times, matrices)
     return lambda x, h: _sum_of(add_bias(times_w(x), offset), times_r(h))

@@ -128,7 +128,7 @@ def stft(
     def one(row: Dim) -> Tensor:
         return build([bins, 2], transform(partial(sample, row), length, wide.dtype, is_real=parts == 1))
 
-    known = taper.constant
+    known = taper.weights
     if isinstance(step, int) and known is not None and has_kernel(wide, samples // math.gcd(step, known.size), length):
         rows = spectra(wide.reshape([batch, samples]), known.ravel(), step, frames, bins)
     elif has_kernel(wide, batch * frames, length):

@@ -7,9 +7,9 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same_shape
+from onnx2c.frontend.sizes import same_shape
 from onnx2c.frontend.tensor import Tensor, build, constant
-from onnx2c.ir.algebra import apply, cast, clip, trusted_index
+from onnx2c.ir.algebra import apply, cast, clip, lift, select, trusted_index
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT16, INT32, Array, limits
 from onnx2c.ir.scalar import Expr
@@ -21,16 +21,16 @@ _LOW, _HIGH = limits(INT16)
 
 
 @op("IntegerLSTMCell", domain=DOMAIN)
-def integer_cell(
-    from_input: Tensor, from_hidden: Tensor, cell: Tensor, *, cell_bits: int, cell_limit: int
-) -> tuple[Tensor, Tensor]:
+def integer_cell(from_input: Tensor, from_hidden: Tensor, cell: Tensor, settings: Tensor) -> tuple[Tensor, Tensor]:
     """Gives the hidden state as a gate, and the next cell. All are int16.
 
     The sums are those of the input, forget, candidate and output gates, side by side. `from_hidden` has a bit less
-    of fraction, as it is added in full before the total saturates.
+    of fraction, as it is added in full before the total saturates. `settings` are the bits of the cell's fraction and
+    its limit, which calibration chooses.
     """
     batch, units = cell.shape
-    require(0 <= cell_bits <= 2 * GATE_BITS, "the scale of its cell state is out of range")
+    same_shape(settings.shape, [2], "the shapes of its settings and of a pair")
+    cell_bits, cell_limit = clip(cast(settings[0], INT32), 0, 2 * GATE_BITS), cast(settings[1], INT32)
     for sums in from_input, from_hidden:
         same_shape(sums.shape, [batch, 4 * units], "the shapes of its gates and of its cell state")
     sigmoid, tanh = _interpolated(lambda x: 1 / (1 + np.exp(-x))), _interpolated(np.tanh)
@@ -41,7 +41,7 @@ def integer_cell(
     def next_cell(n: Dim, k: Dim) -> Expr:
         kept = _shifted(sigmoid(total(1, n, k)) * cast(cell[n, k], INT32), GATE_BITS)
         added = _shifted(sigmoid(total(0, n, k)) * tanh(total(2, n, k)), 2 * GATE_BITS - cell_bits)
-        added = clip(added, _LOW, _HIGH) if cell_bits > GATE_BITS else added
+        added = select(cell_bits > GATE_BITS, clip(added, _LOW, _HIGH), added)
         return cast(clip(kept + added, -cell_limit, cell_limit), INT16)
 
     following = build(cell.shape, next_cell)
@@ -53,9 +53,12 @@ def integer_cell(
     return build(cell.shape, hidden), following
 
 
-def _shifted(x: Expr, bits: int) -> Expr:
+def _shifted(x: Expr, bits: Expr | int) -> Expr:
     """Divided by a power of two, and rounded."""
-    return apply("shr", x + 2 ** (bits - 1), bits) if bits > 0 else x * 2**-bits
+    count, one = lift(bits, INT32), lift(1, INT32)
+    right, left = clip(count, 0, 31), clip(-count, 0, 31)
+    half = apply("shr", apply("shl", one, right), 1)
+    return select(right > 0, apply("shr", x + half, right), x * apply("shl", one, left))
 
 
 def _interpolated(function: Callable[[Array], Array]) -> Callable[[Expr], Expr]:

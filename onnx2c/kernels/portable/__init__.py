@@ -33,9 +33,7 @@ from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles, stored_weights
 from onnx2c.target.cpu import Cpu
 
-_NO_STAND_IN = """\
-#error "onnx2c: the weights file is packed for {cpu}. Build for that with GCC or Clang, or compile with --cpu generic."
-(void)out;"""
+NO_STAND_IN = "onnx2c: the weights file is packed for"
 _LIBRARY_STACK = 64  # of arithmetic in software: floats, and 64-bit division
 
 
@@ -50,7 +48,8 @@ def stand_in(layer: Layer, cpu: Cpu, tuned: Kernel) -> Kernel:
     if tuned.write_portable:
         return dataclasses.replace(plain, write=tuned.write_portable)
     if layer.is_replaceable and isinstance(layer, Conv):  # a second copy of the weights would double the file
-        return dataclasses.replace(plain, write=lambda _: _NO_STAND_IN.format(cpu=cpu.name))
+        error = f'#error "{NO_STAND_IN} {cpu.name}. Build for that with GCC or Clang, or compile with --cpu generic."'
+        return dataclasses.replace(plain, write=lambda _: f"{error}\n(void)out;")
     if plain.in_place or not tuned.in_place:
         return plain
     pixel_bytes = layer.channels * layer.source.dtype.itemsize

@@ -81,8 +81,9 @@ def _integer_cell(from_input: Value, from_hidden: Value, cell: Operand, activati
     bits = round(-math.log2(unit))
     require(cell.stored.dtype == INT16 and math.isclose(unit, 2**-bits, rel_tol=1e-3), "its cell is not in fixed point")
     sums = (node("QuantizeLinear", x, 2.0**-n, zero) for x, n in ((from_input, SUM_BITS), (from_hidden, SUM_BITS - 1)))
-    attributes = {"cell_bits": bits, "cell_limit": int(min(limit / unit, most)) if limit > 0 else most}
-    gate, kept = nodes("IntegerLSTMCell", [*sums, cell.stored], [INT16] * 2, domain=DOMAIN, **attributes)
+    require(0 <= bits <= 2 * GATE_BITS, "the scale of its cell state is out of range")
+    settings = np.array([bits, min(limit / unit, most) if limit > 0 else most], INT16)
+    gate, kept = nodes("IntegerLSTMCell", [*sums, cell.stored, settings], [INT16] * 2, domain=DOMAIN)
     return [node("DequantizeLinear", gate, 2.0**-GATE_BITS, zero), kept]
 
 
