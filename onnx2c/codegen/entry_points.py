@@ -120,12 +120,8 @@ class EntryPoints:
             word = self._unit.number("initial", level, dtype, address)
             line = f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {word};"
             return [line] if word else []
-        byte = sum(level % 2**width << first for first in range(0, 8, width))
-        return (
-            [f"memset({address}, {named}, {size});"]
-            if (named := self._unit.number("initial", byte, key=address))
-            else []
-        )
+        byte = self._unit.number("initial", sum(level % 2**width << at for at in range(0, 8, width)), key=address)
+        return [f"memset({address}, {byte}, {size});"] if byte else []
 
     def _read_dims(self) -> list[str]:
         """The dims are copied, so that the outputs' extents stay those of the last run."""

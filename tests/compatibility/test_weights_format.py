@@ -1,0 +1,31 @@
+"""A weights file of format 1 and its NAME.json, as onnx2c 0.2.0 wrote them. Their folder never changes."""
+
+import struct
+import zlib
+from pathlib import Path
+
+import onnx
+import pytest
+
+import onnx2c
+from onnx2c.options import Options
+
+STORED = Path(__file__).with_name("weights-format-1")
+
+
+def test_its_options_are_still_understood():
+    options = Options.parse(like=STORED / "gate.json")
+    assert (options.name, options.cpu.name, options.ram, options.dim) == ("gate", "cortex-m4", 8192, {"n": (1, 4)})
+    assert options.weights_file
+
+
+def test_like_gives_the_same_file_or_names_the_version_that_does(tmp_path):
+    model, stored = onnx.parser.parse_model((STORED / "gate.txt").read_text()), (STORED / "gate.weights").read_bytes()
+    assert struct.unpack_from("<4sIII", stored) == (b"O2CW", 1, zlib.crc32(stored[12:]), len(stored))
+    try:
+        onnx2c.compile_model(model, tmp_path, like=STORED / "gate.json")
+    except onnx2c.CompileError as error:
+        if "the firmware is from 0.2.0" not in str(error):
+            pytest.fail(f"the code for a weights file has changed, so raise the version of onnx2c: {error}")
+    else:
+        assert (tmp_path / "gate.weights").read_bytes() == stored
