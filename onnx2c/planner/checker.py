@@ -170,6 +170,12 @@ class _Replay:
             start = self._starts[view.buffer] + offset
         return slice(start, start + size), self._tags(view.buffer, offset, size)
 
+    def _height(self, view: View) -> int:
+        """An extent that the run measures is taken at its bound, but no run has more rows than its buffer holds."""
+        height, row = self._size(view.shape[1]), self._size(view.shape[0] * view.shape[2] * view.shape[3])
+        is_measured = not dims.variables(view.shape[1]) <= set(self._plan.program.fields.values())
+        return min(height, self._size(view.buffer.size) // row) if is_measured and row else height
+
     def _first_tap(self, window: Window, row: int) -> int:
         before = window.before if isinstance(window.before, int) else self._size(window.before)
         return (row * window.stride - before) // window.repeat
@@ -186,7 +192,7 @@ class _Replay:
             for tap in range(window.taps)
             if view.buffer.data is None
             and view.buffer.pieces == (view.buffer,)
-            and 0 <= (row := self._first_tap(window, y) + tap * window.dilation) < self._size(view.shape[1])
+            and 0 <= (row := self._first_tap(window, y) + tap * window.dilation) < self._height(view)
         ]
         written = [0] * (bool(band) or first == 0) if rows.is_sum else band  # a sum of no rows is still cleared
         results = [self._row(stream, rows.result, item, row) for row in written]

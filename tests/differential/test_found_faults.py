@@ -97,3 +97,18 @@ def test_a_pool_refuses_windows_of_nothing_but_padding(operator, tmp_path):
     }}""")
     built, x = Built(model, tmp_path, dim="n=0..4"), np.int8([[[5], [-7]]])
     assert [outcome.status for outcome in built.run([x[..., :0]], [x])] == ["BAD_DIM", "OK"]
+
+
+def test_the_checker_reads_no_more_rows_than_a_buffer_has(tmp_path):
+    model = parse("""(float[n,2] x, int64[1] count) => (y) <float[2,2] w = {1, 2, 3, 4}, int64[1] two = {2}> {
+        positive = Relu(x)
+        shape = Concat<axis=0>(count, two)
+        rows = Reshape(positive, shape)
+        y = MatMul(rows, w)
+    }""")
+    built = Built(model, tmp_path, dim="n=1..8")
+    check_plan(built.compilation.plan, {built.compilation.plan.program.fields["n"]: 3})
+    for n in 3, 8:
+        x = np.arange(-2, 2 * n - 2, dtype=np.float32).reshape(n, 2)
+        np.testing.assert_array_equal(built.outputs(x, np.int64([n]))[0], oracle(model, [x, np.int64([n])])[0])
+        assert built.run([x, np.int64([n + 1])])[0].status != "OK"
