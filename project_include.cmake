@@ -1,7 +1,7 @@
 # ESP-IDF reads this before any component, when this repository is one. See docs/esp-idf.md.
 include("${CMAKE_CURRENT_LIST_DIR}/cmake/onnx2cConfig.cmake")
 
-# The chip's memories in JSON, for onnx2c/integration/espressif.py.
+# The chip's memories in JSON, for onnx2c/integration/systems/espressif.py.
 function(_onnx2c_idf_describe out)
   idf_build_get_property(target IDF_TARGET)
   idf_build_get_property(config_dir CONFIG_DIR)

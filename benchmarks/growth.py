@@ -13,7 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx2c.codegen.files import generate
-from onnx2c.frontend.model import trace_model
+from onnx2c.frontend.trace.model import trace_model
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
 from onnx2c.planner.search import Planner

@@ -1,4 +1,4 @@
-# Describes the calls of onnx2c_add_model() and their targets in JSON, for onnx2c/integration/cmake.py.
+# Describes the calls of onnx2c_add_model() and their targets in JSON, for onnx2c/integration/systems/cmake.py.
 
 # Appends "key": "value" to the members of an object, which are kept in a variable, without their braces.
 function(_onnx2c_json_string members key value)

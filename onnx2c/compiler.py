@@ -18,22 +18,22 @@ from onnx2c import names
 from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.fielded import describe_layer, first_other_layer
-from onnx2c.frontend.annotations import annotated_scales, variables_of, with_variables_as_ports
-from onnx2c.frontend.dimensions import BATCH
-from onnx2c.frontend.fingerprint import model_hash
-from onnx2c.frontend.hops import trace_with_hops
-from onnx2c.frontend.load import load_model
-from onnx2c.frontend.made_up import with_made_up_values
-from onnx2c.frontend.model import require_bounds, trace_model
-from onnx2c.frontend.outputs import with_only_outputs
-from onnx2c.frontend.quantized_io import with_quantized_io
+from onnx2c.frontend.load.fingerprint import model_hash
+from onnx2c.frontend.load.model_file import load_model
+from onnx2c.frontend.rewrite.annotations import annotated_scales, variables_of, with_variables_as_ports
+from onnx2c.frontend.rewrite.made_up import with_made_up_values
+from onnx2c.frontend.rewrite.outputs import with_only_outputs
+from onnx2c.frontend.rewrite.quantized_io import with_quantized_io
+from onnx2c.frontend.trace.dimensions import BATCH
+from onnx2c.frontend.trace.hops import trace_with_hops
+from onnx2c.frontend.trace.model import require_bounds, trace_model
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.ir.replaceable import assumptions_waived
 from onnx2c.options import Options
 from onnx2c.passes.hops.caches import with_compact_state
+from onnx2c.passes.integer.state_zeros import with_state_zeros
 from onnx2c.passes.pipeline import optimize
-from onnx2c.passes.state_zeros import with_state_zeros
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings

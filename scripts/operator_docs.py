@@ -11,10 +11,10 @@ import onnx
 
 import onnx2c.frontend.ops
 import onnx2c.frontend.tflite.ops  # noqa: F401  (these fill the registries)
-from onnx2c.frontend.old_opsets import OLDEST_OPSET
-from onnx2c.frontend.registry import OPERATORS, REFUSED
+from onnx2c.frontend.load.old_opsets import OLDEST_OPSET
 from onnx2c.frontend.tflite.integer_cell import DOMAIN
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.frontend.trace.registry import OPERATORS, REFUSED
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from onnx2c.frontend.trained import Trained, graphs_in
+from onnx2c.frontend.rewrite.trained import Trained, graphs_in
 from onnx2c.ir.dtypes import INT32, is_float, limits
 
 

@@ -28,7 +28,7 @@ function(_onnx2c_zephyr_describe_node out name path)
   set(${out} "{${node}}" PARENT_SCOPE)
 endfunction()
 
-# The board in JSON, for onnx2c/integration/zephyr.py.
+# The board in JSON, for onnx2c/integration/systems/zephyr.py.
 function(_onnx2c_zephyr_describe out)
   set(config "")
   foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET ROM_END_OFFSET XIP

@@ -31,7 +31,7 @@ def _run(arguments: argparse.Namespace) -> None:
         )
 
     from onnx2c.compiler import translate
-    from onnx2c.integration.arduino import write_library
+    from onnx2c.integration.systems.arduino import write_library
 
     compilation = translate(arguments.model, options)
     folder = write_library(compilation, Path(arguments.output))

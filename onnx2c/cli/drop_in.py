@@ -62,10 +62,10 @@ def _run(arguments: argparse.Namespace) -> None:
 
     from onnx2c.codegen.drop_in import Style, single_file
     from onnx2c.compiler import optimized_program
-    from onnx2c.frontend.input_axes import Axis, axes_of, fed_inputs
-    from onnx2c.frontend.load import load_model
-    from onnx2c.frontend.onnx_graph import declared_shape
-    from onnx2c.frontend.outputs import with_only_outputs
+    from onnx2c.frontend.load.input_axes import Axis, axes_of, fed_inputs
+    from onnx2c.frontend.load.model_file import load_model
+    from onnx2c.frontend.load.onnx_graph import declared_shape
+    from onnx2c.frontend.rewrite.outputs import with_only_outputs
     from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model

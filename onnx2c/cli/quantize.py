@@ -71,10 +71,12 @@ def _run(arguments: argparse.Namespace) -> None:
     require_other_file("--output", arguments.output, read)
 
     from onnx2c.compiler import write_files
-    from onnx2c.frontend.load import load_model
-    from onnx2c.quantize.command import Request, quantize
+    from onnx2c.frontend.load.model_file import load_model
+    from onnx2c.quantize.command import QuantizeRequest, quantize
 
-    request = Request(**{flag.name: getattr(arguments, flag.name) for flag in dataclasses.fields(Request)})
+    request = QuantizeRequest(
+        **{flag.name: getattr(arguments, flag.name) for flag in dataclasses.fields(QuantizeRequest)}
+    )
     outcome = quantize(load_model(arguments.model).model, request, options, Progress())
     write_files(Path(arguments.output).parent, {Path(arguments.output).name: outcome.model.SerializeToString()})
     samples = f"{outcome.samples:,} sample{'s' * (outcome.samples > 1)}"

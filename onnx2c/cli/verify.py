@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from onnx2c.planner.plan import Plan
     from onnx2c.verify.data import Sample
     from onnx2c.verify.reference import Reference
-    from onnx2c.verify.verification import Costs, Findings
+    from onnx2c.verify.verification import Findings, MeasuredCosts
 
 
 def add_parser(commands: Any) -> None:
@@ -75,8 +75,8 @@ def _run(arguments: argparse.Namespace) -> int:
         raise UsageError("--cflags has a quotation mark or a backslash with no end. Close it.") from None
 
     from onnx2c.compiler import effective_model, translate
-    from onnx2c.frontend.input_axes import fed_inputs
-    from onnx2c.frontend.load import load_model
+    from onnx2c.frontend.load.input_axes import fed_inputs
+    from onnx2c.frontend.load.model_file import load_model
     from onnx2c.verify.comparison import Tolerance
     from onnx2c.verify.delays import HopVerification, StateVerification, plain_compilation
     from onnx2c.verify.reference import Reference, import_runtime
@@ -161,7 +161,7 @@ def _error(error: float, is_in_steps: bool) -> str:
     return f"{error:.3g}{unit if is_in_steps else ''}"
 
 
-def _times(plan: Plan, costs: Costs | None, clock: float | None) -> str:
+def _times(plan: Plan, costs: MeasuredCosts | None, clock: float | None) -> str:
     from onnx2c.report.layers import layer_facts
 
     layers, counted = layer_facts(plan), costs.layer_instructions if costs else None
@@ -175,7 +175,7 @@ def _times(plan: Plan, costs: Costs | None, clock: float | None) -> str:
     return f"{table(head, rows)}\n\ntime {total_time(plan.cycles, clock)}, as the planner estimates"
 
 
-def _costs(compilation: Compilation, costs: Costs, findings: Findings) -> str:
+def _costs(compilation: Compilation, costs: MeasuredCosts, findings: Findings) -> str:
     bound = compilation.plan.stack_bytes
     relation = "ABOVE" if findings.stack_bytes > bound else "within"
     counted = "not counted: that needs a host C compiler, and a QEMU with plugins"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from onnx2c.codegen.files import generate
 from onnx2c.codegen.interface import Port
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import STRING, bits, type_name
 from onnx2c.options import Options
@@ -36,7 +36,7 @@ class Style:
 
 def single_file(plan: Plan, options: Options, style: Style, declared: Mapping[str, tuple[int, ...]]) -> str:
     """`declared` has the shapes that the model states for its outputs, for those that only the data decides."""
-    unit = Unit(style.prefix, plan.program.string_bytes, style.has_extern_weights or style.is_only_weights)
+    unit = TranslationUnit(style.prefix, plan.program.string_bytes, style.has_extern_weights or style.is_only_weights)
     files = generate(plan, style.prefix, options, unit)
     if style.is_only_weights:
         return unit.weights_text()

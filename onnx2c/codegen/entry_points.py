@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import Callee, node_function, write_test
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
-from onnx2c.codegen.literals import comment, stored_form
 from onnx2c.codegen.owners import Owners
+from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.literals import comment, stored_form
 from onnx2c.codegen.streams import stream_function
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
@@ -31,7 +31,7 @@ _AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
 
 
 class EntryPoints:
-    def __init__(self, unit: Unit, interface: Interface, options: Options, hooks: Hooks) -> None:
+    def __init__(self, unit: TranslationUnit, interface: Interface, options: Options, hooks: Hooks) -> None:
         self._hooks, self._owners = hooks, Owners(interface.plan)
         self._unit, self._interface, self._plan, self._options = unit, interface, interface.plan, options
         self._resumable: list[int] = []

@@ -11,10 +11,10 @@ from onnx2c.codegen import self_test
 from onnx2c.codegen.entry_points import EntryPoints
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
-from onnx2c.codegen.literals import comment
 from onnx2c.codegen.size import code_bytes
-from onnx2c.codegen.unit import Unit
-from onnx2c.codegen.update import Update
+from onnx2c.codegen.statements.literals import comment
+from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.codegen.update import WeightsUpdate
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits, is_float, type_name
 from onnx2c.ir.scalar import Expr, walk
@@ -37,13 +37,13 @@ class Files:
     header: str
     source: str
     manifest: dict[str, Any]
-    unit: Unit
+    unit: TranslationUnit
     others: Mapping[str, str | bytes] = field(default_factory=dict)  # by name: the weights file, and a copy of it as C
 
 
-def generate(plan: Plan, name: str, options: Options, unit: Unit | None = None) -> Files:
-    interface, unit = Interface(plan, name), unit or Unit(name, plan.program.string_bytes)
-    update = Update(unit, interface) if plan.program.has_weights_file else None
+def generate(plan: Plan, name: str, options: Options, unit: TranslationUnit | None = None) -> Files:
+    interface, unit = Interface(plan, name), unit or TranslationUnit(name, plan.program.string_bytes)
+    update = WeightsUpdate(unit, interface) if plan.program.has_weights_file else None
     symbols = [unit.symbol(symbol) for symbol in plan.symbols]
     hooks = Hooks(plan, name, are_on=options.hooks)
     definitions = [EntryPoints(unit, interface, options, hooks).text(), *hooks.definitions()]

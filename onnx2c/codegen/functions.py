@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx2c.codegen.body import Body
-from onnx2c.codegen.nests import write_nest
-from onnx2c.codegen.operations import bare
-from onnx2c.codegen.sort import write_sort
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.nests import write_nest
+from onnx2c.codegen.statements.operations import bare
+from onnx2c.codegen.statements.sort import write_sort
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.emit.function import c_function_text
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
@@ -41,7 +41,13 @@ def function_hint(origin: Origin) -> str:
 
 
 def define(
-    unit: Unit, hint: str, body: Body, more: Sequence[str] = (), *, is_disjoint: bool = False, pieces: Dim | None = None
+    unit: TranslationUnit,
+    hint: str,
+    body: Body,
+    more: Sequence[str] = (),
+    *,
+    is_disjoint: bool = False,
+    pieces: Dim | None = None,
 ) -> Callee:
     """Define the function whose body was just written. It takes the symbols used since the last one."""
     symbols = tuple(unit.symbols_used)
@@ -54,7 +60,7 @@ def define(
     return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
 
 
-def node_function(unit: Unit, node: Node, cpu: Cpu, *, is_disjoint: bool, is_split: bool) -> Callee:
+def node_function(unit: TranslationUnit, node: Node, cpu: Cpu, *, is_disjoint: bool, is_split: bool) -> Callee:
     """`is_split` asks for a function that can do part of its outermost loop."""
     hint = function_hint(node.origin)
     if isinstance(node, Measure | Check):

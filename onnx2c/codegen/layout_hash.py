@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx2c.codegen.hooks import numbered_layers
 from onnx2c.codegen.owners import Owners
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.planner.plan import Plan
 
 _COMMENT_OR_NAME = re.compile(r"/\*.*?\*/|\b[A-Za-z_]\w*")
@@ -17,7 +17,7 @@ _LAYER_NAME = re.compile(r'(?m)^    case \d+: return ".*$')
 
 
 class LayoutHasher:
-    def __init__(self, unit: Unit) -> None:
+    def __init__(self, unit: TranslationUnit) -> None:
         assert unit.file
         self._definitions = [*unit.functions, *unit.constants]
         self._named_after_nodes = {*unit.file.names, *(constant.name for constant in unit.constants)}

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnx2c.codegen.files import Files, generate
-from onnx2c.codegen.unit import Definition, Unit
+from onnx2c.codegen.unit import Definition, TranslationUnit
 from onnx2c.options import Options
 from onnx2c.planner.plan import Plan
 
@@ -23,7 +23,7 @@ _UNUSED_CALLEES = """\
 #endif"""
 
 
-def inventory(unit: Unit, links_weights: bool = False) -> dict[str, dict[str, Any]]:
+def inventory(unit: TranslationUnit, links_weights: bool = False) -> dict[str, dict[str, Any]]:
     """By name, each constant and each function that is never inlined. A linked weights file is one constant.
 
     It has the `bytes` of a constant, the `symbol` that other files can know it by, and a `digest` that is equal only
@@ -78,7 +78,7 @@ def linked_files(plan: Plan, name: str, options: Options, linkage: Mapping[str, 
     return replace(files, others={**files.others, copy: moved})
 
 
-class LinkedUnit(Unit):
+class LinkedUnit(TranslationUnit):
     """`exports` and `imports` give the symbols of definitions that other files use, and that they hold for this one.
 
     The constants in `overflow` go in the section NAME_OVERFLOW_SECTION.

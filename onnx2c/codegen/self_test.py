@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from onnx2c.codegen.interface import Interface, Port
-from onnx2c.codegen.literals import stored_form
 from onnx2c.codegen.samples import STYLES, cleared_state, input_shape, random_values
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.statements.literals import stored_form
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.errors import CompileError
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dtypes import STRING, Array, bits, is_float, is_narrow_float
@@ -28,7 +28,7 @@ def declaration(interface: Interface) -> str:
     )
 
 
-def definition(unit: Unit, interface: Interface, *, uses_float: bool) -> str:
+def definition(unit: TranslationUnit, interface: Interface, *, uses_float: bool) -> str:
     prefix = interface.prefix
     patterns, inputs, outputs = _known_run(interface)
     clear = [f"{prefix}_init(arena);"]
@@ -92,7 +92,7 @@ def _known_run(interface: Interface) -> tuple[dict[str, Array], list[Array], lis
     )
 
 
-def _comparison(unit: Unit, address: str, port: Port, array: Array, uses_float: bool) -> list[str]:
+def _comparison(unit: TranslationUnit, address: str, port: Port, array: Array, uses_float: bool) -> list[str]:
     dtype = array.dtype
     stored = stored_form(array, unit.string_bytes)
     count = array.size if dtype == STRING else stored.size

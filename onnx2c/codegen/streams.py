@@ -6,12 +6,12 @@ import re
 
 import numpy as np
 
-from onnx2c.codegen.body import Body
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
 from onnx2c.codegen.hooks import Hooks
-from onnx2c.codegen.nests import write_nest
 from onnx2c.codegen.owners import Owners
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.nests import write_nest
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type, type_suffix
 from onnx2c.ir.delay_lines import Splice
@@ -30,7 +30,7 @@ from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
 
 
-def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: Owners) -> Callee:
+def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: Owners) -> Callee:
     last = stream.stages[-1]
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
@@ -63,7 +63,7 @@ def stream_function(unit: Unit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: 
     return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=batch * count)
 
 
-def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
+def _single(unit: TranslationUnit, stream: Stream, cpu: Cpu) -> Callee:
     (stage,) = stream.stages
     batch, bands = stage.rows.result.shape[0], dims.maximum(dims.ceil_divide(stage.rows.height, stage.band), 1)
     kernel = _kernel(unit, stage, cpu)
@@ -81,7 +81,7 @@ def _single(unit: Unit, stream: Stream, cpu: Cpu) -> Callee:
     return define(unit, hint, body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=piece.extent)
 
 
-def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
+def _band_function(unit: TranslationUnit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
     body, node = Body(unit, stage.rows.result.buffer), stage.rows.node
     by_rows = stage.rows.by_rows
     item = by_rows.item if by_rows else positions(stage.rows.result.shape)[0]
@@ -100,7 +100,7 @@ def _band_function(unit: Unit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee
     )
 
 
-def _kernel(unit: Unit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
+def _kernel(unit: TranslationUnit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
     layer = stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
     fallback = portable.stand_in(layer, cpu, stage.kernel)

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.codegen.formulas import c_formula
 from onnx2c.codegen.helpers import helper_source
 from onnx2c.codegen.helpers.tables import TABLES
-from onnx2c.codegen.literals import comment, initializer, literal, stored_form
+from onnx2c.codegen.statements.formulas import c_formula
+from onnx2c.codegen.statements.literals import comment, initializer, literal, stored_form
 from onnx2c.codegen.weights_file import POINTER, WeightsFile
 from onnx2c.emit.function import c_function_text
 from onnx2c.ir.c_types import value_type
@@ -130,7 +130,7 @@ class Definition:
         return "\n".join([*map(comment, lines), text]) if lines else text
 
 
-class Unit:
+class TranslationUnit:
     """Implements `onnx2c.emit.unit.Unit`."""
 
     def __init__(self, prefix: str, string_bytes: int = 32, has_extern_weights: bool = False) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from onnx2c import __version__
 from onnx2c.codegen.interface import Interface
 from onnx2c.codegen.layout_hash import LayoutHasher
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.codegen.weights_file import FORMAT, MAGIC, WeightsFile
 from onnx2c.ir.dtypes import FLOAT, INT32
 from onnx2c.options import Options
@@ -23,10 +23,10 @@ _TEXTS: Any = environment_beside(__file__).get_template("weights_file.c.j2").mod
 _CRC_TABLE = np.array([zlib.crc32(bytes([nibble << 4])) ^ zlib.crc32(b"\0") for nibble in range(16)], np.uint32)
 
 
-class Update:
+class WeightsUpdate:
     """Make it before any code, and call `check` after all other code."""
 
-    def __init__(self, unit: Unit, interface: Interface) -> None:
+    def __init__(self, unit: TranslationUnit, interface: Interface) -> None:
         self._unit, self._interface, self._prefix = unit, interface, interface.prefix
         self._file = unit.file = WeightsFile()
         self._layout: dict[str, Any] = {}

@@ -11,7 +11,7 @@ from pathlib import Path
 from onnx2c.errors import UsageError, quoted
 from onnx2c.integration.job import Home, Memory, Report
 from onnx2c.integration.request import KINDS, Model
-from onnx2c.target.linker import Layout, LinkerSetup, Region, read_layout
+from onnx2c.target.linker import LinkerSetup, MemoryMap, MemoryRegion, read_layout
 from onnx2c.target.toolchain import ProbeError, Toolchain
 
 _USUAL_SECTION = {"ram": ".bss", "flash": ".rodata"}
@@ -62,7 +62,7 @@ class _Script:
     model: Model
     toolchain: Toolchain
     setup: LinkerSetup
-    layout: Layout
+    layout: MemoryMap
     report: Report
     limits: Mapping[str, Memory | str]
 
@@ -100,7 +100,7 @@ class _Script:
             return Home(self._memory(region), fallback=Home(self._memory(store), section))
         return Home(self._memory(region))
 
-    def _in_section(self, kind: str, section: str, named: Region | None) -> Home:
+    def _in_section(self, kind: str, section: str, named: MemoryRegion | None) -> Home:
         name, script, region = self.model.name, self.setup.title, self.layout.homes[section]
         if section in self.layout.unplaced:
             where = f", so the linker puts it in {region.name}" if region else ""
@@ -126,7 +126,7 @@ class _Script:
             )
         return Home(self._memory(region) if region else f"{script} puts {section} in no region", section)
 
-    def _in_region(self, kind: str, region: Region, section: str | None) -> Home:
+    def _in_region(self, kind: str, region: MemoryRegion, section: str | None) -> Home:
         name, memory = self.model.name, self._memory(region)
         if region == self.layout.homes[_USUAL_SECTION[kind]]:
             return Home(memory)
@@ -147,7 +147,7 @@ class _Script:
         statement = f"{section}{' (NOLOAD)' * (kind == 'ram')} : {{ *({section}) }} > {region.name} AT > {region.name}"
         return Home(memory, section, statement)
 
-    def _vendor_section(self, kind: str, region: Region) -> str | None:
+    def _vendor_section(self, kind: str, region: MemoryRegion) -> str | None:
         sections = tuple(section for section in _VENDOR_SECTIONS[kind] if section in self.layout.mentioned)
         if not sections:
             return None
@@ -155,17 +155,17 @@ class _Script:
         store = None if kind == "ram" else region
         return next((s for s in sections if (layout.homes[s], layout.stores[s]) == (region, store)), None)
 
-    def _memory(self, region: Region) -> Memory:
+    def _memory(self, region: MemoryRegion) -> Memory:
         main = {self.layout.stores[".rodata"]: "flash", self.layout.homes[".bss"]: "ram"}
         holds_firmware = region in (*main, self.layout.homes[".rodata"]) or self._holds(region, "heap|stack")
         memory = Memory(f"region {region.name} of {self.setup.title}", region.size, holds_firmware)
         limit = self.limits.get(main.get(region, ""))
         return limit if isinstance(limit, Memory) and limit.size < memory.size else memory
 
-    def _regions_of(self, home: Home) -> list[Region]:
+    def _regions_of(self, home: Home) -> list[MemoryRegion]:
         return [region for region in self.layout.regions if self._memory(region) == home.memory]
 
-    def _holds(self, region: Region, use: str) -> bool:
+    def _holds(self, region: MemoryRegion, use: str) -> bool:
         """Whether the script's symbols put a heap or a stack there, which take room that no section shows."""
         return any(
             0 < address - region.origin <= region.size
@@ -173,13 +173,13 @@ class _Script:
             if re.search(use, name, re.IGNORECASE) and not re.search("size|len|min", name, re.IGNORECASE)
         )
 
-    def _is_flash(self, region: Region) -> bool:
+    def _is_flash(self, region: MemoryRegion) -> bool:
         """Scripts are careless with attributes, so the name counts first."""
         if re.search("flash|rom|spi(?!_?ram)|xip", region.name, re.IGNORECASE):
             return True
         return "r" in region.access and "w" not in region.access and not re.search("ram|cm", region.name, re.IGNORECASE)
 
-    def _named_region(self, key: str) -> Region | None:
+    def _named_region(self, key: str) -> MemoryRegion | None:
         if (name := self.model.settings.get(key)) is None:
             return None
         for region in sorted(self.layout.regions, key=lambda region: region.name != name):

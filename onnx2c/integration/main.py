@@ -9,7 +9,8 @@ import sys
 from pathlib import Path
 
 from onnx2c.errors import CompileError
-from onnx2c.integration import cmake, environment, platformio
+from onnx2c.integration import environment
+from onnx2c.integration.systems import cmake, platformio
 
 
 def main() -> int:

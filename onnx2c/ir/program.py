@@ -36,7 +36,7 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
-class Variable(NamedTuple):
+class StateVariable(NamedTuple):
     """State that the model declares itself. It is among the last inputs and results, and callers see neither end."""
 
     output: str
@@ -56,7 +56,7 @@ class Program:
     )  # by "input" or "output", and name
     zero_points: tuple[tuple[Buffer, Expr], ...] = ()  # of traced buffers that are centred with no dequantize
     state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
-    variables: Mapping[str, Variable] = field(default_factory=dict)  # by input
+    variables: Mapping[str, StateVariable] = field(default_factory=dict)  # by input
     delayed: Mapping[str, str] = field(default_factory=dict)  # states in delay lines, which are no longer inputs
     unlisted: tuple[str, ...] = ()  # the last outputs, which only a state needs
     hop: Hop | None = None

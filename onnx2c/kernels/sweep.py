@@ -60,7 +60,7 @@ class Sweep:
             yield reads, sum(run.tiles for _, run, _ in runs), runs[0][1].first, runs[0][2]
 
 
-class Pass:
+class ChannelPass:
     """One pass of the innermost loop: `lanes` channels of a tile."""
 
     def __init__(self, code: Dsp, sweep: Sweep, reads: Reads, slots: _Slots, at: Register, weights: Register) -> None:
@@ -122,7 +122,7 @@ def function(
     hint: str,
     sweep: Sweep,
     timing: Timing,
-    body: Callable[[Pass], None],
+    body: Callable[[ChannelPass], None],
     constants: Sequence[int | Setting] = (),
     weight_bytes: int = 0,
     spares: int = 0,
@@ -150,7 +150,7 @@ def function(
             code.store(INT32, code.operate("add", at, (passes - 1) * sweep.lanes * size), slots.limit)
             weights = code.load_word(slots.weights)
             with code.while_lower(passes):
-                body(Pass(code, sweep, reads, slots, at, weights))
+                body(ChannelPass(code, sweep, reads, slots, at, weights))
                 code("cmp", at, code.load_word(slots.limit))
                 code.add(at, sweep.lanes * size)
                 code.add(weights, weight_bytes)

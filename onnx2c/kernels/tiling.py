@@ -27,7 +27,7 @@ def groups_of(size: int, total: int) -> list[tuple[int, int]]:
     return [(each, number) for each, number in ((size, total // size), (total % size, 1)) if each and number]
 
 
-class Run(NamedTuple):
+class TileRun(NamedTuple):
     """Neighbouring tiles that meet the padding alike, so that one loop serves them."""
 
     first: int  # pixel
@@ -69,7 +69,7 @@ class Row:
         """What a pixel reads at a tap. Outside `range(width)` that is padding."""
         return pixel * self.stride + tap * self.dilation - self.before
 
-    def runs(self, pixels: int, remainder: Remainder = "short") -> list[Run]:
+    def runs(self, pixels: int, remainder: Remainder = "short") -> list[TileRun]:
         def likeness(placed: tuple[int, range]) -> tuple[int, range, bool]:
             number, tile = placed
             first, end = self.column(tile[0]), self.column(tile[-1], self.taps - 1) + 1
@@ -78,10 +78,10 @@ class Row:
         runs = []
         for (size, inside, _), alike in groupby(enumerate(cut(self.out_width, pixels, remainder)), likeness):
             tiles = [tile for _, tile in alike]
-            runs.append(Run(tiles[0].start, len(tiles), size, inside))
+            runs.append(TileRun(tiles[0].start, len(tiles), size, inside))
         return runs
 
-    def readers(self, run: Run, taps: range) -> dict[int, list[tuple[int, int]]]:
+    def readers(self, run: TileRun, taps: range) -> dict[int, list[tuple[int, int]]]:
         """For each column under a tile, in order and counted from its first: the pixels and taps that read it."""
         found: dict[int, list[tuple[int, int]]] = {}
         for pixel in range(run.pixels):

@@ -9,27 +9,27 @@ from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
-from onnx2c.passes.attention import form_attention
-from onnx2c.passes.channels import drop_idle_channels
-from onnx2c.passes.conv_forms import restate_convolutions
-from onnx2c.passes.epilogues import fold_epilogues
-from onnx2c.passes.extremes import split_extremes
-from onnx2c.passes.flatten import fold_shuffles
-from onnx2c.passes.fourier_filters import missed_fft_warnings, recognise_fourier_filters
-from onnx2c.passes.fusion import fuse, fuse_up_to_quantization
+from onnx2c.passes.fuse.attention import form_attention
+from onnx2c.passes.fuse.epilogues import fold_epilogues
+from onnx2c.passes.fuse.fourier_filters import missed_fft_warnings, recognise_fourier_filters
+from onnx2c.passes.fuse.loops import fuse_loops, keep_last_steps
+from onnx2c.passes.fuse.maps import fuse, fuse_up_to_quantization
+from onnx2c.passes.fuse.products import form_products
+from onnx2c.passes.fuse.spectra import fold_powers
 from onnx2c.passes.hops import make_incremental
-from onnx2c.passes.integer_layers import make_integer_layers
-from onnx2c.passes.integer_maps import make_integer_maps
-from onnx2c.passes.layout import settle_layout
-from onnx2c.passes.long_sums import cut_long_sums
-from onnx2c.passes.loops import fuse_loops, keep_last_steps
-from onnx2c.passes.pauses import cut_dense_layers
-from onnx2c.passes.port_scales import port_scales
-from onnx2c.passes.products import form_products
-from onnx2c.passes.prune import prune
-from onnx2c.passes.spectra import fold_powers
-from onnx2c.passes.tables import make_tables
-from onnx2c.passes.windows import drop_cropped_rows, fold_padding, stand_signals_upright
+from onnx2c.passes.integer.layers import make_integer_layers
+from onnx2c.passes.integer.maps import make_integer_maps
+from onnx2c.passes.integer.port_scales import port_scales
+from onnx2c.passes.integer.tables import make_tables
+from onnx2c.passes.shape.conv_forms import restate_convolutions
+from onnx2c.passes.shape.extremes import split_extremes
+from onnx2c.passes.shape.long_sums import cut_long_sums
+from onnx2c.passes.shape.pauses import cut_dense_layers
+from onnx2c.passes.simplify.channels import drop_idle_channels
+from onnx2c.passes.simplify.flatten import fold_shuffles
+from onnx2c.passes.simplify.layout import settle_layout
+from onnx2c.passes.simplify.prune import prune
+from onnx2c.passes.simplify.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 
 Pass = Callable[[Graph], Graph]
 

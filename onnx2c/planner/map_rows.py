@@ -17,7 +17,7 @@ from onnx2c.ir.nodes import Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load, Reduce, Select, loads, walk
 from onnx2c.ir.views import Buffer, View, flatten
-from onnx2c.passes.elementwise import follows
+from onnx2c.passes.patterns.elementwise import follows
 
 _MOST_REPEATS = 8
 

@@ -12,7 +12,7 @@ from onnx2c.ir.nodes import Map
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.passes.elementwise import follows
+from onnx2c.passes.patterns.elementwise import follows
 from onnx2c.planner.plan import Compute, Copy, Step, Stream
 from onnx2c.planner.rows import RowNode, row_bytes
 from onnx2c.planner.schedule import schedule

@@ -16,7 +16,7 @@ from onnx2c.ir.scalar import Guard, walk
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.limits import MOST_LAYER_EXTENT
-from onnx2c.passes.elementwise import follows
+from onnx2c.passes.patterns.elementwise import follows
 from onnx2c.planner.map_rows import RowMap
 
 

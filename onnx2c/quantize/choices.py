@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2c.ir.dtypes import FLOAT
-from onnx2c.quantize import operators
-from onnx2c.quantize.calibration import Statistics
-from onnx2c.quantize.cells import Cell, find_cells
-from onnx2c.quantize.layers import find_layers
-from onnx2c.quantize.network import Network, Node
+from onnx2c.quantize.graph import operators
+from onnx2c.quantize.graph.cells import Cell, find_cells
+from onnx2c.quantize.graph.layers import find_layers
+from onnx2c.quantize.graph.network import Network, Node
+from onnx2c.quantize.measure.calibration import Statistics
 
 
 class Precision(enum.IntEnum):
@@ -36,7 +36,7 @@ class Activations:
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
+class WeightsChoice:
     """The stored operands of a node, by their places among its inputs."""
 
     node: Node
@@ -51,7 +51,7 @@ class CellOperands:
     products: Cell
 
 
-Choice = Activations | CellOperands | Weights
+Choice = Activations | CellOperands | WeightsChoice
 Assignment = Mapping[Choice, Precision]  # a choice that is absent stays in float
 
 
@@ -76,7 +76,7 @@ class Choices:
         self.activations = [Activations(group) for group in groups if self._is_roundable(group)]
         self.group_of = {name: choice for choice in self.activations for name in choice.tensors}
         nodes = (node for node in network.nodes if any(name in measured for name in node.output))
-        self.weights = [Weights(node, places) for node in nodes if (places := tuple(self._stored_operands(node)))]
+        self.weights = [WeightsChoice(node, places) for node in nodes if (places := tuple(self._stored_operands(node)))]
         self.weights_of = {choice.node.name: choice for choice in self.weights}
         cells = find_cells(network)
         nodes = (choice.node for choice in self.weights if choice.node.name in cells)

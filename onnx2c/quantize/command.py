@@ -13,24 +13,24 @@ import onnx
 from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import optimized_program
 from onnx2c.errors import CompileError
-from onnx2c.frontend.annotations import with_variables_as_ports
-from onnx2c.frontend.input_axes import fed_inputs
-from onnx2c.frontend.outputs import with_only_outputs
+from onnx2c.frontend.load.input_axes import fed_inputs
+from onnx2c.frontend.rewrite.annotations import with_variables_as_ports
+from onnx2c.frontend.rewrite.outputs import with_only_outputs
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
 from onnx2c.planner.boundary import lower_program
 from onnx2c.quantize import summary
-from onnx2c.quantize.accuracy import accuracy
 from onnx2c.quantize.choices import Assignment, Precision
-from onnx2c.quantize.data_checks import check_variety, require_finite
-from onnx2c.quantize.exclusion import excluded_nodes
-from onnx2c.quantize.folding import folded, require_float
-from onnx2c.quantize.labels import read_labels, share_right
-from onnx2c.quantize.network import Network
-from onnx2c.quantize.parts import Judge
+from onnx2c.quantize.graph.exclusion import excluded_nodes
+from onnx2c.quantize.graph.folding import folded, require_float
+from onnx2c.quantize.graph.network import Network
+from onnx2c.quantize.graph.variables import with_variables_hidden
+from onnx2c.quantize.measure.accuracy import accuracy
+from onnx2c.quantize.measure.data_checks import check_variety, require_finite
+from onnx2c.quantize.measure.labels import read_labels, share_right
+from onnx2c.quantize.measure.parts import Judge
+from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.quantizer import Quantizer, Settings, Verdict
-from onnx2c.quantize.running import Dataset
-from onnx2c.quantize.variables import with_variables_hidden
 from onnx2c.report.facts import inspect_model
 from onnx2c.report.terminal import problems_text
 from onnx2c.verify.data import read_samples
@@ -40,7 +40,7 @@ _Outputs = Mapping[str, Sequence[Array]]  # of each run
 
 
 @dataclass(frozen=True)
-class Request:
+class QuantizeRequest:
     """The flags of the same names."""
 
     data: Sequence[str]
@@ -53,14 +53,16 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class QuantizeOutcome:
     model: onnx.ModelProto
     samples: int
     report: Sequence[str]  # paragraphs
     warnings: Sequence[str]
 
 
-def quantize(model: onnx.ModelProto, request: Request, options: Options, progress: Callable[[str], None]) -> Outcome:
+def quantize(
+    model: onnx.ModelProto, request: QuantizeRequest, options: Options, progress: Callable[[str], None]
+) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
     model = with_only_outputs(model, options.only_output, options.state) if options.only_output else model
     require_float(model)
@@ -99,7 +101,7 @@ def quantize(model: onnx.ModelProto, request: Request, options: Options, progres
     report += [summary.precisions_table(assignment), *summary.sizes_table(before.facts, after)]
     warnings += [*_shortfall(verdict, request), *_slowdown(before.facts, after)]
     result = with_variables_hidden(quantizer.write(assignment), program.variables)
-    return Outcome(result, len(data), [*report, *_advice(after, network, options)], warnings)
+    return QuantizeOutcome(result, len(data), [*report, *_advice(after, network, options)], warnings)
 
 
 def _measured(
@@ -173,7 +175,7 @@ def _advice(facts: _Facts, network: Network, options: Options) -> list[str]:
     return ["\n".join(lines), *problems] if lines else problems
 
 
-def _shortfall(verdict: Verdict, request: Request) -> list[str]:
+def _shortfall(verdict: Verdict, request: QuantizeRequest) -> list[str]:
     if verdict.is_met:
         return []
     remedy = (

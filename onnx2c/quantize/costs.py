@@ -6,9 +6,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from onnx2c.options import Options
-from onnx2c.quantize import operators
-from onnx2c.quantize.choices import Activations, Assignment, CellOperands, Choice, Choices, Precision, Weights
-from onnx2c.quantize.network import Node
+from onnx2c.quantize.choices import Activations, Assignment, CellOperands, Choice, Choices, Precision, WeightsChoice
+from onnx2c.quantize.graph import operators
+from onnx2c.quantize.graph.network import Node
 from onnx2c.target.cpu import Feature
 
 _INT4, _INT8, _INT16, _FLOAT = Precision
@@ -28,7 +28,7 @@ class _Kernel(NamedTuple):
     is_wide: bool  # it can compute in 16 bits
 
 
-class Costs:
+class CycleEstimates:
     def __init__(self, choices: Choices, options: Options) -> None:
         self._choices, self._has_float_ends = choices, not options.quantized_io
         is_soft = options.cpu.name != "generic" and not options.cpu.has(Feature.FPU)
@@ -60,7 +60,7 @@ class Costs:
         return sum(self._choices.network.constants[choice.node.input[place]].size for place in choice.operands)
 
     def _storage(self, choice: Choice, precision: Precision) -> float:
-        if isinstance(choice, Weights):
+        if isinstance(choice, WeightsChoice):
             return self.elements(choice) * precision / 8 * self._flash_byte
         if isinstance(choice, CellOperands):
             return 0
@@ -107,5 +107,5 @@ class Costs:
         cycles = kernel.multiply_adds * _MULTIPLY_ADD[widest] + kernel.elements * _ELEMENT[widest]
         if widest is not _FLOAT:
             return cycles
-        rounded = (c for c in kernel.choices if c and not isinstance(c, Weights) and assignment[c] is not _FLOAT)
+        rounded = (c for c in kernel.choices if c and not isinstance(c, WeightsChoice) and assignment[c] is not _FLOAT)
         return (cycles + _CONVERSION * sum(map(self.elements, rounded))) * self._float_factor

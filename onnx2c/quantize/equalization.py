@@ -13,9 +13,9 @@ import onnx
 from onnx import numpy_helper
 
 from onnx2c.ir.dtypes import FLOAT, Array
-from onnx2c.quantize.layers import Layer, find_layers
-from onnx2c.quantize.network import Network
-from onnx2c.quantize.running import Dataset
+from onnx2c.quantize.graph.layers import WeightedNode, find_layers
+from onnx2c.quantize.graph.network import Network
+from onnx2c.quantize.measure.running import Dataset
 
 _MOST_GAIN = 8  # a channel that is all but silent on the data may not be so on other inputs
 
@@ -45,7 +45,7 @@ def equalized(network: Network, data: Dataset, excluded: Collection[str]) -> Net
     return Network(model)
 
 
-def _can_pass_gains(layer: Layer, network: Network, layers: Mapping[str, Layer]) -> bool:
+def _can_pass_gains(layer: WeightedNode, network: Network, layers: Mapping[str, WeightedNode]) -> bool:
     readers = [layers.get(node.name) for node in network.readers[layer.result]]
     return (
         layer.result not in network.outputs
@@ -54,7 +54,7 @@ def _can_pass_gains(layer: Layer, network: Network, layers: Mapping[str, Layer])
     )
 
 
-def _channel_peaks(network: Network, layers: Sequence[Layer], data: Dataset) -> list[Array]:
+def _channel_peaks(network: Network, layers: Sequence[WeightedNode], data: Dataset) -> list[Array]:
     peaks = [np.zeros(layer.weights.shape[layer.filter_axis]) for layer in layers]
     for run in data.runs(network.model, [layer.result for layer in layers]):
         for layer, greatest in zip(layers, peaks, strict=True):
@@ -71,12 +71,12 @@ def _gains(peaks: Array) -> Array:
     return np.asarray(np.minimum(gains, _MOST_GAIN))
 
 
-def _stored(layer: Layer, network: Network) -> list[str]:
+def _stored(layer: WeightedNode, network: Network) -> list[str]:
     """Its weights and its bias."""
     operands = [*layer.node.input[1:], *(layer.adder.input if layer.adder else ())]
     return [name for name in operands if name in network.constants]
 
 
-def _is_adjustable(layer: Layer, network: Network) -> bool:
+def _is_adjustable(layer: WeightedNode, network: Network) -> bool:
     has_other_bias = layer.bias is None and any(layer.node.input[2:])
     return layer.is_plain and not has_other_bias and all(map(network.sole_reader, _stored(layer, network)))

@@ -8,10 +8,10 @@ import numpy as np
 
 from onnx2c.ir.dtypes import DOUBLE
 from onnx2c.quantize.choices import Assignment, Choices
-from onnx2c.quantize.network import Node
-from onnx2c.quantize.parts import Part, squared_errors
-from onnx2c.quantize.running import Dataset
-from onnx2c.quantize.writer import Writer, rounded_name
+from onnx2c.quantize.graph.network import Node
+from onnx2c.quantize.measure.parts import OutputPart, squared_errors
+from onnx2c.quantize.measure.running import Dataset
+from onnx2c.quantize.write.writer import QdqWriter, rounded_name
 
 _SAMPLES = 16
 _SHARE = 1 / 4  # of the part's noise
@@ -29,7 +29,7 @@ class Growth(NamedTuple):
 
 
 def first_growth(
-    choices: Choices, writer: Writer, assignment: Assignment, data: Dataset, part: Part, noise: float
+    choices: Choices, writer: QdqWriter, assignment: Assignment, data: Dataset, part: OutputPart, noise: float
 ) -> Growth:
     """The first tensor on the way to a part that has much of its noise. If none has, the last rounding made it."""
     network, data = choices.network, data.subset(_SAMPLES)

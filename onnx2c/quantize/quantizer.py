@@ -12,16 +12,16 @@ import numpy as np
 from onnx2c.errors import CompileError
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
-from onnx2c.quantize.calibration import calibrate
 from onnx2c.quantize.choices import Assignment, Choices, Precision
-from onnx2c.quantize.costs import Costs
+from onnx2c.quantize.costs import CycleEstimates
 from onnx2c.quantize.equalization import equalized
+from onnx2c.quantize.graph.network import Network
 from onnx2c.quantize.growth import Growth, first_growth
-from onnx2c.quantize.network import Network
-from onnx2c.quantize.parts import Judge, Part, judged_tensors
-from onnx2c.quantize.running import Dataset
+from onnx2c.quantize.measure.calibration import calibrate
+from onnx2c.quantize.measure.parts import Judge, OutputPart, judged_tensors
+from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.search import Search
-from onnx2c.quantize.writer import Writer
+from onnx2c.quantize.write.writer import QdqWriter
 
 DEFAULT_DECIBELS = 30
 DISTRIBUTION_DECIBELS = 20  # a Softmax magnifies the error of its operand, but is read for its greatest element
@@ -34,7 +34,7 @@ class Settings:
     is_all_int8: bool
     excluded: Collection[str]  # nodes of the folded model
 
-    def bar(self, part: Part) -> float:
+    def bar(self, part: OutputPart) -> float:
         """In dB."""
         default = DISTRIBUTION_DECIBELS if part.is_distribution else DEFAULT_DECIBELS
         return default if self.min_snr is None else self.min_snr
@@ -46,7 +46,7 @@ class Settings:
 class Verdict(NamedTuple):
     """On the part that is nearest to its bar, or furthest below it."""
 
-    part: Part
+    part: OutputPart
     noise: float
     bar: float
     is_met: bool
@@ -68,14 +68,16 @@ class Quantizer:
         if not judged or not self.all_int8:
             remedy = "Exclude less, or compile" if settings.excluded else "Compile"
             raise CompileError(f"the model has no float32 operator that can be quantised. {remedy} it as it is.")
-        self._writer = Writer(self.choices, patches, settings.method)
+        self._writer = QdqWriter(self.choices, patches, settings.method)
         self.write = self._writer.model
         self._new_judge = functools.partial(
             Judge, network, judged, shapes={name: one.shape for name, one in statistics.items()}
         )
         self.judge = self._new_judge(data)
         allowed = settings.allowed_noise(self.judge)
-        self._search = Search(self.choices, self.write, self.judge, allowed, Costs(self.choices, options), progress)
+        self._search = Search(
+            self.choices, self.write, self.judge, allowed, CycleEstimates(self.choices, options), progress
+        )
 
     def fastest(self) -> Assignment:
         self._progress("measuring the error of int8")

@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 
 from onnx2c.ir.dtypes import Array
-from onnx2c.quantize.choices import Assignment, Choice, Choices, Precision, Weights
-from onnx2c.quantize.costs import Costs
-from onnx2c.quantize.parts import Judge
+from onnx2c.quantize.choices import Assignment, Choice, Choices, Precision, WeightsChoice
+from onnx2c.quantize.costs import CycleEstimates
+from onnx2c.quantize.measure.parts import Judge
 
 _INT4, _INT8, _INT16, _FLOAT = Precision
 _MARGIN = 10 ** (-1 / 10)  # a model that is fitted to the bar aims 1 dB above it, so as to hold on other inputs
@@ -31,7 +31,7 @@ class Search:
         write: Callable[[Assignment], onnx.ModelProto],
         judge: Judge,
         allowed: Array,
-        costs: Costs,
+        costs: CycleEstimates,
         progress: Callable[[str], None],
     ) -> None:
         """`allowed` is the most noise in each part."""
@@ -95,7 +95,7 @@ class Search:
 
     @staticmethod
     def _wider(choice: Choice, precision: Precision) -> list[Precision]:
-        return [_INT16, _FLOAT] if not isinstance(choice, Weights) and precision < _INT16 else [_FLOAT]
+        return [_INT16, _FLOAT] if not isinstance(choice, WeightsChoice) and precision < _INT16 else [_FLOAT]
 
     def _widened_to(self, assignment: Assignment, target: Array) -> Assignment:
         while step := self._best_step(assignment, target):
@@ -133,12 +133,14 @@ class Search:
     @staticmethod
     def _to_float(assignment: Assignment) -> Iterator[Assignment]:
         rounded = (choice for choice, precision in assignment.items() if precision is not _FLOAT)
-        return ({choice: _FLOAT} for choice in rounded if not isinstance(choice, Weights))
+        return ({choice: _FLOAT} for choice in rounded if not isinstance(choice, WeightsChoice))
 
     def _retreated(self, assignment: Assignment, start: Assignment) -> Assignment:
         """Later steps may have made earlier ones needless. The dearest of those are taken back."""
         steps = [{c: p} for c in start for p in (_INT8, _INT16) if start[c] <= p < assignment[c]]
-        steps = [step for step in steps if not any(isinstance(c, Weights) and p is _INT16 for c, p in step.items())]
+        steps = [
+            step for step in steps if not any(isinstance(c, WeightsChoice) and p is _INT16 for c, p in step.items())
+        ]
         trials = 0
         for step in sorted(steps, key=lambda step: self._costs.change(assignment, step)):
             trial = {**assignment, **step}

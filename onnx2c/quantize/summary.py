@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx2c.errors import printable, quoted
-from onnx2c.quantize.accuracy import Accuracy
-from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision, Weights
-from onnx2c.quantize.exclusion import source_node
-from onnx2c.quantize.network import Network, Node
-from onnx2c.quantize.operators import RECURRENT
-from onnx2c.quantize.parts import Part
+from onnx2c.quantize.choices import Activations, Assignment, Choice, Precision, WeightsChoice
+from onnx2c.quantize.graph.exclusion import source_node
+from onnx2c.quantize.graph.network import Network, Node
+from onnx2c.quantize.graph.operators import RECURRENT
+from onnx2c.quantize.measure.accuracy import Accuracy
+from onnx2c.quantize.measure.parts import OutputPart
 from onnx2c.quantize.quantizer import Verdict
 from onnx2c.report.tables import shortened, table
 
@@ -60,7 +60,7 @@ def _node_name(node: Node) -> str:
     return f"{printable(node.op_type)} {_name(node.name)}"
 
 
-def _part_name(part: Part) -> str:
+def _part_name(part: OutputPart) -> str:
     name = _name(part.branch) + f" in {_name(part.tensor)}" * (part.branch != part.tensor)
     return f"index {part.channel[1]} on axis {part.channel[0]} of {name}" if part.channel else name
 
@@ -70,7 +70,9 @@ def precisions_table(assignment: Assignment) -> str:
     rows = []
     for kind, is_activation in ("activations", True), ("weights", False):
         for precision in Precision:
-            found = [c for c in assignment if assignment[c] is precision and isinstance(c, Weights) != is_activation]
+            found = [
+                c for c in assignment if assignment[c] is precision and isinstance(c, WeightsChoice) != is_activation
+            ]
             names = "" if precision is Precision.INT8 else _listed([_choice_name(choice) for choice in found])
             rows += [(f"{precision!s} {kind}", len(found), names)] if found else []
     return table(["precision", "count>", "which"], rows)

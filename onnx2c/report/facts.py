@@ -15,11 +15,11 @@ import onnx
 from onnx2c.codegen.files import generate
 from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of, translate
 from onnx2c.errors import BudgetError, CompileError
-from onnx2c.frontend.input_axes import fed_inputs
-from onnx2c.frontend.load import load_model
-from onnx2c.frontend.model import require_bounds
-from onnx2c.frontend.onnx_graph import declared_shape, opsets_of, subgraphs
-from onnx2c.frontend.stored import dtype_of
+from onnx2c.frontend.load.input_axes import fed_inputs
+from onnx2c.frontend.load.model_file import load_model
+from onnx2c.frontend.load.onnx_graph import declared_shape, opsets_of, subgraphs
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace.model import require_bounds
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
 from onnx2c.ir.hops import Hop

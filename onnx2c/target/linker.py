@@ -18,13 +18,13 @@ _LONG_OPTIONS = {"--script": "-T", "--library-path": "-L", "--default-script": "
 
 
 @dataclass(frozen=True)
-class Region:
+class MemoryRegion:
     name: str
     origin: int
     size: int
     access: str = field(default="", compare=False)  # such as "xrw", or empty if the script does not say
 
-    def overlaps(self, other: Region) -> bool:
+    def overlaps(self, other: MemoryRegion) -> bool:
         return self.origin < other.origin + other.size and other.origin < self.origin + self.size
 
 
@@ -64,10 +64,10 @@ class LinkerSetup:
 
 
 @dataclass(frozen=True)
-class Layout:
-    regions: tuple[Region, ...]
-    homes: dict[str, Region | None]  # where each section that we asked about lands
-    stores: dict[str, Region | None]  # where the image holds its contents, if it does
+class MemoryMap:
+    regions: tuple[MemoryRegion, ...]
+    homes: dict[str, MemoryRegion | None]  # where each section that we asked about lands
+    stores: dict[str, MemoryRegion | None]  # where the image holds its contents, if it does
     unplaced: tuple[str, ...]  # those that the script never mentions
     mentioned: frozenset[str]  # the names in its patterns of input sections
     symbols: dict[str, int]  # that the script defines
@@ -77,7 +77,7 @@ class Layout:
 @functools.cache
 def read_layout(
     toolchain: Toolchain, setup: LinkerSetup, writable: tuple[str, ...], constant: tuple[str, ...]
-) -> Layout:
+) -> MemoryMap:
     """Link one variable into each of these sections, and read the map."""
     sections = [*writable, *constant]
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
@@ -106,13 +106,13 @@ def read_layout(
         image = program.read_bytes() if program.exists() else b""
     table, _, placement = text.partition("Linker script and memory map")
     rows = re.findall(r"^([^\s*]\S*)\s+(0x\w+)\s+(0x\w+) *(\w*)", table, re.M)
-    regions = tuple(Region(name, int(origin, 16), int(size, 16), access) for name, origin, size, access in rows)
+    regions = tuple(MemoryRegion(name, int(origin, 16), int(size, 16), access) for name, origin, size, access in rows)
     if not regions:
         raise ProbeError("the linker's map has no memory regions")
     found = re.findall(r"^\s+(0x\w+)\s+onnx2c_probe_(\d+)$", placement, re.M)
     addresses = dict.fromkeys(sections) | {sections[int(index)]: int(address, 16) for address, index in found}
     assigned = re.findall(r"^\s+(0x\w+)\s+(?:PROVIDE \()?(\w+) = ", placement, re.M)
-    return Layout(
+    return MemoryMap(
         regions,
         {section: _region_at(address, regions) for section, address in addresses.items()},
         {section: _region_at(_load_address(image, address), regions) for section, address in addresses.items()},
@@ -147,7 +147,7 @@ def _probe(index: int, section: str, constant: bool) -> str:
     return f'__attribute__((section("{section}"))) {"const " * constant}int onnx2c_probe_{index} = {int(constant)};\n'
 
 
-def _region_at(address: int | None, regions: Iterable[Region]) -> Region | None:
+def _region_at(address: int | None, regions: Iterable[MemoryRegion]) -> MemoryRegion | None:
     """The smallest region around an address: some scripts also declare one that spans several."""
     around = [region for region in regions if address is not None and 0 <= address - region.origin < region.size]
     return min(around, key=lambda region: region.size, default=None)

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.stored import array_of
+from onnx2c.frontend.load.stored import array_of
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import STRING, Array, is_float, limits, type_name
 from onnx2c.ir.program import Input, Program

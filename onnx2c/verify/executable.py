@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from onnx2c.codegen.literals import stored_form
+from onnx2c.codegen.statements.literals import stored_form
 from onnx2c.compiler import Compilation
 from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits
 from onnx2c.ir.scalar import Status

@@ -10,12 +10,12 @@ import onnx
 
 from onnx2c.compiler import effective_model
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.annotations import variables_of
-from onnx2c.frontend.model import trace_model
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tflite.file import Operator, Tensor
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.rewrite.annotations import variables_of
+from onnx2c.frontend.tflite.file import TfliteOperator, TfliteTensor
 from onnx2c.frontend.tflite.operand import is_quantized
 from onnx2c.frontend.tflite.translation import Translation
+from onnx2c.frontend.trace.model import trace_model
 from onnx2c.ir.dtypes import FLOAT, Array, limits
 from onnx2c.ir.evaluate import RunError, run_program
 from onnx2c.options import Options
@@ -87,8 +87,8 @@ class LiteRt(Reference):
         return ""
 
     def _run(
-        self, inputs: Mapping[str, Array], forced: Mapping[Tensor, Array]
-    ) -> tuple[dict[Tensor, Array], dict[str, Array]]:
+        self, inputs: Mapping[str, Array], forced: Mapping[TfliteTensor, Array]
+    ) -> tuple[dict[TfliteTensor, Array], dict[str, Array]]:
         given = {
             tensor: self._as_declared(name, inputs[name]) if name in inputs else _zeros(tensor)
             for name, tensor in self._inputs.items()
@@ -114,13 +114,13 @@ class LiteRt(Reference):
         return np.asarray(np.rint(array / scale) + zero_point, self._types[name])
 
 
-def _allowed_steps(operator: Operator | None, tensor: Tensor) -> int:
+def _allowed_steps(operator: TfliteOperator | None, tensor: TfliteTensor) -> int:
     if not operator or not is_quantized(tensor):
         return 1
     low, high = limits(tensor.dtype)
     return max(int((high - low + 1) * _ALLOWANCES.get(operator.name, 0)), 1)
 
 
-def _zeros(tensor: Tensor) -> Array:
+def _zeros(tensor: TfliteTensor) -> Array:
     """For an input that --only-output has dropped."""
     return np.zeros([1 if extent is None else extent for extent in tensor.shape], tensor.dtype)

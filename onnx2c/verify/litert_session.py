@@ -12,7 +12,7 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.tflite.file import Operator, Tensor
+from onnx2c.frontend.tflite.file import TfliteOperator, TfliteTensor
 from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
 from onnx2c.frontend.tflite.translation import Translation
 from onnx2c.frontend.tflite.walker import Resource
@@ -45,11 +45,11 @@ class Session:
 
     def run(
         self,
-        inputs: Mapping[Tensor, Array],
+        inputs: Mapping[TfliteTensor, Array],
         state: Mapping[str, Array],
-        forced: Mapping[Tensor, Array],
-        wanted: Iterable[Tensor] = (),
-    ) -> tuple[dict[Tensor, Array], dict[str, Array]]:
+        forced: Mapping[TfliteTensor, Array],
+        wanted: Iterable[TfliteTensor] = (),
+    ) -> tuple[dict[TfliteTensor, Array], dict[str, Array]]:
         """The outputs and what operators compute for the `forced` tensors, whose readers get those; the next state."""
         model = _Rewired(self._model)
         given = {self._indices[tensor]: array for tensor, array in inputs.items()}
@@ -76,7 +76,7 @@ class Session:
             )
         return computed, {name: interpreter.get_tensor(k).reshape(state[name].shape) for name, k in kept.items()}
 
-    def _store_as_float(self, tensor: Tensor, entry: Any) -> None:
+    def _store_as_float(self, tensor: TfliteTensor, entry: Any) -> None:
         """LiteRT would round such a layer's input to 8 bits in each run. onnx2c does not."""
         assert tensor.scales and tensor.data is not None
         along = [-1, *[1] * (tensor.data.ndim - 1 - tensor.scales.axis)]
@@ -145,7 +145,7 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
     return interpreter
 
 
-def _is_beyond_litert(operator: Operator) -> bool:
+def _is_beyond_litert(operator: TfliteOperator) -> bool:
     """Only TensorFlow Lite Micro has these. LiteRT would overrun such an SVDF's state, and skip such an LSTM's tanh."""
     states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
     if operator.name == "SVDF":
@@ -155,7 +155,7 @@ def _is_beyond_litert(operator: Operator) -> bool:
     return operator.is_custom and operator.name.startswith("Signal")
 
 
-def _clear_unwritten_rows(operator: Operator, computed: Mapping[Tensor, Array], count: int) -> None:
+def _clear_unwritten_rows(operator: TfliteOperator, computed: Mapping[TfliteTensor, Array], count: int) -> None:
     rows = count * (1 if operator.options.get("use_regular_nms") else operator.options["max_classes_per_detection"])
     for tensor in filter(computed.__contains__, operator.outputs[:3]):
         computed[tensor][:, rows:] = 0

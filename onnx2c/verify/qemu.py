@@ -23,7 +23,7 @@ class FirmwareError(CompileError):
 
 
 @dataclass(frozen=True)
-class Toolchain:
+class CrossCompiler:
     gcc: str
     size: str
     qemu: str
@@ -31,14 +31,14 @@ class Toolchain:
     debian_packages: str
 
 
-ARM = Toolchain(
+ARM = CrossCompiler(
     "arm-none-eabi-gcc",
     "arm-none-eabi-size",
     "qemu-system-arm",
     "--specs=nosys.specs",
     "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
 )
-RISCV = Toolchain(
+RISCV = CrossCompiler(
     "riscv64-unknown-elf-gcc",
     "riscv64-unknown-elf-size",
     "qemu-system-riscv32",
@@ -50,7 +50,7 @@ RISCV = Toolchain(
 @dataclass(frozen=True)
 class Board:
     machine: str
-    tools: Toolchain = ARM
+    tools: CrossCompiler = ARM
     options: tuple[str, ...] = ()  # for QEMU
     boot: int = 0
     code: int = 0x400
@@ -172,7 +172,7 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
         raise FirmwareError(f"the program for {cpu.name} on QEMU {cause}")
 
 
-def _found(name: str, tools: Toolchain) -> str:
+def _found(name: str, tools: CrossCompiler) -> str:
     if path := shutil.which(name):
         return path
     raise FirmwareError(f"{name} is not on PATH. Install it; Debian and Ubuntu have it in {tools.debian_packages}.")

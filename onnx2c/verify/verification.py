@@ -12,7 +12,7 @@ import onnx
 from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import Compilation
 from onnx2c.errors import CompileError, InternalError, printable, quoted
-from onnx2c.frontend.quantized_io import output_scales
+from onnx2c.frontend.rewrite.quantized_io import output_scales
 from onnx2c.ir.dtypes import Array, is_float
 from onnx2c.ir.evaluate import RunError, run_program
 from onnx2c.options import Options
@@ -52,7 +52,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class Costs:
+class MeasuredCosts:
     flash_bytes: int
     instructions: int | None
     layer_instructions: list[int] | None
@@ -107,13 +107,13 @@ class Verification:
         findings.failure = self._self_test_failure()
         return findings
 
-    def measure(self, sample: Sample) -> Costs:
+    def measure(self, sample: Sample) -> MeasuredCosts:
         """On QEMU."""
         self._bench.progress("counting instructions")
         request = self._request(sample)
         marks = counting.marks(self._executable, [request], self._bench.host_compiler)
         layers = self._probe.instructions(request) if marks else None
-        return Costs(self._executable.flash_bytes(), marks[1] - marks[0] if marks else None, layers)
+        return MeasuredCosts(self._executable.flash_bytes(), marks[1] - marks[0] if marks else None, layers)
 
     @cached_property
     def _probe(self) -> Probe:

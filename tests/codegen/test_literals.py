@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnx2c.codegen.literals import initializer
+from onnx2c.codegen.statements.literals import initializer
 
 
 def test_a_large_array_of_floats_is_short_and_exact():

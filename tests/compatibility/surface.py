@@ -17,8 +17,8 @@ import onnx
 import onnx2c
 from onnx2c.cli import drop_in
 from onnx2c.cli.main import _make_parser, main
-from onnx2c.integration import cmake, platformio
 from onnx2c.integration.request import parse_settings
+from onnx2c.integration.systems import cmake, platformio
 from onnx2c.options import Options
 
 TEXT_MODELS = {

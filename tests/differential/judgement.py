@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from graph_builder import NUDGE
+from differential.graph_builder import NUDGE
 from retraining import retrained, wild_contents, with_contents
 from support import SANITIZERS, WARNINGS, reference_session
 

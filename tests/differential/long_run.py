@@ -8,13 +8,13 @@ import traceback
 from pathlib import Path
 
 import pytest
-from attention_steps import ATTENTION_STEPS
-from dynamic_steps import DYNAMIC_STEPS
-from judgement import check_case, check_retraining
-from map_steps import MAP_STEPS
-from packed_steps import PACKED_STEPS
-from random_models import CPUS, random_case
-from signal_steps import SIGNAL_STEPS
+from differential.judgement import check_case, check_retraining
+from differential.random_models import CPUS, random_case
+from differential.steps.attention_steps import ATTENTION_STEPS
+from differential.steps.dynamic_steps import DYNAMIC_STEPS
+from differential.steps.map_steps import MAP_STEPS
+from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.signal_steps import SIGNAL_STEPS
 
 _STYLES = "float", "qdq", "qdq", "qoperator", "mixed", "wide"
 _FAMILIES = [()] * 15 + [ATTENTION_STEPS, DYNAMIC_STEPS, MAP_STEPS, PACKED_STEPS, SIGNAL_STEPS]

@@ -5,16 +5,34 @@ from dataclasses import dataclass
 
 import numpy as np
 import onnx
-from attention_steps import ATTENTION_STEPS
-from dynamic_steps import DYNAMIC_STEPS
-from graph_builder import RUNS, Builder, Value
+from differential.graph_builder import RUNS, Builder, Value
+from differential.steps.attention_steps import ATTENTION_STEPS
+from differential.steps.dynamic_steps import DYNAMIC_STEPS
+from differential.steps.layer_steps import (
+    CHANNELS,
+    LAYER_STEPS,
+    combined,
+    conv,
+    dense,
+    global_pool,
+    padded_conv,
+    pool,
+    residual,
+)
+from differential.steps.map_steps import MAP_STEPS
+from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.signal_steps import SIGNAL_STEPS
+from differential.steps.tensor_steps import (
+    TENSOR_STEPS,
+    activation,
+    concat,
+    split,
+    strided_slice,
+    with_constant,
+    with_earlier,
+)
 from hypothesis import strategies as st
-from layer_steps import CHANNELS, LAYER_STEPS, combined, conv, dense, global_pool, padded_conv, pool, residual
-from map_steps import MAP_STEPS
 from onnx import helper
-from packed_steps import PACKED_STEPS
-from signal_steps import SIGNAL_STEPS
-from tensor_steps import TENSOR_STEPS, activation, concat, split, strided_slice, with_constant, with_earlier
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "cortex-m3", "cortex-m7", "cortex-m33+nodsp", "cortex-m55+nofp")
 CPUS += "rv32imc", "rv32imafc"

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from effort import FACTOR, examples
+from differential.effort import FACTOR, examples
+from differential.random_models import CPUS, cases
 from hypothesis import given
 from networks import Network
-from random_models import CPUS, cases
 from support import WARNINGS, compiled, parse
 
 from onnx2c.target.cpu import parse_cpu

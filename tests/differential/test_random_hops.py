@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from effort import examples
+from differential.effort import examples
+from differential.random_signal_networks import KINDS, SignalNetwork
 from hopping import assert_same, at_once, hops_of, last
 from hypothesis import given
 from hypothesis import strategies as st
-from random_signal_networks import KINDS, SignalNetwork
 from support import Built
 
 from onnx2c.compiler import optimized_program

@@ -4,15 +4,15 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from attention_steps import ATTENTION_STEPS
-from dynamic_steps import DYNAMIC_STEPS
-from effort import examples
+from differential.effort import examples
+from differential.judgement import check_case, check_retraining
+from differential.random_models import CPUS, cases
+from differential.steps.attention_steps import ATTENTION_STEPS
+from differential.steps.dynamic_steps import DYNAMIC_STEPS
+from differential.steps.map_steps import MAP_STEPS
+from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.signal_steps import SIGNAL_STEPS
 from hypothesis import assume, given
-from judgement import check_case, check_retraining
-from map_steps import MAP_STEPS
-from packed_steps import PACKED_STEPS
-from random_models import CPUS, cases
-from signal_steps import SIGNAL_STEPS
 
 
 @examples(20)

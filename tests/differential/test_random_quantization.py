@@ -6,13 +6,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from effort import examples
+from differential.effort import examples
+from differential.random_models import cases
 from hypothesis import assume, given
-from random_models import cases
 
 from onnx2c.errors import CompileError
 from onnx2c.options import Options
-from onnx2c.quantize.command import Request, quantize
+from onnx2c.quantize.command import QuantizeRequest, quantize
 from onnx2c.verify.reference import Reference
 
 REFUSALS = "no float32 operator", "quantised already", "cannot be met", "data is constant", "NaN or infinity"
@@ -27,7 +27,7 @@ def test_every_output_meets_the_bar(case):
     with tempfile.TemporaryDirectory() as folder:
         for number, sample in enumerate(samples):
             np.savez(Path(folder, f"{number}.npz"), **sample)
-        request = Request([folder], None, None, "margin", 25, int8=False, exclude=[])
+        request = QuantizeRequest([folder], None, None, "margin", 25, int8=False, exclude=[])
         try:
             outcome = quantize(case.model, request, Options.parse(dim=case.options["dim"]), lambda _: None)
         except CompileError as error:

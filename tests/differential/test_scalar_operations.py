@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from effort import FACTOR
+from differential.effort import FACTOR
+from differential.worst_values import same, worst
 from support import SANITIZERS, WARNINGS
-from worst_values import same, worst
 
 from onnx2c.codegen.files import generate
 from onnx2c.compiler import Compilation

@@ -4,10 +4,10 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from effort import examples
+from differential.effort import examples
+from differential.judgement import check_case
+from differential.random_models import CPUS, cases
 from hypothesis import given
-from judgement import check_case
-from random_models import CPUS, cases
 
 
 @pytest.mark.slow

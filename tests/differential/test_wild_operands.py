@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from effort import FACTOR
+from differential.effort import FACTOR
+from differential.worst_values import worst
 from support import Built, parse
-from worst_values import worst
 
 from onnx2c.ir import dims
 from onnx2c.ir.evaluate import RunError, run_program

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support import oracle
 
-from onnx2c.frontend.model import trace_model
+from onnx2c.frontend.trace.model import trace_model
 from onnx2c.ir.evaluate import RunError, run_program
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize

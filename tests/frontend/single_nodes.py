@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from evaluation import assert_computes, trace
+from frontend.evaluation import assert_computes, trace
 from onnx import helper, numpy_helper
 from support import oracle
 

@@ -3,7 +3,7 @@
 import pytest
 from integration.projects import DIGITS, ROOT, CMakeProject, run, write_files
 
-from onnx2c.integration.espressif import app_partition
+from onnx2c.integration.systems.espressif import app_partition
 
 IDF = f"""
 cmake_minimum_required(VERSION 3.20)

@@ -6,9 +6,9 @@ import pytest
 
 from onnx2c.cli.arguments import add_compile_options, compile_options
 from onnx2c.errors import UsageError
-from onnx2c.integration import cmake
-from onnx2c.integration.platformio import model_lines, parse_line
 from onnx2c.integration.request import command_line, parse_settings
+from onnx2c.integration.systems import cmake
+from onnx2c.integration.systems.platformio import model_lines, parse_line
 from onnx2c.options import Options
 
 

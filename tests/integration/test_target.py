@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from onnx2c.integration.genex import UNKNOWN, evaluate
-from onnx2c.target.linker import LinkerSetup, Region, read_layout
+from onnx2c.integration.systems.genex import UNKNOWN, evaluate
+from onnx2c.target.linker import LinkerSetup, MemoryRegion, read_layout
 from onnx2c.target.toolchain import ProbeError, Toolchain, detect_cpu, lacks_cpu_flags
 
 
@@ -91,8 +91,8 @@ def test_the_linker_evaluates_the_script(tmp_path):
     )
     setup = LinkerSetup.of(["-Ta.ld", "-Lparts", "-Wl,--defsym=BOOT=0x4000"], tmp_path)
     layout = read_layout(arm("-mcpu=cortex-m3"), setup, (".bss", ".ccm", ".typo"), (".rodata",))
-    assert layout.homes[".rodata"] == Region("ROM", 0x8004000, 2**20 - 0x4000)
-    assert layout.homes[".bss"] == Region("A_VERY_LONG_NAME_FOR_RAM", 0x20000000, 20 * 1024)
+    assert layout.homes[".rodata"] == MemoryRegion("ROM", 0x8004000, 2**20 - 0x4000)
+    assert layout.homes[".bss"] == MemoryRegion("A_VERY_LONG_NAME_FOR_RAM", 0x20000000, 20 * 1024)
     assert layout.homes[".ccm"].name == "CCMRAM"
     assert layout.unplaced == (".typo",)
     assert set(layout.files) == {tmp_path / "a.ld", tmp_path / "parts/memory.ld"}

@@ -12,7 +12,7 @@ from integration.projects import EXAMPLES, ROOT, run, save_scaling_model, write_
 from onnx2c.errors import UsageError
 from onnx2c.integration.job import Report
 from onnx2c.integration.request import Model
-from onnx2c.integration.zephyr import Board
+from onnx2c.integration.systems.zephyr import ZephyrBoard
 
 needs_zephyr = pytest.mark.skipif("ZEPHYR_BASE" not in os.environ, reason="needs a Zephyr tree: set ZEPHYR_BASE")
 
@@ -34,7 +34,7 @@ def homes(settings, **config):
             {"name": "SRAM0", "address": "0x24000000", "size": "0x20000"},
         ],
     }
-    return Board(description).homes(Model(Path("m.onnx"), {"name": "m"}, settings), Report(str.upper))
+    return ZephyrBoard(description).homes(Model(Path("m.onnx"), {"name": "m"}, settings), Report(str.upper))
 
 
 @pytest.mark.parametrize(

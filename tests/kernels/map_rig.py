@@ -3,10 +3,10 @@
 from types import SimpleNamespace
 
 import numpy as np
-import rig
+from kernels import rig
 
 from onnx2c.codegen.functions import node_function
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.uses import symbols_in
@@ -16,7 +16,7 @@ from onnx2c.target.cpu import parse_cpu
 
 def results(cpu_name, maps, *, level="-O2", compiler="gcc"):
     """`maps` pairs each Map with the arrays of its buffers. Gives what each computed, and what it should have."""
-    cpu, unit, rng = parse_cpu(cpu_name), Unit("rig"), np.random.default_rng(0)
+    cpu, unit, rng = parse_cpu(cpu_name), TranslationUnit("rig"), np.random.default_rng(0)
     cases, entries = [], []
     for node, arrays in maps:
         callee = node_function(unit, node, cpu, is_disjoint=True, is_split=False)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.dims import value_of
 from onnx2c.ir.dtypes import limits
 from onnx2c.ir.layers import Conv, Pool
@@ -32,7 +32,7 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
     `compiler` is "gcc" or "clang". Floats may differ by `tolerance` times the greatest finite result.
     With `-mno-unaligned-access` among GCC's `flags`, such an access faults. `board` is another CPU to build and run on.
     """
-    cpu, unit, rng = parse_cpu(cpu_name), Unit("rig"), np.random.default_rng(0)
+    cpu, unit, rng = parse_cpu(cpu_name), TranslationUnit("rig"), np.random.default_rng(0)
     board, cases, entries = parse_cpu(board or cpu_name), [], []
     for layer in layers:
         operands = [_random_tensor(rng, operand.view) for operand in layer.operands]

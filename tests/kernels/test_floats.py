@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import random_layers as make
-import rig
+from kernels import random_layers as make
+from kernels import rig
 
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import FLOAT, INT8, INT16

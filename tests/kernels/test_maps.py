@@ -2,13 +2,12 @@
 
 import re
 
-import map_rig
 import numpy as np
 import pytest
-import random_maps
+from kernels import map_rig, random_maps
 
 from onnx2c.codegen.functions import node_function
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import algebra
 from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.nodes import Map, Origin
@@ -117,7 +116,7 @@ def test_a_sum_within_a_sum_is_not_repeated_for_each_term():
         mean = algebra.sum_over([32], lambda row: algebra.load(x, 8 * row + column)) / 32
         return algebra.sum_over([32], lambda row: abs(algebra.load(x, 8 * row + column) - mean))
 
-    node, unit = Map.of([8], spread, Origin()), Unit("net")
+    node, unit = Map.of([8], spread, Origin()), TranslationUnit("net")
     map_rig.check("cortex-m55", [(node, {x: np.arange(256, dtype=FLOAT) % 7})])
     node_function(unit, node, parse_cpu("cortex-m55"), is_disjoint=True, is_split=False)
     assert in_vectors(node)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from onnx2c.codegen.unit import Unit
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.operations import OPERATIONS
 
 ULPS = {"exp": 1.5, "sigmoid": 3, "tanh": 2, "erf": 2.5, "log": 2.5}
@@ -17,7 +17,7 @@ EDGES = [0.0, 1e-45, 1e-38, 1, 4, 4.03125, 8.125, 10, 17.5, 87, 88.72283, 88.722
 
 
 def build(folder, fused):
-    unit = Unit("net")
+    unit = TranslationUnit("net")
     loops = [
         f"void all_{name}(float *x, int n) {{ while (n--) x[n] = {unit.helper(f'{name}_f32')}(x[n]); }}"
         for name in ULPS

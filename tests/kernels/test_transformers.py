@@ -12,8 +12,8 @@ from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.layers import Attention, MatMul, Normalization
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
 from onnx2c.ir.views import new_view
-from onnx2c.passes.fixed_point import Quantized, requantization
-from onnx2c.passes.integer_normalization import integer_normalization
+from onnx2c.passes.integer.fixed_point import Quantized, requantization
+from onnx2c.passes.integer.normalization import integer_normalization
 
 # Rows, depth and columns: whole tiles and ragged ones, and sums too short for a loop or too long for an offset.
 PRODUCTS = [(4, 2, 4), (7, 16, 13), (5, 37, 8), (4, 600, 5), (4, 1100, 7)]

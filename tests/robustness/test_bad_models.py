@@ -7,11 +7,10 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-import seeds
-import tflite_mutations
 from onnx import helper, numpy_helper
+from robustness import seeds, tflite_mutations
+from robustness.trials import campaign, trial
 from support import parse
-from trials import campaign, trial
 
 from onnx2c import CompileError, compile_model
 

@@ -5,7 +5,7 @@ import pytest
 from support import oracle, parse
 
 from onnx2c.compiler import optimized_program
-from onnx2c.frontend.load import load_model
+from onnx2c.frontend.load.model_file import load_model
 from onnx2c.ir.evaluate import run_program
 from onnx2c.options import Options
 

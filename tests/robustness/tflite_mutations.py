@@ -5,7 +5,7 @@ import functools
 
 import numpy as np
 import tflite_files as files
-from mutations import FLOATS, flip_bit, overwrite, splice, truncate
+from robustness.mutations import FLOATS, flip_bit, overwrite, splice, truncate
 
 INTEGERS = [0, 1, 2, 3, 4, 5, 7, 9, 17, -1, -2, 64, 127, 65536, 10**6, 2**31 - 1, -(2**31)]
 

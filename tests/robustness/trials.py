@@ -21,16 +21,15 @@ from random import Random
 
 import numpy as np
 import onnx
-import seeds
-import tflite_mutations
-from mutations import mutant
+from robustness import seeds, tflite_mutations
+from robustness.mutations import mutant
 from support import WARNINGS, oracle
 
 import onnx2c.frontend.tflite.translation  # noqa: F401  (once, and not in every child)
 from onnx2c import compile_model
 from onnx2c.cli.main import main
-from onnx2c.frontend.load import load_model
-from onnx2c.frontend.onnx_graph import declared_shape, needed_nodes, subgraphs
+from onnx2c.frontend.load.model_file import load_model
+from onnx2c.frontend.load.onnx_graph import declared_shape, needed_nodes, subgraphs
 
 MOST_SECONDS, MOST_BYTES = 10, 10**9
 EARLIER = dict.fromkeys(["m.c", "m.h", "m.json"], "earlier")

@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
-from onnx2c.codegen.literals import literal
+from onnx2c.codegen.statements.literals import literal
 from onnx2c.ir.c_types import type_suffix, value_type
 from onnx2c.ir.dtypes import FLOAT, DType, bits, is_float, is_integer, is_narrow_float, limits
 from onnx2c.kernels.templates import float_literal

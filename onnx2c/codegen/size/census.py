@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from onnx2c.codegen.size.syntax import Group, Item, functions, parse
+from onnx2c.codegen.size.syntax import Bracketed, Item, functions, parse
 
 _RANKS = ("int", "int64", "float", "double")  # an operation has the last of these that an operand has
 _TYPES = {"float": "float", "double": "double", "int64_t": "int64", "uint64_t": "int64"}
@@ -39,7 +39,7 @@ def census(code: str) -> dict[str, Counter[str]]:
     """For each function that the compiler is likely to emit, with those that it is likely to inline there."""
     source = parse(code)
     types = _declared_types(
-        [item if isinstance(item, str) or item.bracket == "[" else Group(item.bracket, ()) for item in source]
+        [item if isinstance(item, str) or item.bracket == "[" else Bracketed(item.bracket, ()) for item in source]
     )
     found = list(functions(source))
     calls = Counter(word for *_, body in found for word in _words(body))
@@ -52,7 +52,7 @@ def census(code: str) -> dict[str, Counter[str]]:
         if "static" in head and "ONNX2C_NOINLINE" not in head and (is_small or calls[name] <= 1):
             inlined[name] = counter.counts
         elif calls[name] or "static" not in head or not is_marked:
-            parameters = head[-1].items.count(",") if isinstance(head[-1], Group) else 0
+            parameters = head[-1].items.count(",") if isinstance(head[-1], Bracketed) else 0
             emitted[name] = counter.counts + Counter({"function": 1, "parameter": parameters})
     return emitted
 
@@ -71,11 +71,11 @@ class _Counter:
         """Returns the highest type among their values."""
         ranks, start, outer = ["int"], 0, self.copies
         for at, item in enumerate([*items, ";"]):
-            is_block = isinstance(item, Group) and item.bracket == "{"
+            is_block = isinstance(item, Bracketed) and item.bracket == "{"
             if item in _SEPARATORS or is_block:
                 ranks.append(self._expression(items[start:at]))
                 start = at + 1
-                if isinstance(item, Group):
+                if isinstance(item, Bracketed):
                     self.statements(item.items)
                 elif item in _KEYWORDS:
                     self._add(_KEYWORDS[item])
@@ -90,11 +90,11 @@ class _Counter:
         ranks, operations, cast, at = [], [], None, 0
         while at < len(items):
             item, following = items[at], items[at + 1] if at + 1 < len(items) else None
-            argument = following if isinstance(following, Group) else None
+            argument = following if isinstance(following, Bracketed) else None
             at, rank = at + 1, None
-            if isinstance(item, Group) and _is_cast(item):
+            if isinstance(item, Bracketed) and _is_cast(item):
                 cast = cast or _declared_types([*item.items, "_"]).get("_", "int")
-            elif isinstance(item, Group):
+            elif isinstance(item, Bracketed):
                 rank = self._once(item)
             elif argument and item in ("for", "while", "if", "switch"):
                 self._control(item, argument)
@@ -126,7 +126,7 @@ class _Counter:
         return rank
 
     def _is_known(self, item: Item | None) -> bool:
-        if isinstance(item, Group):
+        if isinstance(item, Bracketed):
             return item.bracket == "(" and all(map(self._is_known, item.items))
         return item is not None and (item in self.known or item.isdigit() or item in ("+", "-", "*", "/"))
 
@@ -146,7 +146,7 @@ class _Counter:
             return None
         return self.types.get(word, "int").replace("*", "", is_element)
 
-    def _once(self, group: Group) -> str | None:
+    def _once(self, group: Bracketed) -> str | None:
         copies, self.copies = self.copies, self.copies * (group not in self.seen)
         self.seen.add(group)
         rank = self.statements(group.items)
@@ -156,7 +156,7 @@ class _Counter:
             return None
         return rank
 
-    def _control(self, keyword: str, header: Group) -> None:
+    def _control(self, keyword: str, header: Bracketed) -> None:
         counted = re.fullmatch(r"\w+ (\w+) = 0 ; \1 < (\w+) ; .*", " ".join(map(str, header.items)))
         if counted and counted[2] == "1":
             self.known.add(counted[1])
@@ -169,7 +169,7 @@ class _Counter:
         self.statements(header.items)
         self.copies = copies
 
-    def _call(self, name: str, arguments: Group) -> str:
+    def _call(self, name: str, arguments: Bracketed) -> str:
         rank = self.statements(arguments.items)
         if name in self.inlined:
             for thing, count in self.inlined[name].items():
@@ -197,14 +197,14 @@ class _Counter:
         self.counts[thing] += count * self.copies
 
 
-def _is_cast(group: Group) -> bool:
+def _is_cast(group: Bracketed) -> bool:
     words = [item for item in group.items if item not in ("const", "*")]
     return group.bracket == "(" and bool(words) and all(_TYPE_NAME.fullmatch(str(word)) for word in words)
 
 
-def _words(group: Group) -> Iterator[str]:
+def _words(group: Bracketed) -> Iterator[str]:
     for item in group.items:
-        yield from _words(item) if isinstance(item, Group) else [item]
+        yield from _words(item) if isinstance(item, Bracketed) else [item]
 
 
 def _declared_types(items: list[Item]) -> dict[str, str]:
@@ -212,7 +212,7 @@ def _declared_types(items: list[Item]) -> dict[str, str]:
     types: dict[str, str] = {}
     base, stars, is_expected = None, "", False
     for item, following in zip(items, [*items[1:], ";"], strict=False):
-        if isinstance(item, Group):
+        if isinstance(item, Bracketed):
             types |= _declared_types(list(item.items))
             base = None if item.bracket == "{" else base
         elif _TYPE_NAME.fullmatch(item) and not is_expected:
@@ -223,6 +223,6 @@ def _declared_types(items: list[Item]) -> dict[str, str]:
         elif is_expected and item == "*":
             stars = "*"
         elif is_expected and item not in ("const", "restrict", "ONNX2C_NOINLINE") and not _TYPE_NAME.fullmatch(item):
-            is_array = isinstance(following, Group) and following.bracket == "["
+            is_array = isinstance(following, Bracketed) and following.bracket == "["
             types[item], is_expected = f"{base}{'*' if is_array else stars}", False
     return types

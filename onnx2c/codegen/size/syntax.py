@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 
-class Group(NamedTuple):
+class Bracketed(NamedTuple):
     bracket: str
     items: tuple[Item, ...]
 
 
-Item = str | Group
+Item = str | Bracketed
 
 _WEIGHTS = re.compile(r"(?m)^((?:static )?const [^\n(]*\[\d+\])[^\n]* = \{\n[^}]*\};")
 _TOKEN = re.compile(
@@ -28,23 +28,23 @@ def parse(code: str) -> list[Item]:
             levels.append([token])
         elif token in (")", "]", "}"):
             bracket, *items = levels.pop()
-            levels[-1].append(Group(str(bracket), tuple(items)))
+            levels[-1].append(Bracketed(str(bracket), tuple(items)))
         else:
             levels[-1].append(token)
     return levels[0]
 
 
-def functions(source: list[Item]) -> Iterator[tuple[str, list[Item], Group]]:
+def functions(source: list[Item]) -> Iterator[tuple[str, list[Item], Bracketed]]:
     """The name, the head and the body of each. The body of a routine in assembly is its strings."""
     head: list[Item] = []
     name = ""
     for item in source:
-        if isinstance(item, Group) and item.bracket == "(" and head and re.match("[a-z]", str(head[-1])):
+        if isinstance(item, Bracketed) and item.bracket == "(" and head and re.match("[a-z]", str(head[-1])):
             name = str(head[-1])
-        if isinstance(item, Group) and head == ["ONNX2C_ASSEMBLY"]:
-            yield str(item.items[0]), head, Group("{", item.items[4:])
+        if isinstance(item, Bracketed) and head == ["ONNX2C_ASSEMBLY"]:
+            yield str(item.items[0]), head, Bracketed("{", item.items[4:])
             head = []
-        elif isinstance(item, Group) and item.bracket == "{" and head and isinstance(head[-1], Group):
+        elif isinstance(item, Bracketed) and item.bracket == "{" and head and isinstance(head[-1], Bracketed):
             yield name, head, item
             head = []
         else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 
 from onnx2c.frontend.ops.arithmetic import real_map
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, elementwise
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, elementwise
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, maximum, minimum, select
 from onnx2c.ir.scalar import Expr

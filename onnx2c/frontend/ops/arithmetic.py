@@ -7,11 +7,11 @@ import math
 import operator
 from collections.abc import Callable
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.precision import widen
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, elementwise
+from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, elementwise
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select
 from onnx2c.ir.dtypes import DOUBLE, INT64, is_float

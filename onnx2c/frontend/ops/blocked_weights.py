@@ -9,9 +9,9 @@ import numpy as np
 
 from onnx2c.frontend.ops.matrix import matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantized
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import broadcast_shapes, normal_axis, require, same
-from onnx2c.frontend.tensor import Tensor, build, constant, replaced
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import broadcast_shapes, normal_axis, require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnx2c.errors import CompileError, MisfitError, quoted
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.sequences import rows_of
-from onnx2c.frontend.ranks import Doubt, Unranked
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, tensor_of
-from onnx2c.frontend.values import Stack, Value, tensors_in
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.ranks import Doubt, Unranked
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, tensor_of
+from onnx2c.frontend.trace.values import Stack, Value, tensors_in
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.nodes import Graph, If, Measure, Node
@@ -22,7 +22,7 @@ from onnx2c.ir.uses import symbols_defined
 from onnx2c.ir.views import View, new_view
 
 if TYPE_CHECKING:
-    from onnx2c.frontend.tracer import Subgraph
+    from onnx2c.frontend.trace.tracer import Subgraph
 
 
 class _Branch(NamedTuple):

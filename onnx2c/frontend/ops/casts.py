@@ -6,11 +6,11 @@ import ml_dtypes
 import numpy as np
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, constant
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, constant
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, bitcast, cast, select
 from onnx2c.ir.dtypes import (

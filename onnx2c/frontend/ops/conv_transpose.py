@@ -9,14 +9,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.layer_weights import StoredWeights, stored_weights
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.layer_weights import StoredWeights, stored_weights
+from onnx2c.frontend.ops.common.windows import (
+    check_window,
+    from_channels_last,
+    has_layer_form,
+    inside,
+    to_channels_last,
+)
 from onnx2c.frontend.ops.convolution import add_bias, conv_layer, factor, kernel_taps
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, size, static
-from onnx2c.frontend.tensor import Tensor, build
-from onnx2c.frontend.windows import check_window, from_channels_last, has_layer_form, inside, to_channels_last
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, size, static
+from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT, Array

@@ -8,13 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.layer_weights import StoredWeights, stored_weights
-from onnx2c.frontend.precision import widen
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, static
-from onnx2c.frontend.tensor import Tensor, build, produce
-from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, inside, slide, to_channels_last
+from onnx2c.frontend.ops.common.layer_weights import StoredWeights, stored_weights
+from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.ops.common.windows import (
+    Geometry,
+    from_channels_last,
+    has_layer_form,
+    inside,
+    slide,
+    to_channels_last,
+)
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, static
+from onnx2c.frontend.trace.tensor import Tensor, build, produce
 from onnx2c.ir import algebra
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.axes import checked_axes
-from onnx2c.frontend.precision import widen
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, pick, replaced, update
+from onnx2c.frontend.ops.common.axes import checked_axes
+from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, pick, replaced, update
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from onnx2c.frontend.extremes import first_largest
-from onnx2c.frontend.loops import repeat
-from onnx2c.frontend.precision import widened
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require_rank, same
-from onnx2c.frontend.tensor import Tensor, build, full
+from onnx2c.frontend.ops.common.extremes import first_largest
+from onnx2c.frontend.ops.common.precision import widened
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require_rank, same
+from onnx2c.frontend.trace.tensor import Tensor, build, full
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, select
 from onnx2c.ir.dims import Dim

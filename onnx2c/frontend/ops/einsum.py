@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 
 from onnx2c.errors import quoted
-from onnx2c.frontend.builder import current
+from onnx2c.frontend.ops.common.precision import widened
 from onnx2c.frontend.ops.matrix import matmul
-from onnx2c.frontend.precision import widened
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import broadcast_shapes, require
-from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import broadcast_shapes, require
+from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.scalar import Expr

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.choices import one_of
 from onnx2c.frontend.ops.activations import gelu, swish
+from onnx2c.frontend.ops.common.choices import one_of
 from onnx2c.frontend.ops.convolution import conv
 from onnx2c.frontend.ops.matrix import gemm, matmul
 from onnx2c.frontend.ops.normalization import layer_normalization, rms_normalization
 from onnx2c.frontend.ops.pooling import max_pool
 from onnx2c.frontend.ops.quantization import MICROSOFT
 from onnx2c.frontend.ops.quantized_operators import channels_first
-from onnx2c.frontend.registry import find_operator, op, refuse
-from onnx2c.frontend.sizes import require, same, same_shape
-from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import find_operator, op, refuse
+from onnx2c.frontend.trace.sizes import require, same, same_shape
+from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import is_float

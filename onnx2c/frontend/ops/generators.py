@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant, full, vector
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, vector
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, STRING, Array, DType, is_float, is_narrow_float

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from onnx2c.errors import quoted
-from onnx2c.frontend import sizes
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, elementwise, full, replaced, update
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, full, replaced, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, checked_index, select, trusted_index
 from onnx2c.ir.dims import Dim

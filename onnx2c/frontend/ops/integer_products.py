@@ -10,16 +10,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.layer_weights import narrowed
+from onnx2c.frontend.ops.common.layer_weights import narrowed
+from onnx2c.frontend.ops.common.windows import (
+    Geometry,
+    from_channels_last,
+    has_layer_form,
+    padded,
+    slide,
+    to_channels_last,
+)
 from onnx2c.frontend.ops.convolution import grouped_input, kernel_taps, window_sums
 from onnx2c.frontend.ops.matrix import as_matrices, row_sums
 from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
 from onnx2c.frontend.ops.quantized_operators import for_columns, for_rows
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import broadcast_shapes, same
-from onnx2c.frontend.tensor import Tensor, build, produce, trained
-from onnx2c.frontend.windows import Geometry, from_channels_last, has_layer_form, padded, slide, to_channels_last
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import broadcast_shapes, same
+from onnx2c.frontend.trace.tensor import Tensor, build, produce, trained
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim

@@ -8,9 +8,9 @@ from onnx2c.frontend.ops.activations import soft_plus
 from onnx2c.frontend.ops.arithmetic import real_map
 from onnx2c.frontend.ops.convolution import add_bias
 from onnx2c.frontend.ops.slicing import part, slice_of
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, constant
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, constant
 from onnx2c.ir.algebra import apply
 
 

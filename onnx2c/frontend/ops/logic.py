@@ -6,10 +6,10 @@ import math
 import operator
 from collections.abc import Callable
 
-from onnx2c.frontend.precision import widen
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, elementwise
+from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, elementwise
 from onnx2c.ir.algebra import apply, select
 from onnx2c.ir.scalar import Expr
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.carried_lists import Body, loop_with_lists
-from onnx2c.frontend.loops import stacks_for
 from onnx2c.frontend.ops.sequences import concat_sequence
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, constant, full, tensor_of
-from onnx2c.frontend.values import Value, as_tensor
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.carried_lists import Body, loop_with_lists
+from onnx2c.frontend.trace.loops import stacks_for
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, constant, full, tensor_of
+from onnx2c.frontend.trace.values import Value, as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
 from onnx2c.ir.dims import Dim, Formula, Symbol
@@ -26,7 +26,7 @@ from onnx2c.ir.views import new_view
 from onnx2c.options import LARGEST_SIZE
 
 if TYPE_CHECKING:
-    from onnx2c.frontend.tracer import Subgraph
+    from onnx2c.frontend.trace.tracer import Subgraph
 
 _MOST_UNROLLED = 1024
 

@@ -7,12 +7,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.layer_weights import blocked_weights, stored_weights
+from onnx2c.frontend.ops.common.layer_weights import blocked_weights, stored_weights
 from onnx2c.frontend.ops.convolution import conv_layer, factor
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import broadcast_position, broadcast_shapes, require, same
-from onnx2c.frontend.tensor import Tensor, build, produce
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import broadcast_position, broadcast_shapes, require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, produce
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Binary, Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.lookup import look_up, positions_among
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, build, constant, full, update
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.lookup import look_up, positions_among
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, select
 from onnx2c.ir.dims import Dim

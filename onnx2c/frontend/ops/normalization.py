@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.ops.common.precision import widen, widened
 from onnx2c.frontend.ops.pooling import lp_norm
-from onnx2c.frontend.precision import widen, widened
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axes, normal_axis, require, require_rank, same
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, elementwise, produce, reduce_axes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axes, normal_axis, require, require_rank, same
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, produce, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim

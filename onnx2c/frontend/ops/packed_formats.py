@@ -9,11 +9,11 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, bitcast, cast, select
 from onnx2c.ir.dims import Dim

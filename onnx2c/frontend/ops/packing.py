@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axis, require, same, size
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant, replaced
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axis, require, same, size
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, replaced
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, cast, select, sum_over
 from onnx2c.ir.dims import Dim

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2c.errors import quoted
-from onnx2c.frontend import sizes
-from onnx2c.frontend.axes import checked_axes, per_axis
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, constant
-from onnx2c.frontend.windows import inside
+from onnx2c.frontend.ops.common.axes import checked_axes, per_axis
+from onnx2c.frontend.ops.common.windows import inside
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, constant
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift
 from onnx2c.ir.dims import Dim

@@ -5,12 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.precision import widen
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, size
-from onnx2c.frontend.tensor import Tensor, build, full, produce, reduce_axes, update
-from onnx2c.frontend.windows import (
+from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.ops.common.windows import (
     Geometry,
     check_window,
     from_channels_last,
@@ -20,6 +16,10 @@ from onnx2c.frontend.windows import (
     slide,
     to_channels_last,
 )
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, size
+from onnx2c.frontend.trace.tensor import Tensor, build, full, produce, reduce_axes, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, flip, reduce_over, select, sum_over
 from onnx2c.ir.dims import Dim

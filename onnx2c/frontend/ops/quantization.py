@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import ml_dtypes
 
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axis, require, same
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant, reduce_axes, replaced
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axis, require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, reduce_axes, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim

@@ -6,16 +6,16 @@ import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from onnx2c.frontend.ops.common.windows import slide
 from onnx2c.frontend.ops.convolution import conv
 from onnx2c.frontend.ops.matrix import gemm, matmul
 from onnx2c.frontend.ops.pooling import global_average_pool, window_means
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, quantize_linear
 from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.ops.softmax import softmax
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axes, normal_axis, require
-from onnx2c.frontend.tensor import Tensor, constant, elementwise, reduce_axes
-from onnx2c.frontend.windows import slide
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axes, normal_axis, require
+from onnx2c.frontend.trace.tensor import Tensor, constant, elementwise, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dtypes import FLOAT, INT32, DType, is_float, is_integer
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, replaced
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, checked_index, lift, select
 from onnx2c.ir.dims import Dim

@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from onnx2c.frontend.layer_weights import stored_weights
+from onnx2c.frontend.ops.common.layer_weights import stored_weights
+from onnx2c.frontend.ops.common.precision import widen, widened
+from onnx2c.frontend.ops.common.recurrence import Cell, Recurrence, of_direction
 from onnx2c.frontend.ops.convolution import add_bias
 from onnx2c.frontend.ops.integer_products import integer_product
 from onnx2c.frontend.ops.matrix import as_matrices, matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
 from onnx2c.frontend.ops.slicing import concat, part
-from onnx2c.frontend.precision import widen, widened
-from onnx2c.frontend.recurrence import Cell, Recurrence, of_direction
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, same_shape
-from onnx2c.frontend.tensor import Tensor, build, trained
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, same_shape
+from onnx2c.frontend.trace.tensor import Tensor, build, trained
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT

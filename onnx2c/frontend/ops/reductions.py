@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.axes import checked_axes, is_among, without_axes
+from onnx2c.frontend.ops.common.axes import checked_axes, is_among, without_axes
 from onnx2c.frontend.ops.pooling import global_average_pool
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, constant, elementwise, replaced
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, elementwise, replaced
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, cast, lift, reduce_over, select
 from onnx2c.ir.dims import Dim

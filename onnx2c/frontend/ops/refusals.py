@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.registry import op, refuse
-from onnx2c.frontend.tensor import Tensor, full
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op, refuse
+from onnx2c.frontend.trace.tensor import Tensor, full
 from onnx2c.ir.algebra import lift
 from onnx2c.ir.dtypes import BOOL, FLOAT
 from onnx2c.ir.scalar import Const

@@ -7,11 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.interpolation import clamped_index, cubic, sum_of_taps, triangle
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axes, operand, require, size
-from onnx2c.frontend.tensor import Tensor, build, constant, reduce_axes
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.interpolation import clamped_index, cubic, sum_of_taps, triangle
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axes, operand, require, size
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, reduce_axes
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim

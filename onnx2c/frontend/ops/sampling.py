@@ -6,15 +6,15 @@ import functools
 import math
 from collections.abc import Sequence
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.interpolation import clamped_index, cubic, sum_of_taps, triangle
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.interpolation import clamped_index, cubic, sum_of_taps, triangle
+from onnx2c.frontend.ops.common.precision import real
+from onnx2c.frontend.ops.common.windows import slide
 from onnx2c.frontend.ops.convolution import add_bias, grouped_input, kernel_taps
-from onnx2c.frontend.precision import real
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, require_rank, same, size
-from onnx2c.frontend.tensor import Tensor, build
-from onnx2c.frontend.windows import slide
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, require_rank, same, size
+from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim

@@ -6,18 +6,18 @@ import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.loops import repeat
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, elementwise
-from onnx2c.frontend.values import as_tensor
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise
+from onnx2c.frontend.trace.values import as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.scalar import Expr
 
 if TYPE_CHECKING:
-    from onnx2c.frontend.tracer import Subgraph
+    from onnx2c.frontend.trace.tracer import Subgraph
 
 
 @op("Scan", since=9)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.ops.cumulative import accumulate
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, constant, full, pick, produce, replaced, update
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, pick, produce, replaced, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select, trusted_index
 from onnx2c.ir.dims import Dim

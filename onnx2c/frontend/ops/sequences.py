@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 import onnx
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend import sizes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.loops import repeat
 from onnx2c.frontend.ops.slicing import concat, parts
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, constant, full, pick
-from onnx2c.frontend.values import Stack, Value, as_tensor
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, pick
+from onnx2c.frontend.trace.values import Stack, Value, as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim
@@ -23,7 +23,7 @@ from onnx2c.ir.scalar import Expr, Status
 from onnx2c.ir.views import View
 
 if TYPE_CHECKING:
-    from onnx2c.frontend.tracer import Subgraph
+    from onnx2c.frontend.trace.tracer import Subgraph
 
 _LONGEST = 4096
 _RAGGED = "the tensors of a sequence of variable length must have one shape. Pad them, or pin its length with --dim."

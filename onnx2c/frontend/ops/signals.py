@@ -6,15 +6,15 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from onnx2c.frontend.axes import checked_axes
-from onnx2c.frontend.fourier import transform
-from onnx2c.frontend.loops import repeat
-from onnx2c.frontend.precision import widened
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import measured, operand, require, require_rank, same, size, static
-from onnx2c.frontend.spectra import has_kernel, spectra, spectra_of_frames
-from onnx2c.frontend.stored import dtype_of
-from onnx2c.frontend.tensor import Tensor, build, constant, full, pick
+from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.ops.common.axes import checked_axes
+from onnx2c.frontend.ops.common.fourier import transform
+from onnx2c.frontend.ops.common.precision import widened
+from onnx2c.frontend.ops.common.spectra import has_kernel, spectra, spectra_of_frames
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import measured, operand, require, require_rank, same, size, static
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, pick
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import normal_axis
-from onnx2c.frontend.tensor import Tensor, build, elementwise, produce, reduce_axes, replaced
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import normal_axis
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, produce, reduce_axes, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply
 from onnx2c.ir.dims import Dim

@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.lookup import look_up
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.lookup import look_up
 from onnx2c.frontend.ops.selection import compact
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, size
-from onnx2c.frontend.tensor import Tensor, build, elementwise, full, update
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, size
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, full, update
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, reduce_over, select, typed
 from onnx2c.ir.dims import Dim

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from onnx2c.frontend import sizes
 from onnx2c.frontend.ops.selection import compact, position_in, sorted_positions
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, build, full, pick, update
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, build, full, pick, update
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, lift, maximum, minimum, select, sum_over
 from onnx2c.ir.dims import Dim

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from onnx2c.frontend.builder import current
 from onnx2c.frontend.ops.integer_products import matmul_integer_to_float
 from onnx2c.frontend.ops.matrix import matmul
 from onnx2c.frontend.ops.normalization import layer_normalization
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear
 from onnx2c.frontend.ops.slicing import concat, part, parts
 from onnx2c.frontend.ops.softmax import softmax
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same, same_shape, static
-from onnx2c.frontend.tensor import Tensor, build, elementwise, full, reduce_axes
-from onnx2c.frontend.values import as_tensor
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same, same_shape, static
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, full, reduce_axes
+from onnx2c.frontend.trace.values import as_tensor
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select
 from onnx2c.ir.dims import Dim

@@ -8,13 +8,13 @@ import operator
 from collections.abc import Sequence
 
 from onnx2c.errors import quoted
-from onnx2c.frontend import sizes
-from onnx2c.frontend.axes import checked_axes, chosen_extent, count_before, is_among, without_axes
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.ranks import Doubt, Unranked
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.tensor import Tensor, constant, pick
-from onnx2c.frontend.values import Value
+from onnx2c.frontend.ops.common.axes import checked_axes, chosen_extent, count_before, is_among, without_axes
+from onnx2c.frontend.trace import sizes
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.ranks import Doubt, Unranked
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.tensor import Tensor, constant, pick
+from onnx2c.frontend.trace.values import Value
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim

@@ -26,17 +26,17 @@ _GIVES: dict[str, DType] = {
 _TYPED_BY_LAST = ("QuantizeLinear", "Where")
 
 
-def _binary(op_type: str, **attributes: str) -> tuple[Callable[[Value, Term], Value], ...]:
-    def forward(left: Term, right: Term) -> Value:
-        dtype = next(side.dtype for side in (left, right) if isinstance(side, Value))
-        sides = (side if isinstance(side, Value) else np.asarray(side, dtype) for side in (left, right))
+def _binary(op_type: str, **attributes: str) -> tuple[Callable[[OnnxValue, Term], OnnxValue], ...]:
+    def forward(left: Term, right: Term) -> OnnxValue:
+        dtype = next(side.dtype for side in (left, right) if isinstance(side, OnnxValue))
+        sides = (side if isinstance(side, OnnxValue) else np.asarray(side, dtype) for side in (left, right))
         return node(op_type, *sides, **attributes)
 
     return forward, lambda self, other: forward(other, self)
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class OnnxValue:
     """A tensor of the ONNX graph. In arithmetic, a number takes the type of the other side."""
 
     name: str
@@ -54,7 +54,7 @@ class Value:
     __lshift__ = _binary("BitShift", direction="LEFT")[0]
     equals = _binary("Equal")[0]
 
-    def __rshift__(self, count: Value | int) -> Value:
+    def __rshift__(self, count: OnnxValue | int) -> OnnxValue:
         """ONNX shifts only unsigned integers, so an int32 is first moved into their range."""
         if self.dtype == INT32 and isinstance(count, int):
             lifted = cast(self, np.dtype(np.uint32)) + 2**31
@@ -62,18 +62,18 @@ class Value:
         return _binary("BitShift", direction="RIGHT")[0](self, count)
 
 
-Held = Value | Array  # an array is a constant
+Held = OnnxValue | Array  # an array is a constant
 Term = Held | int | float | Sequence[int]  # Python's integers become int64, and its floats float32
 
 
-class Writer:
+class OnnxWriter:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []  # of the graph or subgraph being written
         self.initializers: list[onnx.TensorProto] = []
         self.stem = ""  # of the names of new values
         self.domains: set[str] = set()
         self._taken: Counter[str] = Counter()
-        self._constants: dict[object, tuple[Value, object]] = {}
+        self._constants: dict[object, tuple[OnnxValue, object]] = {}
         self._written = 0
 
     @contextlib.contextmanager
@@ -92,13 +92,13 @@ class Writer:
         self._taken[name] = 1
         return name
 
-    def new_value(self, kind: str, dtype: DType) -> Value:
-        return Value(self.unique(f"{self.stem}/{kind}"), dtype)
+    def new_value(self, kind: str, dtype: DType) -> OnnxValue:
+        return OnnxValue(self.unique(f"{self.stem}/{kind}"), dtype)
 
-    def value_of(self, term: Term, source: object = None) -> Value:
+    def value_of(self, term: Term, source: object = None) -> OnnxValue:
         """Constants are one if they are made from one `source`, by default one array. That their values are equal
         does not count, since the next training may part them."""
-        if isinstance(term, Value):
+        if isinstance(term, OnnxValue):
             return term
         array = np.asarray(term, None if hasattr(term, "dtype") else FLOAT if isinstance(term, float) else INT64)
         source = array if source is None else source
@@ -108,7 +108,9 @@ class Writer:
             self.initializers.append(numpy_helper.from_array(array, self._constants[key][0].name))
         return self._constants[key][0]
 
-    def append(self, op_type: str, inputs: Sequence[Term | None], outputs: Sequence[Value], **attributes: Any) -> None:
+    def append(
+        self, op_type: str, inputs: Sequence[Term | None], outputs: Sequence[OnnxValue], **attributes: Any
+    ) -> None:
         self.count_work()
         self.domains.add(attributes.get("domain", ""))
         names = ["" if term is None else self.value_of(term).name for term in inputs]
@@ -120,47 +122,47 @@ class Writer:
             raise CompileError(f"the model comes to over {MOST_NODES:,} ONNX nodes. Use a smaller one.")
 
 
-_WRITER: ContextVar[Writer] = ContextVar("writer")
+_WRITER: ContextVar[OnnxWriter] = ContextVar("writer")
 
 
-def writer() -> Writer:
+def writer() -> OnnxWriter:
     return _WRITER.get()
 
 
-def value_of(term: Term) -> Value:
+def value_of(term: Term) -> OnnxValue:
     return writer().value_of(term)
 
 
-def node(op_type: str, *inputs: Term | None, **attributes: Any) -> Value:
+def node(op_type: str, *inputs: Term | None, **attributes: Any) -> OnnxValue:
     values = [None if term is None else value_of(term) for term in inputs]
     typed = values[-1 if op_type in _TYPED_BY_LAST else 0]
     assert typed is not None
     return nodes(op_type, values, [_GIVES.get(op_type, typed.dtype)], **attributes)[0]
 
 
-def nodes(op_type: str, inputs: Sequence[Term | None], dtypes: Sequence[DType], **attributes: Any) -> list[Value]:
+def nodes(op_type: str, inputs: Sequence[Term | None], dtypes: Sequence[DType], **attributes: Any) -> list[OnnxValue]:
     """One node, with an output of each of these types."""
     outputs = [writer().new_value(op_type, dtype) for dtype in dtypes]
     writer().append(op_type, inputs, outputs, **attributes)
     return outputs
 
 
-def cast(x: Held, dtype: DType) -> Value:
+def cast(x: Held, dtype: DType) -> OnnxValue:
     if x.dtype == dtype:
         return value_of(x)
     return nodes("Cast", [x], [dtype], to=helper.np_dtype_to_tensor_dtype(dtype))[0]
 
 
-def saturated(x: Value, dtype: DType) -> Value:
+def saturated(x: OnnxValue, dtype: DType) -> OnnxValue:
     """A cast to 32 bits saturates by itself."""
     return cast(x if is_float(dtype) or bits(dtype) >= 32 else clip(x, *limits(dtype)), dtype)
 
 
-def clip(x: Value, low: float | None, high: float | None) -> Value:
+def clip(x: OnnxValue, low: float | None, high: float | None) -> OnnxValue:
     return node("Clip", x, *(None if end is None else np.asarray(end, x.dtype) for end in (low, high)))
 
 
-def vector(items: Sequence[Value | int]) -> Term:
+def vector(items: Sequence[OnnxValue | int]) -> Term:
     """Of int64 scalars."""
     numbers = [item for item in items if isinstance(item, int)]
     if len(numbers) == len(items):
@@ -168,23 +170,23 @@ def vector(items: Sequence[Value | int]) -> Term:
     return node("Concat", *([k] if isinstance(k, int) else node("Reshape", k, [1]) for k in items), axis=0)
 
 
-def reshape(x: Term, shape: Sequence[Value | int]) -> Value:
+def reshape(x: Term, shape: Sequence[OnnxValue | int]) -> OnnxValue:
     return node("Reshape", x, vector(shape), allowzero=int(0 in shape))
 
 
-def part(x: Term, axis: int, start: Value | int, end: Value | int = 2**62, step: int = 1) -> Value:
+def part(x: Term, axis: int, start: OnnxValue | int, end: OnnxValue | int = 2**62, step: int = 1) -> OnnxValue:
     return node("Slice", x, vector([start]), vector([end]), [axis], [step])
 
 
-def backwards(x: Term, axis: int) -> Value:
+def backwards(x: Term, axis: int) -> OnnxValue:
     return part(x, axis, -1, -(2**62), -1)
 
 
-def described(value: Value, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
+def described(value: OnnxValue, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(value.name, helper.np_dtype_to_tensor_dtype(value.dtype), shape)
 
 
-class Body:
+class OnnxSubgraph:
     """A subgraph, which may read any value from outside. Nodes go to it within `with body.open()`."""
 
     def __init__(self, *dtypes: DType) -> None:

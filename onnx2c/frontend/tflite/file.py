@@ -53,7 +53,7 @@ class Scales:
 
 
 @dataclass(frozen=True, eq=False)
-class Tensor:
+class TfliteTensor:
     name: str
     type_name: str
     shape: tuple[int | None, ...]  # None where the extent may change
@@ -72,27 +72,27 @@ class Tensor:
 
 
 @dataclass(frozen=True)
-class Operator:
+class TfliteOperator:
     name: str  # of the builtin or the custom operator
-    inputs: tuple[Tensor | None, ...]
-    outputs: tuple[Tensor, ...]
+    inputs: tuple[TfliteTensor | None, ...]
+    outputs: tuple[TfliteTensor, ...]
     options: dict[str, Any]  # by their names in the schema, or a custom operator's own
     is_custom: bool
 
 
 @dataclass(frozen=True)
-class Subgraph:
-    tensors: tuple[Tensor, ...]
-    inputs: tuple[Tensor, ...]
-    outputs: tuple[Tensor, ...]
-    operators: tuple[Operator, ...]
+class TfliteSubgraph:
+    tensors: tuple[TfliteTensor, ...]
+    inputs: tuple[TfliteTensor, ...]
+    outputs: tuple[TfliteTensor, ...]
+    operators: tuple[TfliteOperator, ...]
 
 
 @dataclass(frozen=True)
 class File:
-    subgraphs: tuple[Subgraph, ...]  # a run is one of the first
-    input_names: dict[Tensor, str] = field(default_factory=dict)  # from its signature
-    output_names: dict[Tensor, str] = field(default_factory=dict)
+    subgraphs: tuple[TfliteSubgraph, ...]  # a run is one of the first
+    input_names: dict[TfliteTensor, str] = field(default_factory=dict)  # from its signature
+    output_names: dict[TfliteTensor, str] = field(default_factory=dict)
 
 
 def read_file(contents: bytes) -> File:
@@ -147,7 +147,7 @@ class _Reader:
         self._spend("bytes", len(raw or b""))
         return (raw or b"").decode(errors="backslashreplace")
 
-    def _ports(self, signature: Any, side: str, graph: Subgraph) -> dict[Tensor, str]:
+    def _ports(self, signature: Any, side: str, graph: TfliteSubgraph) -> dict[TfliteTensor, str]:
         entries = self._records(signature, side)
         return {_at(graph.tensors, entry.TensorIndex(), "tensor"): self._text(entry.Name()) for entry in entries}
 
@@ -163,10 +163,10 @@ class _Reader:
             return self._text(code.CustomCode()), True
         return _OPERATORS.get(number, f"builtin number {number}"), False
 
-    def _subgraph(self, graph: Any) -> Subgraph:
+    def _subgraph(self, graph: Any) -> TfliteSubgraph:
         tensors = tuple(self._tensor(tensor) for tensor in self._records(graph, "Tensors"))
 
-        def listed(table: Any, name: str) -> tuple[Tensor, ...]:
+        def listed(table: Any, name: str) -> tuple[TfliteTensor, ...]:
             return tuple(_at(tensors, k, "tensor") for k in self._numbers(table, name).tolist())
 
         operators = []
@@ -174,8 +174,8 @@ class _Reader:
             name, is_custom = _at(self._codes, entry.OpcodeIndex(), "operator")
             inputs = (None if k == -1 else _at(tensors, k, "tensor") for k in self._numbers(entry, "Inputs").tolist())
             options = self._custom_options(entry) if is_custom else self._options(entry)
-            operators.append(Operator(name, tuple(inputs), listed(entry, "Outputs"), options, is_custom))
-        return Subgraph(tensors, listed(graph, "Inputs"), listed(graph, "Outputs"), tuple(operators))
+            operators.append(TfliteOperator(name, tuple(inputs), listed(entry, "Outputs"), options, is_custom))
+        return TfliteSubgraph(tensors, listed(graph, "Inputs"), listed(graph, "Outputs"), tuple(operators))
 
     def _options(self, operator: Any) -> dict[str, Any]:
         kind, table = getattr(schema, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None), operator.BuiltinOptions()
@@ -201,7 +201,7 @@ class _Reader:
             return {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
         return {}
 
-    def _tensor(self, tensor: Any) -> Tensor:
+    def _tensor(self, tensor: Any) -> TfliteTensor:
         name, type_name = self._text(tensor.Name()), _TYPES.get(tensor.Type(), f"number {tensor.Type()}")
         extents, signature = (self._numbers(tensor, field).tolist() for field in ("Shape", "ShapeSignature"))
         if len(extents) > MOST_RANK or min(extents, default=0) < 0:
@@ -210,13 +210,13 @@ class _Reader:
             raise CompileError(f"the tensor {quoted(name)} is stored sparse. Convert the model without that option.")
         dtype, raw = _DTYPES.get(type_name), _at(self._buffers, tensor.Buffer(), "buffer")
         if dtype is None:
-            return Tensor(name, type_name, tuple(extents))
+            return TfliteTensor(name, type_name, tuple(extents))
         is_constant = (raw.size > 0 or 0 in extents) and not tensor.IsVariable()
         data = self._data(name, raw, dtype, extents) if is_constant else None
         if len(signature) == len(extents) and not is_constant and not tensor.IsVariable():
             extents = [None if free < 0 else extent for extent, free in zip(extents, signature, strict=True)]
         scales = self._scales(name, tensor.Quantization(), extents) if is_integer(dtype) else None
-        return Tensor(name, type_name, tuple(extents), scales, data, tensor.IsVariable())
+        return TfliteTensor(name, type_name, tuple(extents), scales, data, tensor.IsVariable())
 
     def _data(self, name: str, raw: Array, dtype: DType, shape: list[int]) -> Array:
         count = math.prod(shape)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Value, backwards, cast, node, part, reshape
+from onnx2c.frontend.tflite.emit import OnnxValue, backwards, cast, node, part, reshape
 from onnx2c.ir.dtypes import INT16, INT32, Array
 
 _BITS = 15
@@ -16,7 +16,7 @@ _MOST = 2**_BITS - 1
 _CONJUGATE = np.array([1, -1])
 
 
-def forward(samples: Value, length: int) -> Value:
+def forward(samples: OnnxValue, length: int) -> OnnxValue:
     """From [rows, length] to [rows, length / 2 + 1, 2]. Pairs of samples are transformed as complex numbers."""
     half = length // 2
     packed = _divided(_complex_fft(reshape(samples, [-1, half, 2]), half, -1), 2)
@@ -26,7 +26,7 @@ def forward(samples: Value, length: int) -> Value:
     return cast(node("Concat", first, *_mirrored(even + odd >> 1, (even - odd) * _CONJUGATE >> 1), last, axis=1), INT16)
 
 
-def inverse(bins: Value, length: int) -> Value:
+def inverse(bins: OnnxValue, length: int) -> OnnxValue:
     half = length // 2
     first, last = (cast(part(part(bins, 1, k, k + 1), 2, 0, 1), INT32) for k in (0, half))
     ends = _divided(cast(node("Concat", first + last, first - last, axis=2), INT16), 2)
@@ -36,18 +36,18 @@ def inverse(bins: Value, length: int) -> Value:
     return reshape(_complex_fft(cast(packed, INT16), half, 1), [-1, length])
 
 
-def _even_and_odd(lower: Value, upper: Value, half: int, sign: int) -> tuple[Value, Value]:
+def _even_and_odd(lower: OnnxValue, upper: OnnxValue, half: int, sign: int) -> tuple[OnnxValue, OnnxValue]:
     """The spectra of the even and the odd samples, from each bin and its mirror image."""
     mirror, turns = backwards(upper, 1) * _CONJUGATE, np.arange(1, half // 2 + 1) / half / 2 + 0.25
     return lower + mirror, _rounded(_times(lower - mirror, _twiddles(sign * turns), [-1]))
 
 
-def _mirrored(lower: Value, upper: Value) -> tuple[Value, Value]:
+def _mirrored(lower: OnnxValue, upper: OnnxValue) -> tuple[OnnxValue, OnnxValue]:
     """Both end with the middle bin, and it is the upper half's that counts."""
     return part(lower, 1, 0, -1), backwards(upper, 1)
 
 
-def _complex_fft(x: Value, count: int, sign: int) -> Value:
+def _complex_fft(x: OnnxValue, count: int, sign: int) -> OnnxValue:
     """Stages of radix 4, after one of radix 2 if the count needs it. Each joins transforms of the length `done`."""
     done = 1
     while done < count:
@@ -69,13 +69,13 @@ def _twiddles(turns: Array) -> Array:
     return np.stack([cos, -sin, sin, cos], axis=-1).reshape(*turns.shape, 2, 2).astype(INT32)
 
 
-def _times(x: Value, matrices: Array, summed: list[int]) -> Value:
+def _times(x: OnnxValue, matrices: Array, summed: list[int]) -> OnnxValue:
     return node("ReduceSum", node("Unsqueeze", x, [-2]) * matrices, summed, keepdims=0)
 
 
-def _divided(x: Value, divisor: int) -> Value:
+def _divided(x: OnnxValue, divisor: int) -> OnnxValue:
     return _rounded(cast(x, INT32) * (_MOST // divisor))
 
 
-def _rounded(product: Value) -> Value:
+def _rounded(product: OnnxValue) -> OnnxValue:
     return product + (1 << _BITS - 1) >> _BITS

@@ -6,9 +6,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import same_shape
-from onnx2c.frontend.tensor import Tensor, build, constant
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import same_shape
+from onnx2c.frontend.trace.tensor import Tensor, build, constant
 from onnx2c.ir.algebra import apply, cast, clip, lift, select, trusted_index
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT16, INT32, Array, limits

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.tflite.emit import Held, Value, cast, node, value_of, writer
-from onnx2c.frontend.tflite.file import Operator, Scales, Tensor
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, node, value_of, writer
+from onnx2c.frontend.tflite.file import Scales, TfliteOperator, TfliteTensor
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
 
 
@@ -19,25 +19,25 @@ def require(condition: object, fault: str) -> None:
         raise CompileError(f"{fault}. Convert the model again, for TensorFlow Lite Micro.")
 
 
-def is_quantized(tensor: Tensor) -> bool:
+def is_quantized(tensor: TfliteTensor) -> bool:
     """Wider integers may have scales, but arithmetic ignores them."""
     return tensor.scales is not None and bits(tensor.dtype) <= 16
 
 
-def weights_of_float_layer(operator: Operator) -> list[Tensor]:
+def weights_of_float_layer(operator: TfliteOperator) -> list[TfliteTensor]:
     inputs = [tensor for tensor in operator.inputs if tensor]
     is_in_float = any(tensor.type_name == "FLOAT32" and tensor.data is None for tensor in inputs)
     return [tensor for tensor in inputs if is_in_float and tensor.data is not None and is_quantized(tensor)]
 
 
-def quantized(x: Held, tensor: Tensor) -> Held:
+def quantized(x: Held, tensor: TfliteTensor) -> Held:
     """Real numbers as the tensor stores them."""
     if x.dtype != FLOAT or not is_quantized(tensor):
         return x
     return _converted("QuantizeLinear", x, tensor)
 
 
-def _converted(op_type: str, x: Held, tensor: Tensor) -> Value:
+def _converted(op_type: str, x: Held, tensor: TfliteTensor) -> OnnxValue:
     assert tensor.scales
     scale, zero_point, (low, high) = tensor.scales.scale, tensor.scales.zero_point, limits(tensor.dtype)
     require(np.all((low <= zero_point) & (zero_point <= high)), f"{quoted(tensor.name)} cannot hold its zero point")
@@ -46,14 +46,14 @@ def _converted(op_type: str, x: Held, tensor: Tensor) -> Value:
     return node(op_type, x, *parameters, **attributes)
 
 
-def zero_of(tensor: Tensor) -> Array:
+def zero_of(tensor: TfliteTensor) -> Array:
     """The stored value that stands for zero."""
     return np.asarray(tensor.scales.zero_point[0] if tensor.scales else 0).astype(tensor.dtype)
 
 
 @dataclass(frozen=True)
-class Operand:
-    tensor: Tensor
+class TfliteOperand:
+    tensor: TfliteTensor
     stored: Held
 
     @property
@@ -61,11 +61,11 @@ class Operand:
         return len(self.tensor.shape)
 
     @property
-    def raw(self) -> Value:
+    def raw(self) -> OnnxValue:
         return value_of(self.stored)
 
     @property
-    def real(self) -> Value:
+    def real(self) -> OnnxValue:
         if is_quantized(self.tensor):
             return _converted("DequantizeLinear", self.stored, self.tensor)
         return cast(self.stored, FLOAT) if is_narrow_float(self.stored.dtype) else self.raw
@@ -83,18 +83,18 @@ class Operand:
 
     @property
     def constant(self) -> Array:
-        if isinstance(self.stored, Value):
+        if isinstance(self.stored, OnnxValue):
             raise CompileError(f"{quoted(self.tensor.name)} must be a constant. Convert the model with fixed shapes.")
         return self.stored
 
     @property
     def extents(self) -> list[Any]:
-        """Each is a number, or a `Value` if it may change."""
+        """Each is a number, or a `OnnxValue` if it may change."""
         shape = self.tensor.shape
         return [node("Gather", node("Shape", self.raw), k) if n is None else n for k, n in enumerate(shape)]
 
     def items(self) -> list[Any]:
-        """Its integers in order, each a number or a `Value`."""
+        """Its integers in order, each a number or a `OnnxValue`."""
         if isinstance(self.stored, np.ndarray):
             return list(self.stored.astype(INT64).ravel().tolist())
         flat, count = node("Reshape", self.indices, [-1]), int(np.prod([self.extent(k) for k in range(self.rank)]))
@@ -109,14 +109,14 @@ class Operand:
         require(-self.rank <= axis < self.rank, f"{quoted(self.tensor.name)} has no axis {axis}")
         return axis % self.rank
 
-    def scaled(self, scales: Scales | None) -> Operand:
+    def scaled(self, scales: Scales | None) -> TfliteOperand:
         return replace(self, tensor=replace(self.tensor, scales=scales))
 
-    def transposed(self, order: Sequence[int]) -> Operand:
+    def transposed(self, order: Sequence[int]) -> TfliteOperand:
         """Weights are moved here and now, so that they feed their DequantizeLinear as a quantiser leaves them."""
         require(self.rank == len(order), f"{quoted(self.tensor.name)} has the rank {self.rank}, not {len(order)}")
         scales, x = self.tensor.scales, self.stored
-        return Operand(
+        return TfliteOperand(
             replace(
                 self.tensor,
                 shape=tuple(self.tensor.shape[axis] for axis in order),
@@ -125,7 +125,7 @@ class Operand:
             x.transpose(order) if isinstance(x, np.ndarray) else node("Transpose", x, perm=order),
         )
 
-    def as_bias(self, x: Operand, weights: Operand) -> Held:
+    def as_bias(self, x: TfliteOperand, weights: TfliteOperand) -> Held:
         """An integer bias counts in products of the two, whatever scale the file gives it."""
         if not is_integer(self.stored.dtype):
             return self.real

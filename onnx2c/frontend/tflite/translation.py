@@ -11,12 +11,12 @@ from onnx import helper, numpy_helper
 
 import onnx2c.frontend.tflite.ops  # noqa: F401  (fills the registry)
 from onnx2c.errors import CompileError, printable, quoted, shortened
-from onnx2c.frontend.annotations import annotate_scale, declare_variable
-from onnx2c.frontend.tflite.emit import OPSET, Held, Value, Writer, described, node, reshape, writer
-from onnx2c.frontend.tflite.file import File, Tensor, read_file
+from onnx2c.frontend.rewrite.annotations import annotate_scale, declare_variable
+from onnx2c.frontend.tflite.emit import OPSET, Held, OnnxValue, OnnxWriter, described, node, reshape, writer
+from onnx2c.frontend.tflite.file import File, TfliteTensor, read_file
 from onnx2c.frontend.tflite.operand import require
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
-from onnx2c.frontend.tflite.walker import Resource, Variable, Walker
+from onnx2c.frontend.tflite.walker import Resource, TfliteVariable, Walker
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Quantization
 
@@ -29,14 +29,14 @@ class Translation:
     model: onnx.ModelProto
     contents: bytes
     file: File
-    tensors: dict[str, Tensor]  # of the first subgraph, by the names of the ONNX values that they became
-    variables: dict[str, Variable]  # by their names in the ONNX model
+    tensors: dict[str, TfliteTensor]  # of the first subgraph, by the names of the ONNX values that they became
+    variables: dict[str, TfliteVariable]  # by their names in the ONNX model
 
 
 def translate(contents: bytes) -> Translation:
     file = read_file(contents)
     _check_operators(file)
-    main, walker, made = file.subgraphs[0], Walker(file), Writer()
+    main, walker, made = file.subgraphs[0], Walker(file), OnnxWriter()
     with made.active(), np.errstate(all="ignore"):
         inputs = _ports(main.inputs, file.input_names, "input")
         outputs = _ports(main.outputs, file.output_names, "output")
@@ -86,11 +86,13 @@ def _check_operators(file: File) -> None:
         )
 
 
-def _ports(tensors: Sequence[Tensor], signature: dict[Tensor, str], kind: str) -> list[Value]:
-    return [Value(writer().unique(signature.get(tensor) or tensor.name or kind), tensor.dtype) for tensor in tensors]
+def _ports(tensors: Sequence[TfliteTensor], signature: dict[TfliteTensor, str], kind: str) -> list[OnnxValue]:
+    return [
+        OnnxValue(writer().unique(signature.get(tensor) or tensor.name or kind), tensor.dtype) for tensor in tensors
+    ]
 
 
-def _close_variables(walker: Walker) -> dict[str, Value]:
+def _close_variables(walker: Walker) -> dict[str, OnnxValue]:
     """Each variable starts as an initializer. Gives what those that a run assigns hold after it."""
     following = {}
     for place, variable in walker.variables.items():
@@ -106,14 +108,14 @@ def _evaluated(x: Held) -> Array:
     if isinstance(x, np.ndarray):
         return x
     # Imported here: most variables start as plain constants.
-    from onnx2c.frontend.model import trace_model
+    from onnx2c.frontend.trace.model import trace_model
     from onnx2c.ir.evaluate import run_program
     from onnx2c.options import Options
 
     return run_program(trace_model(_model(writer(), [], [described(x)]), Options()), [])[0]
 
 
-def _model(made: Writer, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
+def _model(made: OnnxWriter, inputs: list[onnx.ValueInfoProto], outputs: list[onnx.ValueInfoProto]) -> onnx.ModelProto:
     graph = helper.make_graph(made.nodes, "main", inputs, outputs, made.initializers)
     domains = sorted({"", *made.domains})
     opsets = [helper.make_opsetid(domain, 1 if domain else OPSET) for domain in domains]

@@ -11,7 +11,7 @@ from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.layers import ChannelSum, Conv, Pool
-from onnx2c.kernels.channelwise.lanes import Integers, Scalars, Vectors
+from onnx2c.kernels.channelwise.lanes import Integers, ScalarLanes, VectorLanes
 from onnx2c.kernels.gemm.floats.tile import constant_bytes
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
@@ -25,13 +25,13 @@ _VARIABLE_BYTES = {"depthwise": 48, "mean": 28, "max": 48, "sum": 28}  # of code
 def kernels(layer: Conv | Pool | ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
     if not layer.is_integer and cpu.has_soft_float:
         return
-    lanes = Integers() if layer.is_integer else Vectors() if cpu.has(Feature.MVE_FLOAT) else Scalars()
+    lanes = Integers() if layer.is_integer else VectorLanes() if cpu.has(Feature.MVE_FLOAT) else ScalarLanes()
     yield _kernel(layer, cpu, lanes, 1)
     if layer.source.shape[2] == 1 and upper(layer.source.shape[1]) > 1 and layer.sums_rows:
         yield _kernel(layer, cpu, lanes, _COLUMN_BAND)
 
 
-def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: Scalars, band: int) -> Kernel:
+def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: ScalarLanes, band: int) -> Kernel:
     # Each block is how often it runs, and the first channel and the lanes of each of its variables.
     blocks = [
         (number, [(channels.start, len(channels)) for channels in cut(size, lanes.width)])

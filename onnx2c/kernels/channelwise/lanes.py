@@ -11,7 +11,7 @@ from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES
 from onnx2c.target.cpu import Cpu
 
 
-class Scalars:
+class ScalarLanes:
     name, requires, header, type = "plain", "", "", "float"
     width, held = 1, 8  # lanes in a variable, and variables that are summed together
     zero, least = "0.0f", "-INFINITY"
@@ -53,7 +53,7 @@ class Scalars:
         return f"{b} <= {a} ? {a} : {b} > {a} ? {b} : {a} + {b}"
 
 
-class Integers(Scalars):
+class Integers(ScalarLanes):
     type, held, zero, least = "int32_t", 4, "0", "INT16_MIN"
 
     def tap_cycles(self, cpu: Cpu, kind: str) -> float:
@@ -66,7 +66,7 @@ class Integers(Scalars):
         return self.if_greater(b, a, b, a)
 
 
-class Vectors(Scalars):
+class VectorLanes(ScalarLanes):
     name, requires, header, type = "helium", FLOAT_REQUIRES, "arm_mve.h", "float32x4_t"
     width, held = FLOAT_LANES, 4
 

@@ -22,7 +22,7 @@ from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.scaling import Scaling
 from onnx2c.kernels.settings import FACTOR
-from onnx2c.kernels.sweep import Pass, Sweep
+from onnx2c.kernels.sweep import ChannelPass, Sweep
 from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.weights import Layout
 from onnx2c.target.cpu import Cpu
@@ -107,7 +107,7 @@ def _fields(conv: FixedConv, variant: _Variant, channels: Array) -> dict[str, Ar
 def _function(variant: _Variant, timing: Timing) -> Function:
     own = variant.sweep
 
-    def body(tile: Pass) -> None:
+    def body(tile: ChannelPass) -> None:
         sums = _Sums(variant, tile)
         (_four_channels if own.lanes == 4 else _down_rows if own.band > 1 else _along_row)(tile, sums)
         sums.finish_rest()
@@ -119,7 +119,7 @@ def _function(variant: _Variant, timing: Timing) -> Function:
 class _Sums:
     """The unfinished sums of a pass, by pixel and lane."""
 
-    def __init__(self, variant: _Variant, tile: Pass) -> None:
+    def __init__(self, variant: _Variant, tile: ChannelPass) -> None:
         self._tile, self._scaling, self._layout, self.parks = tile, variant.scaling, variant.layout, variant.parks
         lanes, offset = range(variant.sweep.lanes), variant.layout.offset
         self._multipliers = [tile.weight(offset("multipliers", lane)) for lane in lanes]
@@ -150,7 +150,7 @@ class _Sums:
             self.finish(pixel, lane)
 
 
-def _along_row(tile: Pass, sums: _Sums) -> None:
+def _along_row(tile: ChannelPass, sums: _Sums) -> None:
     """One channel, two row taps at a time. Each column is loaded once, and goes to every pixel that reads it.
 
     The direction alternates, so that a pair of rows starts with the sums that the pair before left in registers.
@@ -176,7 +176,7 @@ def _along_row(tile: Pass, sums: _Sums) -> None:
         terms.reverse()
 
 
-def _down_rows(tile: Pass, sums: _Sums) -> None:
+def _down_rows(tile: ChannelPass, sums: _Sums) -> None:
     """One channel of a band of one column. Each row is loaded once, and goes to every pixel that reads it."""
     pairs, input_row = cut(tile.sweep.rows.taps, 2), tile.sweep.input_row
     weights = [sums.weights(word) for word in range(len(pairs))]
@@ -191,7 +191,7 @@ def _down_rows(tile: Pass, sums: _Sums) -> None:
             sums.add("smlad" if len(rows) == 2 else "smlabb", inputs, weights[word], pixel)
 
 
-def _four_channels(tile: Pass, sums: _Sums) -> None:
+def _four_channels(tile: ChannelPass, sums: _Sums) -> None:
     """One pixel, a word at a time. This suits a single row of one column, where no input is read twice."""
     for row_tap, row in enumerate(tile.sweep.input_rows):
         for tap, column in tile.reads[0]:

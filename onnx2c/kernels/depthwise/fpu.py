@@ -16,7 +16,7 @@ from onnx2c.kernels.gemm.floats.tile import Epilogue, constant_bytes
 from onnx2c.kernels.isa.fpu import PRODUCTS, REACH, SINGLES, Fpu, singles
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.tiling import Row, Run, cut
+from onnx2c.kernels.tiling import Row, TileRun, cut
 from onnx2c.target.cpu import Cpu
 from onnx2c.target.timing import Timing
 
@@ -60,7 +60,7 @@ def _function(row: Row, row_taps: int, channels: int, epilogue: Epilogue, pixels
     (rows, out, first_weight), pixel_bytes = code.arguments, 4 * channels
     offset = code.constant(-row.before * pixel_bytes)
 
-    def channel(run: Run, weights: Register) -> None:
+    def channel(run: TileRun, weights: Register) -> None:
         inputs, factors = singles(len(PRODUCTS), _INPUTS), singles(len(PRODUCTS) + _INPUTS, row.taps)
         sums = singles(len(PRODUCTS) + _INPUTS + row.taps, run.pixels)
         readers = {column: own for column, own in row.readers(run, range(row.taps)).items() if column in run.inside}

@@ -21,7 +21,7 @@ from onnx2c.kernels.isa.mve import Mve, reach
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.tiling import Run, cut
+from onnx2c.kernels.tiling import TileRun, cut
 from onnx2c.kernels.weights import Layout
 from onnx2c.target.cpu import Cpu
 from onnx2c.target.timing import Timing
@@ -123,7 +123,7 @@ def _function(tile: _Tile, timing: Timing) -> Function:
 
 
 def _accumulate(
-    code: Mve, tile: _Tile, run: Run, rows: Register, position: Register, weights: Pointer, half: Register
+    code: Mve, tile: _Tile, run: TileRun, rows: Register, position: Register, weights: Pointer, half: Register
 ) -> list[Value]:
     """The sums of the bottom and of the top halves, for each vector of 16-bit lanes."""
     shape, layout, bits, size = tile.shape, tile.layout, 128 // tile.lanes, tile.shape.source.itemsize

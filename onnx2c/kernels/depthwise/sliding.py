@@ -17,7 +17,7 @@ from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.isa.scalar import Pointer, Scalar
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.kernels.tiling import Run, cut, groups_of
+from onnx2c.kernels.tiling import TileRun, cut, groups_of
 from onnx2c.kernels.weights import Layout
 from onnx2c.target.cpu import Cpu
 
@@ -132,7 +132,7 @@ def _accumulate(
     tile: _Tile,
     layout: Layout,
     channels: int,
-    run: Run,
+    run: TileRun,
     rows: Pointer,
     position: Register,
     weights: Pointer,

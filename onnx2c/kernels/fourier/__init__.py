@@ -13,7 +13,7 @@ import numpy as np
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Layer, Spectrum
-from onnx2c.kernels.fourier.arithmetic import Arithmetic, Scalars, Unfused, Vectors
+from onnx2c.kernels.fourier.arithmetic import Arithmetic, ScalarArithmetic, Unfused, VectorArithmetic
 from onnx2c.kernels.fourier.passes import as_floats, passes, places
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
@@ -28,14 +28,14 @@ _JOIN = (
 
 def portable(layer: Spectrum, cpu: Cpu) -> Kernel:
     """Radix 8 suits 32 registers. In soft float it would only add code."""
-    return _kernel(layer, cpu, Scalars, widest=4 if cpu.has_soft_float else 8)
+    return _kernel(layer, cpu, ScalarArithmetic, widest=4 if cpu.has_soft_float else 8)
 
 
 def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
     if not isinstance(layer, Spectrum):
         return
     if cpu.has(Feature.MVE_FLOAT) and layer.length % 16 == 0:  # then every loop takes whole vectors
-        yield _kernel(layer, cpu, Vectors, widest=4)
+        yield _kernel(layer, cpu, VectorArithmetic, widest=4)
     if cpu.has(Feature.FPU | Feature.THUMB2) and cpu.cycles(float_multiply_add=1) > cpu.cycles(float=2):
         yield _kernel(layer, cpu, Unfused, widest=8)
 
@@ -51,7 +51,7 @@ def _radices(length: int, widest: int) -> list[int]:
 
 def _kernel(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic], widest: int) -> Kernel:
     radices = _radices(layer.length // 2, widest)
-    length, width, is_vector = layer.length, arithmetic.width, arithmetic is Vectors
+    length, width, is_vector = layer.length, arithmetic.width, arithmetic is VectorArithmetic
     steps = passes((layer.taper * 0.5).astype(FLOAT), radices, arithmetic)  # the join gives twice each bin
     order = (places(radices)[:, None] + np.arange(width)).astype(np.uint16)
     # The join has twice the lanes, as it keeps real and imaginary parts apart.

@@ -80,7 +80,7 @@ class Arithmetic(abc.ABC):
         self.instructions[kind] += count
 
 
-class Scalars(Arithmetic):
+class ScalarArithmetic(Arithmetic):
     name, requires = "portable", ""
     width, type, kind = 1, "float", "float"
 
@@ -104,7 +104,7 @@ class Scalars(Arithmetic):
         return self._let(f"{a[0]} + {b[1]}", f"{a[1]} - {b[0]}")
 
 
-class Unfused(Scalars):
+class Unfused(ScalarArithmetic):
     """For an FPU that takes longer over a fused multiply-add than over a multiply and an add."""
 
     name, requires = "fpu", f"{Thumb2.requires} && defined(__ARM_FP)"
@@ -120,7 +120,7 @@ class Unfused(Scalars):
         return names
 
 
-class Vectors(Arithmetic):
+class VectorArithmetic(Arithmetic):
     """Two numbers in a Helium vector."""
 
     name, requires = "helium", FLOAT_REQUIRES

@@ -17,7 +17,7 @@ from onnx2c.kernels.fourier.butterflies import butterfly
 
 
 @dataclass(frozen=True)
-class Pass:
+class RadixPass:
     radix: int
     span: int
     factors: Array  # float32, in the order of their use: the taper in the first pass, and twiddles in the others
@@ -25,7 +25,7 @@ class Pass:
     body: Arithmetic  # one butterfly in each lane
 
 
-def passes(taper: Array, radices: Sequence[int], arithmetic: type[Arithmetic]) -> list[Pass]:
+def passes(taper: Array, radices: Sequence[int], arithmetic: type[Arithmetic]) -> list[RadixPass]:
     later = [_later(radix, math.prod(radices[:n]), arithmetic) for n, radix in enumerate(radices) if n]
     return [_first(taper, radices[0], arithmetic), *later]
 
@@ -39,19 +39,19 @@ def as_floats(numbers: Array) -> Array:
     return np.stack([numbers.real, numbers.imag], axis=-1).round(15).astype(FLOAT)  # quarter turns are exact
 
 
-def _first(taper: Array, radix: int, arithmetic: type[Arithmetic]) -> Pass:
+def _first(taper: Array, radix: int, arithmetic: type[Arithmetic]) -> RadixPass:
     code, floats = arithmetic(), 2 * arithmetic.width
     xs = [code.tapered(code.load(f"(in{n} + i)", 0), code.load("w", n * floats)) for n in range(radix)]
     for k, y in enumerate(butterfly(code, xs)):
         code.scatter("z", 2 * k, y)
-    return Pass(radix, 1, taper.reshape(radix, -1, floats).swapaxes(0, 1), arithmetic(), code)
+    return RadixPass(radix, 1, taper.reshape(radix, -1, floats).swapaxes(0, 1), arithmetic(), code)
 
 
-def _later(radix: int, span: int, arithmetic: type[Arithmetic]) -> Pass:
+def _later(radix: int, span: int, arithmetic: type[Arithmetic]) -> RadixPass:
     loads, code = arithmetic("w"), arithmetic()
     twiddles = [loads.load("w", 2 * arithmetic.width * n) for n in range(radix - 1)]
     turned = [code.times(code.load("p", 2 * span * n), twiddle) for n, twiddle in enumerate(twiddles, 1)]
     for k, y in enumerate(butterfly(code, [code.load("p", 0), *turned])):
         code.store("p", 2 * span * k, y)
     turns = np.arange(span).reshape(-1, 1, arithmetic.width) * np.arange(1, radix)[:, None] / (span * radix)
-    return Pass(radix, span, as_floats(np.exp(-2j * np.pi * turns)), loads, code)
+    return RadixPass(radix, span, as_floats(np.exp(-2j * np.pi * turns)), loads, code)

@@ -12,7 +12,7 @@ from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.nodes import Map
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select
-from onnx2c.kernels.maps.loops import Group, Loop, Move, Statement, arranged, vector_loops
+from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, vector_loops
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.kernels.maps.steps import Operand, Step, Total, steps_of
 from onnx2c.target.cpu import Cpu
@@ -73,7 +73,7 @@ def _trips(indices: Sequence[Index]) -> int:
 def _run(statements: Sequence[Statement], innermost: Index | None) -> _Counts:
     parts: list[tuple[float, _Counts]] = []
     for statement in statements:
-        if isinstance(statement, Loop):
+        if isinstance(statement, CountedLoop):
             trips = _trips([statement.variable])
             parts += (trips, _LOOP), (trips, _run(statement.body, statement.variable))
         elif isinstance(statement, Group):

@@ -19,7 +19,7 @@ from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT8, DTy
 from onnx2c.ir.ranges import fits, value_range
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.kernels.maps.nest import Store
-from onnx2c.kernels.maps.steps import Address, Helper, Operand, Step, Total, VectorLoop, steps_of
+from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Step, Total, VectorLoop, steps_of
 from onnx2c.target.cpu import Cpu, Feature
 
 _REQUIRES = "defined(__GNUC__) && defined(__ARMEL__) && defined(__ARM_FEATURE_MVE)"
@@ -92,7 +92,9 @@ class _Lowering:
         name = f"{self._access('vstr', dtype, 'scatter' * bool(offsets))}{{p}}_{self._memory_suffix(dtype)}"
         cast = f"({self._unsigned})" * (dtype.kind == "u")
         template = f"{name}({{0}}, {'{2}, ' * len(offsets)}{cast}{{1}}{{mask}})"
-        return Step("void", template, (Address(None, base), self.vector(store.value), *offsets), 1 + len(offsets))
+        return Step(
+            "void", template, (ElementAddress(None, base), self.vector(store.value), *offsets), 1 + len(offsets)
+        )
 
     def _holds(self, expr: Expr) -> bool:
         """Whether a lane can compute it, given its operands."""
@@ -180,7 +182,7 @@ class _Lowering:
         pointer = "{0}" if dtype == load.dtype else f"(const {value_type(dtype)} *)({{0}})"
         cast = f"({self._type(dtype)})" * (dtype.kind == "u")
         template = f"{cast}{name}({pointer}{', {1}' * len(offsets)}{{mask}})"
-        return Step(self._type(dtype), template, (Address(load.buffer, base), *offsets), 1 + len(offsets))
+        return Step(self._type(dtype), template, (ElementAddress(load.buffer, base), *offsets), 1 + len(offsets))
 
     def _addressed(self, offset: Dim, *, is_dense: bool = True) -> tuple[Dim, tuple[Step, ...]]:
         """A base, and each lane's distance from it. That is left out where it `is_dense` and counts up by one."""

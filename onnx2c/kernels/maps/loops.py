@@ -28,7 +28,7 @@ _FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
 _QUICK = frozenset("add sub mul neg abs min max cast bitcast flip shr plus_high32 saturate8 dequantize".split())  # noqa: SIM905
 
 
-class Loop(NamedTuple):
+class CountedLoop(NamedTuple):
     variable: Index
     body: Sequence[Statement]
 
@@ -47,7 +47,7 @@ class Move(NamedTuple):
     length: Dim
 
 
-Statement: TypeAlias = Loop | Group | Move | VectorLoop
+Statement: TypeAlias = CountedLoop | Group | Move | VectorLoop
 
 
 def arranged(nest: Nest, cpu: Cpu, elements: int) -> list[Statement]:
@@ -57,7 +57,7 @@ def arranged(nest: Nest, cpu: Cpu, elements: int) -> list[Statement]:
 
 def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
     for statement in statements:
-        if isinstance(statement, Loop):
+        if isinstance(statement, CountedLoop):
             yield from vector_loops(statement.body)
         elif isinstance(statement, VectorLoop):
             yield statement
@@ -80,7 +80,7 @@ class _Arranger:
             loop = vectorised(nest.indices[0], stores, self._cpu)
             yield from [loop] if loop else _unrolled(nest.indices[0], stores, _GROUP if self._quantizes(nest) else 1)
         else:
-            yield Loop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
+            yield CountedLoop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
 
     def _pixel(self, nest: Nest) -> list[Store]:
         """The few channels of a pixel, written out. Vectors then run along the pixels."""
@@ -134,7 +134,7 @@ class _Arranger:
 def _unrolled(index: Index, stores: Sequence[Store], count: int) -> Iterator[Statement]:
     """A loop that does `count` of its passes at a time, and then one for those that are left."""
     if count == 1:
-        yield Loop(index, [Group(stores)])
+        yield CountedLoop(index, [Group(stores)])
         return
     trips, rest = index.extent // count, Index(index.extent % count)
     trip = 0 if trips == 1 else Index(trips)
@@ -142,9 +142,9 @@ def _unrolled(index: Index, stores: Sequence[Store], count: int) -> Iterator[Sta
         Group([store.at(index, count * trip + number) for number in range(first, first + _GROUP) for store in stores])
         for first in range(0, count, _GROUP)
     ]
-    yield from [Loop(trip, groups)] if isinstance(trip, Index) else groups
+    yield from [CountedLoop(trip, groups)] if isinstance(trip, Index) else groups
     if rest.extent != 0:
-        yield Loop(rest, [Group([store.at(index, count * trips + rest) for store in stores])])
+        yield CountedLoop(rest, [Group([store.at(index, count * trips + rest) for store in stores])])
 
 
 def _is_run_of_bytes(nest: Nest) -> bool:

@@ -11,7 +11,7 @@ from onnx2c.ir.scalar import Expr, Reduce
 from onnx2c.ir.views import Buffer
 
 
-class Address(NamedTuple):
+class ElementAddress(NamedTuple):
     buffer: Buffer | None  # None for the result
     offset: Dim
 
@@ -39,7 +39,7 @@ class Total(Step):
     hoisted: Sequence[Step]  # those that are the same for every term, and come before its loop
 
 
-Operand: TypeAlias = "Step | Expr | Dim | Address | Helper"  # an Expr or a Dim is the same in every lane
+Operand: TypeAlias = "Step | Expr | Dim | ElementAddress | Helper"  # an Expr or a Dim is the same in every lane
 
 
 class VectorLoop(NamedTuple):

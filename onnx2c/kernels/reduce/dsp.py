@@ -14,7 +14,7 @@ from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.isa.dsp import Dsp, rotated
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.sweep import Pass, Sweep
+from onnx2c.kernels.sweep import ChannelPass, Sweep
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import Row, unpadded
 from onnx2c.target.cpu import Cpu
@@ -40,14 +40,14 @@ def _has_padding_rows(layer: Pool) -> bool:
     return layer.rows.may_pad(layer.source.shape[1], layer.result.shape[1])
 
 
-def _window(tile: Pass, pixel: int) -> Iterator[Value]:
+def _window(tile: ChannelPass, pixel: int) -> Iterator[Value]:
     return (tile.input(row, column) for row in tile.sweep.input_rows for _, column in tile.reads[pixel])
 
 
 def _maximum(layer: Pool, cpu: Cpu, own: Sweep) -> Kernel:
     bounds = [(bound % 256 * 0x01010101, is_low) for bound, is_low in Scaling.of(layer, None).bounds]
 
-    def body(tile: Pass) -> None:
+    def body(tile: ChannelPass) -> None:
         code = tile.code
         for pixel in range(len(tile.reads)):
             result = reduce(code.maximum, _window(tile, pixel))
@@ -81,7 +81,7 @@ def _mean(layer: Pool, cpu: Cpu, own: Sweep, rule: Requantization) -> Kernel:
         divisor = own.rows.taps * (own.row.taps if layer.counts_padding else columns)
         return -layer.zero_point * own.rows.taps * columns, int(rule.multipliers[divisor - 1])
 
-    def body(tile: Pass) -> None:
+    def body(tile: ChannelPass) -> None:
         code = tile.code
         for pixel, taps in enumerate(tile.reads):
             bias, multiplier = map(code.shared_constant, bias_and_multiplier(len(taps)))

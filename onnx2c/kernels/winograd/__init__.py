@@ -24,7 +24,7 @@ from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.winograd import layout
-from onnx2c.kernels.winograd.layout import POSITIONS, Tile
+from onnx2c.kernels.winograd.layout import POSITIONS, WinogradTile
 from onnx2c.kernels.winograd.products import multiply_tile
 from onnx2c.kernels.winograd.transforms import transform_input
 from onnx2c.target.cpu import Cpu
@@ -47,11 +47,11 @@ def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
         and 4 * conv.layer.sum_bound() < 2**31
     ):
         sizes = product(_TILES, _UNROLLS)
-        tiles = [Tile(shape, *size, unroll) for size, unroll in sizes if 2 * size[0] <= shape.row.out_width]
+        tiles = [WinogradTile(shape, *size, unroll) for size, unroll in sizes if 2 * size[0] <= shape.row.out_width]
         yield from those_that_fit(partial(_kernel, conv, cpu), tiles)
 
 
-def _kernel(conv: FixedConv, cpu: Cpu, tile: Tile) -> Kernel:
+def _kernel(conv: FixedConv, cpu: Cpu, tile: WinogradTile) -> Kernel:
     def own(channels: Array) -> dict[str, Array]:
         weights = conv.layer.weights[channels].astype(INT64)
         filters = np.einsum("ir,js,borsc->boijc", _FILTER_TRANSFORM, _FILTER_TRANSFORM, weights)
@@ -72,7 +72,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, tile: Tile) -> Kernel:
 
 
 @lru_cache(maxsize=64)
-def _function(tile: Tile, timing: Timing) -> Function:
+def _function(tile: WinogradTile, timing: Timing) -> Function:
     shape, row = tile.shape, tile.shape.row
     code = Dsp("winograd", band_parameters(INT8, INT8, band=2), timing, layout.FRAME_BYTES)
     rows, out, weights, scratch, count = code.arguments

@@ -35,7 +35,7 @@ FRAME_BYTES = 68
 
 
 @dataclass(frozen=True)
-class Tile:
+class WinogradTile:
     shape: ConvShape
     squares: int
     channels: int

@@ -9,12 +9,12 @@ from onnx2c.emit.instruction import Address, Register
 from onnx2c.ir.dtypes import INT32
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.winograd import layout
-from onnx2c.kernels.winograd.layout import POSITIONS, Tile
+from onnx2c.kernels.winograd.layout import POSITIONS, WinogradTile
 from onnx2c.kernels.winograd.transforms import transform_output
 from onnx2c.target.timing import Timing
 
 
-def multiply_tile(tile: Tile, timing: Timing) -> Function:
+def multiply_tile(tile: WinogradTile, timing: Timing) -> Function:
     """Compute all channels of a tile from its patch, and leave layout.OUT at the pixel after it."""
     code, filters = Dsp("products", (), timing), tile.shape.filters
     code.constant_slots[tile.shape.scaling.rounding] = layout.ROUNDING
@@ -40,7 +40,7 @@ def multiply_tile(tile: Tile, timing: Timing) -> Function:
     return code.finish()
 
 
-def _multiply_position(code: Dsp, tile: Tile, patch: Register, weights: Register) -> None:
+def _multiply_position(code: Dsp, tile: WinogradTile, patch: Register, weights: Register) -> None:
     places = list(product(range(tile.squares), range(tile.channels)))
     passes = tile.steps // tile.unroll if tile.steps > tile.unroll else 0
     sums = {place: code.constant(0) for place in places} if passes else {}

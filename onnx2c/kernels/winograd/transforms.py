@@ -10,13 +10,13 @@ from onnx2c.ir.dtypes import INT8, INT32
 from onnx2c.kernels.gemm.dsp.patch import Strip, along_strips, padding_word, strip_words
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.winograd import layout
-from onnx2c.kernels.winograd.layout import POSITIONS, Tile
+from onnx2c.kernels.winograd.layout import POSITIONS, WinogradTile
 from onnx2c.target.timing import Timing
 
 _INPUT_TRANSFORM = ("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub16", 1, 3)
 
 
-def transform_input(tile: Tile, timing: Timing, inside: tuple[bool, ...]) -> Function:
+def transform_input(tile: WinogradTile, timing: Timing, inside: tuple[bool, ...]) -> Function:
     """Fill in the square of the patch at layout.SQUARE, and move layout.COLUMN to the next."""
     code, shape, step_bytes = Dsp("transform", (), timing), tile.shape, 4 * tile.squares
     strips = [Strip(0, column * shape.channels, range(shape.channels * inside[column])) for column in range(4)]
@@ -45,7 +45,7 @@ def transform_input(tile: Tile, timing: Timing, inside: tuple[bool, ...]) -> Fun
     return code.finish()
 
 
-def transform_output(code: Dsp, tile: Tile, products: Register, biases: Register) -> None:
+def transform_output(code: Dsp, tile: WinogradTile, products: Register, biases: Register) -> None:
     filters = tile.shape.filters
 
     def combine(four: list[Register]) -> list[Register]:

@@ -19,7 +19,7 @@ from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.analysis import analyse_endless, analyse_window, copy_of
 from onnx2c.passes.hops.messages import refuse_whole_signals, remedy_for, warnings_of
 from onnx2c.passes.hops.readers import read_in_place
-from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.sums import emit_running_sum, is_running_sum
 from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
 
@@ -31,7 +31,7 @@ def make_incremental(program: Program, hop: Hop) -> Program:
             "Drop --hop, or add --stateless to start each window afresh."
         )
     signals = Signals(frozenset(axis.extent for axis in hop.axes if isinstance(axis.extent, Symbol)))
-    run = Run(signals)
+    run = HopRun(signals)
     inputs = tuple(_next_positions(port, hop, run) for port in program.inputs)
     results, hop = (_of_window if hop.is_window else _of_endless)(program, hop, run)
     return replace(
@@ -45,7 +45,7 @@ def make_incremental(program: Program, hop: Hop) -> Program:
     )
 
 
-def _next_positions(port: Input, hop: Hop, run: Run) -> Input:
+def _next_positions(port: Input, hop: Hop, run: HopRun) -> Input:
     axis = next((axis for axis in hop.axes if axis.input == port.name), None)
     if axis is None:
         return port
@@ -57,12 +57,12 @@ def _next_positions(port: Input, hop: Hop, run: Run) -> Input:
     return Input(port.name, given, tuple(shape))
 
 
-def _emit(slide: Slide, run: Run, first_row: int, fill: Const | None = None) -> None:
+def _emit(slide: Slide, run: HopRun, first_row: int, fill: Const | None = None) -> None:
     for (whole, timeline), fresh in zip(slide.results.items(), slide.emit(run, first_row), strict=True):
         run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin, fill)
 
 
-def _of_window(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Hop]:
+def _of_window(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View], Hop]:
     """Each node that slides computes the last rows of its window. The others read windows put together from caches."""
     graph, signals = program.graph, run.signals
     given = dict(signals.timelines)
@@ -91,7 +91,7 @@ def _of_window(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Ho
     )
 
 
-def _of_endless(program: Program, hop: Hop, run: Run) -> tuple[Sequence[View], Hop]:
+def _of_endless(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View], Hop]:
     """Each node computes the next rows that its sources allow, so one that looks ahead lags behind them."""
     signals = run.signals
     nodes = [node for node in program.graph.nodes if not _holds_for_hops(node, hop)]
@@ -125,7 +125,7 @@ def _holds_for_hops(node: Node, hop: Hop) -> bool:
     return all(isinstance(case, Const) and bool(case.value) for case in cases)
 
 
-def _next_outputs(view: View, runs: int, run: Run) -> View:
+def _next_outputs(view: View, runs: int, run: HopRun) -> View:
     timeline = run.signals.timelines[view.buffer]
     count = timeline.advance // math.prod(extent for extent in view.shape if isinstance(extent, int))
     rows = run.stretch(view.buffer, -runs * timeline.advance, timeline.advance)

@@ -12,10 +12,10 @@ from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin
 from onnx2c.ir.scalar import Expr, Load, loads, operands_of
 from onnx2c.ir.uses import parts, reads, symbols_defined, symbols_in
 from onnx2c.ir.views import Buffer, View
-from onnx2c.passes.elementwise import element_of
 from onnx2c.passes.hops.expressions import loop_slide, map_slide
 from onnx2c.passes.hops.layers import is_cut_otherwise, layer_slide, with_views
 from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, whole_axis
+from onnx2c.passes.patterns.elementwise import element_of
 
 _NO_PADDING = "train it with no padding on the time axis"
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from onnx2c.errors import quoted
-from onnx2c.frontend.outputs import as_item
+from onnx2c.frontend.rewrite.outputs import as_item
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import STRING, bits
@@ -21,11 +21,11 @@ from onnx2c.ir.scalar import Const, Expr, Load, operands_of, walk
 from onnx2c.ir.uses import Uses, symbols_in
 from onnx2c.ir.views import Buffer, View, flatten, new_view
 from onnx2c.options import Options
-from onnx2c.passes.elementwise import element_of
 from onnx2c.passes.hops.readers import read_in_place
-from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Signals, Timeline
-from onnx2c.passes.layout import settle_layout
+from onnx2c.passes.patterns.elementwise import element_of
+from onnx2c.passes.simplify.layout import settle_layout
 
 _WORTH_A_WARNING = 512  # bytes
 
@@ -59,7 +59,7 @@ def with_compact_state(program: Program, options: Options) -> Program:
         graph, state = _narrowed(graph, given)
         states.append(state)
     graph = graph if graph is program.graph else settle_layout(graph)
-    uses, run = Uses(graph), Run(Signals(frozenset()))
+    uses, run = Uses(graph), HopRun(Signals(frozenset()))
     caches = {state: cache for state in states if (cache := _as_cache(state, graph.results[state.result], uses))}
     caches = dict({cache.window: (state, cache) for state, cache in caches.items()}.values())
     delayed = {state.name: pairs[state.name] for state in states if state.is_narrowed or state in caches}
@@ -176,7 +176,7 @@ def _fresh(window: Map, axis: int, old: int) -> Map:
     return Map.of([shape[axis] - old, *shape[:axis], *shape[axis + 1 :]], element, window.origin)
 
 
-def _emit(cache: _Cache, run: Run) -> None:
+def _emit(cache: _Cache, run: HopRun) -> None:
     whole, fresh = cache.window.result, _fresh(cache.window, cache.axis, cache.old)
     run.nodes.append(fresh)
     run.signals.timelines[whole.buffer] = Timeline.of(whole.shape, cache.axis, dims.upper(fresh.result.shape[0]))

@@ -16,9 +16,9 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
 from onnx2c.ir.uses import parts, rewritten, symbols_in
 from onnx2c.ir.views import Buffer, View, new_view
-from onnx2c.passes.hops.run import Run
+from onnx2c.passes.fuse.loops import counted_trips
+from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
-from onnx2c.passes.loops import counted_trips
 
 _Body = TypeVar("_Body", Expr, Graph)
 _MOST_PERIOD = 1 << 12
@@ -81,7 +81,7 @@ class _MapSlide(Slide):
     motion: _Motion[Expr]
     position: tuple[Dim, ...]  # within a row
 
-    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+    def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         (row,), (whole,) = positions([self.count]), self.results
         position = row, *self.position
         result = new_view(whole.dtype, [at.extent if isinstance(at, Index) else 1 for at in position], whole.name)
@@ -123,7 +123,7 @@ def loop_slide(node: Loop, signals: Signals) -> Slide:
 class _LoopSlide(Slide):
     motion: _Motion[Graph]
 
-    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+    def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         node = self.node
         assert isinstance(node, Loop)
         if self.count == 1 and not node.carried:
@@ -140,7 +140,7 @@ class _LoopSlide(Slide):
         run.nodes.append(replace(loop, initial=tuple(initial), stacked=stacked, offsets=offsets))
         return stacked
 
-    def _resumed(self, run: Run, first_row: int, initial: View, carried: View) -> View:
+    def _resumed(self, run: HopRun, first_row: int, initial: View, carried: View) -> View:
         """The model's own initial state up to the run that holds the first step, and then that of the run before."""
         first_run, before = -first_row // self.count, new_view(carried.dtype, carried.shape)
         run.feed_back(carried, before, algebra.zero(carried.dtype), self.node.origin)
@@ -170,7 +170,7 @@ class _Motion(Generic[_Body]):
         self.reaches = self._reaches()
         self.count = signals.rows_per_run(self.reaches)
 
-    def for_rows(self, run: Run, first_row: int, row: Dim) -> _Body:
+    def for_rows(self, run: HopRun, first_row: int, row: Dim) -> _Body:
         """The body for row `first_row + row`."""
         reaches = {reach.source: reach for reach in self.reaches}
         sources = {source: run.rows_read(reach, first_row, self.count) for source, reach in reaches.items()}

@@ -13,9 +13,9 @@ from onnx2c.ir.nodes import Node
 from onnx2c.ir.replaceable import replaceable
 from onnx2c.ir.uses import transformed
 from onnx2c.ir.views import View, new_view
-from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
-from onnx2c.passes.windows import transposed
+from onnx2c.passes.simplify.windows import transposed
 
 _Node = TypeVar("_Node", bound=Node)
 
@@ -99,7 +99,7 @@ class _Rows(Slide):
     upright: Layer  # with time on its rows, unless it is its batch
     is_batch: bool
 
-    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+    def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         layer, origin = self.upright, self.node.origin
         batch = 1 if self.is_batch else dims.upper(layer.result.shape[0])
         missing = self._missing_rows(run, first_row)
@@ -117,7 +117,7 @@ class _Rows(Slide):
     def _shape(self, view: View, height: Dim) -> dims.Shape:
         return (height, *view.shape[1:]) if self.is_batch else (view.shape[0], height, *view.shape[2:])
 
-    def _missing_rows(self, run: Run, first_row: int) -> Dim:
+    def _missing_rows(self, run: HopRun, first_row: int) -> Dim:
         """No value can stand for a pool's padding, so in its first runs it gets fewer rows."""
         if not (self.needs_whole_runs and run.signals.lengths and isinstance(pool := self.upright, Pool)):
             return 0
@@ -125,7 +125,7 @@ class _Rows(Slide):
         runs = run.clock(-((first_row - self.settled) // self.count))
         return dims.clamp(before - (runs * self.count + first_row) * pool.rows.stride, 0, before)
 
-    def _source(self, run: Run, first_row: int, operand: Operand, reach: Reach, missing: Dim) -> View:
+    def _source(self, run: HopRun, first_row: int, operand: Operand, reach: Reach, missing: Dim) -> View:
         view, padding = operand.view, None
         if run.signals.lengths and reach.low < 0 and operand.padding is not None:
             is_replaceable = self.upright.is_replaceable and self.upright.is_integer
@@ -161,7 +161,7 @@ def _of_pixels(layer: Layer, timeline: Timeline, signals: Signals) -> Slide:
 class _Pixels(Slide):
     """Each pixel is computed by itself, so they may come in any order."""
 
-    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+    def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         layer = self.node
         assert isinstance(layer, Layer)
         pixels = self.reaches[0].stride // layer.channels

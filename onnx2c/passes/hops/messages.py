@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.outputs import as_item
+from onnx2c.frontend.rewrite.outputs import as_item
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Node

@@ -10,10 +10,10 @@ from onnx2c.ir.delay_lines import Keep, Recall
 from onnx2c.ir.layers import Conv, Window
 from onnx2c.ir.nodes import Graph, Node
 from onnx2c.ir.views import View
-from onnx2c.passes.flatten import fold_shuffles
-from onnx2c.passes.fusion import fuse
-from onnx2c.passes.layout import settle_layout
-from onnx2c.passes.prune import prune
+from onnx2c.passes.fuse.maps import fuse
+from onnx2c.passes.simplify.flatten import fold_shuffles
+from onnx2c.passes.simplify.layout import settle_layout
+from onnx2c.passes.simplify.prune import prune
 
 _SHORTEST_ROW = 16  # with less in a row, the pointers to the rows take longer than a copy of them
 

@@ -30,7 +30,7 @@ class _Stream:
     is_padded: bool = False  # whether the line's fill stands for all that is before the signal's start
 
 
-class Run:
+class HopRun:
     def __init__(self, signals: Signals) -> None:
         self.signals = signals
         self.nodes: list[Node] = []

@@ -14,9 +14,9 @@ from onnx2c.ir.layers import ChannelSum
 from onnx2c.ir.nodes import Map, Node
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import View, new_view
-from onnx2c.passes.elementwise import element_of
-from onnx2c.passes.hops.run import Run
+from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Signals
+from onnx2c.passes.patterns.elementwise import element_of
 
 _FEWEST_HOPS = 4  # in a window, for two sums of a hop to be clearly faster than one of the window
 
@@ -31,7 +31,7 @@ def is_running_sum(node: Node, signals: Signals) -> TypeGuard[ChannelSum]:
     return has_whole_pixels and timeline.advance * _FEWEST_HOPS <= dims.upper(source.size)
 
 
-def emit_running_sum(layer: ChannelSum, run: Run) -> None:
+def emit_running_sum(layer: ChannelSum, run: HopRun) -> None:
     """After a reset the cache and the total are both zero, so the total is always the sum of what is cached."""
     whole, result = layer.source.buffer, layer.result
     advance = run.signals.timelines[whole].advance

@@ -20,7 +20,7 @@ from onnx2c.ir.scalar import Const
 from onnx2c.ir.views import Buffer, View
 
 if TYPE_CHECKING:
-    from onnx2c.passes.hops.run import Run
+    from onnx2c.passes.hops.run import HopRun
 
 
 class Obstacle(Exception):
@@ -111,6 +111,6 @@ class Slide:
         """Whether the rows that have not settled are just those that reach back before a source's start."""
         return any((self.settled - 1) * reach.stride + reach.low < 0 for reach in self.reaches)
 
-    def emit(self, run: Run, first_row: int) -> Sequence[View]:
+    def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         """Add the nodes that compute `count` rows of each result, and return those, time-major."""
         raise NotImplementedError

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.lookup import look_up
+from onnx2c.frontend.ops.common.lookup import look_up
 from onnx2c.frontend.ops.ml.scores import ML
-from onnx2c.frontend.registry import op, refuse
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, build
+from onnx2c.frontend.trace.registry import op, refuse
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra
 from onnx2c.ir.dtypes import FLOAT, INT32, INT64, STRING, Array
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, build, constant, full, pick, update
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, pick, update
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select, trusted_index
 from onnx2c.ir.dims import Dim

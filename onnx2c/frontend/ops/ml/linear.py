@@ -18,9 +18,9 @@ from onnx2c.frontend.ops.ml.scores import (
     transformed,
     with_opposite,
 )
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, trained
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, trained
 from onnx2c.ir.dtypes import FLOAT
 
 

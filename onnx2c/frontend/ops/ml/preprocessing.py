@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx2c.frontend.choices import one_of
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.precision import real
 from onnx2c.frontend.ops.ml.scores import ML, as_rows
 from onnx2c.frontend.ops.pooling import lp_norm
 from onnx2c.frontend.ops.slicing import concat
-from onnx2c.frontend.precision import real
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, require_rank, same
-from onnx2c.frontend.tensor import Tensor, build, elementwise, reduce_axes, trained
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, require_rank, same
+from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, reduce_axes, trained
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, select
 from onnx2c.ir.dims import Dim

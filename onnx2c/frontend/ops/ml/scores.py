@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.extremes import first_largest
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.extremes import first_largest
 from onnx2c.frontend.ops.softmax import softmax
-from onnx2c.frontend.sizes import require
-from onnx2c.frontend.tensor import Tensor, build, constant, elementwise, reduce_axes
+from onnx2c.frontend.trace.sizes import require
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, elementwise, reduce_axes
 from onnx2c.ir.algebra import apply, select
 from onnx2c.ir.dtypes import INT64, STRING
 from onnx2c.ir.scalar import Expr

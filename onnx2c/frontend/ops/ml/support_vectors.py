@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.choices import one_of
-from onnx2c.frontend.loops import repeat
+from onnx2c.frontend.ops.common.choices import one_of
 from onnx2c.frontend.ops.ml.linear import affine
 from onnx2c.frontend.ops.ml.scores import ML, as_rows, best_label, labels_of, transformed, with_opposite
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, build, constant, full, reduce_axes
+from onnx2c.frontend.trace.loops import repeat
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, reduce_axes
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select, sum_over
 from onnx2c.ir.dims import Dim

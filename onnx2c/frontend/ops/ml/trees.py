@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from onnx2c.frontend.builder import current
-from onnx2c.frontend.choices import one_of
+from onnx2c.frontend.ops.common.choices import one_of
+from onnx2c.frontend.ops.common.precision import real
 from onnx2c.frontend.ops.ml.forest import AGGREGATES, MODES, Branch, Forest
 from onnx2c.frontend.ops.ml.scores import (
     ML,
@@ -24,10 +24,10 @@ from onnx2c.frontend.ops.ml.scores import (
     with_opposite,
 )
 from onnx2c.frontend.ops.slicing import part
-from onnx2c.frontend.precision import real
-from onnx2c.frontend.registry import op
-from onnx2c.frontend.sizes import require, same
-from onnx2c.frontend.tensor import Tensor, build, constant, elementwise
+from onnx2c.frontend.trace.builder import current
+from onnx2c.frontend.trace.registry import op
+from onnx2c.frontend.trace.sizes import require, same
+from onnx2c.frontend.trace.tensor import Tensor, build, constant, elementwise
 from onnx2c.ir.algebra import apply, select
 from onnx2c.ir.dtypes import FLOAT, UINT8, Array
 

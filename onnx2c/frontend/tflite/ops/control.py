@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, nodes, reshape
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import Held, OnnxSubgraph, OnnxValue, cast, nodes, reshape
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.frontend.tflite.walker import Argument, Place, Resource, Walker
 from onnx2c.ir.dtypes import BOOL, INT64
@@ -20,13 +20,13 @@ def var_handle(*, container: str = "", shared_name: str = "") -> Resource:
 
 
 @op("READ_VARIABLE")
-def read_variable(handle: Resource, *, walker: Walker, result: Tensor) -> Held:
+def read_variable(handle: Resource, *, walker: Walker, result: TfliteTensor) -> Held:
     require(isinstance(handle, Resource), "its input is no handle")
     return walker.read(handle, result)
 
 
 @op("ASSIGN_VARIABLE")
-def assign_variable(handle: Resource, x: Operand, *, walker: Walker) -> list[Held]:
+def assign_variable(handle: Resource, x: TfliteOperand, *, walker: Walker) -> list[Held]:
     """A variable keeps one shape."""
     require(isinstance(handle, Resource), "its input is no handle")
     walker.assign(handle, x.tensor, x.stored)
@@ -43,13 +43,13 @@ def call_once(*, init_subgraph_index: int, walker: Walker) -> list[Held]:
 
 @op("IF")
 def branch(
-    condition: Operand,
-    *operands: Operand | Resource,
+    condition: TfliteOperand,
+    *operands: TfliteOperand | Resource,
     then_subgraph_index: int,
     else_subgraph_index: int,
     walker: Walker,
-) -> list[Value]:
-    bodies, sides = (Body(), Body()), []
+) -> list[OnnxValue]:
+    bodies, sides = (OnnxSubgraph(), OnnxSubgraph()), []
     for body, index in zip(bodies, (then_subgraph_index, else_subgraph_index), strict=True):
         with body.open():
             sides.append(_call_aside(walker, index, _arguments(operands)))
@@ -63,7 +63,7 @@ def branch(
 
 @op("WHILE")
 def loop(
-    *operands: Operand | Resource, cond_subgraph_index: int, body_subgraph_index: int, walker: Walker
+    *operands: TfliteOperand | Resource, cond_subgraph_index: int, body_subgraph_index: int, walker: Walker
 ) -> list[Argument]:
     graph, arguments = walker.subgraph(body_subgraph_index), _arguments(operands)
     # Weights and handles pass through every trip, and must stay known at compile time.
@@ -74,15 +74,15 @@ def loop(
         changed = dict(zip(changing, values, strict=True))
         return [changed.get(k, argument) for k, argument in enumerate(arguments)]
 
-    def goes_on(values: Sequence[Argument]) -> Value:
+    def goes_on(values: Sequence[Argument]) -> OnnxValue:
         return _truth(*_tensors(walker.call(cond_subgraph_index, values)))
 
     starts = goes_on(arguments)
-    with Body().open():  # a trial, to find what a trip assigns
+    with OnnxSubgraph().open():  # a trial, to find what a trip assigns
         called = cond_subgraph_index, body_subgraph_index
         places = list({place: 0 for index in called for place in _call_aside(walker, index, arguments)[1]})
     initial = [*_tensors([arguments[k] for k in changing]), *(_held(walker, place) for place in places)]
-    body = Body(INT64, BOOL, *(x.dtype for x in initial))
+    body = OnnxSubgraph(INT64, BOOL, *(x.dtype for x in initial))
     with body.open():
         following = walker.call(body_subgraph_index, among_arguments(_keep_variables(walker, places, body.inputs[2:])))
         carried = [_shaped(_tensors([following[k]])[0], graph.inputs[k]) for k in changing]
@@ -100,7 +100,7 @@ def _call_aside(walker: Walker, index: int, arguments: list[Argument]) -> tuple[
     return results, assigned
 
 
-def _keep_variables(walker: Walker, places: Sequence[Place], values: list[Value]) -> list[Value]:
+def _keep_variables(walker: Walker, places: Sequence[Place], values: list[OnnxValue]) -> list[OnnxValue]:
     """The last values are those of the variables. Gives the others."""
     count = len(values) - len(places)
     walker.assigned |= zip(places, values[count:], strict=True)
@@ -111,21 +111,21 @@ def _held(walker: Walker, place: Place) -> Held:
     return walker.read(place, walker.variables[place].tensor)
 
 
-def _arguments(operands: Sequence[Operand | Resource]) -> list[Argument]:
+def _arguments(operands: Sequence[TfliteOperand | Resource]) -> list[Argument]:
     return [x if isinstance(x, Resource) else x.stored for x in operands]
 
 
 def _tensors(arguments: Sequence[Argument]) -> list[Held]:
-    tensors = [x for x in arguments if isinstance(x, Value | np.ndarray)]
+    tensors = [x for x in arguments if isinstance(x, OnnxValue | np.ndarray)]
     require(len(tensors) == len(arguments), "it chooses a variable at run time")
     return tensors
 
 
-def _truth(condition: Held) -> Value:
+def _truth(condition: Held) -> OnnxValue:
     return reshape(cast(condition, BOOL), [])
 
 
-def _shaped(x: Held, tensor: Tensor) -> Held:
+def _shaped(x: Held, tensor: TfliteTensor) -> Held:
     """The file may know a size that no formula proves, as when slices at a run-time position are joined."""
     fixed = [extent for extent in tensor.shape if extent is not None]
     return reshape(x, fixed) if fixed and len(fixed) == len(tensor.shape) else x

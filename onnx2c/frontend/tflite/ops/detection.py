@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Held, Value, cast, node, nodes, part, reshape, value_of
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, node, nodes, part, reshape, value_of
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.ir.dtypes import FLOAT, INT64, Array
 
 
 @op("TFLite_Detection_PostProcess", is_custom=True)
 def detection_post_process(
-    encodings: Operand,
-    predictions: Operand,
-    anchors: Operand,
+    encodings: TfliteOperand,
+    predictions: TfliteOperand,
+    anchors: TfliteOperand,
     *,
     max_detections: int,
     max_classes_per_detection: int,
@@ -36,7 +36,7 @@ def detection_post_process(
     scores = part(node("Squeeze", predictions.real, [0]), 1, background)  # [boxes, classes]
     just_below = np.nextafter(np.float32(nms_score_threshold), np.float32(-np.inf))  # a score may equal the threshold
 
-    def survivors(by_class: Value, most: int) -> Value:
+    def survivors(by_class: OnnxValue, most: int) -> OnnxValue:
         """Rows of 0, a class and a box."""
         operands = (node("Unsqueeze", x, [0]) for x in (boxes, by_class))
         return node(
@@ -58,7 +58,7 @@ def detection_post_process(
     count = node("Min", node("Shape", found, end=1), [max_detections])
     is_found = reshape(node("Range", 0, max_detections, 1) < count, [-1, 1, 1])
 
-    def rows(x: Held, shape: list[int], *last: int) -> Value:
+    def rows(x: Held, shape: list[int], *last: int) -> OnnxValue:
         kept = node("Expand", node("Where", is_found, reshape(x, [max_detections, *shape]), 0.0), [1, each, 1])
         unused = max_detections * (max_classes_per_detection - each)
         return reshape(node("Pad", reshape(kept, [-1, *last]), [0, unused], None, [0]), [1, -1, *last])
@@ -71,7 +71,7 @@ def detection_post_process(
     ]
 
 
-def _corners(encodings: Operand, anchors: Operand, scales: Array) -> Value:
+def _corners(encodings: TfliteOperand, anchors: TfliteOperand, scales: Array) -> OnnxValue:
     """Boxes are given as shifts and log-sizes relative to anchors, which are (y, x, height, width)."""
     relative, anchor = part(node("Squeeze", encodings.real, [0]), 1, 0, 4) / scales, anchors.real
     size = part(anchor, 1, 2)
@@ -80,6 +80,6 @@ def _corners(encodings: Operand, anchors: Operand, scales: Array) -> Value:
     return node("Concat", centre - half, centre + half, axis=1)
 
 
-def _picked(values: Value, positions: Value, room: int) -> Value:
+def _picked(values: OnnxValue, positions: OnnxValue, room: int) -> OnnxValue:
     """Zero for a position up to `room` beyond the end."""
     return node("Gather", node("Pad", values, [0, room]), value_of(positions))

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Value, node, part, reshape, value_of, vector
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import OnnxValue, node, part, reshape, value_of, vector
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.ir.dtypes import FLOAT, UINT8
 
 _END = 2**62
 
 
-def _run_of(x: Value, axis: int, start: Value | int, count: Value | int) -> Value:
+def _run_of(x: OnnxValue, axis: int, start: OnnxValue | int, count: OnnxValue | int) -> OnnxValue:
     """Where only the start is found at run time, the result keeps a fixed size."""
-    if isinstance(start, Value) and isinstance(count, int):
+    if isinstance(start, OnnxValue) and isinstance(count, int):
         return node("Gather", x, start + node("Range", 0, count, 1), axis=axis)
     return part(x, axis, start, start + count)
 
 
 @op("SLICE")
-def slice_of(x: Operand, begin: Operand, size: Operand) -> Value:
+def slice_of(x: TfliteOperand, begin: TfliteOperand, size: TfliteOperand) -> OnnxValue:
     y = x.raw
     for axis, (start, count, extent) in enumerate(zip(begin.items(), size.items(), x.extents, strict=True)):
-        if isinstance(count, Value):
+        if isinstance(count, OnnxValue):
             count = node("Where", count < 0, value_of(extent) - start, count)
         y = part(y, axis, start) if count == -1 else _run_of(y, axis, start, count)
     return y
@@ -32,10 +32,10 @@ def slice_of(x: Operand, begin: Operand, size: Operand) -> Value:
 
 @op("STRIDED_SLICE")
 def strided_slice(
-    x: Operand,
-    begin: Operand,
-    end: Operand,
-    strides: Operand,
+    x: TfliteOperand,
+    begin: TfliteOperand,
+    end: TfliteOperand,
+    strides: TfliteOperand,
     *,
     begin_mask: int = 0,
     end_mask: int = 0,
@@ -43,7 +43,7 @@ def strided_slice(
     new_axis_mask: int = 0,
     shrink_axis_mask: int = 0,
     offset: bool = False,
-) -> Value:
+) -> OnnxValue:
     """The strides must be constants."""
     y, axis, steps = x.raw, 0, strides.constant.tolist()
     for k, (start, stop, step) in enumerate(zip(begin.items(), end.items(), steps, strict=True)):
@@ -64,7 +64,7 @@ def strided_slice(
 
 
 @op("GATHER")
-def gather(x: Operand, positions: Operand, *, axis: int = 0, batch_dims: int = 0) -> Value:
+def gather(x: TfliteOperand, positions: TfliteOperand, *, axis: int = 0, batch_dims: int = 0) -> OnnxValue:
     axis, shared = x.axis(axis), batch_dims + positions.rank * (batch_dims < 0)
     if not shared:
         return node("Gather", x.raw, positions.indices, axis=axis)
@@ -77,12 +77,12 @@ def gather(x: Operand, positions: Operand, *, axis: int = 0, batch_dims: int = 0
 
 
 @op("GATHER_ND")
-def gather_nd(x: Operand, positions: Operand) -> Value:
+def gather_nd(x: TfliteOperand, positions: TfliteOperand) -> OnnxValue:
     return node("GatherND", x.raw, positions.indices)
 
 
 @op("EMBEDDING_LOOKUP")
-def embedding_lookup(rows: Operand, table: Operand, *, result: Tensor) -> Value:
+def embedding_lookup(rows: TfliteOperand, table: TfliteOperand, *, result: TfliteTensor) -> OnnxValue:
     y, scales = node("Gather", table.raw, rows.indices), table.tensor.scales
     if result.dtype != FLOAT or not scales:
         return y
@@ -92,7 +92,7 @@ def embedding_lookup(rows: Operand, table: Operand, *, result: Tensor) -> Value:
 
 
 @op("DYNAMIC_UPDATE_SLICE")
-def dynamic_update_slice(x: Operand, update: Operand, begin: Operand) -> Value:
+def dynamic_update_slice(x: TfliteOperand, update: TfliteOperand, begin: TfliteOperand) -> OnnxValue:
     spread, is_inside = update.raw, value_of(np.asarray(True))
     for axis, start in enumerate(begin.items()):
         if x.tensor.shape[axis] is not None and x.tensor.shape[axis] == update.tensor.shape[axis]:

@@ -10,19 +10,19 @@ import numpy as np
 from tflite import Padding
 
 from onnx2c.frontend.tflite.activations import activated
-from onnx2c.frontend.tflite.emit import Held, Value, node, reshape, vector
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, node, reshape, vector
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.ir.dtypes import FLOAT, INT64, Array
 from onnx2c.limits import MOST_LAYER_EXTENT
 
 
-def channels_first(x: Value) -> Value:
+def channels_first(x: OnnxValue) -> OnnxValue:
     return node("Transpose", x, perm=[0, 3, 1, 2])
 
 
-def channels_last(x: Value) -> Value:
+def channels_last(x: OnnxValue) -> OnnxValue:
     return node("Transpose", x, perm=[0, 2, 3, 1])
 
 
@@ -40,9 +40,9 @@ def _window(padding: int, taps: Sequence[int], strides: list[int], dilations: Se
 
 def _convolution(
     order: Sequence[int],
-    x: Operand,
-    weights: Operand,
-    bias: Operand | None = None,
+    x: TfliteOperand,
+    weights: TfliteOperand,
+    bias: TfliteOperand | None = None,
     *,
     padding: int,
     stride_h: int,
@@ -50,7 +50,7 @@ def _convolution(
     dilation_h_factor: int,
     dilation_w_factor: int,
     fused_activation_function: int,
-) -> Value:
+) -> OnnxValue:
     filters, dilations = weights.transposed(order), [dilation_h_factor, dilation_w_factor]
     window = _window(padding, [filters.extent(2), filters.extent(3)], [stride_h, stride_w], dilations)
     group = (x.tensor.shape[3] or filters.extent(1)) // filters.extent(1)
@@ -65,17 +65,17 @@ op("DEPTHWISE_CONV_2D")(functools.partial(_convolution, [3, 0, 1, 2]))
 
 @op("TRANSPOSE_CONV")
 def transpose_conv(
-    shape: Operand,
-    weights: Operand,
-    x: Operand,
-    bias: Operand | None = None,
+    shape: TfliteOperand,
+    weights: TfliteOperand,
+    x: TfliteOperand,
+    bias: TfliteOperand | None = None,
     *,
     padding: int,
     stride_h: int,
     stride_w: int,
     fused_activation_function: int,
-    result: Tensor,
-) -> Value:
+    result: TfliteTensor,
+) -> OnnxValue:
     filters, strides = weights.transposed([3, 0, 1, 2]), [stride_h, stride_w]
     before, after = [], []
     for axis, stride in enumerate(strides, 1):
@@ -90,21 +90,21 @@ def transpose_conv(
     y = node("ConvTranspose", *operands, strides=strides, pads=pads, output_padding=extra)
     y = channels_last(activated(y, fused_activation_function))
     # The Reshape checks what was assumed. TensorFlow Lite Micro ignores a shape that is an input, where it can.
-    is_ignored = isinstance(shape.stored, Value) and None not in result.shape[1:3]
+    is_ignored = isinstance(shape.stored, OnnxValue) and None not in result.shape[1:3]
     return y if is_ignored else node("Reshape", y, shape.indices)
 
 
 def _pool(
     op_type: str,
-    x: Operand,
+    x: TfliteOperand,
     *,
     padding: int,
     stride_h: int,
     stride_w: int,
     filter_height: int,
     filter_width: int,
-    result: Tensor,
-) -> Value:
+    result: TfliteTensor,
+) -> OnnxValue:
     """The kernels work on levels, so the input counts in the result's scale."""
     window = _window(padding, [filter_height, filter_width], [stride_h, stride_w])
     source = channels_first(x.scaled(result.scales).real)
@@ -118,21 +118,21 @@ op("MAX_POOL_2D")(functools.partial(_pool, "MaxPool"))
 op("L2_POOL_2D")(functools.partial(_pool, "L2"))
 
 
-def dense(x: Operand, weights: Operand, bias: Held | None = None) -> Value:
+def dense(x: TfliteOperand, weights: TfliteOperand, bias: Held | None = None) -> OnnxValue:
     rows = reshape(x.real, [-1, weights.extent(1)])
     return node("Gemm", rows, weights.real, bias, transB=1)
 
 
 @op("FULLY_CONNECTED")
 def fully_connected(
-    x: Operand,
-    weights: Operand,
-    bias: Operand | None = None,
+    x: TfliteOperand,
+    weights: TfliteOperand,
+    bias: TfliteOperand | None = None,
     *,
     fused_activation_function: int = 0,
     keep_num_dims: bool = False,
     weights_format: int = 0,
-) -> Value:
+) -> OnnxValue:
     """Not with shuffled weights."""
     require(not weights_format, "its weights are shuffled")
     y = activated(dense(x, weights, bias.as_bias(x, weights) if bias else None), fused_activation_function)
@@ -140,14 +140,16 @@ def fully_connected(
 
 
 @op("BATCH_MATMUL")
-def batch_matmul(a: Operand, b: Operand, *, adj_x: bool = False, adj_y: bool = False) -> Value:
-    def adjoint(x: Operand) -> Operand:
+def batch_matmul(a: TfliteOperand, b: TfliteOperand, *, adj_x: bool = False, adj_y: bool = False) -> OnnxValue:
+    def adjoint(x: TfliteOperand) -> TfliteOperand:
         return x.transposed([*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
     return node("MatMul", (adjoint(a) if adj_x else a).real, (adjoint(b) if adj_y else b).real)
 
 
-def _resized(x: Value, size: Operand, align_corners: bool, half_pixel_centers: bool, **mode: str) -> Value:
+def _resized(
+    x: OnnxValue, size: TfliteOperand, align_corners: bool, half_pixel_centers: bool, **mode: str
+) -> OnnxValue:
     require(not (align_corners and half_pixel_centers), "it has both align_corners and half_pixel_centers")
     transform = "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
     sizes = vector(size.items())
@@ -156,15 +158,25 @@ def _resized(x: Value, size: Operand, align_corners: bool, half_pixel_centers: b
 
 @op("RESIZE_BILINEAR")
 def resize_bilinear(
-    x: Operand, size: Operand, *, align_corners: bool = False, half_pixel_centers: bool = False, result: Tensor
-) -> Value:
+    x: TfliteOperand,
+    size: TfliteOperand,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    result: TfliteTensor,
+) -> OnnxValue:
     return _resized(x.scaled(result.scales).real, size, align_corners, half_pixel_centers, mode="linear")
 
 
 @op("RESIZE_NEAREST_NEIGHBOR")
 def resize_nearest(
-    x: Operand, size: Operand, *, align_corners: bool = False, half_pixel_centers: bool = False, result: Tensor
-) -> Value:
+    x: TfliteOperand,
+    size: TfliteOperand,
+    *,
+    align_corners: bool = False,
+    half_pixel_centers: bool = False,
+    result: TfliteTensor,
+) -> OnnxValue:
     pairs = [(old, new) for old, new in zip(x.tensor.shape[1:3], result.shape[1:3], strict=True) if old and new]
     if len(pairs) < 2:
         rounding = "round_prefer_ceil" if align_corners or half_pixel_centers else "floor"

@@ -8,16 +8,18 @@ from collections.abc import Sequence
 import numpy as np
 from tflite import MirrorPadMode
 
-from onnx2c.frontend.tflite.emit import Held, Value, backwards, cast, node, nodes, part, reshape, value_of, vector
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require, zero_of
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, backwards, cast, node, nodes, part, reshape, value_of, vector
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require, zero_of
 from onnx2c.frontend.tflite.ops.layers import channels_first, channels_last
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.ir.dtypes import UINT8
 
 
 @op("RESHAPE")
-def reshape_to(x: Operand, shape: Operand | None = None, *, new_shape: Sequence[int] = (), result: Tensor) -> Value:
+def reshape_to(
+    x: TfliteOperand, shape: TfliteOperand | None = None, *, new_shape: Sequence[int] = (), result: TfliteTensor
+) -> OnnxValue:
     if shape and shape.rank == 1:
         return reshape(x.raw, shape.items())
     declared = [-1 if extent is None else extent for extent in result.shape]
@@ -25,53 +27,55 @@ def reshape_to(x: Operand, shape: Operand | None = None, *, new_shape: Sequence[
 
 
 @op("EXPAND_DIMS")
-def expand_dims(x: Operand, axis: Operand) -> Value:
+def expand_dims(x: TfliteOperand, axis: TfliteOperand) -> OnnxValue:
     return node("Unsqueeze", x.raw, [axis.constant.item()])
 
 
 @op("SQUEEZE")
-def squeeze(x: Operand, *, squeeze_dims: Sequence[int] = ()) -> Value:
+def squeeze(x: TfliteOperand, *, squeeze_dims: Sequence[int] = ()) -> OnnxValue:
     return node("Squeeze", x.raw, sorted(set(map(x.axis, squeeze_dims))) or None)
 
 
 @op("TRANSPOSE")
-def transpose(x: Operand, order: Operand) -> Held:
+def transpose(x: TfliteOperand, order: TfliteOperand) -> Held:
     return x.transposed([x.axis(axis) for axis in order.constant.tolist()]).stored
 
 
 @op("REVERSE_V2")
-def reverse(x: Operand, axes: Operand) -> Value:
+def reverse(x: TfliteOperand, axes: TfliteOperand) -> OnnxValue:
     return functools.reduce(backwards, axes.constant.ravel().tolist(), x.raw)
 
 
 @op("CONCATENATION")
-def concatenation(*parts: Operand, axis: int = 0, fused_activation_function: int = 0, result: Tensor) -> Value:
+def concatenation(
+    *parts: TfliteOperand, axis: int = 0, fused_activation_function: int = 0, result: TfliteTensor
+) -> OnnxValue:
     require(not fused_activation_function, "it has a fused activation")
     is_rescaled = result.dtype == UINT8  # no other type may differ in its scales
     return node("Concat", *(x.real if is_rescaled else x.raw for x in parts), axis=axis)
 
 
 @op("PACK")
-def pack(*parts: Operand, axis: int = 0) -> Value:
+def pack(*parts: TfliteOperand, axis: int = 0) -> OnnxValue:
     return node("Concat", *(node("Unsqueeze", x.raw, [axis]) for x in parts), axis=axis)
 
 
 @op("UNPACK")
-def unpack(x: Operand, *, axis: int = 0, results: Sequence[Tensor]) -> list[Value]:
+def unpack(x: TfliteOperand, *, axis: int = 0, results: Sequence[TfliteTensor]) -> list[OnnxValue]:
     return [node("Squeeze", piece, [axis]) for piece in _split(x, axis, len(results))]
 
 
 @op("SPLIT")
-def split(axis: Operand, x: Operand, *, results: Sequence[Tensor]) -> list[Value]:
+def split(axis: TfliteOperand, x: TfliteOperand, *, results: Sequence[TfliteTensor]) -> list[OnnxValue]:
     return _split(x, axis.constant.item(), len(results))
 
 
-def _split(x: Operand, axis: int, count: int) -> list[Value]:
+def _split(x: TfliteOperand, axis: int, count: int) -> list[OnnxValue]:
     return nodes("Split", [x.raw], [x.raw.dtype] * count, axis=axis, num_outputs=count)
 
 
 @op("SPLIT_V")
-def split_v(x: Operand, sizes: Operand, axis: Operand) -> list[Value]:
+def split_v(x: TfliteOperand, sizes: TfliteOperand, axis: TfliteOperand) -> list[OnnxValue]:
     along, given = x.axis(axis.constant.item()), sizes.constant.tolist()
     rest = x.extents[along] - sum(size for size in given if size >= 0)
     lengths = vector([rest if size < 0 else size for size in given])
@@ -79,7 +83,9 @@ def split_v(x: Operand, sizes: Operand, axis: Operand) -> list[Value]:
 
 
 @op("PAD", "PADV2")
-def pad(x: Operand, paddings: Operand, value: Operand | None = None, *, result: Tensor) -> Value:
+def pad(
+    x: TfliteOperand, paddings: TfliteOperand, value: TfliteOperand | None = None, *, result: TfliteTensor
+) -> OnnxValue:
     amounts = paddings.items()
     return node(
         "Pad", x.raw, vector(amounts[::2] + amounts[1::2]), reshape(value.raw, []) if value else zero_of(result)
@@ -87,7 +93,7 @@ def pad(x: Operand, paddings: Operand, value: Operand | None = None, *, result: 
 
 
 @op("MIRROR_PAD")
-def mirror_pad(x: Operand, paddings: Operand, *, mode: int = MirrorPadMode.REFLECT) -> Value:
+def mirror_pad(x: TfliteOperand, paddings: TfliteOperand, *, mode: int = MirrorPadMode.REFLECT) -> OnnxValue:
     if mode == MirrorPadMode.REFLECT:
         return node("Pad", x.raw, paddings.constant.T.ravel().tolist(), mode="reflect")
     y = x.raw
@@ -99,17 +105,19 @@ def mirror_pad(x: Operand, paddings: Operand, *, mode: int = MirrorPadMode.REFLE
 
 
 @op("DEPTH_TO_SPACE")
-def depth_to_space(x: Operand, *, block_size: int) -> Value:
+def depth_to_space(x: TfliteOperand, *, block_size: int) -> OnnxValue:
     return channels_last(node("DepthToSpace", channels_first(x.raw), blocksize=block_size))
 
 
 @op("SPACE_TO_DEPTH")
-def space_to_depth(x: Operand, *, block_size: int) -> Value:
+def space_to_depth(x: TfliteOperand, *, block_size: int) -> OnnxValue:
     return channels_last(node("SpaceToDepth", channels_first(x.raw), blocksize=block_size))
 
 
 @op("SPACE_TO_BATCH_ND")
-def space_to_batch(x: Operand, block: Operand, paddings: Operand, *, result: Tensor) -> Value:
+def space_to_batch(
+    x: TfliteOperand, block: TfliteOperand, paddings: TfliteOperand, *, result: TfliteTensor
+) -> OnnxValue:
     blocks, amounts, (batch, *extents) = block.constant.tolist(), paddings.items(), x.extents
     spatial, rest = range(len(blocks)), extents[len(blocks) :]
     padded = node("Pad", x.raw, vector(amounts[::2] + amounts[1::2]), zero_of(result), [1 + k for k in spatial])
@@ -120,7 +128,7 @@ def space_to_batch(x: Operand, block: Operand, paddings: Operand, *, result: Ten
 
 
 @op("BATCH_TO_SPACE_ND")
-def batch_to_space(x: Operand, block: Operand, crops: Operand) -> Value:
+def batch_to_space(x: TfliteOperand, block: TfliteOperand, crops: TfliteOperand) -> OnnxValue:
     blocks, amounts, (batch, *extents) = block.constant.tolist(), crops.items(), x.extents
     count, spatial = len(blocks), range(len(blocks))
     tiled = reshape(x.raw, [*blocks, batch // int(np.prod(blocks)), *extents[:count], -1])
@@ -132,27 +140,27 @@ def batch_to_space(x: Operand, block: Operand, crops: Operand) -> Value:
 
 
 @op("SHAPE")
-def shape_of(x: Operand, *, result: Tensor) -> Held:
+def shape_of(x: TfliteOperand, *, result: TfliteTensor) -> Held:
     return cast(node("Shape", x.raw), result.dtype)
 
 
 @op("BROADCAST_TO")
-def broadcast_to(x: Operand, shape: Operand) -> Value:
+def broadcast_to(x: TfliteOperand, shape: TfliteOperand) -> OnnxValue:
     return node("Expand", x.raw, shape.indices)
 
 
 @op("BROADCAST_ARGS")
-def broadcast_args(a: Operand, b: Operand) -> Value:
+def broadcast_args(a: TfliteOperand, b: TfliteOperand) -> OnnxValue:
     rank = max(a.extent(0), b.extent(0))
     first, second = (node("Pad", x.raw, [rank - x.extent(0), 0], np.ones((), x.raw.dtype)) for x in (a, b))
     return node("Where", first.equals(1), second, first)
 
 
 @op("FILL")
-def fill(shape: Operand, value: Operand) -> Value:
+def fill(shape: TfliteOperand, value: TfliteOperand) -> OnnxValue:
     return node("Expand", reshape(value.raw, []), shape.indices)
 
 
 @op("ZEROS_LIKE")
-def zeros_like(x: Operand) -> Value:
+def zeros_like(x: TfliteOperand) -> OnnxValue:
     return node("Expand", value_of(np.zeros((), x.raw.dtype)), node("Shape", x.raw))

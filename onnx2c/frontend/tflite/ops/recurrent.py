@@ -10,10 +10,10 @@ import numpy as np
 from tflite import ActivationFunctionType
 
 from onnx2c.frontend.tflite.activations import activated_in_cell
-from onnx2c.frontend.tflite.emit import Body, Held, Value, cast, clip, node, nodes, part, reshape, value_of
-from onnx2c.frontend.tflite.file import Scales, Tensor
+from onnx2c.frontend.tflite.emit import Held, OnnxSubgraph, OnnxValue, cast, clip, node, nodes, part, reshape, value_of
+from onnx2c.frontend.tflite.file import Scales, TfliteTensor
 from onnx2c.frontend.tflite.integer_cell import DOMAIN, GATE_BITS, SUM_BITS
-from onnx2c.frontend.tflite.operand import Operand, is_quantized, quantized, require
+from onnx2c.frontend.tflite.operand import TfliteOperand, is_quantized, quantized, require
 from onnx2c.frontend.tflite.ops.layers import dense
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.frontend.tflite.walker import Walker
@@ -24,15 +24,15 @@ Step = Callable[[Held, Held, Held], Sequence[Held]]  # from an input, and the hi
 
 @op("UNIDIRECTIONAL_SEQUENCE_LSTM")
 def lstm(
-    x: Operand,
-    *operands: Operand,
+    x: TfliteOperand,
+    *operands: TfliteOperand,
     fused_activation_function: int = 0,
     cell_clip: float = 0.0,
     time_major: bool = False,
     diagonal_recurrent_tensors: bool = False,
     walker: Walker,
-    result: Tensor,
-) -> Value:
+    result: TfliteTensor,
+) -> OnnxValue:
     """As in TensorFlow Lite Micro: four gates, with no peepholes, projection or layer normalisation. Where the result
     and the hidden state have different scales, as in a bidirectional layer, it rounds to the result's, as LiteRT does.
     """
@@ -57,17 +57,19 @@ def lstm(
     return value_of(outputs)
 
 
-def _stacked(gates: Sequence[Operand]) -> Operand:
+def _stacked(gates: Sequence[TfliteOperand]) -> TfliteOperand:
     """The weights of all gates as one matrix."""
     tensor = replace(gates[0].tensor, shape=(sum(gate.extent(0) for gate in gates), gates[0].extent(1)))
     if not is_quantized(tensor):
-        return Operand(tensor, node("Concat", *(gate.stored for gate in gates), axis=0))
+        return TfliteOperand(tensor, node("Concat", *(gate.stored for gate in gates), axis=0))
     scale = np.concatenate([np.resize(gate.scales.scale, len(gate.constant)) for gate in gates])
     scales = Scales(scale, np.zeros(scale.size, INT64))
-    return Operand(tensor, np.concatenate([gate.constant for gate in gates])).scaled(scales)
+    return TfliteOperand(tensor, np.concatenate([gate.constant for gate in gates])).scaled(scales)
 
 
-def _float_cell(from_input: Value, from_hidden: Value, cell: Operand, activation: int, limit: float) -> list[Value]:
+def _float_cell(
+    from_input: OnnxValue, from_hidden: OnnxValue, cell: TfliteOperand, activation: int, limit: float
+) -> list[OnnxValue]:
     sums = nodes("Split", [from_input + from_hidden], [FLOAT] * 4, axis=1, num_outputs=4)
     enter, forget, leave = (node("Sigmoid", sums[k]) for k in (0, 1, 3))
     kept = forget * cell.real + enter * activated_in_cell(sums[2], activation)
@@ -75,7 +77,9 @@ def _float_cell(from_input: Value, from_hidden: Value, cell: Operand, activation
     return [leave * activated_in_cell(kept, activation), kept]
 
 
-def _integer_cell(from_input: Value, from_hidden: Value, cell: Operand, activation: int, limit: float) -> list[Value]:
+def _integer_cell(
+    from_input: OnnxValue, from_hidden: OnnxValue, cell: TfliteOperand, activation: int, limit: float
+) -> list[OnnxValue]:
     require(activation == ActivationFunctionType.TANH, "it is in integers, and its activation is not tanh")
     unit, zero, most = float(cell.scales.scale[0]), np.zeros((), INT16), limits(INT16)[1]
     bits = round(-math.log2(unit))
@@ -87,12 +91,12 @@ def _integer_cell(from_input: Value, from_hidden: Value, cell: Operand, activati
     return [node("DequantizeLinear", gate, 2.0**-GATE_BITS, zero), kept]
 
 
-def _over_time(x: Operand, axis: int, states: Sequence[Held], step: Step) -> list[Held]:
+def _over_time(x: TfliteOperand, axis: int, states: Sequence[Held], step: Step) -> list[Held]:
     """The last states, and the hidden states of all steps."""
     if x.tensor.shape[axis] == 1:
         h, c = step(x.raw, *states)
         return [h, c, node("Unsqueeze", h, [axis])]
-    body = Body(*(state.dtype for state in states), x.raw.dtype)
+    body = OnnxSubgraph(*(state.dtype for state in states), x.raw.dtype)
     with body.open():
         h, c = step(body.inputs[2], *body.inputs[:2])
     axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
@@ -102,16 +106,16 @@ def _over_time(x: Operand, axis: int, states: Sequence[Held], step: Step) -> lis
 
 @op("SVDF")
 def svdf(
-    x: Operand,
-    features: Operand,
-    times: Operand,
-    bias: Operand | None,
-    state: Operand,
+    x: TfliteOperand,
+    features: TfliteOperand,
+    times: TfliteOperand,
+    bias: TfliteOperand | None,
+    state: TfliteOperand,
     *,
     rank: int,
     fused_activation_function: int = 0,
     walker: Walker,
-) -> Value:
+) -> OnnxValue:
     filters, memory = times.extent(0), times.extent(1)
     require(state.tensor.is_variable, "its state is not a variable")
     newest = reshape(quantized(dense(x, features), state.tensor), [-1, filters, 1])

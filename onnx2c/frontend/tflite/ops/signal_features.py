@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onnx2c.frontend.tflite.emit import Value, cast, clip, node, reshape, saturated, value_of
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import OnnxValue, cast, clip, node, reshape, saturated, value_of
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.frontend.tflite.walker import Walker
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64
@@ -20,30 +20,30 @@ _SNR_BITS, _PCAN_BITS = 12, 6  # of the fraction: in a signal-to-noise ratio, an
 _LOG_BITS, _LOG_SEGMENTS = 16, 128
 
 
-def _bit_length(x: Value) -> Value:
+def _bit_length(x: OnnxValue) -> OnnxValue:
     """Of uint32."""
     is_reached = node("Unsqueeze", x, [-1]) >= 2 ** np.arange(32)
     return cast(node("ReduceSum", cast(is_reached, INT32), [-1], keepdims=0), UINT32)
 
 
-def _fraction(x: Value, length: Value, bits: int) -> Value:
+def _fraction(x: OnnxValue, length: OnnxValue, bits: int) -> OnnxValue:
     """The bits that follow the highest one that is set."""
     return x << (33 - length) >> (32 - bits)
 
 
-def _looked_up(table: Value, at: Value) -> Value:
+def _looked_up(table: OnnxValue, at: OnnxValue) -> OnnxValue:
     return cast(node("Gather", table, cast(at, INT32)), INT32)
 
 
 @op("SignalFftAutoScale", is_custom=True)
-def auto_scale(x: Operand) -> list[Value]:
+def auto_scale(x: TfliteOperand) -> list[OnnxValue]:
     peak = node("ReduceMax", node("Abs", cast(x.raw, INT32)), keepdims=0)
     spare = clip(15 - cast(_bit_length(cast(peak, UINT32)), INT32), 0, None) * cast(peak > 0, INT32)
     return [cast(cast(x.raw, UINT32) << cast(spare, UINT32), INT16), spare]
 
 
 @op("SignalEnergy", is_custom=True)
-def energy(x: Operand, *, start_index: int, end_index: int, result: Tensor) -> Value:
+def energy(x: TfliteOperand, *, start_index: int, end_index: int, result: TfliteTensor) -> OnnxValue:
     """Bins outside its range are zero."""
     pairs = cast(node("Slice", reshape(x.raw, [-1, 2]), [start_index], [end_index]), INT32)
     powers = cast(node("ReduceSum", pairs * pairs, [1], keepdims=0), UINT32)
@@ -52,15 +52,15 @@ def energy(x: Operand, *, start_index: int, end_index: int, result: Tensor) -> V
 
 @op("SignalFilterBank", is_custom=True)
 def filter_bank(
-    x: Operand,
-    weights: Operand,
-    unweights: Operand,
-    bins: Operand,
-    starts: Operand,
-    widths: Operand,
+    x: TfliteOperand,
+    weights: TfliteOperand,
+    unweights: TfliteOperand,
+    bins: TfliteOperand,
+    starts: TfliteOperand,
+    widths: TfliteOperand,
     *,
     num_channels: int,
-) -> Value:
+) -> OnnxValue:
     """Its tables must be constants."""
     # Each band of bins feeds two channels: one on its rising side, and one on its falling side.
     counts = widths.constant[: num_channels + 1].astype(INT64)
@@ -70,7 +70,7 @@ def filter_bank(
     at_bin, at_weight = (np.repeat(x.constant[: counts.size], counts) + within for x in (bins, starts))
     powers = cast(node("Gather", x.raw, at_bin.astype(INT32)), UINT64)
 
-    def sums(factors: Operand, first: int) -> Value:
+    def sums(factors: TfliteOperand, first: int) -> OnnxValue:
         products = powers * cast(value_of(factors.constant[at_weight]), UINT64)
         running = node("Pad", node("CumSum", products, 0), [1, 0])
         return node("Gather", running, ends[first + 1 :][:num_channels]) - node(
@@ -81,7 +81,7 @@ def filter_bank(
 
 
 @op("SignalFilterBankSquareRoot", is_custom=True)
-def square_root(x: Operand, shift: Operand) -> Value:
+def square_root(x: TfliteOperand, shift: TfliteOperand) -> OnnxValue:
     """Exact below 2⁴⁶, and to a float's precision above."""
     near = cast(node("Round", node("Sqrt", cast(x.raw, FLOAT))), UINT64)
     is_low, is_high = x.raw > near * near + near, (x.raw + near <= near * near) & (near > 0)
@@ -92,7 +92,7 @@ def square_root(x: Operand, shift: Operand) -> Value:
 
 @op("SignalFilterBankSpectralSubtraction", is_custom=True)
 def spectral_subtraction(
-    x: Operand,
+    x: TfliteOperand,
     *,
     smoothing: int,
     one_minus_smoothing: int,
@@ -103,11 +103,11 @@ def spectral_subtraction(
     min_signal_remaining: int,
     clamping: bool,
     walker: Walker,
-    results: Sequence[Tensor],
-) -> list[Value]:
+    results: Sequence[TfliteTensor],
+) -> list[OnnxValue]:
     require(x.extent(0) <= MOST_LAYER_EXTENT, "it has too many channels")
 
-    def weighted(values: Value, even: int, odd: int) -> Value:
+    def weighted(values: OnnxValue, even: int, odd: int) -> OnnxValue:
         return cast(values, UINT64) * np.resize([even, odd], x.extent(0))
 
     signal, before = x.raw << smoothing_bits, walker.own(results[1], UINT32, x.tensor.shape)
@@ -121,7 +121,7 @@ def spectral_subtraction(
 
 
 @op("SignalPCAN", is_custom=True)
-def pcan(x: Operand, noise: Operand, gains: Operand, *, snr_shift: int) -> Value:
+def pcan(x: TfliteOperand, noise: TfliteOperand, gains: TfliteOperand, *, snr_shift: int) -> OnnxValue:
     # The table has the gains for 0, 1 and 2, and then a parabola for each power of two, in four places.
     length = clip(_bit_length(noise.raw), 2, None)
     start, slope, bend = (_looked_up(gains.raw, length * 4 - 6 + k) for k in range(3))
@@ -134,7 +134,7 @@ def pcan(x: Operand, noise: Operand, gains: Operand, *, snr_shift: int) -> Value
 
 
 @op("SignalFilterBankLog", is_custom=True)
-def logarithm(x: Operand, *, input_correction_bits: int, output_scale: int) -> Value:
+def logarithm(x: TfliteOperand, *, input_correction_bits: int, output_scale: int) -> OnnxValue:
     one, knots = 2**_LOG_BITS, np.arange(_LOG_SEGMENTS + 1) / _LOG_SEGMENTS
     bulge = value_of(np.rint((np.log2(1 + knots) - knots) * one).astype(INT16))  # of log2 over its chord
     scaled = x.raw << input_correction_bits

@@ -7,16 +7,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2c.frontend.tflite import fixed_fft
-from onnx2c.frontend.tflite.emit import Held, Value, cast, clip, node, part, reshape, saturated
-from onnx2c.frontend.tflite.file import Tensor
-from onnx2c.frontend.tflite.operand import Operand, require
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, clip, node, part, reshape, saturated
+from onnx2c.frontend.tflite.file import TfliteTensor
+from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.frontend.tflite.walker import Walker
 from onnx2c.ir.dtypes import FLOAT, INT16, INT32, is_float
 from onnx2c.limits import MOST_LAYER_EXTENT
 
 
-def _after_history(x: Operand, length: int, walker: Walker, result: Tensor) -> Value:
+def _after_history(x: TfliteOperand, length: int, walker: Walker, result: TfliteTensor) -> OnnxValue:
     """The samples of this run, behind the `length` that came before them."""
     if not length:
         return x.raw
@@ -26,13 +26,19 @@ def _after_history(x: Operand, length: int, walker: Walker, result: Tensor) -> V
 
 
 @op("SignalDelay", is_custom=True)
-def delay(x: Operand, *, delay_length: int, walker: Walker, result: Tensor) -> Value:
+def delay(x: TfliteOperand, *, delay_length: int, walker: Walker, result: TfliteTensor) -> OnnxValue:
     return part(_after_history(x, delay_length, walker, result), -1, 0, x.extent(-1))
 
 
 @op("SignalFramer", is_custom=True)
 def framer(
-    x: Operand, *, frame_size: int, frame_step: int, prefill: bool, walker: Walker, results: Sequence[Tensor]
+    x: TfliteOperand,
+    *,
+    frame_size: int,
+    frame_step: int,
+    prefill: bool,
+    walker: Walker,
+    results: Sequence[TfliteTensor],
 ) -> list[Held]:
     kept, count = frame_size - frame_step if prefill else (frame_size - 1) // frame_step * frame_step, x.extent(-1)
     require(kept >= 0 and count % frame_step == 0, "its frame_step does not fit its frames or its input")
@@ -47,13 +53,13 @@ def framer(
 
 @op("SignalStacker", is_custom=True)
 def stacker(
-    x: Operand,
+    x: TfliteOperand,
     *,
     stacker_left_context: int,
     stacker_right_context: int,
     stacker_step: int,
     walker: Walker,
-    results: Sequence[Tensor],
+    results: Sequence[TfliteTensor],
 ) -> list[Held]:
     depth = stacker_left_context + stacker_right_context + 1
     require(0 < stacker_step <= depth, "its stacker_step is not within its context")
@@ -67,7 +73,7 @@ def stacker(
 
 
 @op("SignalOverlapAdd", is_custom=True)
-def overlap_add(x: Operand, *, frame_step: int, walker: Walker, result: Tensor) -> Value:
+def overlap_add(x: TfliteOperand, *, frame_step: int, walker: Walker, result: TfliteTensor) -> OnnxValue:
     dtype, wide = x.raw.dtype, FLOAT if is_float(x.raw.dtype) else INT32
     pending, pieces = walker.own(result, dtype, [*x.tensor.shape[:-2], x.extent(-1)]), []
     for frame in range(x.extent(-2)):
@@ -79,12 +85,12 @@ def overlap_add(x: Operand, *, frame_step: int, walker: Walker, result: Tensor) 
 
 
 @op("SignalWindow", is_custom=True)
-def window(x: Operand, weights: Operand, *, shift: int) -> Value:
+def window(x: TfliteOperand, weights: TfliteOperand, *, shift: int) -> OnnxValue:
     return saturated(cast(x.raw, INT32) * cast(weights.stored, INT32) >> shift, INT16)
 
 
 @op("SignalRfft", is_custom=True)
-def rfft(x: Operand, *, fft_length: int) -> Value:
+def rfft(x: TfliteOperand, *, fft_length: int) -> OnnxValue:
     """The same bits for int16 and a power of two. Other integer transforms are done in float, and rounded once."""
     samples = node("Pad", x.raw, [0, fft_length - x.extent(-1)], None, [-1])
     if _is_in_fixed_point(x, fft_length):
@@ -96,7 +102,7 @@ def rfft(x: Operand, *, fft_length: int) -> Value:
 
 
 @op("SignalIrfft", is_custom=True)
-def irfft(x: Operand, *, fft_length: int) -> Value:
+def irfft(x: TfliteOperand, *, fft_length: int) -> OnnxValue:
     """The same bits for int16 and a power of two. Other integer transforms are done in float, and rounded once."""
     bins = reshape(x.raw, [-1, fft_length // 2 + 1, 2])
     if _is_in_fixed_point(x, fft_length):
@@ -107,6 +113,6 @@ def irfft(x: Operand, *, fft_length: int) -> Value:
     return reshape(samples, [*x.extents[:-1], fft_length])
 
 
-def _is_in_fixed_point(x: Operand, length: int) -> bool:
+def _is_in_fixed_point(x: TfliteOperand, length: int) -> bool:
     require(0 < length <= MOST_LAYER_EXTENT, "its fft_length is out of range")
     return x.raw.dtype == INT16 and length.bit_count() == 1 and length >= 8

@@ -16,8 +16,8 @@ from onnx2c.ir.layers import Window
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit, whole_or_by_rows
 from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.gemm.dsp import frame, input_sums, multiply
-from onnx2c.kernels.gemm.dsp.multiply import Product
-from onnx2c.kernels.gemm.dsp.patch import Geometry, gather, in_pairs
+from onnx2c.kernels.gemm.dsp.multiply import TileProduct
+from onnx2c.kernels.gemm.dsp.patch import PatchGeometry, gather, in_pairs
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.tiling import cut
@@ -37,8 +37,8 @@ _MOST_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
 class _Variant:
     """All that the code depends on."""
 
-    geometry: Geometry
-    product: Product
+    geometry: PatchGeometry
+    product: TileProduct
     pixels: int
     band: int
 
@@ -65,7 +65,7 @@ def _variants(conv: FixedConv) -> Iterator[_Variant]:
             sizes = geometry.steps, taps, shape.filters, shape.out_pitch, channels
             for direct in (None, shape.source) if can_be_direct and pixels == 1 else (None,):
                 for budget in _FAST_CODE_BYTES, _SMALL_CODE_BYTES:
-                    product = Product(*sizes, shape.scaling, shape.has_offsets, encodings[channels], direct, budget)
+                    product = TileProduct(*sizes, shape.scaling, shape.has_offsets, encodings[channels], direct, budget)
                     yield from (_Variant(geometry, product, pixels, band) for band in bands)
             product = replace(product, code_budget=_FAST_CODE_BYTES, has_patch_on_stack=True)
             is_short = taps == 1 and multiply.unrolled_bytes(product, pixels) <= _FAST_CODE_BYTES
@@ -78,10 +78,10 @@ def _tap_order(window: Window) -> list[int]:
     return sorted(range(window.taps), key=lambda tap: tap * window.dilation % window.stride)
 
 
-def _geometries(shape: ConvShape) -> Iterator[Geometry]:
+def _geometries(shape: ConvShape) -> Iterator[PatchGeometry]:
     row = shape.row
     starts = [row.column(0, tap) * shape.pitch for tap in _tap_order(row.window)]
-    plain = Geometry(shape, shape.rows.taps, shape.channels, tuple((0, start) for start in starts))
+    plain = PatchGeometry(shape, shape.rows.taps, shape.channels, tuple((0, start) for start in starts))
     yield plain
     # Joining a pixel's columns into one strip fills the words that an odd number of channels leaves half empty.
     if (
@@ -95,7 +95,7 @@ def _geometries(shape: ConvShape) -> Iterator[Geometry]:
         yield replace(plain, row_taps=1, taps=tuple((tap, starts[0]) for tap in _tap_order(shape.rows)))
 
 
-def _in_patch_order(conv: FixedConv, geometry: Geometry) -> Array:
+def _in_patch_order(conv: FixedConv, geometry: PatchGeometry) -> Array:
     """The weights as [out channel, step, tap, 2]."""
     shape = conv.shape
     strips = conv.weights.reshape(len(conv.weights), geometry.row_taps, -1, geometry.strip)
@@ -140,7 +140,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
 
 
 @lru_cache(maxsize=512)
-def _function(geometry: Geometry, product: Product, pixels: int, band: int, timing: Timing) -> Function:
+def _function(geometry: PatchGeometry, product: TileProduct, pixels: int, band: int, timing: Timing) -> Function:
     shape, gathers = geometry.shape, product.direct is None
     frame_bytes = frame.size(pixels * product.needs_input_sums, rounds=bool(product.roundings))
     if shape.settings:

@@ -8,7 +8,7 @@ from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address
 from onnx2c.ir.dtypes import INT32, DType
 from onnx2c.kernels.gemm.dsp import frame
-from onnx2c.kernels.gemm.dsp.patch import Geometry, Tile, patch_steps, step_bytes
+from onnx2c.kernels.gemm.dsp.patch import PatchGeometry, PatchTile, patch_steps, step_bytes
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.target.timing import Timing
 
@@ -16,7 +16,7 @@ _UNROLL = 4  # even, as a direct patch has two steps in a word
 
 
 @lru_cache(maxsize=512)
-def subroutine(geometry: Geometry, tile: Tile, direct: DType | None, timing: Timing) -> Function:
+def subroutine(geometry: PatchGeometry, tile: PatchTile, direct: DType | None, timing: Timing) -> Function:
     """Reads the patch, and fills `frame.INPUT_SUMS`."""
     code = Dsp("input_sums", (), timing)
     patch, ones = code.load_word(frame.PATCH), code.constant(0x10001)

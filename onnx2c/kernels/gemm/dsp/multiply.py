@@ -45,7 +45,7 @@ _BYTES_PER_OUTPUT = 24  # at least, of the code that starts and finishes a sum
 
 
 @dataclass(frozen=True)
-class Product:
+class TileProduct:
     """What the subroutines for all tiles of a layer have in common."""
 
     steps: int
@@ -133,7 +133,7 @@ def _filled(channels: Array, size: int) -> Array:
     return np.asarray(channels[:, np.minimum(np.arange(size), channels.shape[1] - 1)])
 
 
-def fields(product: Product, conv: FixedConv, weights: Array, channels: Array) -> dict[str, Array]:
+def fields(product: TileProduct, conv: FixedConv, weights: Array, channels: Array) -> dict[str, Array]:
     """`weights` is [out channel, step, column tap, 2]."""
     if (layer := conv.layer).is_replaceable:
         left = layer.requantization.left if layer.requantization else 0
@@ -162,7 +162,7 @@ def fields(product: Product, conv: FixedConv, weights: Array, channels: Array) -
 
 
 @lru_cache(maxsize=512)
-def subroutine(product: Product, reads: tuple[tuple[int, ...], ...], timing: Timing) -> Function:
+def subroutine(product: TileProduct, reads: tuple[tuple[int, ...], ...], timing: Timing) -> Function:
     """Computes all channels of a tile's pixels, and leaves frame.OUT at the pixel after them."""
     if product.has_patch_on_stack:
         return _Writer(product, reads, timing).write(product.steps).finish()
@@ -174,7 +174,7 @@ def subroutine(product: Product, reads: tuple[tuple[int, ...], ...], timing: Tim
     return _Writer(product, reads, timing).write(last).finish()
 
 
-def _unrollings(product: Product, pixels: int) -> list[int]:
+def _unrollings(product: TileProduct, pixels: int) -> list[int]:
     """The steps in a pass that might fit the budget, the fastest first. Each takes less code than the one before."""
     grain = product.grain
     room = (product.code_budget - _BYTES_PER_OUTPUT * pixels * product.block_channels) // _step_bytes(product, pixels)
@@ -187,25 +187,25 @@ def _unrollings(product: Product, pixels: int) -> list[int]:
     return chosen or [grain]
 
 
-def _step_bytes(product: Product, pixels: int) -> int:
+def _step_bytes(product: TileProduct, pixels: int) -> int:
     """Of code, at least."""
     return product.column_taps * (4 * pixels + 3) * product.block_channels + 2
 
 
-def unrolled_bytes(product: Product, pixels: int) -> int:
+def unrolled_bytes(product: TileProduct, pixels: int) -> int:
     """About the code of one block with no loop."""
     loads = 2 * pixels
     return product.steps * (_step_bytes(product, pixels) + loads) + 18 * pixels * product.block_channels
 
 
-def _blocks_together(product: Product, pixels: int, blocks: int) -> int:
+def _blocks_together(product: TileProduct, pixels: int, blocks: int) -> int:
     """Where a block is short, the loop's own cost shows, so a pass takes several."""
     most = _TOGETHER_BYTES // unrolled_bytes(product, pixels) if product.has_patch_on_stack else 1
     return next(count for count in range(max(most, 1), 0, -1) if blocks % count == 0)
 
 
 class _Writer:
-    def __init__(self, product: Product, reads: tuple[tuple[int, ...], ...], timing: Timing) -> None:
+    def __init__(self, product: TileProduct, reads: tuple[tuple[int, ...], ...], timing: Timing) -> None:
         self.product, self.reads, self.pixels = product, reads, len(reads[0])
         self.strips = 1 + max(map(max, reads))
         self.code = Dsp("multiply", (), timing)

@@ -34,7 +34,7 @@ class Strip:
 
 
 @dataclass(frozen=True)
-class Tile:
+class PatchTile:
     """Tiles that differ only in their place along the row are equal."""
 
     strips: tuple[Strip, ...]
@@ -42,7 +42,7 @@ class Tile:
 
 
 @dataclass(frozen=True)
-class Geometry:
+class PatchGeometry:
     """How a convolution reads its rows. Distances are in elements."""
 
     shape: ConvShape
@@ -59,7 +59,7 @@ class Geometry:
     def steps(self) -> int:
         return (self.row_taps * self.strip + 1) // 2 if self.has_tail else self.row_taps * ((self.strip + 1) // 2)
 
-    def runs(self, band: int, pixels: int) -> Iterator[tuple[Tile, list[int]]]:
+    def runs(self, band: int, pixels: int) -> Iterator[tuple[PatchTile, list[int]]]:
         """Each run of equal tiles in a band, with the evenly spaced offsets at which they start."""
         row = self.shape.row
         if band > 1:  # a tile may span rows, so two are alike only by chance
@@ -73,7 +73,7 @@ class Geometry:
         for tile, alike in groupby(placed, key=lambda each: each[0]):
             yield tile, [offset for _, offset in alike]
 
-    def _tile(self, pixels: range) -> tuple[Tile, int]:
+    def _tile(self, pixels: range) -> tuple[PatchTile, int]:
         shape, rows = self.shape, self.shape.rows
         places = [divmod(pixel, shape.row.out_width) for pixel in pixels]
         pointers: dict[int, int] = {}  # for each input row, one of its places in `rows`
@@ -89,7 +89,7 @@ class Geometry:
             Strip(row, start - offset, range(max(0, -start), min(self.strip, row_size - start)))
             for row, start in distinct
         )
-        return Tile(strips, tuple(tuple(map(distinct.index, tap)) for tap in taps)), offset
+        return PatchTile(strips, tuple(tuple(map(distinct.index, tap)) for tap in taps)), offset
 
 
 def _pairs(length: int, dtype: DType) -> list[range]:
@@ -123,14 +123,14 @@ def patch_steps(code: Dsp, patch: Address, count: int, strips: int, direct: DTyp
             yield [code.load_word(Address(patch.base, first + 4 * strip)) for strip in range(strips)]
 
 
-def gather(code: Dsp, geometry: Geometry, tile: Tile) -> None:
+def gather(code: Dsp, geometry: PatchGeometry, tile: PatchTile) -> None:
     """Fill the patch for the tile at frame.COLUMN."""
     rows = sorted({strip.row for strip in tile.strips})
     for some in cut(len(rows), _MOST_SOURCES):
         _gather_rows(code, geometry, tile, rows[some.start : some.stop])
 
 
-def _gather_rows(code: Dsp, geometry: Geometry, tile: Tile, own_rows: list[int]) -> None:
+def _gather_rows(code: Dsp, geometry: PatchGeometry, tile: PatchTile, own_rows: list[int]) -> None:
     shape, size = geometry.shape, step_bytes(len(tile.strips), None)
     strips = {index: strip for index, strip in enumerate(tile.strips) if strip.row in own_rows}
     patch, rows, column = map(code.load_word, (frame.PATCH, frame.ROWS, frame.COLUMN))

@@ -18,7 +18,7 @@ from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS
 from onnx2c.kernels.gemm.floats.fpu import FpuTiles
 from onnx2c.kernels.gemm.floats.helium import HeliumTiles
 from onnx2c.kernels.gemm.floats.plain import PlainTiles
-from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, Engine, Epilogue, Tile, constant_bytes, filters_together
+from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, Engine, Epilogue, FloatTile, constant_bytes, filters_together
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu, Feature
@@ -55,12 +55,12 @@ def _engine(cpu: Cpu) -> Engine:
 
 # Networks repeat their layers' shapes, and so their tiles.
 @lru_cache(maxsize=4096)
-def _effort(engine: Engine, tile: Tile) -> float:
+def _effort(engine: Engine, tile: FloatTile) -> float:
     return engine.effort(tile)
 
 
 @lru_cache(maxsize=512)
-def _function(engine: Engine, tile: Tile) -> Function:
+def _function(engine: Engine, tile: FloatTile) -> Function:
     return engine.function(tile)
 
 
@@ -69,11 +69,11 @@ class _Tiling:
     """Whole tiles, and then narrower ones for what is left."""
 
     engine: Engine
-    main: Tile
-    rest: Tile | None
+    main: FloatTile
+    rest: FloatTile | None
 
     @property
-    def tiles(self) -> list[Tile]:
+    def tiles(self) -> list[FloatTile]:
         return [self.main, self.rest] if self.rest else [self.main]
 
     @property
@@ -93,7 +93,7 @@ class _Tiling:
         call = cpu.cycles(load=12, store=12, alu=16, branch=4)
         return sum(call + n * _function(self.engine, tile).cycles / TIMED_TILES for tile, n in self._calls(pixels))
 
-    def _calls(self, pixels: int) -> list[tuple[Tile, int]]:
+    def _calls(self, pixels: int) -> list[tuple[FloatTile, int]]:
         whole, left = divmod(pixels, self.main.pixels)
         return [(self.main, whole), *([(self.rest, left // self.rest.pixels)] if left and self.rest else [])]
 
@@ -139,7 +139,7 @@ def _tilings(layer: Conv, engine: Engine, pixels: int, left: int, taps: int, ste
     runs, filters = rows * columns // taps, filters_together(layer)
     groups = layer.out_channels // filters
     tiles = [
-        Tile(pixels, block, runs, taps * depth, groups, filters, step, Epilogue.of(layer), layer.is_depthwise)
+        FloatTile(pixels, block, runs, taps * depth, groups, filters, step, Epilogue.of(layer), layer.is_depthwise)
         for block in engine.blocks(pixels, layer.is_depthwise)
     ]
     # A single pixel is a small part of the work, and not worth unrolling.

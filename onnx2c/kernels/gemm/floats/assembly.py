@@ -14,7 +14,7 @@ from onnx2c.emit.instruction import Address, Register
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, Tile, packing
+from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, FloatTile, packing
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.target.timing import Timing
@@ -40,26 +40,26 @@ class Assembler(abc.ABC, Generic[_Code]):
     isa: ClassVar[type[Thumb2]]
 
     @abc.abstractmethod
-    def step_effort(self, tile: Tile, block: int) -> float:
+    def step_effort(self, tile: FloatTile, block: int) -> float:
         """For one input of each pixel."""
 
     @abc.abstractmethod
-    def start(self, code: _Code, tile: Tile, block: int, weights: Register) -> Sums: ...
+    def start(self, code: _Code, tile: FloatTile, block: int, weights: Register) -> Sums: ...
 
     @abc.abstractmethod
     def accumulate(
-        self, code: _Code, tile: Tile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
+        self, code: _Code, tile: FloatTile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
     ) -> None:
         """Add one run, or for a depthwise tile one tap. `inputs` point at it, and may be changed."""
 
     @abc.abstractmethod
-    def finish(self, code: _Code, tile: Tile, block: int, sums: Sums, weights: Register) -> None:
+    def finish(self, code: _Code, tile: FloatTile, block: int, sums: Sums, weights: Register) -> None:
         """Scale and clamp the sums."""
 
     @abc.abstractmethod
     def store(self, code: _Code, block: int, totals: Sequence[Register], out: Register) -> None: ...
 
-    def effort(self, tile: Tile) -> float:
+    def effort(self, tile: FloatTile) -> float:
         def of_block(block: int) -> float:
             run = 3 * tile.pixels + 6 + tile.depth * self.step_effort(tile, block)
             return 12 + tile.runs * run + tile.pixels * (2 + block * (2 + 2 * len(tile.epilogue.bounds)))
@@ -69,7 +69,7 @@ class Assembler(abc.ABC, Generic[_Code]):
     def store_weights(self, unit: Unit, layer: Conv, block: int) -> str:
         return store_records(unit, layer, block)
 
-    def function(self, tile: Tile) -> Function:
+    def function(self, tile: FloatTile) -> Function:
         parameters = ["const float *const *table", "float *out", "int32_t tiles", "const void *weights"]
         code: _Code = self.isa("tile", parameters, self.timing)  # type: ignore[assignment]
         (table, out), (tiles_left, first_weights) = code.arguments[:2], map(code.stored, code.arguments[2:])
@@ -88,7 +88,14 @@ class Assembler(abc.ABC, Generic[_Code]):
         return code.finish()
 
     def _block(
-        self, code: _Code, tile: Tile, block: int, table: Register, offset: Register, weights: Register, out: Register
+        self,
+        code: _Code,
+        tile: FloatTile,
+        block: int,
+        table: Register,
+        offset: Register,
+        weights: Register,
+        out: Register,
     ) -> None:
         sums = self.start(code, tile, block, weights)
         with code.repeat(tile.runs):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from onnx2c.emit.instruction import Address, Register
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS, Assembler, Sums
-from onnx2c.kernels.gemm.floats.tile import Epilogue, Tile
+from onnx2c.kernels.gemm.floats.tile import Epilogue, FloatTile
 from onnx2c.kernels.isa.fpu import PRODUCTS, SINGLES, Fpu, fuses, singles
 from onnx2c.kernels.tiling import cut
 
@@ -47,17 +47,17 @@ class FpuTiles(Assembler[Fpu]):
         widest = free // (pixels + 2) if is_depthwise else (free - pixels) // (pixels + 1)
         return range(widest, widest // 2, -1) if pixels <= MOST_PIXELS else ()
 
-    def step_effort(self, tile: Tile, block: int) -> float:
+    def step_effort(self, tile: FloatTile, block: int) -> float:
         loads = block * (4 if tile.epilogue.is_scaled else 1) + tile.pixels * (1 + block * tile.is_depthwise) + 2
         steps = self._steps(tile, block)
         return loads + tile.pixels * block * (2 - fuses(self.timing)) + (steps < tile.depth) * (tile.pixels + 4) / steps
 
-    def start(self, code: Fpu, tile: Tile, block: int, weights: Register) -> Sums:
+    def start(self, code: Fpu, tile: FloatTile, block: int, weights: Register) -> Sums:
         start_sums(code, tile.epilogue, sums := _registers(tile, block)[2], weights)
         return sums
 
     def accumulate(
-        self, code: Fpu, tile: Tile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
+        self, code: Fpu, tile: FloatTile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
     ) -> None:
         factors, values, totals = _registers(tile, block)
         if tile.is_depthwise:
@@ -90,14 +90,14 @@ class FpuTiles(Assembler[Fpu]):
         is_loop = tile.depth >= 2 * unroll
         code.unrolled(tile.depth, unroll if is_loop else tile.depth, lone_pixel if tile.pixels == 1 else several_pixels)
 
-    def finish(self, code: Fpu, tile: Tile, block: int, sums: Sums, weights: Register) -> None:
+    def finish(self, code: Fpu, tile: FloatTile, block: int, sums: Sums, weights: Register) -> None:
         factors, _, totals = _registers(tile, block)
         finish_sums(code, tile.epilogue, totals, weights, factors)
 
     def store(self, code: Fpu, block: int, totals: Sequence[Register], out: Register) -> None:
         code("vstmia", Address(out), [*totals])
 
-    def _steps(self, tile: Tile, block: int) -> int:
+    def _steps(self, tile: FloatTile, block: int) -> int:
         """How far the loop over a run is unrolled. A divisor of the depth needs no code for a remainder."""
         if tile.is_rolled:
             return 1
@@ -107,7 +107,7 @@ class FpuTiles(Assembler[Fpu]):
         return min(range(most, most // 2, -1), key=lambda steps: tile.depth % steps)
 
 
-def _registers(tile: Tile, block: int) -> tuple[list[str], list[str], list[list[str]]]:
+def _registers(tile: FloatTile, block: int) -> tuple[list[str], list[str], list[list[str]]]:
     """For the weights, for the inputs, and for each pixel's sums."""
     is_lone = tile.pixels == 1 and not tile.is_depthwise
     first, inputs = (0, _LONE_INPUTS) if is_lone else (len(PRODUCTS), block if tile.is_depthwise else tile.pixels)

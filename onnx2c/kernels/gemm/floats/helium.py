@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from onnx2c.emit.instruction import Address, Register, Value
 from onnx2c.ir.dtypes import FLOAT, DType
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS, Assembler, Sums
-from onnx2c.kernels.gemm.floats.tile import Tile
+from onnx2c.kernels.gemm.floats.tile import FloatTile
 from onnx2c.kernels.isa.fpu import float_bits
 from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES, VECTOR_BYTES, Mve
 from onnx2c.kernels.tiling import cut
@@ -24,13 +24,13 @@ class HeliumTiles(Assembler[Mve]):
     def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
         return range(_SUM_VECTORS // pixels * FLOAT_LANES, 0, -FLOAT_LANES) if pixels <= MOST_PIXELS else ()
 
-    def step_effort(self, tile: Tile, block: int) -> float:
+    def step_effort(self, tile: FloatTile, block: int) -> float:
         # A vector instruction takes two cycles, of which a neighbour on another unit hides one.
         vectors = len(_lanes(block))
         inputs = tile.pixels * (vectors if tile.is_depthwise else 1)
         return vectors * (1.5 * tile.pixels + 1 + 2 * tile.epilogue.is_scaled) + inputs + 0.5
 
-    def start(self, code: Mve, tile: Tile, block: int, weights: Register) -> Sums:
+    def start(self, code: Mve, tile: FloatTile, block: int, weights: Register) -> Sums:
         if tile.epilogue.is_scaled:
             first = [code.vector("vdup.32", code.shared_constant(0)) for _ in _lanes(block)]
         else:
@@ -40,7 +40,7 @@ class HeliumTiles(Assembler[Mve]):
         return [first, *([code.vector("vorr", each, each) for each in first] for _ in range(1, tile.pixels))]
 
     def accumulate(
-        self, code: Mve, tile: Tile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
+        self, code: Mve, tile: FloatTile, block: int, sums: Sums, inputs: Sequence[Register], weights: Register
     ) -> None:
         def run(steps: int) -> None:
             for _ in range(steps):
@@ -64,7 +64,7 @@ class HeliumTiles(Assembler[Mve]):
             run(steps)
         run(tile.depth % steps)
 
-    def finish(self, code: Mve, tile: Tile, block: int, sums: Sums, weights: Register) -> None:
+    def finish(self, code: Mve, tile: FloatTile, block: int, sums: Sums, weights: Register) -> None:
         for mnemonic in ("vmul.f32", "vadd.f32") if tile.epilogue.is_scaled else ():
             for vector, lanes in enumerate(_lanes(block)):
                 operand = _take(code, weights, FLOAT, lanes)

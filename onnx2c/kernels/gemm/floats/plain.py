@@ -11,7 +11,7 @@ from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, Tile, packing
+from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, FloatTile, packing
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
@@ -26,7 +26,7 @@ class PlainTiles:
     def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
         return () if is_depthwise else _BLOCKS.get(pixels, ())
 
-    def effort(self, tile: Tile) -> float:
+    def effort(self, tile: FloatTile) -> float:
         cycles = self.cpu.cycles
 
         def of_block(block: int) -> float:
@@ -43,7 +43,7 @@ class PlainTiles:
 
         return tile.groups * sum(number * of_block(block) for block, number in tile.blocks)
 
-    def function(self, tile: Tile) -> Function:
+    def function(self, tile: FloatTile) -> Function:
         parameters = ["const float *const *table", "float *out", "int32_t tiles"]
         parameters += [f"const {value_type(tile.epilogue.weights)} *weights", "const float *bias"]
         return c_function(

@@ -57,7 +57,7 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Tile:
+class FloatTile:
     pixels: int
     block: int  # the channels that are summed together
     runs: int
@@ -96,10 +96,10 @@ class Engine(Hashable, Protocol):
     def blocks(self, pixels: int, is_depthwise: bool) -> Sequence[int]:
         """The blocks that fit in registers beside this many pixels, best first; none if those are too many."""
 
-    def effort(self, tile: Tile) -> float:
+    def effort(self, tile: FloatTile) -> float:
         """A quick measure by which tiles are ranked, so that only the best is written."""
 
-    def function(self, tile: Tile) -> Function: ...
+    def function(self, tile: FloatTile) -> Function: ...
 
     def store_weights(self, unit: Unit, layer: Conv, block: int) -> str:
         """Returns the last arguments of a call to the function."""

@@ -1,0 +1,1 @@
+"""Scalar expressions, dims and loops of the IR as C statements."""

@@ -1,0 +1,84 @@
+"""A loop of Helium vectors as C. What is the same in every lane is a scalar, and leaves the loop."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.operations import bare
+from onnx2c.codegen.statements.sums import Span, levels_of
+from onnx2c.ir import dims
+from onnx2c.ir.dims import Index
+from onnx2c.ir.scalar import Expr
+from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Step, Total, VectorLoop
+
+
+def write_vector_loop(body: Body, loop: VectorLoop) -> None:
+    """The whole vectors, and then the rest under a predicate."""
+    body.unit.include("arm_mve.h")
+    extent, lanes = loop.variable.extent, loop.lanes
+    whole = extent // lanes * lanes
+    if dims.upper(whole) > 0:
+        with body.loops([loop.variable], end=body.dim(whole), step=lanes):
+            _Writer(body, "").write(loop)
+    if dims.upper(extent - whole) > 0:
+        with body.loops([loop.variable], body.dim(whole), step=lanes):
+            mask = body.declared("const mve_pred16_t", f"vctp{128 // lanes}q((uint32_t){_rest(body, loop.variable)})")
+            _Writer(body, mask).write(loop)
+
+
+def _rest(body: Body, index: Index) -> str:
+    return body.dim(index.extent - index, is_bare=False)
+
+
+class _Writer:
+    def __init__(self, body: Body, mask: str, known: dict[Step, str] | None = None) -> None:
+        self._body, self._mask, self._known = body, mask, dict(known or {})
+
+    def write(self, loop: VectorLoop) -> None:
+        for value in loop.values:
+            self._operand(value)
+        for store in loop.stores:
+            text = self._text(store)
+            self._body.lines.append(f"{text};")
+
+    def _operand(self, operand: Operand) -> str:
+        if isinstance(operand, Step):
+            if operand not in self._known:
+                self._known[operand] = self._named(operand)
+            return self._known[operand]
+        if isinstance(operand, Helper):
+            return self._body.unit.helper(operand.name)
+        if isinstance(operand, ElementAddress):
+            return self._body.address(*operand)
+        if isinstance(operand, Expr):
+            self._body.prepare(operand)
+            return self._body.value(operand)
+        return self._body.dim(operand, is_bare=False)
+
+    def _named(self, step: Step) -> str:
+        if isinstance(step, Total):
+            for fixed in step.hoisted:
+                self._operand(fixed)
+            return self._total(step, levels_of(step.reduction))
+        return self._body.declared(f"const {step.c_type}", bare(self._text(step)))
+
+    def _text(self, step: Step, **more: str) -> str:
+        predicate = {"z": "_z", "p": "_p", "mask": f", {self._mask}"}
+        fields = {name: text * bool(self._mask) for name, text in predicate.items()}
+        return step.template.format(*map(self._operand, step.operands), **fields, **more)
+
+    def _total(self, step: Total, levels: Sequence[Sequence[Span]]) -> str:
+        body = self._body
+        total = body.declared(step.c_type, self._text(step.start))
+        with contextlib.ExitStack() as loops:
+            for span in levels[0]:
+                loops.enter_context(body.loops([span.index], body.dim(span.first), body.dim(span.end)))
+            inner = _Writer(body, self._mask, self._known)
+            if levels[1:]:
+                text = f"vaddq_f32({total}, {inner._total(step, levels[1:])})"
+            else:
+                text = inner._text(step, total=total)
+            body.lines.append(f"{total} = {text};")
+        return total

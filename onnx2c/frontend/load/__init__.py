@@ -1,0 +1,1 @@
+"""Read a model's file, and answer questions about the ONNX graph in it."""

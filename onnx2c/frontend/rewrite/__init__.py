@@ -1,0 +1,1 @@
+"""Changes from one ONNX model to another, which the options ask for before it is traced."""

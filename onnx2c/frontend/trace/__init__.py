@@ -1,0 +1,1 @@
+"""Call each operator's definition in order, and record the primitives that it makes. `model.py` starts that."""

@@ -1,0 +1,118 @@
+"""What differs under Zephyr: memories come from the devicetree, and Kconfig can spoil a good plan."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from onnx2c.errors import UsageError, quoted
+from onnx2c.integration.flags import leaves_unused
+from onnx2c.integration.job import Built, Home, Memory, Report
+from onnx2c.integration.request import Model
+from onnx2c.target.cpu import Feature
+from onnx2c.target.linker import MemoryRegion
+
+CALLER_STACK_BYTES = 256  # for main itself, and for the frame that an interrupt pushes
+
+
+class ZephyrBoard:
+    """The board as zephyr/CMakeLists.txt describes it."""
+
+    def __init__(self, description: Mapping[str, Any]) -> None:
+        self.config: Mapping[str, str] = description["config"]
+        self.sram = _region(description["sram"])
+        self.code_partition = _region(description["code_partition"])
+        self.regions = [_region(region) for region in description["regions"]]
+
+    def homes(self, model: Model, report: Report) -> dict[str, Home]:
+        for key in ("linker_script", "flash_region", "overflow_region"):
+            if key in model.settings:
+                raise UsageError(
+                    f"{model.name}: {report.spell(key)} has no meaning under Zephyr, whose memory regions are not "
+                    f"loaded. Use {report.spell('weights_section')} and {report.spell('flash')}."
+                )
+        homes = {"ram": self._arena_home(model, report), "flash": Home(self._flash())}
+        for kind in homes:
+            if section := model.section(kind):
+                homes[kind] = Home(f"the devicetree does not say where the section {section} lies", section)
+        return homes
+
+    def warn(self, built: Sequence[Built], report: Report) -> None:
+        for one in built:
+            name, figures = one.job.model.name, one.compiled.manifest
+            if figures["uses_float"] and not self._set("FPU") and not self._set("ARCH_POSIX"):
+                remedy = "Set CONFIG_FPU=y" if self._set("CPU_HAS_FPU") else "This CPU has no FPU: quantise the model"
+                report.warn(f"{name} computes in float, which is many times slower with CONFIG_FPU=n. {remedy}.")
+            elif leaves_unused(one, Feature.MVE) and self._set("ARMV8_1_M_MVEI") and not self._set("FPU"):
+                report.warn(f"{name} cannot use Helium with CONFIG_FPU=n, and is slower for it. Set CONFIG_FPU=y.")
+            if figures["uses_float"] and self._set("MINIMAL_LIBC"):
+                report.warn(
+                    f"{name} may call functions of <math.h> that the minimal C library lacks. "
+                    "If it does not build, set CONFIG_REQUIRES_FULL_LIBC=y."
+                )
+            needed = figures["stack_bytes"] + CALLER_STACK_BYTES
+            if 0 < self._number("MAIN_STACK_SIZE") < needed:
+                report.warn(
+                    f"{name} needs up to {figures['stack_bytes']:,} bytes of stack, and CONFIG_MAIN_STACK_SIZE is "
+                    f"{self._number('MAIN_STACK_SIZE')}. Set it to {needed} or more, or run it in another thread."
+                )
+
+    def _set(self, symbol: str) -> bool:
+        return self.config.get(f"CONFIG_{symbol}") == "y"
+
+    def _number(self, symbol: str) -> int:
+        return int(self.config.get(f"CONFIG_{symbol}") or "0", 0)
+
+    def _ram(self) -> Memory | str:
+        # CONFIG_SRAM_SIZE is the devicetree's size in whole KiB, unless someone has set it by hand.
+        by_hand = self._number("SRAM_SIZE")
+        if by_hand and by_hand != self.sram.size // 1024:
+            return Memory("CONFIG_SRAM_SIZE", by_hand * 1024)
+        return Memory("the devicetree's zephyr,sram", self.sram.size) if self.sram.size else "there is no zephyr,sram"
+
+    def _flash(self) -> Memory | str:
+        if not self._set("XIP"):
+            return self._ram()  # the whole image runs from RAM
+        trailer = self._number("ROM_END_OFFSET")  # a boot loader's
+        if size := self._number("FLASH_LOAD_SIZE"):
+            return Memory("the code partition (CONFIG_FLASH_LOAD_SIZE)", size - trailer)
+        if self.code_partition.size and (
+            self._set("USE_DT_CODE_PARTITION") or self._set("FLASH_USES_MAPPED_PARTITION")
+        ):
+            return Memory("the devicetree's zephyr,code-partition", self.code_partition.size - trailer)
+        size = self._number("FLASH_SIZE") * 1024 - self._number("FLASH_LOAD_OFFSET") - trailer
+        return (
+            Memory("the devicetree's zephyr,flash (CONFIG_FLASH_SIZE)", size)
+            if size > 0
+            else "there is no zephyr,flash"
+        )
+
+    def _arena_home(self, model: Model, report: Report) -> Home:
+        name, keyword = model.settings.get("ram_region"), report.spell("ram_region")
+        if name is None:
+            apart = [region for region in self.regions if not region.overlaps(self.sram)]
+            return Home(self._ram(), others={region.name: _memory(region) for region in apart})
+        if model.section("ram"):
+            raise UsageError(
+                f"{model.name}: {keyword} and {report.spell('arena_section')} both place the arena. Keep one."
+            )
+        region = next((region for region in self.regions if region.name.lower() == name.lower()), None)
+        if region is None:
+            known = ", ".join(f"{region.name} ({region.size:,} bytes)" for region in self.regions) or "none"
+            raise UsageError(
+                f"{model.name}: the devicetree has no zephyr,memory-region {quoted(name)}. It has: {known}."
+            )
+        if region.overlaps(self.sram):
+            # Zephyr would link the region's section on top of .data and .bss, and say nothing.
+            report.note(f"region {region.name} overlaps zephyr,sram, so the arena of {model.name} stays in .bss")
+            return Home(self._ram())
+        return Home(_memory(region), section=re.sub(r"\W", "_", region.name))
+
+
+def _memory(region: MemoryRegion) -> Memory:
+    return Memory(f"the devicetree's region {region.name}", region.size, holds_firmware=False)
+
+
+def _region(node: Mapping[str, str]) -> MemoryRegion:
+    return MemoryRegion(node["name"], int(node["address"] or "0", 0), int(node["size"] or "0", 0))

@@ -1,0 +1,1 @@
+"""Passes that join several nodes into one Map or one layer."""

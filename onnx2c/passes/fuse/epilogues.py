@@ -1,0 +1,81 @@
+"""Fold what follows a layer into it: a bias or a batch normalisation into a Conv's weights, and a clamp into any."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from onnx2c.ir.dtypes import FLOAT, INT32
+from onnx2c.ir.layers import Add, Conv, Layer, Pool
+from onnx2c.ir.nodes import Graph, Map, Node, positions
+from onnx2c.ir.scalar import Expr, loads
+from onnx2c.ir.uses import Uses
+from onnx2c.ir.views import View, flatten
+from onnx2c.passes.patterns.affine import Affine, affine_form
+from onnx2c.passes.patterns.elementwise import element_of, follows
+
+
+def fold_epilogues(graph: Graph) -> Graph:
+    uses = Uses(graph)
+    absorbed: set[Node] = set()
+    moves: dict[Node, Map] = {}
+    nodes: list[Node] = []
+    for node in graph.nodes:
+        # Plain sums have no clamp, and one that comes after a late clamp cannot go before it.
+        if isinstance(node, Layer) and (node.result.dtype == INT32 or node.late_clamp):
+            nodes.append(node)
+            continue
+        while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
+            reader = uses.sole_reader(node.result.buffer)
+            if not isinstance(reader, Map) or not follows(reader, node.result) or not (folded := _folded(node, reader)):
+                break
+            node = folded
+            absorbed.add(reader)
+        if isinstance(node, Conv) and isinstance(reader, Map) and (pair := _clamped_before_moving(node, reader)):
+            node, moves[reader] = pair
+        if node not in absorbed:
+            nodes.append(moves.get(node, node))
+    return Graph(tuple(nodes), graph.results)
+
+
+def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
+    """A clamp is the same wherever an element goes, as through the interleaving of a ConvTranspose."""
+    sites = loads(reader.body)
+    if len(sites) != 1 or reader.body is sites[0] or reader.result.dtype != layer.result.dtype:
+        return None
+    start: dict[Expr, Affine] = {sites[0]: Affine.of(sites[0])._replace(low=layer.low, high=layer.high)}
+    form = affine_form(reader.body, start.get)
+    if form is None or not form.only_clamps:
+        return None
+    return dataclasses.replace(layer, low=form.low, high=form.high), dataclasses.replace(reader, body=sites[0])
+
+
+def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
+    if (
+        any(b.data is None and b is not layer.result.buffer for b in reader.body.buffers)
+        or reader.result.dtype != layer.result.dtype
+    ):
+        return None
+    position = positions(layer.result.shape)
+    element = element_of(layer.result, position)
+    start = {element: Affine.of(element)._replace(low=layer.low, high=layer.high)}
+    form = affine_form(reader.at_offset(flatten(position, layer.result.shape)), start.get, position[-1])
+    if form is None:
+        return None
+    scale = np.broadcast_to(form.scales[element], layer.out_channels)
+    result = View(reader.result.buffer, layer.result.shape)
+    clamped = dataclasses.replace(layer, result=result, low=form.low, high=form.high)
+    if form.only_clamps:
+        return clamped
+    if not isinstance(clamped, Conv) or layer.is_integer:
+        return None
+    with np.errstate(all="ignore"):
+        changed = {"bias": (clamped.bias * scale + form.offset).astype(FLOAT)}
+        if clamped.scales is None:
+            changed["weights"] = (clamped.weights * scale[:, None, None, None]).astype(FLOAT)
+        else:
+            changed["scales"] = (clamped.scales * scale).astype(FLOAT)
+    # An infinity in the weights would make NaNs where the model has none.
+    is_finite = all(np.all(np.isfinite(array)) for array in changed.values())
+    return dataclasses.replace(clamped, **changed) if is_finite else None

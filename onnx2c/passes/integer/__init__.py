@@ -1,0 +1,1 @@
+"""Passes that take the floats out of a quantised model. They fix every rounding."""

@@ -1,0 +1,61 @@
+"""A Softmax to or from 16-bit levels, in integers. Its exponential is a product of two tables, one for each byte."""
+
+from __future__ import annotations
+
+import dataclasses
+
+import numpy as np
+
+from onnx2c.ir import algebra
+from onnx2c.ir.algebra import apply, cast
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import INT32, INT64
+from onnx2c.ir.layers import Softmax
+from onnx2c.ir.nodes import Map
+from onnx2c.ir.replaceable import replaceable
+from onnx2c.ir.scalar import Expr
+from onnx2c.ir.views import constant_view
+from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized, allows
+from onnx2c.passes.patterns.elementwise import element_of
+
+_POWER_BITS = 30
+_SHARE_BITS = 40
+_MOST_CLASSES = 2**11  # beyond this, the truncation of the exponentials could add up to a quarter of a step
+
+
+def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[Map]:
+    """`layer` has the levels at both ends already. Nothing if the result would not be within a step."""
+    if layer.channels > _MOST_CLASSES or not allows(layer, 2**-16.1 <= target.scale <= 1, FAR_APART):
+        return []
+    rows = layer.source.shape[:3]
+    powers = np.rint(np.ldexp(np.exp(-source.scale * np.outer([256, 1], np.arange(256))), _POWER_BITS)).astype(INT32)
+    coarse, fine = (constant_view(table, is_replaceable=layer.is_replaceable) for table in powers)
+    number = replaceable if layer.is_replaceable else algebra.const
+
+    def level(*at: Dim) -> Expr:
+        return cast(element_of(layer.source, at), INT32)
+
+    def power(*at: Dim) -> Expr:
+        below = element_of(tops.result, at[:3]) - level(*at)
+        high = apply("shr", below, 8)
+        first, second = (
+            cast(element_of(table, [algebra.trusted_index(byte, 0, 255)]), INT64)
+            for table, byte in ((coarse, high), (fine, below - high * 256))
+        )
+        return apply("shr", first * second, _POWER_BITS)
+
+    def share(*row: Dim) -> Expr:
+        total = algebra.sum_over([layer.channels], lambda k: power(*row, k))
+        return apply("div", number(round(2**_SHARE_BITS / target.scale), INT64), total)
+
+    def result(*at: Dim) -> Expr:
+        steps = apply("shr", power(*at) * element_of(shares.result, at[:3]) + 2 ** (_SHARE_BITS - 1), _SHARE_BITS)
+        return cast(
+            algebra.clip(cast(steps, INT32) + target.wide_zero_point, int(layer.low), int(layer.high)), target.dtype
+        )
+
+    tops = Map.of(
+        rows, lambda *row: algebra.reduce_over("max", [layer.channels], lambda k: level(*row, k)), layer.origin
+    )
+    shares = Map.of(rows, share, layer.origin)
+    return [tops, shares, dataclasses.replace(Map.of(layer.result.shape, result, layer.origin), result=layer.result)]

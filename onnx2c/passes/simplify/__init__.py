@@ -1,0 +1,1 @@
+"""Passes that remove work: unused nodes, copies, idle channels and cropped rows."""

@@ -1,0 +1,103 @@
+"""The values that each float tensor takes on the data."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
+from onnx2c.quantize.graph.cells import find_cells
+from onnx2c.quantize.graph.layers import find_layers
+from onnx2c.quantize.graph.network import Network
+from onnx2c.quantize.measure.patches import Patches
+from onnx2c.quantize.measure.running import Dataset
+
+_RARE = 1e-5  # the share of values that may fall outside a range
+_MOST_MARGIN = 0.5
+_TAIL = 16  # so many of the greatest values tell how fast they thin out
+
+
+class Range(NamedTuple):
+    low: float
+    high: float
+
+
+def joint_range(ranges: Sequence[Range]) -> Range:
+    return Range(min(one.low for one in ranges), max(one.high for one in ranges))
+
+
+class _Tail:
+    """The greatest values so far, in falling order."""
+
+    def __init__(self, kept: int) -> None:
+        self._kept, self._values = kept, np.empty(0, FLOAT)
+
+    def add(self, values: Array) -> None:
+        if len(self._values) == self._kept:
+            values = values[values > self._values[-1]]
+        self._values = np.sort(np.concatenate([self._values, values]))[::-1][: self._kept].copy()
+
+    def limit(self, count: int, method: str) -> float:
+        """The end of a range, after `count` values."""
+        values = self._values.astype(DOUBLE)
+        if method == "percentile":
+            return float(values[min(int(count * _RARE), len(values) - 1)])
+        # New inputs will pass the greatest of few values. An exponential tail says by how much; a bound has no tail.
+        top = values[:_TAIL]
+        is_open = method == "margin" and values[0] > 0 and len(top) > 1 and top[0] > top[1]
+        margin = np.mean(top[:-1] - top[-1]) * math.log(max(1 / (count * _RARE), 1)) if is_open else 0
+        return float(values[0] + min(margin, _MOST_MARGIN * abs(values[0])))
+
+
+class Statistics:
+    """Of one tensor."""
+
+    def __init__(self, first: Array, samples: int) -> None:
+        kept = _TAIL + int(first.size * samples * _RARE)
+        self.shape, self.count, self.is_finite = first.shape, 0, True
+        self._highest, self._lowest = _Tail(kept), _Tail(kept)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def add(self, array: Array) -> None:
+        self.shape = max(self.shape, array.shape, key=math.prod)
+        self.is_finite &= bool(np.isfinite(array).all())
+        if not self.is_finite or not array.size:
+            return
+        self.count += array.size
+        self._highest.add(array.ravel())
+        self._lowest.add(-array.ravel())
+
+    def range(self, method: str) -> Range:
+        """It holds zero, which padding and a cleared state need."""
+        return Range(-max(self._lowest.limit(self.count, method), 0), max(self._highest.limit(self.count, method), 0))
+
+
+class Calibration(NamedTuple):
+    tensors: Mapping[str, Statistics]  # each float activation, in the order of the graph
+    patches: Mapping[str, Patches]  # by the name of a layer's node
+
+
+def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) -> Calibration:
+    inferred = onnx.shape_inference.infer_shapes(network.model).graph
+    types = {value.name: value.type.WhichOneof("value") for value in (*inferred.value_info, *inferred.output)}
+    tensors = [name for name in network.activations if types.get(name) in (None, "tensor_type")]
+    inner = (layer for cell in find_cells(network).values() for products in cell for layer in products)
+    layers = (layer for layer in (*find_layers(network), *inner) if layer.is_plain and layer.source)
+    patches = {layer: Patches(layer, len(data)) for layer in layers}
+    found: dict[str, Statistics] = {}
+    for number, run in enumerate(data.runs(network.model, tensors)):
+        progress(f"calibrating: {25 * (4 * number // len(data))}%")
+        if not number:
+            found = {name: Statistics(run[name], len(data)) for name in tensors if run[name].dtype == FLOAT}
+        for name, statistics in found.items():
+            statistics.add(run[name])
+        for layer, seen in patches.items():
+            seen.add(run[layer.source])
+    return Calibration(found, {layer.node.name: seen for layer, seen in patches.items()})

@@ -1,0 +1,1 @@
+"""Write the quantised model, once each tensor's precision is chosen."""

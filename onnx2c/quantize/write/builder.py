@@ -1,0 +1,64 @@
+"""Append nodes and constants to a graph, under names that nothing else has."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from onnx2c.frontend.ops.quantization import MICROSOFT
+from onnx2c.ir.dtypes import INT8, INT32, Array
+from onnx2c.quantize.graph.folding import WIDE_OPSET, unused_name
+from onnx2c.quantize.graph.network import Node
+from onnx2c.quantize.write.rounding import Grid, levels_on
+
+
+class NodeAppender:
+    def __init__(self, taken: Iterable[str], opset: int) -> None:
+        self.nodes: list[Node] = []
+        self.constants: list[onnx.TensorProto] = []
+        self._taken, self._opset = set(taken), opset
+
+    def nested(self) -> NodeAppender:
+        """For a subgraph, whose constants lie in the main graph."""
+        inner = copy.copy(self)
+        inner.nodes = []
+        return inner
+
+    def name(self, stem: str, role: str) -> str:
+        return unused_name(f"{stem}/{role}", self._taken)
+
+    def constant(self, stem: str, role: str, array: Array) -> str:
+        self.constants.append(numpy_helper.from_array(array, name := self.name(stem, role)))
+        return name
+
+    def add(self, stem: str, operator: str, *inputs: str | Sequence[int], result: str = "", **attributes: Any) -> str:
+        """A node with one result. Numbers among the inputs become constants."""
+        names = [x if isinstance(x, str) else self.constant(stem, "numbers", np.array(x, np.int64)) for x in inputs]
+        name = self.name(stem, operator)
+        self.nodes.append(onnx.helper.make_node(operator, names, [result or name], name, **attributes))
+        return result or name
+
+    def rounded(self, stem: str, exact: str, grid: Grid, result: str = "") -> str:
+        parameters, domain = self._parameters(stem, grid), self._domain(grid)
+        levels = self.add(stem, "QuantizeLinear", exact, *parameters, domain=domain)
+        return self.add(stem, "DequantizeLinear", levels, *parameters, result=result, domain=domain)
+
+    def dequantized(self, stem: str, levels: Array, grid: Grid, axis: int | None = None) -> str:
+        inputs = self.constant(stem, "levels", levels), *self._parameters(stem, grid)
+        return self.add(stem, "DequantizeLinear", *inputs, domain=self._domain(grid), axis=axis)
+
+    def bias(self, stem: str, values: Array, source: Grid, weights: Grid) -> str:
+        """In int32, on the scale of the sums that it is added to."""
+        sums = Grid(weights.scale * source.scale, np.zeros(len(values), INT32))
+        return self.dequantized(f"{stem}/bias", levels_on(sums, values), sums, axis=0)
+
+    def _parameters(self, stem: str, grid: Grid) -> tuple[str, str]:
+        return self.constant(stem, "scale", grid.scale), self.constant(stem, "zero_point", grid.zero_point)
+
+    def _domain(self, grid: Grid) -> str | None:
+        return None if self._opset >= WIDE_OPSET or grid.zero_point.dtype in (INT8, INT32) else MICROSOFT

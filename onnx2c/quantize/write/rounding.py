@@ -1,0 +1,91 @@
+"""Scales, zero points and levels."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
+from onnx2c.quantize.choices import Precision
+from onnx2c.quantize.measure.calibration import Range
+
+_LEAST_SCALE = 1e-18  # so that the product of two is still a normal float
+_LARGEST_BIAS = 2**29  # in levels, which leaves room in 32 bits for the sum
+_WIDE_HEADROOM = 2  # 16 bits can spare one, for inputs beyond the data
+# Of the scale that just holds a filter. With few levels it pays to clip the largest weights.
+_STRETCHES = {Precision.INT8: 1 + 0.3 * np.linspace(0, 1, 16) ** 1.5, Precision.INT4: np.linspace(1.05, 0.5, 12)}
+
+
+class Grid(NamedTuple):
+    """A real value is `scale * (level - zero_point)`. The zero point has the type of the levels."""
+
+    scale: Array
+    zero_point: Array
+
+
+def activation_grid(values: Range, precision: Precision) -> Grid:
+    if precision is Precision.INT16:
+        scale = _WIDE_HEADROOM * (max(-values.low, values.high) or 1) / 32767
+        return Grid(np.array(max(scale, _LEAST_SCALE), FLOAT), np.array(0, np.int16))
+    scale = max(((values.high - values.low) or 1) / 255, _LEAST_SCALE)
+    return Grid(np.array(scale, FLOAT), np.array(round(-values.low / scale) - 128, np.int8))
+
+
+def levels_on(grid: Grid, values: Array) -> Array:
+    dtype = grid.zero_point.dtype
+    levels = np.rint(values / grid.scale) + grid.zero_point
+    return np.asarray(np.clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype))
+
+
+def least_scales(bias: Array, source_scale: float) -> Array:
+    """For each filter, the scale of its weights below which its bias would not fit in the sum."""
+    return np.asarray(np.abs(bias, dtype=DOUBLE) / (source_scale * _LARGEST_BIAS))
+
+
+def rounded_along(
+    weights: Array, axis: int, precision: Precision, least: Array | float = 0, metric: Array | None = None
+) -> tuple[Array, Grid]:
+    """`rounded_filters`, for weights with their filters on any axis."""
+    filters = np.moveaxis(weights, axis, 0)
+    groups = 1 if metric is None else len(metric)
+    grouped = filters.reshape(groups, len(filters) // groups, -1)
+    levels, grid = rounded_filters(grouped, precision, least, metric)
+    return np.moveaxis(levels.reshape(filters.shape), 0, axis), grid
+
+
+def rounded_filters(
+    filters: Array, precision: Precision, least: Array | float = 0, metric: Array | None = None
+) -> tuple[Array, Grid]:
+    """Symmetric levels for weights of the shape [group, filter, tap], and a scale for each filter.
+
+    Of several scales, each filter takes the one that gives the least error under `Patches.error_metric`.
+    """
+    most, filters = 2 ** (precision - 1) - 1, filters.astype(DOUBLE)
+    peaks = np.abs(filters).max(axis=2)
+    full = np.where(peaks > 0, peaks, peaks.max() or 1) / most
+    least = np.maximum(np.broadcast_to(least, full.size).reshape(full.shape), _LEAST_SCALE)
+    scales = np.maximum(_STRETCHES[precision][:, None] * full[:, None], least[:, None]).astype(FLOAT)
+    wanted = (filters[:, None] / scales[..., None]).reshape(len(filters), -1, filters.shape[2])
+    levels = np.clip(np.rint(wanted), -most, most) if metric is None else _rounded_in_turn(wanted, most, metric)
+    errors = levels - wanted
+    noises = np.sum(errors * (errors if metric is None else errors @ metric), axis=2).reshape(scales.shape)
+    best = np.argmin(noises * np.square(scales, dtype=DOUBLE), axis=1)[:, None]
+    levels = np.take_along_axis(levels.reshape(*scales.shape, -1), best[..., None], axis=1)[:, 0]
+    dtype = ml_dtypes.int4 if precision is Precision.INT4 else np.int8
+    grid = Grid(np.take_along_axis(scales, best, axis=1).ravel(), np.zeros(full.size, dtype))
+    return levels.astype(np.int8).astype(dtype), grid
+
+
+def _rounded_in_turn(wanted: Array, most: int, metric: Array) -> Array:
+    """Each tap makes up for the errors of those before it, as far as their inputs move together. Zeros stay zeros."""
+    # With metric = upper @ upper.T, the noise is a sum of squares, of which the k-th holds only the first k errors.
+    upper = np.linalg.cholesky(metric[:, ::-1, ::-1])[:, ::-1, ::-1]
+    shares = np.ascontiguousarray((upper / np.diagonal(upper, axis1=1, axis2=2)[:, None]).transpose(0, 2, 1))
+    wanted = np.ascontiguousarray(wanted.transpose(0, 2, 1))
+    errors = np.zeros_like(wanted)
+    for tap in range(wanted.shape[1]):
+        owed = (shares[:, tap, None, :tap] @ errors[:, :tap])[:, 0] * (wanted[:, tap] != 0)
+        errors[:, tap] = np.clip(np.rint(wanted[:, tap] - owed), -most, most) - wanted[:, tap]
+    return np.asarray(np.rint(wanted + errors).transpose(0, 2, 1))

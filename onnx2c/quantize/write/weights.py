@@ -1,0 +1,58 @@
+"""A layer's weights as levels, and its bias corrected for them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from onnx2c.ir.dtypes import INT8, Array
+from onnx2c.quantize.choices import Precision
+from onnx2c.quantize.graph.layers import WeightedNode
+from onnx2c.quantize.measure.patches import Patches
+from onnx2c.quantize.write.rounding import Grid, least_scales, rounded_along
+
+
+class Rounded(NamedTuple):
+    levels: Array
+    grid: Grid
+    bias: Array | None
+
+
+class LayerWeights:
+    """The search writes many models, so each rounding is kept."""
+
+    def __init__(self, patches: Mapping[str, Patches]) -> None:
+        self._patches = patches
+        self._known: dict[tuple[WeightedNode, Precision, float], Rounded] = {}
+
+    def rounded(self, layer: WeightedNode, precision: Precision, source: Grid | None) -> Rounded:
+        """A filter that is tiny beside its bias gets a scale at which the bias fits."""
+        usual = self._rounded(layer, precision, math.inf)
+        if (
+            source is None
+            or layer.bias is None
+            or np.all(least_scales(layer.bias, float(source.scale)) <= usual.grid.scale)
+        ):
+            return usual
+        return self._rounded(layer, precision, float(source.scale))
+
+    def _rounded(self, layer: WeightedNode, precision: Precision, source_scale: float) -> Rounded:
+        if (key := (layer, precision, source_scale)) not in self._known:
+            patches, bias = self._patches.get(layer.node.name), layer.bias
+            least = 0 if bias is None else least_scales(bias, source_scale)
+            metric = patches.error_metric() if patches else None
+            levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
+            if patches and bias is not None:
+                bias = bias - _mean_error(layer, levels, grid, patches)
+            self._known[key] = Rounded(levels, grid, bias)
+        return self._known[key]
+
+
+def _mean_error(layer: WeightedNode, levels: Array, grid: Grid, patches: Patches) -> Array:
+    """What rounding the weights adds to each output on average."""
+    exact = layer.grouped(layer.weights)
+    errors = layer.grouped(levels.astype(INT8)) * grid.scale.reshape(len(exact), -1, 1, 1) - exact
+    return np.asarray(errors.reshape(*errors.shape[:2], -1) @ patches.means[:, :, None]).ravel()
