@@ -1,4 +1,4 @@
-"""How large a model may be. docs/limits.md lists these; each lies far above what fits a microcontroller."""
+"""How large a model may be. docs/reference/limits.md lists these; each lies far above what fits a microcontroller."""
 
 MOST_STORED_BYTES = 2**28  # the file and its external data
 MOST_RECORDS = 500_000  # nodes, attributes, tensors and the like

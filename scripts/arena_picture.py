@@ -1,4 +1,4 @@
-"""Print the chart of `onnx2c inspect --html` as a picture of its own, like docs/arena.svg, given inspect's flags."""
+"""Print the chart of `onnx2c inspect --html` as a picture of its own, given the flags of `inspect`."""
 
 import re
 import subprocess

@@ -1,4 +1,4 @@
-"""Write docs/operators.md from the registry: `python scripts/operator_docs.py`."""
+"""Write docs/reference/operators.md from the registry: `python scripts/operator_docs.py`."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from onnx2c.frontend.tflite.integer_cell import DOMAIN
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 from onnx2c.frontend.trace.registry import OPERATORS, REFUSED
 
-PAGE = Path(__file__).resolve().parents[1] / "docs" / "operators.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/reference/operators.md"
 
 _HEAD = """\
 # Operators

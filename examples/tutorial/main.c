@@ -1,4 +1,4 @@
-/* Classifies the images that train.py wrote into samples.h. docs/tutorial.md explains it. */
+/* Classifies the images that train.py wrote into samples.h. docs/guides/tutorial.md explains it. */
 #include <math.h>
 #include <stdio.h>
 

@@ -1,4 +1,4 @@
-"""Trains a small digit classifier in PyTorch, and writes the files that docs/tutorial.md goes on with.
+"""Trains a small digit classifier in PyTorch, and writes the files that docs/guides/tutorial.md goes on with.
 
 The images are "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (UCI Machine Learning
 Repository), which scikit-learn includes. They are enlarged to 32 by 32, as a small camera would give them.

@@ -1,4 +1,4 @@
-"""`NAME.weights` as it is collected, and how the C reaches into it. docs/weights-file.md describes the format."""
+"""`NAME.weights` as it is collected, and how the C reaches into it. docs/guides/weights-file.md has the format."""
 
 from __future__ import annotations
 

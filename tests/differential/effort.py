@@ -1,4 +1,4 @@
-"""How hard the random tests try. docs/testing.md describes the variables."""
+"""How hard the random tests try. docs/internals/testing.md describes the variables."""
 
 import os
 

@@ -1,4 +1,4 @@
-"""The listings in docs/architecture.md are what the compiler gives for the model on that page."""
+"""The listings in docs/internals/architecture.md are what the compiler gives for the model on that page."""
 
 import re
 from pathlib import Path
@@ -16,7 +16,7 @@ from onnx2c.frontend.trace.registry import OPERATORS
 from onnx2c.ir.dump import dump
 from onnx2c.options import Options
 
-PAGE = (Path(__file__).parents[2] / "docs/architecture.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/internals/architecture.md").read_text("utf-8")
 LISTINGS = dict(re.findall(r"```(\w*)\n(.*?)\n```", PAGE, re.DOTALL))
 MODEL = onnx.parser.parse_model(LISTINGS["onnx"])
 OPTIONS = Options.parse(cpu="cortex-m4", optimize="ram")

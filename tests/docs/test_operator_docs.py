@@ -1,4 +1,4 @@
-"""docs/operators.md is what the registry says."""
+"""docs/reference/operators.md is what the registry says."""
 
 import runpy
 from pathlib import Path

@@ -15,7 +15,7 @@ from support import Built, compiled
 from onnx2c.ir.layers import Conv
 
 ROOT = Path(__file__).parents[2]
-TUTORIAL = (ROOT / "docs/tutorial.md").read_text("utf-8").partition("\n## 1.")[2]
+TUTORIAL = (ROOT / "docs/guides/tutorial.md").read_text("utf-8").partition("\n## 1.")[2]
 
 
 def blocks(language):

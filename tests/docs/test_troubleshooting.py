@@ -1,4 +1,4 @@
-"""Each refusal that docs/troubleshooting.md quotes is one that its cause gives."""
+"""Each refusal that docs/guides/troubleshooting.md quotes is one that its cause gives."""
 
 import re
 from pathlib import Path
@@ -10,7 +10,7 @@ from support import parse
 
 import onnx2c
 
-PAGE = (Path(__file__).parents[2] / "docs/troubleshooting.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/guides/troubleshooting.md").read_text("utf-8")
 VARIABLE = "(float[1, frames] x) => (float[1, frames] y) { y = Relu(x) }"
 FAR_APART = """(int8[4] p, int8[4] q) => (int8[4] y) <float s = {1.0}, float t = {0.000001}, int8 z = {0}> {
     a = DequantizeLinear(p, s, z)

@@ -16,7 +16,8 @@ from onnx2c.ir.views import new_view
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.target.cpu import parse_cpu
 
-ULPS = {"exp": 1.5, "sigmoid": 3, "tanh": 3.5, "erf": 2.5, "log": 1.5}  # as docs/accuracy.md states for Helium
+# The page on accuracy states these for Helium.
+ULPS = {"exp": 1.5, "sigmoid": 3, "tanh": 3.5, "erf": 2.5, "log": 1.5}
 TINY = np.finfo(np.float32).tiny
 
 

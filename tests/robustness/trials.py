@@ -80,7 +80,7 @@ def _judge(folder, flags, verdict):
     warnings.simplefilter("ignore")
     source = load_model(folder / "m.onnx")
     if not source.tflite and (objection := _objection(source.model)):
-        # An invalid branch has had its warning, and a scalar K is one of the departures in docs/limits.md.
+        # An invalid branch has had its warning, and a scalar K is one of the departures in docs/reference/limits.md.
         is_known = "a run that enters its" in message or "K input must be a one-dimensional" in objection
         verdict.write_text(f"{objection.replace('fault', 'doubt', is_known):.500}")
 

@@ -1,4 +1,4 @@
-"""Names and bounds of dynamic dimensions, by the rules in docs/dimensions.md.
+"""Names and bounds of dynamic dimensions, by the rules in docs/guides/dimensions.md.
 
 What one trace of the model learns (that two names are equal, that an output names a size) holds from the start of the
 next, so a model is traced until nothing more is learnt. Dimensions are known by name from trace to trace.
