@@ -37,7 +37,7 @@ class _Irreconcilable(Exception):
 
 @op("If")
 def branch(condition: Tensor, *, then_branch: Subgraph, else_branch: Subgraph) -> tuple[Value, ...]:
-    """A branch that cannot take its sizes fails the runs that enter it. [Ranks may differ](dimensions.md)."""
+    """A branch that cannot take its sizes fails the runs that enter it. [Ranks may differ](../guides/dimensions.md)."""
     builder, holds = current(), condition.item()
     if isinstance(holds, Const):
         return tuple((then_branch if holds.value else else_branch)())

@@ -75,7 +75,7 @@ def squeeze_by_attribute(x: Tensor, *, axes: list[int] | None = None) -> Tensor:
 
 @op("Squeeze", since=13)
 def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
-    """Without axes, [its rank may depend on the run](dimensions.md)."""
+    """Without axes, [its rank may depend on the run](../guides/dimensions.md)."""
     if axes is None or axes.size == 0:
         kept = [extent for extent in x.shape if not dims.equal(extent, 1)]
         if not (doubtful := [extent for extent in kept if not isinstance(apply("eq", extent, 1), Const)]):
