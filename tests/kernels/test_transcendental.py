@@ -67,7 +67,10 @@ def test_error_is_within_the_stated_bound(library, name):
 @pytest.mark.parametrize("name", ULPS)
 def test_zeros_and_infinities_are_exact(library, name):
     got, exact = both(library, name, np.float32([0.0, -0.0, np.inf, -np.inf]))
-    assert got.tobytes() == exact.astype(np.float32).tobytes()
+    # The sign of a NaN depends on the host's CPU, but that of a zero does not.
+    is_number = ~np.isnan(exact)
+    np.testing.assert_array_equal(got, exact.astype(np.float32))
+    np.testing.assert_array_equal(np.signbit(got[is_number]), np.signbit(exact[is_number]))
 
 
 if __name__ == "__main__":
