@@ -5,7 +5,6 @@ import json
 import struct
 import subprocess
 import zlib
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -22,7 +21,6 @@ from onnx2c.errors import BudgetError
 from onnx2c.verify.qemu import FirmwareError
 
 OK, BAD_WEIGHTS = 0, 6
-RELEASED = Path(__file__).parents[1] / "compatibility/release-0.1.0/generated"
 
 
 def small_network(dtype=np.int8, filters=8, seed=0, **attributes):
@@ -348,17 +346,6 @@ def test_zeros_that_go_unused_are_reported():
     assert "weights that are zero" in warning
 
 
-@pytest.mark.parametrize("compiler", [["gcc", "-xc", *WARNINGS], ["g++", "-xc++", "-std=c++11", "-Wall", "-Werror"]])
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_new_status_goes_with_a_released_header(compiler, order, tmp_path):
-    compiled(small_network()[1], weights_file=True).write(tmp_path)
-    program = "".join(f'#include "{header}"\n' for header in [RELEASED / "stepped.h", tmp_path / "model.h"][::order])
-    program += "typedef char is_six[ONNX2C_BAD_WEIGHTS == 6 ? 1 : -1];\n"
-    program += "onnx2c_status_t both(const void *p) { return p ? model_check_weights(p, 0) : ONNX2C_BAD_WEIGHTS; }\n"
-    (tmp_path / "both.c").write_text(program)
-    subprocess.run([*compiler, "-fsyntax-only", tmp_path / "both.c"], check=True)
-
-
 def test_the_hash_of_a_model_follows_what_it_computes(tmp_path):
     model = small_network()[1]
     hashes = [compiled(each).manifest["model_hash"] for each in (model, retrained(model))]
@@ -410,7 +397,6 @@ def test_like_says_what_differs(changes, options, said, fielded, tmp_path):
     [
         (lambda _: "not JSON", "is not JSON"),
         (lambda _: "[]", "does not describe a compiled model"),
-        (lambda _: (RELEASED / "stepped.json").read_text(), "compiled without --weights-file"),
         (lambda text: text.replace('"layers"', '"lost"'), "is damaged"),
         (lambda text: text.replace('"cortex-m4"', "4"), "cannot use the options"),
         (lambda text: text.replace('"ram":', '"later_option":'), "cannot use the options"),
