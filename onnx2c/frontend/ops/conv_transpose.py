@@ -74,7 +74,7 @@ def conv_transpose(
     w = by_filter.reshape([group * filters, depth, *taps])
     is_fixed = all(isinstance(window.before, int) for window in windows)
     is_dense = math.prod(map(_phase_taps, windows)) <= _MOST_GROWTH * math.prod(taps)
-    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w)):
+    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w, bias)):
         return _by_phases(x, stored, bias, windows, extents, filters)
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
@@ -126,7 +126,7 @@ def _by_phases(
 
     Within a group, the `filters` of one phase lie side by side, so that they are moved as one run.
     """
-    w, scales, bits = stored
+    w, scales, bits, levels = stored
     windows, extents, w = [*windows, Window()][:2], [*extents, 1][:2], w.reshape([*w.shape, 1][:4])
     source, (down, across) = to_channels_last(x), (window.stride for window in windows)
     # Zeros can give every phase the same taps, but they would turn an infinity that is out of reach into NaN.
@@ -142,10 +142,13 @@ def _by_phases(
         weights = padded[:, rows.taps[:, None, :, None], columns.taps[None, :, None, :]]
         phases = len(rows.taps) * len(columns.taps)
         order = np.arange(len(w) * phases).reshape(-1, filters, phases).transpose(0, 2, 1).ravel()
-        ordered = weights.reshape(-1, *weights.shape[3:])[order], None if scales is None else scales[order // phases]
-        y = conv_layer(
-            source, StoredWeights(*ordered, bits), [rows.extent, columns.extent], rows.window, columns.window
+        ordered = StoredWeights(
+            weights.reshape(-1, *weights.shape[3:])[order],
+            None if scales is None else scales[order // phases],
+            bits,
+            None if levels is None else levels[order // phases],
         )
+        y = conv_layer(source, ordered, [rows.extent, columns.extent], rows.window, columns.window)
         if bias:
             y += build([len(order)], lambda k: bias.flat(k // (phases * filters) * filters + k % filters))
         return y

@@ -44,7 +44,7 @@ def conv(
     strides: Sequence[int] | None = None,
 ) -> Tensor:
     geometry = slide(x.shape[2:], kernel_taps(w, kernel_shape), strides, dilations, pads, auto_pad)
-    return add_bias(convolve(x, w, geometry, group), bias)
+    return convolve(x, w, geometry, group, bias)
 
 
 def kernel_taps(w: Tensor, kernel_shape: Sequence[int] | None) -> list[int]:
@@ -59,13 +59,14 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
     return y + bias.reshape([same(bias.size, y.shape[1], "its biases and its output channels"), *[1] * (y.rank - 2)])
 
 
-def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int) -> Tensor:
+def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int, bias: Tensor | None) -> Tensor:
     x = grouped_input(x, w, group)
-    if x.dtype == FLOAT and has_layer_form(x) and (stored := stored_weights(w)):
+    if x.dtype == FLOAT and has_layer_form(x) and (stored := stored_weights(w, bias)):
         stored = stored._replace(values=stored.values.reshape([*stored.values.shape, 1][:4]).transpose(0, 2, 3, 1))
         layer = conv_layer(to_channels_last(x), stored, [*geometry.extents, 1][:2], *geometry.planar())
-        return from_channels_last(layer, x.rank)
-    return window_sums(x, w, geometry, group, lambda at, tap: factor(x, at) * factor(w, tap)).cast(x.dtype)
+        return add_bias(from_channels_last(layer, x.rank), bias)
+    sums = window_sums(x, w, geometry, group, lambda at, tap: factor(x, at) * factor(w, tap))
+    return add_bias(sums.cast(x.dtype), bias)
 
 
 def factor(x: Tensor, at: Sequence[Dim]) -> Expr:
@@ -102,5 +103,5 @@ def conv_layer(x: Tensor, stored: StoredWeights, extents: Sequence[Dim], rows: W
     """A layer with no bias and no clamp: the passes fold into it whatever follows."""
     result = new_view(FLOAT, [x.shape[0], *extents, len(stored.values)])
     weights, bias = np.ascontiguousarray(stored.values), np.zeros(len(stored.values), FLOAT)
-    form: dict[str, Any] = {"scales": stored.scales, "weight_bits": stored.bits, "origin": current().origin}
-    return produce(Conv(result, x, -math.inf, math.inf, weights, bias, rows, columns, **form))
+    form: dict[str, Any] = {"scales": stored.scales, "weight_bits": stored.bits, "bias_levels": stored.bias_levels}
+    return produce(Conv(result, x, -math.inf, math.inf, weights, bias, rows, columns, **form, origin=current().origin))

@@ -23,8 +23,13 @@ from onnx2c.ir.views import new_view
 
 @op("MatMul")
 def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return _product(a, b)
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    """The caller adds the bias. A layer only takes note of its integers."""
     left, right, shape = as_matrices(a, b)
-    y = _dense(left, right, left.shape[-1]) or _dense_from_left(left, right)
+    y = _dense(left, right, left.shape[-1], bias) or _dense_from_left(left, right)
     y = y or row_sums(left, right, lambda i, j: factor(left, i) * factor(right, j))
     return y.cast(a.dtype).reshape(shape)
 
@@ -58,17 +63,17 @@ def _blocked_sum(count: Dim, term: Callable[[Dim], Expr]) -> Expr:
     return algebra.sum_over([count // block, block], lambda outer, inner: term(outer * block + inner))
 
 
-def _dense(x: Tensor, w: Tensor, depth: Dim) -> Tensor | None:
+def _dense(x: Tensor, w: Tensor, depth: Dim, bias: Tensor | None = None) -> Tensor | None:
     """A product with one constant matrix is a 1x1 convolution over a column of rows."""
     if x.dtype != FLOAT or dims.product(w.shape[:-2]) != 1 or dims.upper(x.size) == 0:
         return None
     filters, rows = w.reshape(w.shape[-2:]).transpose([1, 0]), dims.product(x.shape[:-1])
     source = x.reshape([1, rows, 1, depth])
-    if stored := stored_weights(filters):
+    if stored := stored_weights(filters, bias):
         return conv_layer(source, stored._replace(values=stored.values[:, None, None]), [rows, 1], Window(), Window())
     if blocked := blocked_weights(filters):
-        result, bias = new_view(FLOAT, [1, rows, 1, len(blocked[0])]), np.zeros(len(blocked[0]), FLOAT)
-        return produce(BlockedDense(result, source, -math.inf, math.inf, *blocked, bias, origin=current().origin))
+        result, zeros = new_view(FLOAT, [1, rows, 1, len(blocked[0])]), np.zeros(len(blocked[0]), FLOAT)
+        return produce(BlockedDense(result, source, -math.inf, math.inf, *blocked, zeros, origin=current().origin))
     return None
 
 
@@ -92,7 +97,7 @@ def gemm(
     transB: int = 0,
 ) -> Tensor:
     require(b.rank == 2 and (a.rank == 2 or current().opset >= 29), "its operands are not matrices")
-    y = matmul(a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.transpose([1, 0]) if transB else b)
+    y = _product(a.move_axis(-1, -2) if transA and a.rank > 1 else a, b.transpose([1, 0]) if transB else b, c)
     is_exact = is_float(a.dtype) or (float(alpha).is_integer() and float(beta).is_integer())
     wide = a.dtype if is_exact else DOUBLE
     y = y.cast(wide) * alpha

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 import ml_dtypes
 
 from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.trace.builder import current
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import normal_axis, require, same
 from onnx2c.frontend.trace.tensor import Tensor, build, constant, reduce_axes, replaced
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, UINT8, is_float, is_integer
+from onnx2c.ir.dtypes import FLOAT, INT32, UINT8, is_float, is_integer
 from onnx2c.ir.scalar import Expr
 
 MICROSOFT = "com.microsoft"
@@ -61,7 +62,15 @@ def dequantize_linear(
     def element(*at: Dim) -> Expr:
         return dequantized(x[at], *(_parameter(p, x, at, axis, block_size) for p in parameters))
 
-    return build(x.shape, element).cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    y = build(x.shape, element).cast(dtype_of(output_dtype) if output_dtype else scale.dtype)
+    note_levels(y, x)
+    return y
+
+
+def note_levels(real: Tensor, levels: Tensor) -> None:
+    """Keep the int32 values behind a constant, since float32 drops the low bits of a large bias."""
+    if levels.dtype == INT32 and levels.size == real.size and (values := levels.weights) is not None:
+        current().wide_levels[real.buffer] = values.ravel()
 
 
 def dequantized(x: Expr, scale: Expr, zero: Expr) -> Expr:

@@ -10,7 +10,7 @@ from onnx2c.frontend.ops.common.windows import slide
 from onnx2c.frontend.ops.convolution import conv
 from onnx2c.frontend.ops.matrix import gemm, matmul
 from onnx2c.frontend.ops.pooling import global_average_pool, window_means
-from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, quantize_linear
+from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, note_levels, quantize_linear
 from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.ops.softmax import softmax
 from onnx2c.frontend.trace.registry import op
@@ -99,6 +99,8 @@ def qgemm(
 ) -> Tensor:
     require(c is None or c.dtype == INT32, "its bias is not int32")
     bias = c and elementwise(dequantized, c, a_scale * b_scale * alpha, constant(0, c.dtype))
+    if bias and c:
+        note_levels(bias, c)
     weights = _real(b, b_scale * alpha, b_zero, axis=0 if transB else 1)
     y = gemm(_real(a, a_scale, a_zero), weights, bias, transA=transA, transB=transB)
     return _quantized(y, y_scale, y_zero, a.dtype) if y_scale else y

@@ -51,6 +51,7 @@ class Builder:
         self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
         self.subgraph_nodes = 0  # of ONNX, traced so far
         self.zero_points: list[tuple[Buffer, Expr]] = []  # as in `Program`
+        self.wide_levels: dict[Buffer, Array] = {}  # for a dequantised constant, the int32 values that it came from
         self.warnings: list[str] = []
         self._count = self._folded_bytes = 0
         self._elements: dict[Buffer, list[Expr]] = {}  # small tensors that are formulas of the dimensions

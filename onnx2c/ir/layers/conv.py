@@ -34,6 +34,7 @@ class Conv(Layer):
     scales: Array | None = None  # float32 [out channels]
     requantization: Requantization | None = None  # a multiplier for each out channel
     weight_bits: int = 8  # or 4, and then they share bytes in flash
+    bias_levels: Array | None = None  # the integers that the model gave as its bias, for `exact_bias` alone
 
     @property
     def operands(self) -> tuple[Operand, ...]:
@@ -55,6 +56,14 @@ class Conv(Layer):
     @property
     def macs(self) -> int:
         return upper(product(self.result.shape[:3])) * self.weights.size
+
+    def exact_bias(self, source_scale: float) -> Array:
+        """The float bias in double precision. Float32 keeps only 24 bits of one that the model counts in sums."""
+        bias = self.bias.astype(DOUBLE)
+        if self.bias_levels is None or self.scales is None:
+            return bias
+        exact = self.bias_levels * (source_scale * self.scales.astype(DOUBLE))
+        return np.where(abs(exact - bias) <= 2**-21 * abs(bias), exact, bias)
 
     def sum_bounds(self) -> Array:
         """For each channel: no partial or whole integer sum, with or without the bias, is greater in magnitude."""

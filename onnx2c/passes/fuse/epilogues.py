@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 
-from onnx2c.ir.dtypes import FLOAT, INT32
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32
 from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.scalar import Expr, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, flatten
-from onnx2c.passes.patterns.affine import Affine, affine_form
+from onnx2c.passes.patterns.affine import LARGE_OFFSET, Affine, affine_form
 from onnx2c.passes.patterns.elementwise import element_of, follows
+
+_Foldable = Conv | Add | Pool
 
 
 def fold_epilogues(graph: Graph) -> Graph:
@@ -26,17 +29,36 @@ def fold_epilogues(graph: Graph) -> Graph:
         if isinstance(node, Layer) and (node.result.dtype == INT32 or node.late_clamp):
             nodes.append(node)
             continue
-        while isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
+        if isinstance(node, Conv | Add) or (isinstance(node, Pool) and node.is_mean):
+            node, epilogue = _with_epilogue(node, uses)
+            absorbed.update(epilogue)
+        if isinstance(node, Conv):
             reader = uses.sole_reader(node.result.buffer)
-            if not isinstance(reader, Map) or not follows(reader, node.result) or not (folded := _folded(node, reader)):
-                break
-            node = folded
-            absorbed.add(reader)
-        if isinstance(node, Conv) and isinstance(reader, Map) and (pair := _clamped_before_moving(node, reader)):
-            node, moves[reader] = pair
+            if isinstance(reader, Map) and (pair := _clamped_before_moving(node, reader)):
+                node, moves[reader] = pair
         if node not in absorbed:
             nodes.append(moves.get(node, node))
     return Graph(tuple(nodes), graph.results)
+
+
+def _with_epilogue(layer: _Foldable, uses: Uses) -> tuple[_Foldable, list[Map]]:
+    """The layer with as many of the Maps after it as it can take in, and those Maps."""
+    maps: list[Map] = []
+    best: tuple[_Foldable, list[Map]] = layer, []
+    while isinstance(reader := uses.sole_reader(layer.result.buffer), Map) and follows(reader, layer.result):
+        if not (folded := _folded(layer, reader)):
+            break
+        layer, maps = folded, [*maps, reader]
+        if not _bias_swamps_products(layer):
+            best = layer, maps
+    return best
+
+
+def _bias_swamps_products(layer: _Foldable) -> bool:
+    """A float kernel starts its sum at the bias, so a large one would round every product and not only the total."""
+    if not isinstance(layer, Conv) or layer.weights.dtype != FLOAT or layer.is_replaceable:
+        return False
+    return bool(np.any(abs(layer.bias) > LARGE_OFFSET))
 
 
 def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
@@ -51,7 +73,7 @@ def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
     return dataclasses.replace(layer, low=form.low, high=form.high), dataclasses.replace(reader, body=sites[0])
 
 
-def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
+def _folded(layer: _Foldable, reader: Map) -> _Foldable | None:
     if (
         any(b.data is None and b is not layer.result.buffer for b in reader.body.buffers)
         or reader.result.dtype != layer.result.dtype
@@ -59,19 +81,21 @@ def _folded(layer: Conv | Add | Pool, reader: Map) -> Layer | None:
         return None
     position = positions(layer.result.shape)
     element = element_of(layer.result, position)
-    start = {element: Affine.of(element)._replace(low=layer.low, high=layer.high)}
+    # The form starts from the bias, so that it shows where a constant would cancel that.
+    bias = layer.bias.astype(DOUBLE) if isinstance(layer, Conv) and not layer.is_integer else np.zeros(())
+    start = {element: Affine.of(element)._replace(offset=bias, low=layer.low, high=layer.high)}
     form = affine_form(reader.at_offset(flatten(position, layer.result.shape)), start.get, position[-1])
     if form is None:
         return None
     scale = np.broadcast_to(form.scales[element], layer.out_channels)
     result = View(reader.result.buffer, layer.result.shape)
     clamped = dataclasses.replace(layer, result=result, low=form.low, high=form.high)
-    if form.only_clamps:
+    if form._replace(offset=form.offset - bias).only_clamps:
         return clamped
     if not isinstance(clamped, Conv) or layer.is_integer:
         return None
     with np.errstate(all="ignore"):
-        changed = {"bias": (clamped.bias * scale + form.offset).astype(FLOAT)}
+        changed: dict[str, Any] = {"bias": np.broadcast_to(form.offset, layer.out_channels).astype(FLOAT)}
         if clamped.scales is None:
             changed["weights"] = (clamped.weights * scale[:, None, None, None]).astype(FLOAT)
         else:

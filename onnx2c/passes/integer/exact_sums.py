@@ -30,7 +30,7 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     if layer.scales is None or not np.isfinite(layer.scales).all():
         return None
     scales = source.scale * layer.scales.astype(DOUBLE)
-    whole = None if layer.is_replaceable else _whole_bias(layer.bias, scales)
+    whole = None if layer.is_replaceable else _whole_bias(layer.exact_bias(source.scale), scales)
     depth, most = layer.weights.shape[3], _MOST_PIECES if layer.groups == 1 else 1
     trials = (
         (count, bias, _sums(layer, source, count, bias))
@@ -58,7 +58,9 @@ def _whole_bias(bias: Array, scales: Array) -> Array | None:
     """In units of the sums, if it was quantised to those, as it usually is."""
     with np.errstate(all="ignore"):
         levels = np.where(bias == 0, 0, np.rint(bias / scales))
-        is_whole = (np.abs(levels) < 2**31) & (np.abs(levels * scales - bias) <= 2**-22 * np.abs(bias))
+        # Any large float32 is near to some whole number of sums, so a large bias must be exactly one.
+        tolerance = np.where(np.abs(levels) < 2**22, 2**-22 * np.abs(bias), 0)
+        is_whole = (np.abs(levels) < 2**31) & (np.abs(levels * scales - bias) <= tolerance)
     return levels.astype(INT64) if is_whole.all() else None
 
 

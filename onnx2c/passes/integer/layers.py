@@ -133,7 +133,7 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
         return None
     weights = layer.weights.astype(INT64).reshape(len(layer.weights), -1)
     ratios = source.scale * layer.scales.astype(DOUBLE) / target.scale
-    offsets = layer.bias.astype(DOUBLE) / target.scale
+    offsets = layer.exact_bias(source.scale) / target.scale
     levels, is_constant = _constant_levels(layer, weights, ratios, offsets, source, target)
     # A constant channel may have any ratio. The largest gives it a small bias, where models hold ones near 2**30.
     if (spare := ratios[~is_constant].max(initial=2**-12)) <= 0.5:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2c.ir.dims import Dim, Index
-from onnx2c.ir.dtypes import DOUBLE, Array
+from onnx2c.ir.dtypes import DOUBLE, Array, is_float
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
 
 _MOST_CHANNELS = 4096
+LARGE_OFFSET = 2**11  # Adding less than this to a float32 moves it by at most 2**-14 when the sum is rounded.
 
 
 class Affine(NamedTuple):
@@ -92,4 +93,16 @@ def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:
         return None if right.scales else left.times(right.offset if operation == "mul" else 1 / right.offset)
     right = right.times(1 if operation == "add" else -1)
     shared = {term: scale + right.scales[term] for term, scale in left.scales.items() if term in right.scales}
-    return Affine(left.scales | right.scales | shared, left.offset + right.offset)
+    total = Affine(left.scales | right.scales | shared, left.offset + right.offset)
+    return None if _cancels_rounding(left, total) or _cancels_rounding(right, total) else total
+
+
+def _cancels_rounding(part: Affine, total: Affine) -> bool:
+    """Whether a large offset is taken away again. Its rounding then shows, as `(x + 12582912) - 12582912` intends."""
+    if not part.scales:
+        return False
+    unit = np.asarray(1.0)
+    for term, scale in part.scales.items():
+        if is_float(term.dtype):
+            unit = np.where(scale == 0, unit, np.minimum(unit, abs(scale)))
+    return bool(np.any(abs(part.offset) > LARGE_OFFSET * np.maximum(abs(total.offset), unit)))

@@ -21,15 +21,17 @@ class StoredWeights(NamedTuple):
     values: Array  # float32, or integers less their zero points
     scales: Array | None = None  # of integers, for each filter
     bits: int = 8  # of integers
+    bias_levels: Array | None = None  # as in `Conv`
 
 
-def stored_weights(w: Tensor) -> StoredWeights | None:
+def stored_weights(w: Tensor, bias: Tensor | None = None) -> StoredWeights | None:
     """Float32, or integers of 8 or 4 bits with a scale for each filter."""
     if not (found := _constant_element(w)):
         return None
     element = found[0]
     if (integers := _integers(*found)) and integers.blocks == 1:
-        return StoredWeights(integers.centred, integers.scales[:, 0].copy(), integers.bits)
+        levels = current().wide_levels.get(bias.buffer) if bias and bias.size == w.shape[0] else None
+        return StoredWeights(integers.centred, integers.scales[:, 0].copy(), integers.bits, levels)
     is_narrow = any(bits(b.dtype) < 32 and 8 * dims.upper(b.size) >= dims.upper(w.size) for b in element.buffers)
     data = None if is_narrow else w.weights
     return None if data is None else StoredWeights(data)

@@ -1,0 +1,69 @@
+"""Folding a constant into a layer keeps all of its bits, and every rounding that the model relies on."""
+
+import numpy as np
+import pytest
+from frontend.evaluation import integers, normal, trace
+from frontend.single_nodes import Fed, one_node
+from onnx import numpy_helper
+from support import Built, oracle, parse
+
+from onnx2c.ir.evaluate import run_program
+from onnx2c.ir.layers import Conv
+from onnx2c.passes.pipeline import optimize
+
+
+def dense_then(tail, constants):
+    model = parse(f"(float[3,8] x) => (y) <{constants}> {{ p = MatMul(x, w)  {tail} }}")
+    model.graph.initializer.append(numpy_helper.from_array(normal(8, 4), "w"))
+    return model
+
+
+@pytest.mark.parametrize("magic", [12582912, 49152, 3072])
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "a = Add(p, c)  y = Sub(a, c)",
+        "a = Sub(p, c)  y = Add(c, a)",
+        "m = Mul(p, k)  a = Add(m, c)  b = Sub(a, c)  y = Div(b, k)",
+        "a = Add(p, c)  b = Max(a, c)  y = Sub(b, c)",
+        "a = Add(p, c)  b = Transpose(a)  y = Sub(b, c)",
+    ],
+)
+def test_adding_and_subtracting_a_large_constant_still_rounds(tail, magic):
+    model = dense_then(tail, f"float c = {{{magic}}}, float k = {{4}}")
+    program, x = optimize(trace(model)), normal(3, 8)
+    assert all(abs(node.bias).max() == 0 for node in program.graph.nodes if isinstance(node, Conv))
+    np.testing.assert_array_equal(run_program(program, [x])[0], oracle(model, [x])[0])
+
+
+@pytest.mark.parametrize("product", ["p = Identity(d)", "v = DequantizeLinear(w, s)  p = MatMul(d, v)"])
+@pytest.mark.parametrize("end", ["y = Identity(b)", "y = QuantizeLinear(b, s, z)"])
+def test_the_rounding_stays_between_quantisations(product, end, tmp_path):
+    model = parse(f"""(int8[64,2] x) => (y)
+        <float s = {{0.13}}, int8 z = {{0}}, float c = {{12582912}}, int8[2,2] w = {{1, 2, -3, 1}}> {{
+        d = DequantizeLinear(x, s)  {product}  a = Add(p, c)  b = Sub(a, c)  {end} }}""")
+    x = integers(np.int8, 64, 2, low=-20, high=20)
+    np.testing.assert_array_equal(Built(model, tmp_path).outputs(x)[0], oracle(model, [x])[0])
+
+
+def test_a_large_mean_that_is_then_scaled_down_is_folded():
+    model = dense_then("a = Sub(p, mean)  y = Div(a, spread)", "float mean = {9000}, float spread = {3000}")
+    assert [type(node) for node in optimize(trace(model)).graph.nodes] == [Conv]
+
+
+@pytest.mark.parametrize("filters", [1, 6])
+@pytest.mark.parametrize("operator", ["QLinearConv", "QGemm"])
+def test_a_bias_of_more_than_24_bits_is_exact(operator, filters):
+    x, w = integers(np.uint8, 1, 2048, low=250), integers(np.int8, filters, 2048, low=100)
+    sums = (x.astype(np.int64) @ w.T.astype(np.int64)).ravel()
+    wanted = np.arange(filters) * 7 - 20
+    bias = (wanted - sums).astype(np.int32)
+    x_scale, w_scale = np.float32(0.0173), np.float32(0.0031)
+    result = [x_scale * w_scale * np.float32(1.125), np.uint8(128)]
+    if operator == "QGemm":
+        rest, settings = [bias, *result], {"domain": "com.microsoft", "transB": 1}
+    else:
+        x, w, rest, settings = x[..., None, None], w[..., None, None], [*result, bias], {}
+    model = one_node(operator, [Fed(x), x_scale, np.uint8(0), w, w_scale, np.int8(0), *rest], **settings)
+    (got,) = run_program(optimize(trace(model)), [x])
+    np.testing.assert_array_equal(got.ravel(), np.rint(wanted / 1.125) + 128)
