@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onnx2c.codegen import guards
 from onnx2c.codegen.helpers import helper_source
 from onnx2c.codegen.helpers.tables import TABLES
 from onnx2c.codegen.statements.formulas import c_formula
 from onnx2c.codegen.statements.literals import comment, initializer, literal, stored_form
 from onnx2c.codegen.weights_file import POINTER, WeightsFile
 from onnx2c.emit.function import c_function_text
+from onnx2c.emit.unit import RETURN_FROM_SLOT
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
 from onnx2c.ir.dtypes import BOOL, INT32, UINT8, Array, DType, is_float
@@ -83,11 +85,14 @@ _ASSEMBLY_PRELUDE = r"""#if defined(__GNUC__)
 #pragma GCC diagnostic ignored "-Woverlength-strings"
 #endif
 
-/* A long call is an indirect branch, which faults under branch target identification unless it lands on this. */
+/* Under branch target identification, an indirect branch faults unless it lands on a BTI instruction, whose name not
+ * every assembler takes. A long call is such a branch, and so is a load of pc that does not pop the stack. */
 #if defined(__ARM_FEATURE_BTI_DEFAULT)
-#define ONNX2C_LANDING_PAD "    bti\n"
+#define ONNX2C_LANDING_PAD "    .inst.w 0xf3af800f\n"
+#define ONNX2C_RETURN_FROM_SLOT "    ldr lr, [sp, #0]\n    bx lr\n"
 #else
 #define ONNX2C_LANDING_PAD
+#define ONNX2C_RETURN_FROM_SLOT "    ldr pc, [sp, #0]\n"
 #endif
 
 /* Functions are global, since with link-time optimisation a caller may land in another object. There Clang also
@@ -229,7 +234,7 @@ class TranslationUnit:
     def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:
         self._has_assembly = True
         opening = "".join(f"{directive}\\n" for directive in directives)
-        body = "\n".join(f'    "{"    " * (line[-1] != ":")}{line}\\n"' for line in lines)
+        body = "\n".join(f"    {_assembly_line(line)}" for line in lines)
         text = f'ONNX2C_ASSEMBLY($name, ({", ".join(parameters) or "void"}), "{opening}",\n{body})'
         return self.function(f"{self.prefix}_asm_{hint}", text)
 
@@ -308,9 +313,10 @@ class TranslationUnit:
         if switches:
             switches.append(_SLOW_BUILD.format(prefix=self.prefix, all_tuned=" && ".join(self.switches.values())))
         if self._has_assembly:
-            switches.append(_ASSEMBLY_PRELUDE)
+            check = guards.free_registers(self.prefix, list(self.switches.values()))
+            switches = [guards.RESERVED_BASE_REGISTER, *switches, _ASSEMBLY_PRELUDE, check]
         includes = _joined([(d.conditions, d.text) for d in self._includes.values()], "\n")
-        return [*switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
+        return [guards.EXACT_ARITHMETIC, *switches, includes, _PRELUDE.format(macro=self.prefix.upper())]
 
     def _weights(self) -> list[str]:
         return _pieces([(d.conditions, d.commented(d.text)) for d in self._by_condition()], "\n\n")
@@ -347,6 +353,12 @@ class TranslationUnit:
     def _fresh(self, hint: str) -> str:
         self._counts[hint] = self._counts.get(hint, 0) + 1
         return f"{hint}_{self._counts[hint]}"
+
+
+def _assembly_line(line: str) -> str:
+    if line == RETURN_FROM_SLOT:
+        return line
+    return f'"{line}\\n"' if line.endswith(":") else f'"    {line}\\n"'
 
 
 def _joined(items: Sequence[tuple[list[str], str]], gap: str) -> str:

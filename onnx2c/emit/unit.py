@@ -8,6 +8,9 @@ from typing import Protocol
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, Array, DType
 
+# This stands among lines of Arm assembly for a return to the address on top of the stack, which stays there.
+RETURN_FROM_SLOT = "ONNX2C_RETURN_FROM_SLOT"
+
 
 class Unit(Protocol):
     """Equal definitions are stored once, so layers of one shape share code."""

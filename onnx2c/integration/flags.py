@@ -7,34 +7,57 @@ from collections.abc import Sequence
 
 from onnx2c.integration.job import Built, Job, Report
 from onnx2c.target.cpu import CORES, Feature, parse_cpu
-from onnx2c.target.toolchain import ProbeError, Toolchain, detect_cpu, lacks_cpu_flags, predefined_macros, reserves_r9
+from onnx2c.target.toolchain import (
+    ProbeError,
+    Toolchain,
+    detect_cpu,
+    lacks_cpu_flags,
+    predefined_macros,
+    reserving_flag,
+)
 
 # Flags that change the code, and that every GCC takes for every CPU.
 _UNIVERSAL = re.compile(r"-O([0-3sg]?|fast)|-f(no-)?(fast-math|finite-math-only|math-errno)|-ffp-contract=(off|fast)")
+# No macro tells of most of these under Clang.
+_INEXACT_MATH = re.compile(
+    r"-Ofast|-f(fast-math|finite-math-only|unsafe-math-optimizations|associative-math|reciprocal-math|approx-func)"
+    r"|-fno-(signed-zeros|honor-nans|honor-infinities)|-ffp-model=(fast|aggressive)"
+)
+_BORROW = "-DONNX2C_BORROW_REGISTERS"
 
 
 def chosen_cpu(job: Job, report: Report) -> str:
-    name, keyword, toolchain = job.model.name, report.spell("cpu"), job.model_toolchain
+    name, toolchain = job.model.name, job.model_toolchain
     if given := job.model.options.get("cpu"):
-        report.note(f"CPU {given} for {name}, from {keyword}")
-        return str(given)
-    cpu, origin = "generic", "as the compiler is neither GCC nor Clang"
-    if toolchain:
-        try:
-            cpu, origin = detect_cpu(toolchain), "from the compiler's flags"
-            if lacks_cpu_flags(toolchain):
-                report.warn(f"no -mcpu was found for {name}, so it gets portable C. Add that flag, or {keyword}.")
-            elif reserves_r9(toolchain):
-                cpu, origin = "generic", "as the flags reserve r9"
-                report.warn(
-                    f"the flags reserve r9, which the fast kernels borrow, so {name} gets portable C. "
-                    f"If no interrupt handler relies on r9, name the CPU with {keyword}."
-                )
-        except ProbeError as error:
-            origin = "as the compiler gave no answer"
-            report.warn(f"the compiler did not say which CPU it builds for ({error}). Name it with {keyword}.")
-    report.note(f"CPU {cpu}, {origin}")
+        cpu, origin = str(given), f"from {report.spell('cpu')}"
+        described = f"{cpu} for {name}"
+    else:
+        cpu, origin = _detected_cpu(job, report)
+        described = cpu
+    may_borrow = cpu == "generic" or _BORROW in job.model.compile_options
+    if toolchain and not may_borrow and (flag := reserving_flag(toolchain)):
+        report.warn(
+            f"{flag} reserves a register that the fast kernels borrow, so {name} gets portable C. "
+            f"If no interrupt handler relies on that register, add {_BORROW} to {report.spell('compile_options')}."
+        )
+        report.note(f"CPU generic, as {flag} reserves a register")
+        return "generic"
+    report.note(f"CPU {described}, {origin}")
     return cpu
+
+
+def _detected_cpu(job: Job, report: Report) -> tuple[str, str]:
+    """The CPU, and how it was learnt."""
+    name, keyword, toolchain = job.model.name, report.spell("cpu"), job.model_toolchain
+    if not toolchain:
+        return "generic", "as the compiler is neither GCC nor Clang"
+    try:
+        if lacks_cpu_flags(toolchain):
+            report.warn(f"no -mcpu was found for {name}, so it gets portable C. Add that flag, or {keyword}.")
+        return detect_cpu(toolchain), "from the compiler's flags"
+    except ProbeError as error:
+        report.warn(f"the compiler did not say which CPU it builds for ({error}). Name it with {keyword}.")
+        return "generic", "as the compiler gave no answer"
 
 
 def extra_flags(job: Job) -> list[str]:
@@ -45,8 +68,8 @@ def extra_flags(job: Job) -> list[str]:
         if not levels or levels[-1] in ("-O0", "-Og"):
             flags.append("-Os" if job.model.options.get("optimize", "").lower() == "flash" else "-O2")
         macros = _macros(job.toolchain)
-        if macros.get("__FINITE_MATH_ONLY__") == "1" or "__ASSOCIATIVE_MATH__" in macros:
-            flags.append("-fno-fast-math")  # it would drop the checks for NaN, and change results
+        if macros.get("__FINITE_MATH_ONLY__") == "1" or any(map(_INEXACT_MATH.fullmatch, job.toolchain.flags)):
+            flags.append("-ffp-mode=full" if "__ARMCC_VERSION" in macros else "-fno-fast-math")
     return [*flags, *job.model.compile_options]
 
 

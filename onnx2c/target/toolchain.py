@@ -15,6 +15,10 @@ from onnx2c.target.cpu import CORES, MODIFIERS, Feature
 
 # Flags that change the code. Include paths and macros do not, and may name files that are yet to be generated.
 _CODE_FLAG = re.compile(r"-m(?!llvm)|-O|-f|-std=|--target=|--config=")
+# Kernels never touch RISC-V's gp and tp, which are x3 and x4.
+_RESERVES_REGISTER = re.compile(
+    r"-f(fixed|call-saved)-(?!point$|gp$|tp$|x[34]$)\w+|-msingle-pic-base|-mno-pic-data-is-text-relative|-frwpi|-mfdpic"
+)
 
 
 class ProbeError(Exception):
@@ -95,9 +99,13 @@ def lacks_cpu_flags(toolchain: Toolchain) -> bool:
     return "__ARM_ARCH_4T__" in macros and not any(flag.startswith(("-mcpu=", "-march=")) for flag in toolchain.flags)
 
 
-def reserves_r9(toolchain: Toolchain) -> bool:
-    """The AAPCS lets a platform keep a base address there, on which interrupt handlers then rely at any moment."""
-    return any(re.fullmatch(r"-ffixed-(r9|sb)|-msingle-pic-base|-frwpi|-mfdpic", flag) for flag in toolchain.flags)
+def reserving_flag(toolchain: Toolchain) -> str | None:
+    """The flag that takes a register away from compiled code. Interrupt handlers may rely on it at any moment."""
+    in_force = {}
+    for flag in toolchain.flags:
+        in_force[re.sub(r"^(-[fm])no-", r"\1", flag)] = flag
+    reserving = (flag for flag in in_force.values() if _RESERVES_REGISTER.fullmatch(flag))
+    return next(reserving, None)
 
 
 def _riscv_isa(macros: Mapping[str, str]) -> str:

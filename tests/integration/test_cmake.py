@@ -262,7 +262,25 @@ def test_names_of_external_data_stay_text_and_a_reserved_r9_is_respected(tmp_pat
         onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location=name, size_threshold=0)
 
     keep_weights_in("w) message(FATAL_ERROR ${CMAKE_VERSION}) #@A@ $<1:x> [1]")
-    assert "CPU generic, as the flags reserve r9" in project.configure()
+    assert "CPU generic, as -ffixed-r9 reserves a register" in project.configure()
     assert "Re-running" not in project.build()
     keep_weights_in("a[b")
     assert "CMake cannot watch" in project.configure(fails=True)
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "cpu"),
+    [
+        ("-ffixed-r9", "", "generic"),
+        ("-fpic -msingle-pic-base -mpic-register=r10", "", "generic"),
+        ("-ffixed-r9", "COMPILE_OPTIONS -DONNX2C_BORROW_REGISTERS", "cortex-m4"),
+    ],
+)
+def test_a_reserved_register_is_respected_when_the_cpu_is_named(tmp_path, flags, options, cpu):
+    lines = FIRMWARE + f"target_compile_options(firmware PRIVATE {flags} -freciprocal-math)\n"
+    lines += f"onnx2c_add_model(scale MODEL m.onnx TARGET firmware CPU cortex-m4 {options})"
+    project = CMakeProject.create(tmp_path, lines, {"main.c": PRINT_SCALED, "link.ld": LINK_SCRIPT})
+    save_scaling_model(tmp_path / "m.onnx", 2)
+    project.configure()
+    assert project.manifest("scale")["cpu"] == cpu
+    assert "-fno-fast-math" in (project.build_dir / "build.ninja").read_text()
