@@ -23,8 +23,8 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load
 from onnx2c.ir.views import View, unflatten
 from onnx2c.kernels import portable
-from onnx2c.kernels.folding import after
 from onnx2c.kernels.maps.nest import Nest
+from onnx2c.kernels.spelling import minus, plus, times
 from onnx2c.planner.map_rows import RowMap
 from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
@@ -48,12 +48,10 @@ def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hook
     body.lines.append(f"    switch ({stages}[call]) {{")
     for number, callee in enumerate(callees):
         arguments = [
-            f"(void *)(work{after(stream.rings[buffer].offset, '+')})"
-            if buffer in stream.rings
-            else body.pointer(buffer)
+            f"(void *)(work{plus(stream.rings[buffer].offset)})" if buffer in stream.rings else body.pointer(buffer)
             for buffer in callee.buffers
         ]
-        arguments += [*map(unit.symbol, callee.symbols), f"work{after(stream.scratch_offsets[number], '+')}"]
+        arguments += [*map(unit.symbol, callee.symbols), f"work{plus(stream.scratch_offsets[number])}"]
         if batch != 1:
             arguments.append(f"piece / {count}")
         arguments.append(f"(int32_t){rows}[call]")
@@ -128,12 +126,13 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     y, r = Index(rows.height), positions([most])[0]
     first = "top" if is_one_call else "y"
     body.bind({y: first} | ({r: "r"} if isinstance(r, Index) else {}))
-    target = _row_address(body, stream, rows.result, item, "0" if rows.is_sum else first)
+    target = _row_address(body, stream, rows.result, item, 0 if rows.is_sum else first)
     if rows.is_sum:
         body.lines.append(f"if (top == 0) memset({target}, 0, {layer.channels} * sizeof *out);")
 
     table = f"**rows = (const {c_type} **)(void *)work" if stage.table_bytes else f"*rows[{stage.table_entries}]"
-    lines, count = [f"const {c_type} {table};"], str(most)
+    lines = [f"const {c_type} {table};"]
+    count: int | str = most
     if most > 1 and not is_always_whole:
         lines.append(f"const int32_t count = {body.unit.helper('min_i32')}({most}, bottom - y);")
         count = "count"
@@ -142,7 +141,7 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
         pointers += _row_pointers(body, stream, stage, source, item, y + r, slot)
         slot += source.rows.taps
     lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
-    arguments = ["rows", target, count, f"work{after(stage.table_bytes, '+')}"]
+    arguments = ["rows", target, str(count), f"work{plus(stage.table_bytes)}"]
     lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
     if layer.late_clamp:
         lines.append(_late_clamp(body, layer, target, count))
@@ -155,7 +154,7 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
         body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))
 
 
-def _late_clamp(body: Body, layer: Layer, target: str, rows: str) -> str:
+def _late_clamp(body: Body, layer: Layer, target: str, rows: int | str) -> str:
     """A ReLU is usually idle, as its zero point is the least level."""
     assert layer.late_clamp
     dtype, (least, most) = layer.result.dtype, limits(layer.result.dtype)
@@ -163,7 +162,7 @@ def _late_clamp(body: Body, layer: Layer, target: str, rows: str) -> str:
         body.unit.number(hint, end, dtype) for hint, end in zip(("low", "high"), layer.late_clamp, strict=True)
     )
     clamp, row = body.unit.helper(f"clamp_levels_{type_suffix(dtype)}"), layer.result.shape[2] * layer.result.shape[3]
-    size = body.dim(row, is_bare=False) + after(rows, "*")
+    size = body.dim(row, is_bare=False) + times(rows)
     return f"if ({low} > {least} || {high} < {most}) {clamp}({target}, {size}, {low}, {high});"
 
 
@@ -172,7 +171,7 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
     view, window, fill = source
     height, tap = view.shape[1], positions([window.taps])[0]
     body.bind({tap: "tap"} if isinstance(tap, Index) else {})
-    row = body.dim(y * window.stride + tap * window.dilation - window.before, is_bare=False)
+    row = body.operand(y * window.stride + tap * window.dilation - window.before)
     address = _row_address(body, stream, view, item, row)
     if window.may_pad(height, stage.rows.height):
         padding = "NULL"
@@ -186,27 +185,29 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
     return _loop(f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines
 
 
-def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: str) -> str:
+def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: int | str) -> str:
     if isinstance(view.buffer, Splice):
         return _spliced_row(body, view.buffer, dims.upper(view.shape[2] * view.shape[3]), row)
     if view.buffer in stream.rings:
         item, slots = 0, stream.rings[view.buffer].rows
-        row = "0" if slots == 1 else f"(uint32_t){row} % {slots}"
+        row = 0 if slots == 1 else f"(uint32_t){row} % {slots}"
     parts = [body.pointer(view.buffer)]
-    parts += [body.dim(item * dims.product(view.shape[1:]), is_bare=False)] * (item != 0)
-    parts += [row + after(body.dim(view.shape[2] * view.shape[3], is_bare=False), "*")] * (row != "0")
+    if item != 0:
+        parts.append(body.dim(item * dims.product(view.shape[1:]), is_bare=False))
+    if row != 0:
+        parts.append(f"{row}{times(body.operand(view.shape[2] * view.shape[3]))}")
     return " + ".join(parts)
 
 
-def _spliced_row(body: Body, splice: Splice, length: int, row: str) -> str:
+def _spliced_row(body: Body, splice: Splice, length: int, row: int | str) -> str:
     """The first rows lie in a ring in the state, and the others among those of this run."""
     old, slots, places = splice.back // length, dims.upper(splice.ring.size) // length, []
     if old > 0:
-        slot = f"(uint32_t)({row}{after(body.dim(splice.start // length), '+')}) % {slots}"
-        places.append(f"{body.pointer(splice.ring)} + {slot}{after(length, '*')}")
+        slot = f"(uint32_t)({row}{plus(body.operand(splice.start // length))}) % {slots}"
+        places.append(f"{body.pointer(splice.ring)} + {slot}{times(length)}")
     if splice.fresh:
-        fresh_row = row + after(abs(old), "-" if old > 0 else "+")
-        places.append(f"{body.pointer(splice.fresh)} + ({fresh_row}){after(length, '*')}")
+        fresh_row = f"{row}{minus(old)}"
+        places.append(f"{body.pointer(splice.fresh)} + ({fresh_row}){times(length)}")
     return places[0] if len(places) == 1 else f"({row} < {old} ? {places[0]} : {places[1]})"
 
 

@@ -251,12 +251,12 @@ class TranslationUnit:
     def include(self, header: str) -> None:
         self._use(self._includes.setdefault(header, Definition(header, f"#include <{header}>")))
 
-    def size(self, dim: Dim) -> str:
+    def size(self, dim: Dim) -> int | str:
         def leaf(atom: Atom) -> str:
             assert isinstance(atom, Symbol)
             return self.symbol(atom)
 
-        return c_formula(dim, leaf, self.helper)
+        return dim if isinstance(dim, int) else c_formula(dim, leaf, self.helper)
 
     def symbol(self, symbol: Symbol) -> str:
         """The name of the parameter, and of the arena's field, that holds a symbol."""

@@ -39,5 +39,5 @@ class Unit(Protocol):
     def include(self, header: str) -> None:
         """Include a system header, such as `arm_mve.h`."""
 
-    def size(self, dim: Dim) -> str:
-        """A dim as a C expression that can stand in the kernel's body."""
+    def size(self, dim: Dim) -> int | str:
+        """A dim as a number, or else as a C expression that can stand in the kernel's body."""

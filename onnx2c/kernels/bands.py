@@ -19,9 +19,9 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, DType
 from onnx2c.ir.layers import Layer
-from onnx2c.kernels.folding import after
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.settings import settings_of, words_of
+from onnx2c.kernels.spelling import plus
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import Weights
 from onnx2c.target.cpu import Cpu
@@ -68,7 +68,7 @@ def band_kernel(
         if packed.size:
             # Assembly is for little-endian cores, and words take less text than bytes.
             table = unit.weights("weights", packed.view("<u4") if requires else packed)
-            table += after(head.size // (4 if requires else 1), "+")
+            table += plus(head.size // (4 if requires else 1))
         values = {
             "layer": layer,
             "groups": groups,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnx2c.ir.dtypes import FLOAT, INT8
-from onnx2c.kernels.folding import Folding
+from onnx2c.kernels.spelling import counted, minus, over, plus, repeated, times
 from onnx2c.templates import environment_beside
 
 
@@ -22,7 +22,7 @@ def float_literal(value: float) -> str:
 
 
 _ENVIRONMENT = environment_beside(__file__)
-_ENVIRONMENT.add_extension(Folding)
+_ENVIRONMENT.globals |= {function.__name__: function for function in (plus, minus, times, over, counted, repeated)}
 _ENVIRONMENT.filters["float"] = float_literal
 _ENVIRONMENT.globals |= {"inf": math.inf, "FLOAT": FLOAT, "INT8": INT8, "UINT64": np.dtype(np.uint64)}
 

@@ -10,8 +10,6 @@ from networks import Network
 from support import Built, compiled, oracle, parse
 
 from onnx2c.kernels import templates
-from onnx2c.kernels.folding import Folding
-from onnx2c.templates import environment_beside
 
 IDLE = re.compile(r".*(?:[*/] 1|[-+] 0)\b(?!\.).*|.*for \(int32_t (\w+) = 0[,;].* \1 < 1;.*")
 TWINS = """(float[1, 2, 4, 4] x) => (float[1, 2, 4, 4] y) <float[2, 2, 1, 1] w = {1, 2, 3, 4}>
@@ -25,9 +23,7 @@ def twins(first, second):
 
 
 def folded(template, **values):
-    environment = environment_beside(__file__)
-    environment.add_extension(Folding)
-    return environment.from_string(textwrap.dedent(template).lstrip("\n")).render(values).strip()
+    return templates._ENVIRONMENT.from_string(textwrap.dedent(template).lstrip("\n")).render(values)
 
 
 def test_layers_that_share_a_kernel_and_weights_are_both_named_on_them():
@@ -63,11 +59,9 @@ def test_a_network_has_no_idle_code_and_no_anonymous_part(cpu, dtype):
 @pytest.mark.parametrize(
     ("template", "expected"),
     [
-        ("x * {{ 1 }} + k / {{ 1 }} - {{ 0 }};", "x + k;"),
-        ("x * {{ 10 }} + {{ 1 }} - {{ 'n0' }};", "x * 10 + 1 - n0;"),
-        ("x + {{ 0 }} * y;", "x + 0 * y;"),
-        ("x * {{ 1 }}{{ 6 }} * {{ 1 }}u * {{ 1 }}.5f;", "x * 16 * 1u * 1.5f;"),
-        ("y = - {{ 0 }};", "y = - 0;"),
+        ("x{{ times(1) }} + k{{ over(1) }}{{ minus(0) }}{{ plus(0) }};", "x + k;"),
+        ("x{{ times(10) }}{{ plus(1) }}{{ minus('n0') }}{{ minus(-2) }};", "x * 10 + 1 - n0 + 2;"),
+        ("x{{ times(0) }}{{ over(2) }};", "x * 0 / 2;"),
     ],
 )
 def test_only_an_operand_that_changes_nothing_is_dropped(template, expected):
@@ -76,28 +70,19 @@ def test_only_an_operand_that_changes_nothing_is_dropped(template, expected):
 
 def test_a_loop_of_one_trip_becomes_a_block_that_keeps_its_steps():
     template = """
-    ONNX2C_ROLLED for (int32_t k = 0, at = 2; k < {{ n }}; k++, w += 4) {
-        for (int32_t i = 0; i < {{ n }}; i++) sum += w[k + at];
-    }
+    {% call counted("k", n, "w += 4", pragma="") %}
+        {% call counted("i", n, by=2, is_index_read=false) %}
+            sum += w[k];
+        {% endcall %}
+    {% endcall %}
     """
-    block = "{ const int32_t k = 0; int32_t at = 2; { sum += w[k + at]; } w += 4; }"
-    assert folded(template, n=1).split() == block.split()
-    for trips in (0, 2, "n0"):
-        assert folded(template, n=trips).split() == template.replace("{{ n }}", str(trips)).split()
-
-
-@pytest.mark.parametrize(
-    "loop",
-    [
-        "for (int32_t k = 0; k < {{ 1 }}; k++) {\n    if (!rows[k]) continue;\n}",
-        "for (int32_t k = 0; k < {{ 1 }}; k++) if (rows[k]) break;",
-        "for (int32_t k = 0; k < {{ 1 }}; k++, w += (a + b) * c) f(w);",
-        "for (int32_t k = 0; k < {{ 1 }}; k++, w++) { /* why */\n    f(w);\n}",
-        "{% if 1 %}\nfor (int32_t k = 0; k < {{ 1 }}; k++) {\n{% endif %}\n    f(k);\n}",
-    ],
-)
-def test_a_loop_that_a_block_might_not_equal_stays(loop):
-    assert folded(loop).startswith("for (int32_t k = 0; k < 1; k++")
+    block = ["{", "    const int32_t k = 0;", "    {", "        sum += w[k];", "    }", "    w += 4;", "}"]
+    assert folded(template, n=1).splitlines() == block
+    for trips in (0, 3, "n0"):
+        assert folded(template, n=trips).splitlines()[:2] == [
+            f"for (int32_t k = 0; k < {trips}; k++, w += 4) {{",
+            f"    ONNX2C_ROLLED for (int32_t i = 0; i < {trips}; i += 2) {{",
+        ]
 
 
 def test_every_kernel_template_loads():

@@ -175,6 +175,10 @@ class Body:
     def dim(self, dim: Dim, *, is_bare: bool = True) -> str:
         return c_formula(dim, self._leaf, self.unit.helper, bare=is_bare)
 
+    def operand(self, dim: Dim) -> int | str:
+        """A dim as a number if it is one, so that the caller can fold it."""
+        return dim if isinstance(dim, int) else self.dim(dim, is_bare=False)
+
     def value(self, expr: Expr) -> str:
         if isinstance(expr, Const):
             if expr.dtype == STRING:

@@ -6,8 +6,8 @@
 from __future__ import annotations
 
 from onnx2c.ir.dtypes import FLOAT, INT8, DType
-from onnx2c.kernels.folding import after
 from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES
+from onnx2c.kernels.spelling import plus
 from onnx2c.target.cpu import Cpu
 
 
@@ -31,10 +31,10 @@ class ScalarLanes:
     def splat(self, value: str) -> str:
         return value
 
-    def load(self, array: str, at: str, number: int, dtype: DType = FLOAT) -> str:
+    def load(self, array: str, at: int | str, number: int, dtype: DType = FLOAT) -> str:
         return f"{array}[{at}]"
 
-    def store(self, array: str, at: str, number: int, value: str) -> str:
+    def store(self, array: str, at: int | str, number: int, value: str) -> str:
         return f"{array}[{at}] = {value}"
 
     def add(self, a: str, b: str) -> str:
@@ -76,15 +76,15 @@ class VectorLanes(ScalarLanes):
     def splat(self, value: str) -> str:
         return f"vdupq_n_f32({value})"
 
-    def load(self, array: str, at: str, number: int, dtype: DType = FLOAT) -> str:
+    def load(self, array: str, at: int | str, number: int, dtype: DType = FLOAT) -> str:
         tail, mask = ("", "") if number == self.width else ("_z", f", vctp32q({number})")
         if dtype == FLOAT:
-            return f"vldrwq{tail}_f32({array}{after(at, '+')}{mask})"
-        return f"vcvtq_f32_s32(vldr{'b' if dtype == INT8 else 'h'}q{tail}_s32({array}{after(at, '+')}{mask}))"
+            return f"vldrwq{tail}_f32({array}{plus(at)}{mask})"
+        return f"vcvtq_f32_s32(vldr{'b' if dtype == INT8 else 'h'}q{tail}_s32({array}{plus(at)}{mask}))"
 
-    def store(self, array: str, at: str, number: int, value: str) -> str:
+    def store(self, array: str, at: int | str, number: int, value: str) -> str:
         tail, mask = ("", "") if number == self.width else ("_p", f", vctp32q({number})")
-        return f"vstrwq{tail}_f32({array}{after(at, '+')}, {value}{mask})"
+        return f"vstrwq{tail}_f32({array}{plus(at)}, {value}{mask})"
 
     def add(self, a: str, b: str) -> str:
         return f"vaddq_f32({a}, {b})"

@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
-from onnx2c.kernels.folding import after
 from onnx2c.kernels.isa.mve import FLOAT_REQUIRES
 from onnx2c.kernels.isa.thumb2 import Thumb2
+from onnx2c.kernels.spelling import plus
 from onnx2c.kernels.templates import float_literal
 from onnx2c.target.timing import Kind
 
@@ -127,13 +127,13 @@ class VectorArithmetic(Arithmetic):
     width, type, kind = 2, "float32x4_t", "vector_float"
 
     def load(self, pointer: str, at: int) -> Number:
-        return self._let(f"vldrwq_f32({pointer}{after(at, '+')})", kind="vector_access")
+        return self._let(f"vldrwq_f32({pointer}{plus(at)})", kind="vector_access")
 
     def store(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_f32({pointer}{after(at, '+')}, {x[0]});", "vector_access", 1)
+        self._do(f"vstrwq_f32({pointer}{plus(at)}, {x[0]});", "vector_access", 1)
 
     def scatter(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer}{after(at, '+')}, places, {x[0]});", "vector_access", 2)
+        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer}{plus(at)}, places, {x[0]});", "vector_access", 2)
 
     def times(self, a: Number, b: Number) -> Number:
         (half,) = self._let(f"vcmulq_f32({a[0]}, {b[0]})")

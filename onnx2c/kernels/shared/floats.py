@@ -47,7 +47,7 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
         arguments = [
             unit.constant("shape", np.array(list(shape.values()), INT32)),
             *(unit.weights(hint, array) for hint, array in arrays.items()),
-            *map(unit.size, (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
+            *(str(unit.size(n)) for n in (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
             *map(float_literal, (layer.low, layer.high)),
         ]
         return f"{unit.function('convolve', text)}(rows, out, {', '.join(arguments)});"
