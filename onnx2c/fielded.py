@@ -48,8 +48,23 @@ class Fielded(NamedTuple):
     def options(self) -> Mapping[str, Any]:
         return dict(self.manifest["weights_file"]["options"])
 
+    @property
+    def version(self) -> str:
+        """The version of onnx2c that built the firmware."""
+        return printable(self.manifest["weights_file"]["version"])
+
+    def require_version(self, own_version: str) -> None:
+        """Call this on a refusal. Another version plans and packs otherwise, so the model may not be to blame."""
+        if self.version != own_version:
+            raise CompileError(
+                f"--like: the firmware of {self.path} was built with onnx2c {self.version}, and onnx2c {own_version} "
+                f"cannot write weights for it. Use onnx2c {self.version} for this firmware, or build new firmware, "
+                "without --like."
+            )
+
     def require_fit(self, new: Manifest) -> None:
         if new["weights_file"]["layout_hash"] != self.manifest["weights_file"]["layout_hash"]:
+            self.require_version(new["weights_file"]["version"])
             found = list(_differences(self.manifest, new)) or ["its graph differs in how its layers are connected"]
             raise CompileError(
                 f"this model does not fit the firmware of {self.path}:\n"
@@ -71,8 +86,6 @@ def describe_layer(layer: Manifest) -> str:
 
 def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
     before, after = old["weights_file"], new["weights_file"]
-    if before["version"] != after["version"]:
-        yield f"this is onnx2c {after['version']}, and the firmware is from {printable(before['version'])}"
     for key in sorted({*before["options"], *after["options"]}):
         was, now = (
             json.dumps(about["options"][key]) if key in about["options"] else "not given" for about in (before, after)

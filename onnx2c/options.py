@@ -72,7 +72,7 @@ def _as_recorded(like: Fielded) -> dict[str, Any]:
     try:
         return vars(Options.parse(**like.options, like=None))
     except (UsageError, TypeError, AttributeError) as error:
-        remedy = "Use the version of onnx2c that wrote it, and leave the file as it was written"
+        remedy = f"Use onnx2c {like.version}, which wrote it, and leave the file as it was written"
         raise CompileError(
             f"--like cannot use the options in {like.path}: {str(error).rstrip('.')}. {remedy}."
         ) from None

@@ -5,7 +5,6 @@ import zlib
 from pathlib import Path
 
 import onnx
-import pytest
 
 import onnx2c
 from onnx2c.options import Options
@@ -25,7 +24,10 @@ def test_like_gives_the_same_file_or_names_the_version_that_does(tmp_path):
     try:
         onnx2c.compile_model(model, tmp_path, like=STORED / "gate.json")
     except onnx2c.CompileError as error:
-        if "the firmware is from 0.2.0" not in str(error):
-            pytest.fail(f"the code for a weights file has changed, so raise the version of onnx2c: {error}")
+        message = str(error)
     else:
         assert (tmp_path / "gate.weights").read_bytes() == stored
+        return
+    assert onnx2c.__version__ != "0.2.0"
+    assert "Use onnx2c 0.2.0 for this firmware" in message
+    assert not list(tmp_path.iterdir())

@@ -17,7 +17,9 @@ def test_the_manifests_agree():
     def declared(key):
         return json.loads(re.search(rf"^{key} = (.*)$", pyproject, re.MULTILINE)[1])
 
-    assert declared("version") == json.loads((ROOT / "library.json").read_text())["version"] == onnx2c.__version__
+    assert declared("version") == onnx2c.__version__
+    semantic_version = onnx2c.__version__.replace(".dev", "-dev")
+    assert json.loads((ROOT / "library.json").read_text())["version"] == semantic_version
     assert declared("dependencies") == [*environment.COMPILER, environment.TFLITE_SCHEMA]
     assert declared("onnxruntime") + declared("litert") == [environment.ONNX_RUNTIME, environment.LITERT]
 

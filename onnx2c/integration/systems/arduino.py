@@ -45,7 +45,7 @@ def write_library(compilation: Compilation, libraries: Path) -> Path:
 def _properties(name: str, cpu: str) -> str:
     lines = [
         f"name={name}",
-        f"version={__version__}",
+        f"version={__version__.replace('.dev', '-dev')}",  # Arduino reads only semantic versions
         _AUTHOR,
         "maintainer=onnx2c",
         f"sentence=The model {name}, compiled to C for {cpu}.",
