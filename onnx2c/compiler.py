@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -20,19 +18,19 @@ from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.fielded import describe_layer, first_other_layer
 from onnx2c.frontend.load.fingerprint import model_hash
 from onnx2c.frontend.load.model_file import load_model
-from onnx2c.frontend.rewrite.annotations import annotated_scales, variables_of, with_variables_as_ports
+from onnx2c.frontend.rewrite.annotations import annotated_scales, with_variables_as_ports
 from onnx2c.frontend.rewrite.made_up import with_made_up_values
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
 from onnx2c.frontend.rewrite.quantized_io import with_quantized_io
+from onnx2c.frontend.rewrite.states import states_of, with_hidden_outputs_last
 from onnx2c.frontend.trace.dimensions import BATCH
-from onnx2c.frontend.trace.hops import trace_with_hops
+from onnx2c.frontend.trace.hops import require_no_state, trace_with_hops
 from onnx2c.frontend.trace.model import require_bounds, trace_model
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.ir.replaceable import assumptions_waived
+from onnx2c.ir.state import State
 from onnx2c.options import Options
-from onnx2c.passes.hops.caches import with_compact_state
-from onnx2c.passes.integer.state_zeros import with_state_zeros
 from onnx2c.passes.pipeline import optimize
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
@@ -83,26 +81,43 @@ def effective_model(
     model: onnx.ModelProto, options: Options
 ) -> tuple[onnx.ModelProto, dict[tuple[str, str], Quantization]]:
     """The model that the generated code computes, and the scales that it states for inputs and outputs."""
-    model = with_only_outputs(model, options.only_output, options.state) if options.only_output else model
+    return _with_ports(model, states_of(model, options), options)
+
+
+def _with_ports(
+    model: onnx.ModelProto, states: Sequence[State], options: Options
+) -> tuple[onnx.ModelProto, dict[tuple[str, str], Quantization]]:
+    model = with_hidden_outputs_last(with_only_outputs(model, options), states)
     # A state's two ends have scales of their own, so they stay in float.
-    kept = {*options.state, *options.state.values()}
+    kept = {name for state in states if not state.is_variable for name in (state.input, state.output)}
     model, scales = with_quantized_io(model, kept) if options.quantized_io else (model, {})
     model = model if options.stateless else with_variables_as_ports(model)
     return model, annotated_scales(model.graph) | scales
 
 
 def optimized_program(
-    model: onnx.ModelProto, options: Options, *, needs_bounds: bool = True, hop_depth: int | None = None
+    model: onnx.ModelProto,
+    options: Options,
+    *,
+    needs_bounds: bool = True,
+    hop_depth: int | None = None,
+    is_plain: bool = False,
 ) -> Program:
-    variables = {} if options.stateless else variables_of(model)
-    effective, scales = effective_model(model, options)
+    """In a plain program, as in the model, each state is a whole input and each pair of `--state` shows its output."""
+    states = states_of(model, options)
+    effective, scales = _with_ports(model, states, options)
+    if is_plain:
+        states = tuple(replace(state, is_shown=not state.is_variable) for state in states)
+    if options.hop:
+        require_no_state(states)
     program = trace_with_hops(effective, options, hop_depth) if options.hop else trace_model(effective, options)
     graph_hash = model_hash(with_made_up_values(model)) if options.weights_file else ""
-    program = replace(program, variables=variables, model_hash=model_hash(model), graph_hash=graph_hash)
+    program = replace(program, states=states, model_hash=model_hash(model), graph_hash=graph_hash)
     if needs_bounds:
         require_bounds(program)
-    program = with_state_zeros(program, options.state)
-    program = optimize(program, options.step, has_vectors=options.cpu.has(Feature.MVE_FLOAT))
+    program = optimize(
+        program, options.step, has_vectors=options.cpu.has(Feature.MVE_FLOAT), compacts_state=not is_plain
+    )
     return replace(program, quantization={**program.quantization, **scales})
 
 
@@ -134,7 +149,7 @@ def _require_same_code(own: Compilation, made_up: Compilation) -> None:
 
 def planner_for(model: onnx.ModelProto, program: Program, options: Options) -> Planner:
     """A window is cached as deep as the RAM allows. If no depth fits, this plans the one that comes nearest."""
-    tried = [Planner(with_compact_state(program, options), options)]
+    tried = [Planner(program, options)]
     while options.ram is not None and program.hop and tried[-1].smallest().ram_bytes > options.ram:
         depth = len(program.hop.incremental) if program.hop.is_window else 0
         if depth == 0:
@@ -172,7 +187,7 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
     """All are written in full before any takes the place of an earlier one."""
     try:
         Path(directory).mkdir(parents=True, exist_ok=True)
-        with _swept(directory), tempfile.TemporaryDirectory(dir=directory, prefix=_SCRATCH) as scratch:
+        with tempfile.TemporaryDirectory(dir=directory, prefix=_SCRATCH) as scratch:
             for name, text in texts.items():
                 Path(scratch, name).write_bytes(text.encode() if isinstance(text, str) else text)
             for name in texts:
@@ -182,21 +197,6 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
         is_in_use = os.name == "nt" and isinstance(error, PermissionError)  # Windows cannot replace an open file
         remedy = "Close the program that has its files open" if is_in_use else "Choose another folder"
         raise CompileError(f"cannot write into {place}: {error.strerror}. {remedy}.") from None
-
-
-@contextlib.contextmanager
-def _swept(directory: str | os.PathLike[str]) -> Iterator[None]:
-    """Be the folder's only writer. Any scratch folder in it is then that of a run that was killed, and is removed."""
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(ImportError, OSError):  # Windows and some network drives have no such lock
-            import fcntl
-
-            descriptor = os.open(directory, os.O_RDONLY)
-            held.callback(os.close, descriptor)
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            for stale in Path(directory).glob(f"{_SCRATCH}*"):
-                shutil.rmtree(stale, ignore_errors=True)
-        yield
 
 
 def _too_much_flash(smallest: Files, budget: int) -> BudgetError:

@@ -69,7 +69,7 @@ def _run(arguments: argparse.Namespace) -> None:
     from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model
-    model = with_only_outputs(model, options.only_output, {}) if options.only_output else model
+    model = with_only_outputs(model, options)
     axes = dict.fromkeys(axis for port in fed_inputs(model.graph) for axis in axes_of(port) if isinstance(axis, Axis))
     for name in given.keys() - {name for axis in axes for name in (axis.name, axis.placeholder)}:
         log(_WARNING, f"-d names {quoted(name)}, but no input has that dimension.")
@@ -77,7 +77,7 @@ def _run(arguments: argparse.Namespace) -> None:
     for name in filter(lambda name: not sizes[name], sizes):
         log(_WARNING, f"the dimension {quoted(name)} is taken as 1. Set it with -d NAME:SIZE.")
     options = dataclasses.replace(options, dim={name: (size or 1,) * 2 for name, size in sizes.items()})
-    program = optimized_program(model, options)
+    program = optimized_program(model, options, is_plain=True)
     for warning in program.warnings:
         log(_WARNING, warning)
 

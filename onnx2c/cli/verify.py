@@ -78,7 +78,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from onnx2c.frontend.load.input_axes import fed_inputs
     from onnx2c.frontend.load.model_file import load_model
     from onnx2c.verify.comparison import Tolerance
-    from onnx2c.verify.delays import HopVerification, StateVerification, plain_compilation
+    from onnx2c.verify.delays import HopVerification, StateVerification, needs_plain_twin, plain_compilation
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
@@ -91,7 +91,7 @@ def _run(arguments: argparse.Namespace) -> int:
     model, _ = effective_model(source.model, options)
     reference = _litert(source.tflite, options) if source.tflite else Reference(model)
     program = compilation.plan.program
-    has_own_state = bool(program.delayed or program.unlisted)
+    has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]
     samples = _samples_for(plan, model, declared, reference, arguments, options)
@@ -144,7 +144,7 @@ def _samples_for(
     if program.hop:
         return random_runs(program, program.hop, model, reference, count, arguments.seed)
     if arguments.data:
-        return read_samples(arguments.data, program, [*options.state, *program.variables], declared)[:count]
+        return read_samples(arguments.data, program, [state.input for state in program.states], declared)[:count]
     return random_samples(plan, model, reference, count or 3, arguments.seed)
 
 

@@ -95,10 +95,10 @@ class EntryPoints:
         boundary, lines = self._plan.boundary, []
         for carry in boundary.carries:
             port = self._plan.program.inputs[carry.input]
-            if variable := self._plan.program.variables.get(port.name):
-                lines += self._set(f"AT(state, {self._plan.blocks[port.view.buffer].offset})", variable.initial)
+            if carry.state.is_variable:
+                lines += self._set(f"AT(state, {self._plan.blocks[port.view.buffer].offset})", carry.state.initial)
             elif is_integer(port.view.dtype):
-                block, zero = self._plan.blocks[port.view.buffer], self._plan.program.state_zeros.get(port.name, 0)
+                block, zero = self._plan.blocks[port.view.buffer], int(carry.state.initial)
                 lines += self._fill(f"AT(state, {block.offset})", block.size, port.view.dtype, zero)
         for buffer, _, line in boundary.rings:
             fill = stored_form(np.full(line.length, value_of(line.fill), buffer.dtype), self._unit.string_bytes)

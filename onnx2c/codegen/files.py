@@ -103,11 +103,7 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int, other_f
         ],
         "inputs": [_describe(port) for port in interface.inputs],
         "outputs": [_describe(port) for port in interface.outputs],
-        "state": [
-            {"input": plan.program.inputs[carry.input].name, "output": plan.program.output_names[carry.output]}
-            for carry in plan.boundary.carries
-        ]
-        + [{"input": source, "output": target} for source, target in plan.program.delayed.items()],
+        "state": [{"input": state.input, "output": state.output} for state in plan.program.states],
     }
 
 

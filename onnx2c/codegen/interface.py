@@ -51,8 +51,7 @@ class Interface:
     def __init__(self, plan: Plan, prefix: str) -> None:
         self.plan, self.prefix = plan, prefix
         program, boundary = plan.program, plan.boundary
-        carried = {carry.input for carry in boundary.carries}
-        given = [port for k, port in enumerate(program.inputs) if k not in carried]
+        given = program.given_inputs
         self.inputs = self._ports("input", [(port.name, port.view, port.axes) for port in given])
         shapes = [tuple(n if isinstance(n, int) else str(n) for n in view.shape) for view in boundary.outputs]
         outputs = list(zip(program.output_names, boundary.outputs, shapes, strict=True))
@@ -77,7 +76,8 @@ class Interface:
             kinds.append("fast")
         found = {kind: f"{self.prefix}_{kind}_t *{kind}" for kind in kinds}
         for port in self.externals:
-            found[port.parameter] = f"{'const ' * (port.kind == 'input')}{port.c_type} *{port.parameter}"
+            qualifier = "const " if port.kind == "input" else ""
+            found[port.parameter] = f"{qualifier}{port.c_type} *{port.parameter}"
         return found | ({"weights": "const void *weights"} if self.plan.program.has_weights_file else {})
 
     def address(self, buffer: Buffer) -> str:

@@ -40,7 +40,7 @@ def cleared_state(program: Program, boundary: Boundary) -> dict[str, Array]:
     """The inputs that the state holds, as `NAME_reset` leaves them."""
     least = {symbol: symbol.bounds[0] for symbol in boundary.carried_sizes}
     state = {}
-    for port in (program.inputs[carry.input] for carry in boundary.carries):
-        zero = "" if port.view.dtype == STRING else program.state_zeros.get(port.name, 0)
-        state[port.name] = np.full(input_shape(port, least), zero, port.view.dtype)
-    return state | {name: variable.initial for name, variable in program.variables.items()}
+    for carry in boundary.carries:
+        port = program.inputs[carry.input]
+        state[port.name] = carry.state.after_reset(port.view.dtype, input_shape(port, least))
+    return state

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import Array
 from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.scalar import Expr
+from onnx2c.ir.state import State
 from onnx2c.ir.views import Buffer, View
 
 
@@ -36,13 +36,6 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
-class StateVariable(NamedTuple):
-    """State that the model declares itself. It is among the last inputs and results, and callers see neither end."""
-
-    output: str
-    initial: Array
-
-
 @dataclass(frozen=True)
 class Program:
     graph: Graph
@@ -51,14 +44,10 @@ class Program:
     fields: Mapping[str, Symbol]  # each variable name in the inputs; names in one group share a symbol
     groups: tuple[DimGroup, ...]
     string_bytes: int
-    quantization: Mapping[tuple[str, str], Quantization] = field(
-        default_factory=dict
-    )  # by "input" or "output", and name
+    # The scales of the ports, by "input" or "output" and name.
+    quantization: Mapping[tuple[str, str], Quantization] = field(default_factory=dict)
     zero_points: tuple[tuple[Buffer, Expr], ...] = ()  # of traced buffers that are centred with no dequantize
-    state_zeros: Mapping[str, int] = field(default_factory=dict)  # the zero point of each quantised state, by input
-    variables: Mapping[str, StateVariable] = field(default_factory=dict)  # by input
-    delayed: Mapping[str, str] = field(default_factory=dict)  # states in delay lines, which are no longer inputs
-    unlisted: tuple[str, ...] = ()  # the last outputs, which only a state needs
+    states: tuple[State, ...] = ()  # The outputs of those that are not shown come last.
     hop: Hop | None = None
     has_weights_file: bool = False
     model_hash: str = "0" * 16
@@ -68,5 +57,16 @@ class Program:
     @property
     def shown_outputs(self) -> int:
         """How many of the first results the caller sees."""
-        unseen = {*self.unlisted, *(variable.output for variable in self.variables.values())}
-        return sum(name not in unseen for name in self.output_names)
+        hidden = {state.output for state in self.states if not state.is_shown}
+        return sum(name not in hidden for name in self.output_names)
+
+    @property
+    def given_inputs(self) -> tuple[Input, ...]:
+        """The inputs that the caller fills."""
+        carried = {state.input for state in self.states}
+        return tuple(port for port in self.inputs if port.name not in carried)
+
+    @property
+    def variables(self) -> dict[str, State]:
+        """The states that the model declares itself, by input."""
+        return {state.input: state for state in self.states if state.is_variable}

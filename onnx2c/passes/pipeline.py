@@ -17,9 +17,11 @@ from onnx2c.passes.fuse.maps import fuse, fuse_up_to_quantization
 from onnx2c.passes.fuse.products import form_products
 from onnx2c.passes.fuse.spectra import fold_powers
 from onnx2c.passes.hops import make_incremental
+from onnx2c.passes.hops.caches import with_compact_state
 from onnx2c.passes.integer.layers import make_integer_layers
 from onnx2c.passes.integer.maps import make_integer_maps
 from onnx2c.passes.integer.port_scales import port_scales
+from onnx2c.passes.integer.state_zeros import with_state_zeros
 from onnx2c.passes.integer.tables import make_tables
 from onnx2c.passes.shape.conv_forms import restate_convolutions
 from onnx2c.passes.shape.extremes import split_extremes
@@ -71,8 +73,14 @@ def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Gra
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
 
-def optimize(program: Program, step: int | None = None, *, has_vectors: bool = False) -> Program:
-    """`step` is the most multiply-adds that should run without a pause. `has_vectors` is about floats."""
+def optimize(
+    program: Program, step: int | None = None, *, has_vectors: bool = False, compacts_state: bool = True
+) -> Program:
+    """`step` is the most multiply-adds that should run without a pause. `has_vectors` is about floats.
+
+    Without `compacts_state`, every state stays an input and an output of the graph.
+    """
+    program = with_state_zeros(program)
     graph = settle_layout(prune(program.graph))
     if program.has_weights_file:
         program = dataclasses.replace(program, warnings=(*program.warnings, *missed_fft_warnings(graph)))
@@ -84,7 +92,8 @@ def optimize(program: Program, step: int | None = None, *, has_vectors: bool = F
     graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
     program = dataclasses.replace(program, graph=graph, quantization=scales)
     program = make_incremental(program, program.hop) if program.hop else program
-    return dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step, has_vectors))
+    program = dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step, has_vectors))
+    return with_compact_state(program) if compacts_state else program
 
 
 def _run(graph: Graph, *passes: Pass) -> Graph:

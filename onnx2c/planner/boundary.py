@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.nodes import Check, Origin
 from onnx2c.ir.program import Program
 from onnx2c.ir.scalar import Const, Status
+from onnx2c.ir.state import StateStorage
 from onnx2c.ir.views import View, new_view
 from onnx2c.options import Options
 from onnx2c.planner.delay_lines import DelayLines
@@ -19,16 +18,13 @@ from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step
 
 def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:
     input_names = [port.name for port in program.inputs]
-    pairs = {**options.state, **{name: variable.output for name, variable in program.variables.items()}}
     carries = tuple(
-        Carry(_find(source, input_names, "--state", "input"), _find(target, program.output_names, "--state", "output"))
-        for source, target in pairs.items()
-        if source not in program.delayed
+        Carry(state, input_names.index(state.input), program.output_names.index(state.output))
+        for state in program.states
+        if state.storage is StateStorage.TENSOR
     )
     for name in options.external:
-        if name in pairs:
-            raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
-        _find(name, [*input_names, *program.output_names[: program.shown_outputs]], "--external", "input or output")
+        _check_external(name, program)
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
     lines = DelayLines(program.graph)
@@ -58,11 +54,19 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
     return Boundary(tuple(outputs), *externals, carries, sizes | lines.heads, rings, has_state), steps
 
 
-def _find(name: str, names: Sequence[str], flag: str, kind: str) -> int:
-    if name not in names:
-        known = ", ".join(map(quoted, names)) or "none"
-        raise CompileError(f"{flag} names {quoted(name)}, which is no {kind} of the model. It has: {known}.")
-    return names.index(name)
+def _check_external(name: str, program: Program) -> None:
+    if any(name == state.input for state in program.states):
+        raise CompileError(f"the input {quoted(name)} cannot be both --state and --external. Keep one.")
+    ports = [*(port.name for port in program.given_inputs), *program.output_names[: program.shown_outputs]]
+    if name in ports:
+        return
+    if any(name == state.output and not state.is_variable for state in program.states):
+        raise CompileError(
+            f"--external names {quoted(name)}, which only --state reads. Drop it from --external, or name it and "
+            "the other outputs with --only-output."
+        )
+    known = ", ".join(map(quoted, ports)) or "none"
+    raise CompileError(f"--external names {quoted(name)}, which is no input or output of the model. It has: {known}.")
 
 
 def _check_carry(program: Program, carry: Carry, output: View, sizes: dict[Symbol, Dim]) -> list[Step]:

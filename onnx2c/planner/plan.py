@@ -13,6 +13,7 @@ from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node, Origin
 from onnx2c.ir.program import Program
+from onnx2c.ir.state import State
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.kernels.kernel import Kernel
@@ -157,8 +158,9 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Carry:
-    """An output that becomes an input of the next run."""
+    """A state that is stored as a tensor, with its numbers among the program's inputs and outputs."""
 
+    state: State
     input: int
     output: int
 

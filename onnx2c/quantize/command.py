@@ -64,18 +64,18 @@ def quantize(
     model: onnx.ModelProto, request: QuantizeRequest, options: Options, progress: Callable[[str], None]
 ) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
-    model = with_only_outputs(model, options.only_output, options.state) if options.only_output else model
+    model = with_only_outputs(model, options)
     require_float(model)
     progress("planning the float model")
     before = inspect_model(model, dataclasses.replace(options, ram=None, flash=None, quantized_io=False))
     if before.facts["problems"]:
         raise CompileError(before.facts["problems"][0])
     whole = dataclasses.replace(options, quantized_io=False, hop={})  # the data holds whole windows
-    program = (
-        optimized_program(model, whole, needs_bounds=False) if options.hop or not before.program else before.program
-    )
+    program = before.program
+    if not program or program.hop or program.states:
+        program = optimized_program(model, whole, needs_bounds=False, is_plain=True)
     state = cleared_state(program, lower_program(program, whole)[0])
-    carries = {**options.state, **{name: variable.output for name, variable in program.variables.items()}}
+    carries = {state.input: state.output for state in program.states}
     model = with_variables_as_ports(model) if program.variables else model
 
     def read(paths: Sequence[str], flag: str) -> Dataset:

@@ -112,7 +112,7 @@ def _as_traced(program: Program) -> dict[str, Any]:
 
     outputs = list(zip(program.output_names, program.graph.results, strict=True))
     return {
-        "inputs": [port("input", one.name, one.view) for one in program.inputs if one.name not in program.variables],
+        "inputs": [port("input", one.name, one.view) for one in program.given_inputs],
         "outputs": [port("output", *pair) for pair in outputs[: program.shown_outputs]],
         "dims": [
             {

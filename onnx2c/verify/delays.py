@@ -17,6 +17,7 @@ from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.evaluate import bind_inputs
 from onnx2c.ir.program import Program
+from onnx2c.ir.state import StateStorage
 from onnx2c.options import Options
 from onnx2c.planner.search import Planner
 from onnx2c.verify.comparison import Tolerance
@@ -27,9 +28,17 @@ from onnx2c.verify.signals import joined, seen_by
 from onnx2c.verify.verification import Bench, Findings, Verification, told
 
 
+def needs_plain_twin(program: Program) -> bool:
+    """Whether the C holds a state that cannot be read after each run, from an output or from a variable's place."""
+    return any(
+        state.storage is not StateStorage.TENSOR or not (state.is_shown or state.is_variable)
+        for state in program.states
+    )
+
+
 def plain_compilation(source: onnx.ModelProto, options: Options) -> Compilation:
     options = _plain(options)
-    return best_fit(Planner(optimized_program(source, options), options), "plain", options)
+    return best_fit(Planner(optimized_program(source, options, is_plain=True), options), "plain", options)
 
 
 def run_in_turn(program: Program, runs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:

@@ -11,7 +11,7 @@ from support import parse
 
 import onnx2c
 from onnx2c.cli.main import main
-from onnx2c.compiler import translate
+from onnx2c.compiler import translate, write_files
 from onnx2c.errors import InternalError
 
 
@@ -59,11 +59,11 @@ def test_our_own_fault_is_not_blamed_on_the_model(model, monkeypatch, place, mes
     assert isinstance(failure.value.__cause__, KeyError)
 
 
-def test_the_scratch_folder_of_a_killed_run_is_removed(model, tmp_path):
-    (stale := tmp_path / "out/.onnx2c-abc").mkdir(parents=True)
-    (stale / "m.c").write_text("half")
-    onnx2c.compile_model(model, tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["m.c", "m.h", "m.json"]
+def test_a_write_that_fails_leaves_the_earlier_files_whole(tmp_path):
+    write_files(tmp_path / "out", {"m.c": "old", "m.h": "old"})
+    with pytest.raises(onnx2c.CompileError, match="cannot write into"):
+        write_files(tmp_path / "out", {"m.c": "new", "no folder/m.h": "new"})
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"m.c": "old", "m.h": "old"}
 
 
 def test_millions_of_empty_nodes_are_refused_before_they_are_parsed(tmp_path, monkeypatch):

@@ -36,6 +36,31 @@ def test_states_that_swap_are_read_before_they_are_written(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ({"state": "a=c"}, ["y", "d"]),
+        ({"state": "a=c b=d"}, ["y"]),
+        ({"state": "a=c b=d", "only_output": "d y"}, ["d", "y"]),
+        ({"state": "a=c b=d x=y"}, ["c", "y", "d"]),
+    ],
+)
+def test_a_paired_output_is_shown_only_if_it_is_named_or_no_other_is_left(options, shown):
+    model = parse("(float[1] x, float[1] a, float[1] b) => (c, y, d) { c = Add(b, x)  y = Neg(c)  d = Abs(a) }")
+    compilation = compiled(model, **options)
+    assert [port["name"] for port in compilation.manifest["outputs"]] == shown
+    assert [name for name in ("c", "y", "d") if f"model_output_{name}(" in compilation.files.header] == [
+        name for name in ("c", "y", "d") if name in shown
+    ]
+
+
+def test_a_paired_output_can_be_external_only_if_it_is_shown():
+    with pytest.raises(CompileError, match=r"only --state reads.*--only-output"):
+        compiled(parse(ACCUMULATOR), state="total=next", external="next")
+    shown = compiled(parse(ACCUMULATOR), state="total=next", external="next", only_output="y next")
+    assert shown.manifest["outputs"][1]["external"]
+
+
+@pytest.mark.parametrize(
     ("state", "message"), [("nothing=next", "'x', 'total', 'k'"), ("total=y", "type and shape"), ("k=next", "int64")]
 )
 def test_a_wrong_pair_is_refused(state, message):
@@ -100,7 +125,7 @@ def test_a_state_that_nothing_dequantises_takes_the_zero_point_of_its_output():
     model = parse("""(float[1] x, uint8[2] state) => (next) <float scale = {0.5}, uint8 zero = {77},
         int64[1] one = {1}, int64[1] two = {2}> {
         new = QuantizeLinear(x, scale, zero)  old = Slice(state, one, two)  next = Concat<axis = 0>(old, new) }""")
-    assert compiled(model, state="state=next").plan.program.state_zeros == {"state": 77}
+    assert compiled(model, state="state=next").plan.program.states[0].initial == 77
 
 
 @pytest.mark.parametrize(

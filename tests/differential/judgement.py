@@ -60,14 +60,15 @@ def _built(case, options, compilation, folder, on_qemu):
 def _check_runs(case, options, compilation, executable):
     plan, manifest = compilation.plan, compilation.manifest
     names, runs = [port.name for port in case.model.graph.input], case.runs + _tiny_runs(case, options)
+    given = {port.name for port in plan.program.given_inputs}
     requests = [
-        Request([x for name, x in zip(names, inputs, strict=True) if name not in options.state], is_stepped=run != 1)
+        Request([x for name, x in zip(names, inputs, strict=True) if name in given], is_stepped=run != 1)
         for run, inputs in enumerate(runs)
     ]
     reference, carried = reference_session(case.model), {}
     for run, outcome in enumerate(executable.run(requests)):
         feed = dict(zip(names, runs[run], strict=True)) | carried
-        evaluator = bind_inputs(plan.program, list(feed.values()))
+        evaluator = bind_inputs(plan.program, [feed[port.name] for port in plan.program.inputs])
         assert outcome.stack_bytes <= manifest["stack_bytes"], "the stack passed its bound"
         if run < len(case.runs):
             assert outcome.status == "OK"

@@ -131,7 +131,8 @@ def _first_input(g, bounds, is_chain):
 
 
 def _options(g, outputs, cpus):
-    ports = [port.name for port in g.ports if port.name not in g.state] + outputs
+    # The judge needs to see the state. With --only-output, an input that nothing reads is gone.
+    ports = outputs if g.state else [port.name for port in g.ports] + outputs
     return {
         "cpu": g.pick(*cpus),
         "optimize": g.pick("speed", "ram", "speed", "flash"),
@@ -140,6 +141,7 @@ def _options(g, outputs, cpus):
         "fast_ram": g.pick(None, None, None, 64, 1000, 20000),
         "external": [name for name in ports if g.one_in(4)],
         "state": g.state,
+        "only_output": outputs if g.state else [],
     }
 
 

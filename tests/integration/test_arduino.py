@@ -43,7 +43,7 @@ def test_the_example_has_every_memory_that_the_options_ask_for(tmp_path):
     onnx.save(model, tmp_path / "m.onnx")
     flags = ["--dim=n=1..2", "--state=h=g", "--external=x,y", "--fast-ram=1K", "--hooks"]
     said = printed_by_the_example(tmp_path, tmp_path / "m.onnx", *flags)
-    assert "y: 1 1 g: 1 status 0 after 0 us y: 3.718" in said
+    assert "y: 1 1 status 0 after 0 us y: 3.718" in said
 
 
 def test_a_weights_file_is_linked_for_as_long_as_it_is_asked_for(tmp_path, capsys):

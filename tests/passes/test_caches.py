@@ -37,8 +37,8 @@ def check_runs(model, folder, **options):
 
 
 @pytest.mark.parametrize("cache", CACHES)
-def test_a_cache_becomes_a_ring_and_its_output_stays(cache, tmp_path):
-    built = check_runs(parse(CACHES[cache]), tmp_path)
+def test_a_cache_becomes_a_ring_and_its_output_stays_if_named(cache, tmp_path):
+    built = check_runs(parse(CACHES[cache]), tmp_path, only_output="y next")
     (ring,) = built.compilation.plan.boundary.rings
     assert ring.buffer.dtype == (np.int8 if cache == "quantised" else np.float32)
     assert [port["name"] for port in built.manifest["outputs"]] == ["y", "next"]
@@ -54,14 +54,13 @@ def test_a_dequantised_state_is_held_as_integers(tmp_path):
 
 @pytest.mark.parametrize("text", [CACHES["quantised"], REVERSED])
 def test_an_output_that_only_the_state_needs_leaves_the_interface(text, tmp_path):
-    built = check_runs(parse(text), tmp_path, only_output="y")
+    built = check_runs(parse(text), tmp_path)
     assert [port["name"] for port in built.manifest["outputs"]] == ["y"]
 
 
 def test_a_large_cache_costs_what_it_holds(tmp_path):
     text = """(int8[1,64] x, int8[32,64] c) => (y, next) <int64[1] from = {1}, int64[1] to = {33}> {
         u = Concat<axis = 0>(c, x)  next = Slice(u, from, to)  y = ReduceMax<axes = [0]>(u) }"""
-    shown, hidden = (Built(parse(text, 17), tmp_path, state="c=next", **more) for more in ({}, {"only_output": "y"}))
-    assert "2,048 bytes of the arena. If you do not read that, add --only-output y" in shown.compilation.warnings[0]
+    hidden = Built(parse(text, 17), tmp_path, state="c=next")
     assert hidden.manifest["state_bytes"] + hidden.manifest["arena_bytes"] < 2048 + 200
     assert not hidden.compilation.warnings

@@ -14,7 +14,8 @@ from onnx import helper, numpy_helper
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.stored import array_of
-from onnx2c.ir.program import Quantization, StateVariable
+from onnx2c.ir.program import Quantization
+from onnx2c.ir.state import State
 
 _VARIABLE = "onnx2c.variable:"
 _KEYS = ("SCALE_TENSOR", "ZERO_POINT_TENSOR")  # ONNX's own
@@ -43,12 +44,12 @@ def declare_variable(model: onnx.ModelProto, name: str, following: str) -> None:
     model.metadata_props.add(key=_VARIABLE + name, value=following)
 
 
-def variables_of(model: onnx.ModelProto) -> dict[str, StateVariable]:
+def variables_of(model: onnx.ModelProto) -> dict[str, State]:
     stored, variables = {tensor.name: tensor for tensor in model.graph.initializer}, {}
     for entry in filter(lambda entry: entry.key.startswith(_VARIABLE), model.metadata_props):
         if (name := entry.key.removeprefix(_VARIABLE)) not in stored:
             raise CompileError(f"the variable {quoted(name)} has no first value, so it is damaged. Export it again.")
-        variables[name] = StateVariable(entry.value, array_of(stored[name]))
+        variables[name] = State(name, entry.value, array_of(stored[name]), is_variable=True)
     return variables
 
 
@@ -58,10 +59,10 @@ def with_variables_as_ports(original: onnx.ModelProto) -> onnx.ModelProto:
         return original
     model = onnx.ModelProto()
     model.CopyFrom(original)
-    for name, (output, initial) in variables.items():
-        element = helper.np_dtype_to_tensor_dtype(initial.dtype)
-        model.graph.input.append(helper.make_tensor_value_info(name, element, initial.shape))
-        model.graph.output.append(helper.make_tensor_value_info(output, element, initial.shape))
+    for state in variables.values():
+        element, shape = helper.np_dtype_to_tensor_dtype(state.initial.dtype), state.initial.shape
+        model.graph.input.append(helper.make_tensor_value_info(state.input, element, shape))
+        model.graph.output.append(helper.make_tensor_value_info(state.output, element, shape))
     del model.graph.initializer[:]
     model.graph.initializer.extend(tensor for tensor in original.graph.initializer if tensor.name not in variables)
     return model

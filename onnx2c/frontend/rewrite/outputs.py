@@ -4,17 +4,20 @@ from __future__ import annotations
 
 import difflib
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.load.onnx_graph import names_read, needed_nodes
 from onnx2c.frontend.rewrite.annotations import variables_of
+from onnx2c.options import Options
 
 
-def with_only_outputs(original: onnx.ModelProto, names: Sequence[str], state: Mapping[str, str]) -> onnx.ModelProto:
-    """The outputs are `names`, in that order, and then any others that a state needs."""
+def with_only_outputs(original: onnx.ModelProto, options: Options) -> onnx.ModelProto:
+    """The outputs are those that the flag names, in that order, and then any others that a state needs."""
+    if not (names := options.only_output):
+        return original
     model = onnx.ModelProto()
     model.CopyFrom(original)
     graph, whole = model.graph, original.graph
@@ -31,11 +34,11 @@ def with_only_outputs(original: onnx.ModelProto, names: Sequence[str], state: Ma
             f"Its outputs are: {', '.join(quoted(value.name) for value in whole.output)}."
         )
     declared = {value.name for value in whole.output}
-    kept = list(dict.fromkeys([*names, *(name for name in state.values() if name in declared)]))
+    kept = list(dict.fromkeys([*names, *(name for name in options.state.values() if name in declared)]))
     nodes, needed = needed_nodes(
         whole.node, [*kept, *(variable.output for variable in variables_of(original).values())]
     )
-    needed |= {*state, *variables_of(original)}
+    needed |= {*options.state, *variables_of(original)}
     for field in "node", "input", "output":
         graph.ClearField(field)
     graph.node.extend(nodes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
 from onnx2c.ir.hops import Hop, HopAxis
 from onnx2c.ir.program import Program
+from onnx2c.ir.state import State
 from onnx2c.options import Options
 
 # An endless signal is traced as one of so many positions or up to twice as many. It must outlast every kernel's reach.
@@ -29,13 +31,21 @@ class _Axis(NamedTuple):
     placeholder: str = ""
 
 
-def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None = None) -> Program:
-    """`depth` is that of `Hop`."""
-    if options.state:
+def require_no_state(states: Sequence[State]) -> None:
+    if any(not state.is_variable for state in states):
         raise CompileError(
             "--hop is for a model that has no state of its own, so it does not go with --state. "
             "Drop --state, or keep it and give the size of one run with --dim in place of --hop."
         )
+    if states:
+        raise CompileError(
+            "--hop is for a model that has no state of its own, but this one has variables, and so streams already. "
+            "Drop --hop, or add --stateless to start each window afresh."
+        )
+
+
+def trace_with_hops(model: onnx.ModelProto, options: Options, depth: int | None = None) -> Program:
+    """`depth` is that of `Hop`."""
     axes = _input_axes(model)
     named = {name: _named(name, axes) for name in options.hop}
     endless = {

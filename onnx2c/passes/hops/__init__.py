@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx2c.errors import CompileError
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.hops import Hop, Stop
@@ -25,11 +24,6 @@ from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
 
 
 def make_incremental(program: Program, hop: Hop) -> Program:
-    if program.variables:
-        raise CompileError(
-            "--hop is for a model that has no state of its own, but this one has variables, and so streams already. "
-            "Drop --hop, or add --stateless to start each window afresh."
-        )
     signals = Signals(frozenset(axis.extent for axis in hop.axes if isinstance(axis.extent, Symbol)))
     run = HopRun(signals)
     inputs = tuple(_next_positions(port, hop, run) for port in program.inputs)

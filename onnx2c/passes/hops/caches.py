@@ -6,11 +6,9 @@ of integers is held as those integers.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from onnx2c.errors import quoted
-from onnx2c.frontend.rewrite.outputs import as_item
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import STRING, bits
@@ -18,21 +16,21 @@ from onnx2c.ir.nodes import Graph, Map, Node, Origin, positions
 from onnx2c.ir.program import Program
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Const, Expr, Load, operands_of, walk
+from onnx2c.ir.state import State, StateStorage
 from onnx2c.ir.uses import Uses, symbols_in
 from onnx2c.ir.views import Buffer, View, flatten, new_view
-from onnx2c.options import Options
 from onnx2c.passes.hops.readers import read_in_place
 from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Signals, Timeline
 from onnx2c.passes.patterns.elementwise import element_of
 from onnx2c.passes.simplify.layout import settle_layout
 
-_WORTH_A_WARNING = 512  # bytes
-
 
 @dataclass(frozen=True)
-class _State:
-    name: str  # of the input
+class _FixedState:
+    """A state that has one shape, and one value in all its elements after a reset."""
+
+    record: State
     held: View
     result: int  # the graph's result that it is in the next run
     zero: Const
@@ -49,72 +47,68 @@ class _Cache:
     fill: Const
 
 
-def with_compact_state(program: Program, options: Options) -> Program:
-    """A state that becomes a delay line leaves the inputs for `Program.delayed`. Its output stays if it is seen."""
-    pairs = {**options.state, **{name: variable.output for name, variable in program.variables.items()}}
-    unlisted = (name for name in options.state.values() if options.only_output and name not in options.only_output)
-    program = replace(program, unlisted=tuple(unlisted))
-    graph, states = program.graph, []
-    for given in _fixed_states(program, pairs):
+def with_compact_state(program: Program) -> Program:
+    """A state that becomes a delay line leaves the inputs. Its output stays only if it is shown."""
+    graph, fixed = program.graph, []
+    for given in _fixed_states(program):
         graph, state = _narrowed(graph, given)
-        states.append(state)
+        fixed.append(state)
     graph = graph if graph is program.graph else settle_layout(graph)
-    uses, run = Uses(graph), HopRun(Signals(frozenset()))
-    caches = {state: cache for state in states if (cache := _as_cache(state, graph.results[state.result], uses))}
-    caches = dict({cache.window: (state, cache) for state, cache in caches.items()}.values())
-    delayed = {state.name: pairs[state.name] for state in states if state.is_narrowed or state in caches}
+    caches = _caches_of(fixed, graph)
+    delayed = {state.record for state in fixed if state.is_narrowed or state in caches}
     if not delayed:
         return program
-    for state in (state for state in states if state.is_narrowed and state not in caches):
-        run.feed_back(graph.results[state.result], state.held, state.zero, Origin("State", state.name))
+
+    run = HopRun(Signals(frozenset()))
+    for state in fixed:
+        if state.is_narrowed and state not in caches:
+            run.feed_back(graph.results[state.result], state.held, state.zero, Origin("State", state.record.input))
     windows: dict[Node, _Cache] = {cache.window: cache for cache in caches.values()}
     for node in graph.nodes:
         if node in windows:
             _emit(windows[node], run)
         else:
             run.nodes.append(node)
-    needed = {*program.output_names[: program.shown_outputs], *(pairs[name] for name in pairs if name not in delayed)}
+
+    needed = set(program.output_names[: program.shown_outputs])
+    needed |= {state.output for state in program.states if state not in delayed}
     outputs = {name: view for name, view in zip(program.output_names, graph.results, strict=False) if name in needed}
+    gone = {state.input for state in delayed}
     return replace(
         program,
         graph=read_in_place(run.graph(list(outputs.values()))),
-        inputs=tuple(port for port in program.inputs if port.name not in delayed),
+        inputs=tuple(port for port in program.inputs if port.name not in gone),
         output_names=tuple(outputs),
-        delayed=delayed,
-        warnings=(*program.warnings, *_copy_warnings(outputs, delayed, program)),
+        states=tuple(replace(s, storage=StateStorage.DELAY_LINE) if s in delayed else s for s in program.states),
     )
 
 
-def _copy_warnings(outputs: Mapping[str, View], delayed: Mapping[str, str], program: Program) -> Iterator[str]:
-    copies = {
-        name: view.buffer.byte_size(program.string_bytes) for name, view in outputs.items() if name in delayed.values()
-    }
-    others = [name for name in program.output_names[: program.shown_outputs] if name not in copies]
-    if others and sum(copies.values()) >= _WORTH_A_WARNING:
-        yield (
-            f"each run also copies the state into {', '.join(map(quoted, copies))}, which takes time and "
-            f"{sum(copies.values()):,} bytes of the arena. If you do not read that, add "
-            f"{' '.join(f'--only-output {as_item(name)}' for name in others)}"
-        )
-
-
-def _fixed_states(program: Program, pairs: Mapping[str, str]) -> Iterator[_State]:
-    """Those that have one shape, and one value after a reset. The planner refuses a pair that does not match."""
+def _fixed_states(program: Program) -> Iterator[_FixedState]:
+    """A pair that does not match is left for the planner to refuse."""
+    if len(set(program.output_names)) < len(program.output_names):
+        return
+    states = {state.input: state for state in program.states}
     for port in program.inputs:
-        if pairs.get(port.name) not in program.output_names or len(set(program.output_names)) < len(
-            program.output_names
-        ):
+        if not (state := states.get(port.name)):
             continue
-        view, result = port.view, program.output_names.index(pairs[port.name])
-        following, variable = program.graph.results[result], program.variables.get(port.name)
-        if (view.dtype, view.shape) != (following.dtype, following.shape) or symbols_in(view) or view.size == 0:
-            continue
-        if view.dtype != STRING and bits(view.dtype) >= 8:
-            zeros = set(variable.initial.flat) if variable else {program.state_zeros.get(port.name, 0)}
-            yield from (_State(port.name, view, result, algebra.const(z, view.dtype)) for z in zeros if len(zeros) == 1)
+        view, result = port.view, program.output_names.index(state.output)
+        following = program.graph.results[result]
+        is_fixed = (view.dtype, view.shape) == (following.dtype, following.shape) and not symbols_in(view)
+        has_bytes = view.size != 0 and view.dtype != STRING and bits(view.dtype) >= 8
+        if is_fixed and has_bytes and len(values := set(state.initial.flat)) == 1:
+            yield _FixedState(state, view, result, algebra.const(values.pop(), view.dtype))
 
 
-def _narrowed(graph: Graph, state: _State) -> tuple[Graph, _State]:
+def _caches_of(states: list[_FixedState], graph: Graph) -> dict[_FixedState, _Cache]:
+    """A window has one ring. If several states could be its cache, the last one is."""
+    uses, by_window = Uses(graph), {}
+    for state in states:
+        if cache := _as_cache(state, graph.results[state.result], uses):
+            by_window[cache.window] = state, cache
+    return dict(by_window.values())
+
+
+def _narrowed(graph: Graph, state: _FixedState) -> tuple[Graph, _FixedState]:
     """If the state can be held as integers, the graph gains those as a result, and reads it by dequantising them."""
     following = Uses(graph).producer.get(graph.results[state.result].buffer)
     if not isinstance(following, Map) or not (operands := operands_of(following.body, "dequantize")):
@@ -131,12 +125,12 @@ def _narrowed(graph: Graph, state: _State) -> tuple[Graph, _State]:
     stored = replace(following, result=new_view(levels.dtype, following.result.shape), body=levels)
     split = stored, dequantized(stored.result, following.result, following.origin)
     nodes = [part for node in graph.nodes for part in (split if node is following else [node])]
-    first = dequantized(held, state.held, Origin("State", state.name))
-    narrow = _State(state.name, held, len(graph.results), zero, is_narrowed=True)
+    first = dequantized(held, state.held, Origin("State", state.record.input))
+    narrow = _FixedState(state.record, held, len(graph.results), zero, is_narrowed=True)
     return Graph((first, *nodes), (*graph.results, stored.result)), narrow
 
 
-def _as_cache(state: _State, following: View, uses: Uses) -> _Cache | None:
+def _as_cache(state: _FixedState, following: View, uses: Uses) -> _Cache | None:
     held, window, producer = state.held.buffer, uses.sole_reader(state.held.buffer), uses.producer.get(following.buffer)
     if not isinstance(window, Map) or not isinstance(producer, Map) or symbols_in(window):
         return None

@@ -22,28 +22,30 @@ _KEEP_LEVELS = ("flip", "cast", "min", "max")
 _Shifted = tuple[Buffer, int]
 
 
-def with_state_zeros(program: Program, state: Mapping[str, str]) -> Program:
-    """`state` pairs inputs with outputs. What reads a state decides its zero; failing that, what writes it."""
+def with_state_zeros(program: Program) -> Program:
+    """What reads a state decides its zero; failing that, what writes it."""
     inputs = {port.name: port.view.buffer for port in program.inputs if is_integer(port.view.dtype)}
     outputs = dict(zip(program.output_names, program.graph.results, strict=True))
-    pairs = {name: outputs[output].buffer for name, output in state.items() if name in inputs and output in outputs}
-    if not pairs:
+    paired = [state for state in program.states if not state.is_variable and state.input in inputs]
+    if not paired:
         return program
     flow = _Flow()
     for node in program.graph.walk():
         flow.add(node)
     for buffer, zero_point in program.zero_points:
         flow.read[buffer] |= _levels(zero_point, 0)
-    for name, output in pairs.items():
-        flow.move((output, 0), inputs[name])
-    zeros, warnings = {}, []
-    for name in pairs:
-        found = _reached(inputs[name], flow.targets, flow.read) or _reached(inputs[name], flow.sources, flow.written)
+    for state in paired:
+        flow.move((outputs[state.output].buffer, 0), inputs[state.input])
+    with_zero, warnings = {}, []
+    for state in paired:
+        held = inputs[state.input]
+        found = _reached(held, flow.targets, flow.read) or _reached(held, flow.sources, flow.written)
         if len(found) == 1 and (zero := next(iter(found))) is not None:
-            zeros[name] = zero
+            with_zero[state] = dataclasses.replace(state, initial=np.asarray(zero))
         elif found:
-            warnings.append(_unknown_zero(name, found))
-    return dataclasses.replace(program, state_zeros=zeros, warnings=(*program.warnings, *warnings))
+            warnings.append(_unknown_zero(state.input, found))
+    states = tuple(with_zero.get(state, state) for state in program.states)
+    return dataclasses.replace(program, states=states, warnings=(*program.warnings, *warnings))
 
 
 class _Flow:

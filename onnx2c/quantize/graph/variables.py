@@ -7,10 +7,10 @@ from collections.abc import Mapping
 import onnx
 from onnx import numpy_helper
 
-from onnx2c.ir.program import StateVariable
+from onnx2c.ir.state import State
 
 
-def with_variables_hidden(original: onnx.ModelProto, variables: Mapping[str, StateVariable]) -> onnx.ModelProto:
+def with_variables_hidden(original: onnx.ModelProto, variables: Mapping[str, State]) -> onnx.ModelProto:
     """Undoes `with_variables_as_ports`. The metadata that declares them has been kept."""
     model = onnx.ModelProto()
     model.CopyFrom(original)
