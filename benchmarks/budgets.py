@@ -8,8 +8,8 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-from measure import measure
 
+from benchmarks.measure import figures_of
 from onnx2c import compile_model
 
 
@@ -26,9 +26,9 @@ def main() -> None:
     budgets = np.geomspace(least, 1.1 * most, 16).round().astype(int)
     results = []
     for budget in budgets:
-        counts = measure(options.model, ram=budget)
-        results.append({"fast": counts.cycles, "slowed": counts.cycles + counts.flash_stalls})
-        print(budget, counts.ram, *results[-1].values(), flush=True)
+        figures = figures_of(options.model, ram=budget)
+        results.append({"fast": figures["cycles"], "slowed": figures["cycles_with_wait_states"]})
+        print(budget, figures["ram"], *results[-1].values(), flush=True)
 
     plt.rcParams |= {"svg.fonttype": "none", "svg.hashsalt": "onnx2c"}
     figure, axes = plt.subplots(figsize=(7, 3.6), layout="constrained")

@@ -9,8 +9,7 @@ import shlex
 import statistics
 from pathlib import Path
 
-from measure import measure
-
+from benchmarks.measure import figures_of
 from onnx2c import CompileError
 from onnx2c.cli.arguments import add_compile_options, compile_options
 
@@ -43,11 +42,11 @@ def main() -> None:
     print_row(f"{kind} on {cpu}", "", [key.removeprefix("cycles_").replace("_", " ") for key in keys])
     for model in models:
         try:
-            counts = measure(files[model["sha256"]], None, shlex.split(arguments.cflags), **compile_options(arguments))
+            ours = figures_of(files[model["sha256"]], None, shlex.split(arguments.cflags), **compile_options(arguments))
         except CompileError as error:
             parser.exit(1, f"{model['name']}: {error}\n")
-        slowed, flash = counts.cycles + counts.flash_stalls, counts.flash + _HARNESS_BYTES
-        ours, theirs = vars(counts) | {"cycles_with_wait_states": slowed, "flash": flash}, model["figures"][cpu]
+        ours["flash"] += _HARNESS_BYTES
+        theirs = model["figures"][cpu]
         ratios.append([theirs[key] / ours[key] for key in keys])
         print_row(model["name"], "onnx2c", [f"{ours[key]:,}" for key in keys])
         print_row("", "TFLite Micro", [f"{theirs[key]:,}" for key in keys])

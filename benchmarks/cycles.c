@@ -1,4 +1,4 @@
-/* QEMU TCG plugin: counts what runs between two calls of board_mark().
+/* A QEMU plugin. It counts what runs between the last two calls of board_mark(). cycles.py reads its output.
  *
  * Instructions are exact. Cycles are an estimate for a Cortex-M4 on zero-wait-state memory, from
  * the timings in its Technical Reference Manual. The estimate keeps tuning honest: an LDM of eight
@@ -6,6 +6,11 @@
  *
  * Stalls estimate what flash adds on a part like an STM32F4 at full speed: five wait states, 16-byte
  * lines, a prefetch of the next line, and LRU caches of 64 lines of code and 8 of data.
+ *
+ * Serial misses are those of flash behind a serial bus, as on an RP2350: code and constants share one
+ * cache of 16 KB, with two ways and 8-byte lines, which is cold at the start of each run.
+ *
+ * A branch counts as mispredicted where a two-bit predictor would miss it.
  *
  * Debian ships no qemu-plugin.h, so the few entry points used (API version 1) are declared here.
  */
@@ -23,6 +28,7 @@ struct insn *qemu_plugin_tb_get_insn(const struct tb *, size_t);
 const void *qemu_plugin_insn_data(const struct insn *);
 size_t qemu_plugin_insn_size(const struct insn *);
 const char *qemu_plugin_insn_symbol(const struct insn *);
+unsigned qemu_plugin_mem_size_shift(uint32_t);
 void qemu_plugin_register_vcpu_tb_trans_cb(uint64_t, void (*)(uint64_t, struct tb *));
 void qemu_plugin_register_vcpu_tb_exec_cb(struct tb *, void (*)(unsigned, void *), int, void *);
 void qemu_plugin_register_vcpu_mem_cb(struct insn *, void (*)(unsigned, uint32_t, uint64_t, void *), int, int, void *);
@@ -31,14 +37,21 @@ void qemu_plugin_register_atexit_cb(uint64_t, void (*)(uint64_t, void *), void *
 int qemu_plugin_version = 1;
 
 enum { BRANCH_REFILL = 2, WAIT_STATES = 5, LINE = 16, FLASH_END = 0x400000, ANY_ACCESS = 3 };
+enum { SERIAL_LINE = 8, SERIAL_SETS = 1024 };
 
 typedef struct {
     unsigned size, lines[64];
     uint64_t clock, used[FLASH_END / LINE]; /* when each line was last used; 0 if it is not held */
 } cache;
 
+typedef struct {
+    uint64_t runs, branches, stalls, mispredicted, misaligned, serial_misses;
+} totals;
+
 typedef struct block {
-    uint64_t start, end, instructions, cycles, runs, branches, stalls;
+    uint64_t start, end, instructions, cycles;
+    totals total;
+    unsigned taken_lately; /* 0 to 3 */
     uint16_t *line_cycles;
     bool is_mark;
     const char *symbol;
@@ -47,6 +60,7 @@ typedef struct block {
 
 static block *blocks, *previous;
 static cache code_cache = {.size = 64}, data_cache = {.size = 8};
+static uint64_t serial_cache[SERIAL_SETS][2]; /* each is a line's number plus one, and the newer is first */
 static bool counting;
 static const char *out_path;
 
@@ -97,23 +111,55 @@ static bool hit(cache *c, unsigned line)
     return held;
 }
 
+static bool serial_miss(uint64_t address)
+{
+    const uint64_t line = address / SERIAL_LINE + 1;
+    uint64_t *set = serial_cache[line % SERIAL_SETS];
+    if (set[0] == line) return false;
+    const bool missed = set[1] != line;
+    set[1] = set[0];
+    set[0] = line;
+    return missed;
+}
+
 static void fetch(block *b)
 {
     static unsigned current, spent; /* the line being run, and the cycles that its successor's prefetch has had */
     for (unsigned first = b->start / LINE, line = first; line * LINE < b->end; line++) {
         if (line != current) {
             if (!hit(&code_cache, line))
-                b->stalls += line != current + 1 || !spent ? WAIT_STATES : spent > WAIT_STATES ? 0 : WAIT_STATES + 1 - spent;
+                b->total.stalls += line != current + 1 || !spent ? WAIT_STATES : spent > WAIT_STATES ? 0 : WAIT_STATES + 1 - spent;
             current = line;
             spent = 0;
         }
         spent += b->line_cycles[line - first];
     }
+    for (uint64_t at = b->start & -SERIAL_LINE; at < b->end; at += SERIAL_LINE) b->total.serial_misses += serial_miss(at);
 }
 
 static void on_access(unsigned cpu, uint32_t info, uint64_t address, void *data)
 {
-    if (counting && address < FLASH_END && !hit(&data_cache, address / LINE)) ((block *)data)->stalls += WAIT_STATES;
+    totals *total = &((block *)data)->total;
+    if (!counting) return;
+    if (address & ((1u << qemu_plugin_mem_size_shift(info)) - 1)) total->misaligned++;
+    if (address >= FLASH_END) return;
+    if (!hit(&data_cache, address / LINE)) total->stalls += WAIT_STATES;
+    total->serial_misses += serial_miss(address);
+}
+
+static void leave(block *b, bool taken)
+{
+    b->total.branches += taken;
+    b->total.mispredicted += taken != (b->taken_lately >= 2);
+    if (taken && b->taken_lately < 3) b->taken_lately++;
+    if (!taken && b->taken_lately > 0) b->taken_lately--;
+}
+
+static void start_counting(void)
+{
+    for (block *b = blocks; b; b = b->next) b->total = (totals){0};
+    memset(serial_cache, 0, sizeof serial_cache);
+    previous = NULL;
 }
 
 static void on_run(unsigned cpu, void *data)
@@ -121,10 +167,10 @@ static void on_run(unsigned cpu, void *data)
     block *b = data;
     if (b->is_mark) {
         counting = !counting;
-        previous = NULL;
+        if (counting) start_counting();
     } else if (counting) {
-        b->runs++;
-        if (previous && previous->end != b->start) previous->branches++;
+        b->total.runs++;
+        if (previous) leave(previous, previous->end != b->start);
         previous = b;
         if (b->end < FLASH_END) fetch(b);
     }
@@ -156,10 +202,16 @@ static void on_translate(uint64_t id, struct tb *tb)
 static void on_finish(uint64_t id, void *data)
 {
     FILE *out = fopen(out_path, "w");
-    for (const block *b = blocks; b; b = b->next)
-        if (b->runs)
-            fprintf(out, "%s %" PRIu64 " %" PRIu64 " %" PRIu64 "\n", b->symbol, b->runs * b->instructions,
-                    b->runs * b->cycles + b->branches * BRANCH_REFILL, b->stalls);
+    for (const block *b = blocks; b; b = b->next) {
+        const totals t = b->total;
+        if (!t.runs) continue;
+        const uint64_t columns[] = {b->start, b->end, t.runs, t.runs * b->instructions,
+                                    t.runs * b->cycles + t.branches * BRANCH_REFILL,
+                                    t.stalls, t.mispredicted, t.misaligned, t.serial_misses};
+        fputs(b->symbol, out);
+        for (size_t i = 0; i < sizeof columns / sizeof *columns; i++) fprintf(out, " %" PRIu64, columns[i]);
+        fputc('\n', out);
+    }
     fclose(out);
 }
 

@@ -1,9 +1,9 @@
-"""Compile a model, run it once on QEMU, and count that run. On a Cortex-M4, the plugin in `cycles.c` adds cycles."""
+"""Compile a model, run it on QEMU, and count the time, the RAM and the flash that it takes."""
 
 from __future__ import annotations
 
-import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,55 +12,56 @@ from typing import Any
 import numpy as np
 import onnx
 
+from benchmarks.cycles import counted_run, time_columns
 from onnx2c.codegen.samples import STYLES, input_shape, random_values
-from onnx2c.compiler import translate
+from onnx2c.compiler import Compilation, translate
+from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
-from onnx2c.verify import counting
-from onnx2c.verify.executable import Executable, Request
+from onnx2c.target.cpu import Cpu
+from onnx2c.verify.executable import Executable, Outcome, Request
 
-_PLUGIN = Path(__file__).with_name("cycles.c")
-M4 = "cortex-m4"
+Figures = dict[str, int]
 
 
 @dataclass(frozen=True)
-class Counts:
-    instructions: int
-    cycles: int  # estimated, for memory with no wait states; 0 on any other core than the M4
-    flash_stalls: int  # what five wait states add
-    ram: int  # the arena, the state and the deepest stack
-    flash: int  # code and weights, with what they need of the C library
+class Measurement:
+    """`figures` has those of `time_columns`, and these two.
 
-
-def measure(
-    model: onnx.ModelProto | Path, x: np.ndarray[Any, Any] | None = None, cflags: Sequence[str] = (), **options: Any
-) -> Counts:
-    """The model has one input, by default noise, whose shape gives its variable dimensions.
-
-    `options` go to the compiler.
+    ram    the arena, the state and the deepest stack
+    flash  code and weights, with what they need of the C library, and any weights file
     """
-    parsed = Options.parse(**{"name": "net", "cpu": M4} | options)
+
+    figures: Figures
+    outcome: Outcome
+    profile: Counter[str]  # the cycles of each function, or else its instructions
+    misaligned_accesses: int
+
+
+def measure(compilation: Compilation, cpu: Cpu, requests: Sequence[Request], cflags: Sequence[str] = ()) -> Measurement:
+    """The last of the requests is the one that counts."""
+    with tempfile.TemporaryDirectory() as folder:
+        executable = Executable(compilation, Path(folder), cpu, ["-O2", *cflags])
+        outcomes, blocks = counted_run(executable, requests)
+        columns = time_columns(cpu.core, executable.path, blocks)
+        flash = executable.flash_bytes() + compilation.manifest.get("weights_file", {}).get("bytes", 0)
+    if failed := [outcome.status for outcome in outcomes if outcome.status != "OK"]:
+        raise RuntimeError(f"a run ended with {failed[0]}")
+    manifest = compilation.manifest
+    ram = manifest["ram_bytes"] - manifest["stack_bytes"] + outcomes[-1].stack_bytes
+    figures = {name: sum(column) for name, column in columns.items()} | {"ram": ram, "flash": flash}
+    profile: Counter[str] = Counter()
+    for block, time in zip(blocks, columns.get("cycles", columns["instructions"]), strict=True):
+        profile[block.symbol] += time
+    return Measurement(figures, outcomes[-1], profile, sum(block.misaligned for block in blocks))
+
+
+def figures_of(
+    model: onnx.ModelProto | Path, x: Array | None = None, cflags: Sequence[str] = (), **options: Any
+) -> Figures:
+    """The model has one input, by default noise. `options` go to the compiler, whose default CPU is here the M4."""
+    parsed = Options.parse(**{"name": "net", "cpu": "cortex-m4"} | options)
     compilation = translate(model, parsed)
     if x is None:
         port = compilation.plan.program.inputs[0]
         x = random_values(np.random.RandomState(0), port.view.dtype, input_shape(port, {}), STYLES[0])
-    with tempfile.TemporaryDirectory() as name:
-        executable, requests = Executable(compilation, Path(name), parsed.cpu, ["-O2", *cflags]), [Request([x])]
-        (outcome,) = executable.run(requests)
-        if outcome.status != "OK":
-            raise RuntimeError(f"the run ended with {outcome.status}")
-        counts = _cycles(executable, requests) if parsed.cpu.core == M4 else [_instructions(executable, requests), 0, 0]
-        ram = compilation.plan.ram_bytes - compilation.plan.stack_bytes + outcome.stack_bytes
-        return Counts(*counts, ram, executable.flash_bytes())
-
-
-def _cycles(executable: Executable, requests: list[Request]) -> list[int]:
-    folder = executable.path.parent
-    subprocess.run(["gcc", "-O2", "-shared", "-fPIC", _PLUGIN, "-o", folder / "cycles.so"], check=True)
-    executable.run(requests, ["-plugin", "./cycles.so,out=counts.txt"])
-    return list(map(int, np.loadtxt(folder / "counts.txt", np.int64, usecols=(1, 2, 3), ndmin=2).sum(axis=0)))
-
-
-def _instructions(executable: Executable, requests: list[Request]) -> int:
-    if not (marks := counting.marks(executable, requests, "gcc")):
-        raise RuntimeError("this QEMU takes no plugins, so nothing can be counted")
-    return marks[1] - marks[0]
+    return measure(compilation, parsed.cpu, [Request([x])], cflags).figures

@@ -9,7 +9,8 @@ import sys
 
 import numpy as np
 import onnx
-from measure import measure
+
+from benchmarks.measure import figures_of
 
 LIMIT, FRAMES, MOST_FRAMES = 1.25, 16, 128
 FEATURES = 12
@@ -61,7 +62,7 @@ def main() -> int:
             values = 0.2 * rng.standard_normal(shape, np.float32)
             model.graph.initializer.append(onnx.numpy_helper.from_array(values, weights))
         pinned, variable = (
-            measure(model, x, dim={"frames": bounds}).instructions for bounds in (FRAMES, (1, MOST_FRAMES))
+            figures_of(model, x, dim={"frames": bounds})["instructions"] for bounds in (FRAMES, (1, MOST_FRAMES))
         )
         worst = max(worst, variable / pinned)
         print(f"{name:14}{pinned:10}{variable:10}{variable / pinned:7.2f}")

@@ -1,0 +1,51 @@
+"""The networks that the benchmarks measure. Each is generated, and is the same on every run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import onnx
+
+from benchmarks.networks import mlperf_tiny, signals, vision
+from benchmarks.networks.builder import FLOAT, INT8, W4A8, W8A16, Builder, Precision, build
+
+
+@dataclass(frozen=True)
+class Network:
+    architecture: Callable[[Builder], None]
+    precision: Precision  # FLOAT too for an architecture that quantises itself
+    options: Mapping[str, Any] = field(default_factory=dict)  # that every compilation of it takes
+
+    def model(self) -> onnx.ModelProto:
+        return build(self.architecture, self.precision)
+
+
+NETWORKS = {
+    "kws_int8": Network(mlperf_tiny.keyword_spotting, INT8),
+    "resnet8_int8": Network(mlperf_tiny.resnet8, INT8),
+    "vww_int8": Network(mlperf_tiny.visual_wake_words, INT8),
+    "ad_int8": Network(mlperf_tiny.anomaly_detection, INT8),
+    "strww_int8": Network(mlperf_tiny.streaming_wake_word, INT8),
+    "kws_f32": Network(mlperf_tiny.keyword_spotting, FLOAT),
+    "resnet8_f32": Network(mlperf_tiny.resnet8, FLOAT),
+    "ad_f32": Network(mlperf_tiny.anomaly_detection, FLOAT),
+    "kws_w8a16": Network(mlperf_tiny.keyword_spotting, W8A16),
+    "kws_w4a8": Network(mlperf_tiny.keyword_spotting, W4A8),
+    "odd_channels_int8": Network(vision.odd_channels, INT8),
+    "pruned_int8": Network(vision.pruned, INT8),
+    "mobilenet_v2_int8": Network(vision.mobilenet_v2, INT8),
+    "mobilenet_v3_int8": Network(vision.mobilenet_v3, INT8),
+    "yolo_int8": Network(vision.yolo, INT8),
+    "unet_int8": Network(vision.unet, INT8),
+    "tcn_int8": Network(signals.tcn, INT8),
+    "transformer_int8": Network(signals.transformer, INT8),
+    "transformer_f32": Network(signals.transformer, FLOAT),
+    "lstm_f32": Network(signals.lstm, FLOAT),
+    "lstm_dynamic": Network(signals.dynamic_lstm, FLOAT),
+    "denoiser_f32": Network(signals.gru_denoiser, FLOAT, {"state": "memory=next_memory"}),
+    "log_mel_f32": Network(signals.log_mel, FLOAT),
+    "perceptron_dynamic": Network(signals.dynamic_perceptron, FLOAT),
+    "forest_f32": Network(signals.forest, FLOAT),
+}
