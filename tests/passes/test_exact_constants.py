@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from frontend.evaluation import integers, normal, trace
-from frontend.single_nodes import Fed, one_node
+from frontend.single_nodes import Fed, evaluate, fed, one_node
 from onnx import numpy_helper
 from support import Built, oracle, parse
 
@@ -51,19 +51,33 @@ def test_a_large_mean_that_is_then_scaled_down_is_folded():
     assert [type(node) for node in optimize(trace(model)).graph.nodes] == [Conv]
 
 
+@pytest.mark.parametrize("is_fed", [False, True])
 @pytest.mark.parametrize("filters", [1, 6])
 @pytest.mark.parametrize("operator", ["QLinearConv", "QGemm"])
-def test_a_bias_of_more_than_24_bits_is_exact(operator, filters):
+def test_a_bias_of_more_than_24_bits_is_exact(operator, filters, is_fed):
     x, w = integers(np.uint8, 1, 2048, low=250), integers(np.int8, filters, 2048, low=100)
     sums = (x.astype(np.int64) @ w.T.astype(np.int64)).ravel()
     wanted = np.arange(filters) * 7 - 20
     bias = (wanted - sums).astype(np.int32)
+    bias = Fed(bias) if is_fed else bias
     x_scale, w_scale = np.float32(0.0173), np.float32(0.0031)
     result = [x_scale * w_scale * np.float32(1.125), np.uint8(128)]
     if operator == "QGemm":
         rest, settings = [bias, *result], {"domain": "com.microsoft", "transB": 1}
     else:
         x, w, rest, settings = x[..., None, None], w[..., None, None], [*result, bias], {}
-    model = one_node(operator, [Fed(x), x_scale, np.uint8(0), w, w_scale, np.int8(0), *rest], **settings)
-    (got,) = run_program(optimize(trace(model)), [x])
+    inputs = [Fed(x), x_scale, np.uint8(0), w, w_scale, np.int8(0), *rest]
+    (got,) = run_program(optimize(trace(one_node(operator, inputs, **settings))), fed(inputs))
     np.testing.assert_array_equal(got.ravel(), np.rint(wanted / 1.125) + 128)
+
+
+def test_an_odd_exponent_of_more_than_24_bits_keeps_the_sign():
+    (got,) = evaluate("Pow", Fed(np.float32([-1, -1, -2, 1])), Fed(np.int64([2**24 + 1, 2**24 + 2, -3, 2**40 + 1])))
+    np.testing.assert_array_equal(got, [-1, 1, -0.125, 1])
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+def test_sampling_keeps_wide_integers(mode):
+    image, corners = np.int32([[[[2**24 + 1, 2**30 + 3]]]]), np.float32([[[[-1, 0], [1, 0]]]])
+    (got,) = evaluate("GridSample", Fed(image), Fed(corners), mode=mode, align_corners=1)
+    np.testing.assert_array_equal(got, image)

@@ -14,7 +14,8 @@ from onnx2c.frontend.trace.sizes import require
 from onnx2c.frontend.trace.tensor import Tensor, elementwise
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, cast, select
-from onnx2c.ir.dtypes import DOUBLE, INT64, is_float
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, is_float, is_integer
+from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Const, Expr
 
 op("Add")(operator.add)
@@ -60,6 +61,10 @@ def sign(x: Tensor) -> Tensor:
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
         wide = widen(x).dtype if is_float(x.dtype) else DOUBLE if is_float(y.dtype) else INT64
+        if wide == FLOAT and is_integer(y.dtype) and max(map(abs, value_range(y))) > 2**24:
+            # Every float32 of that size is even, so the sign comes from the integer.
+            raised = apply("pow", x, cast(y, FLOAT))
+            return select((x < 0) & (y & 1).eq(1), -abs(raised), raised)
         x, y = cast(x, wide), cast(y, wide)
         known = float(y.value) if isinstance(y, Const) else None
         if known in (2, 3):

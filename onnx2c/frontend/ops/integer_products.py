@@ -21,8 +21,7 @@ from onnx2c.frontend.ops.common.windows import (
 )
 from onnx2c.frontend.ops.convolution import grouped_input, kernel_taps, window_sums
 from onnx2c.frontend.ops.matrix import as_matrices, row_sums
-from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear
-from onnx2c.frontend.ops.quantized_operators import for_columns, for_rows
+from onnx2c.frontend.ops.quantization import MICROSOFT, dynamic_quantize_linear, for_columns, for_rows
 from onnx2c.frontend.trace.builder import current
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import broadcast_shapes, same

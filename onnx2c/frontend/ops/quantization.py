@@ -93,6 +93,15 @@ def dynamic_parameters(x: Tensor) -> tuple[Tensor, Tensor]:
     return scale, quantize_linear(0 - low, scale)
 
 
+def for_rows(parameter: Tensor) -> Tensor:
+    """A scale or zero point of a product's left operand, shaped to broadcast against it."""
+    return parameter.reshape([] if parameter.size == 1 else [*parameter.shape, 1][: max(parameter.rank, 2)])
+
+
+def for_columns(parameter: Tensor) -> Tensor:
+    return parameter.reshape([]) if parameter.size == 1 else parameter
+
+
 def _parameter(values: Tensor, x: Tensor, at: Sequence[Dim], axis: int, block_size: int) -> Expr:
     """The scale or zero point of an element of `x`: one for the tensor, for each slice, or for each block."""
     if values.size == 1:

@@ -7,12 +7,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnx2c.frontend.ops.common.windows import slide
-from onnx2c.frontend.ops.convolution import conv
+from onnx2c.frontend.ops.convolution import add_bias, conv
+from onnx2c.frontend.ops.integer_products import conv_integer, matmul_integer
 from onnx2c.frontend.ops.matrix import gemm, matmul
 from onnx2c.frontend.ops.pooling import global_average_pool, window_means
-from onnx2c.frontend.ops.quantization import MICROSOFT, dequantize_linear, dequantized, note_levels, quantize_linear
+from onnx2c.frontend.ops.quantization import (
+    MICROSOFT,
+    dequantize_linear,
+    dequantized,
+    for_columns,
+    for_rows,
+    note_levels,
+    quantize_linear,
+)
 from onnx2c.frontend.ops.slicing import concat
 from onnx2c.frontend.ops.softmax import softmax
+from onnx2c.frontend.trace.builder import current
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import normal_axes, normal_axis, require
 from onnx2c.frontend.trace.tensor import Tensor, constant, elementwise, reduce_axes
@@ -34,13 +44,9 @@ def channels_first(function: Callable[[Tensor], Tensor], x: Tensor, channels_las
     return function(x.move_axis(-1, 1)).move_axis(1, -1) if channels_last else function(x)
 
 
-def for_rows(parameter: Tensor) -> Tensor:
-    """A scale or zero point of a product's left operand, shaped to broadcast against it."""
-    return parameter.reshape([] if parameter.size == 1 else [*parameter.shape, 1][: max(parameter.rank, 2)])
-
-
-def for_columns(parameter: Tensor) -> Tensor:
-    return parameter.reshape([]) if parameter.size == 1 else parameter
+def _are_known(*operands: Tensor | None) -> bool:
+    """Whether the passes will have all that they need to make an integer layer."""
+    return all(x is None or current().is_constant(x.buffer) for x in operands)
 
 
 @op("QLinearConv", attributes_of=conv)
@@ -59,9 +65,19 @@ def qlinear_conv(
     channels_last: int = 0,
     **window: Any,
 ) -> Tensor:
-    real_bias = bias and _real(bias, x_scale * w_scale)
-    weights = _real(w, w_scale, w_zero)
-    y = channels_first(lambda x: conv(x, weights, real_bias, **window), _real(x, x_scale, x_zero), channels_last)
+    def convolved(real: Tensor) -> Tensor:
+        real_bias = bias and _real(bias, x_scale * w_scale)
+        return conv(real, _real(w, w_scale, w_zero), real_bias, **window)
+
+    def summed(levels: Tensor) -> Tensor:
+        sums = add_bias(conv_integer(levels, w, x_zero, w_zero, **window), bias)
+        return _real(sums, x_scale * w_scale, axis=1)
+
+    require(bias is None or bias.dtype == INT32, "its bias is not int32")
+    if x.rank <= 4 and _are_known(x_scale, x_zero, w, w_scale, w_zero, bias):
+        y = channels_first(convolved, _real(x, x_scale, x_zero), channels_last)
+    else:  # A sum in float would lose the low bits of a large bias.
+        y = channels_first(summed, x, channels_last)
     return quantize_linear(y, y_scale, y_zero)
 
 
@@ -98,11 +114,19 @@ def qgemm(
     transB: int = 0,
 ) -> Tensor:
     require(c is None or c.dtype == INT32, "its bias is not int32")
-    bias = c and elementwise(dequantized, c, a_scale * b_scale * alpha, constant(0, c.dtype))
-    if bias and c:
-        note_levels(bias, c)
-    weights = _real(b, b_scale * alpha, b_zero, axis=0 if transB else 1)
-    y = gemm(_real(a, a_scale, a_zero), weights, bias, transA=transA, transB=transB)
+    require(a.rank == b.rank == 2, "its operands are not matrices")
+
+    def scaled(sums: Tensor) -> Tensor:
+        real = elementwise(dequantized, sums, a_scale * b_scale * alpha, constant(0, INT32))
+        note_levels(real, sums)
+        return real
+
+    if _are_known(a_scale, a_zero, b, b_scale, b_zero, c):
+        weights = _real(b, b_scale * alpha, b_zero, axis=0 if transB else 1)
+        y = gemm(_real(a, a_scale, a_zero), weights, c and scaled(c), transA=transA, transB=transB)
+    else:  # A sum in float would lose the low bits of a large bias.
+        sums = matmul_integer(a.move_axis(0, 1) if transA else a, b.move_axis(0, 1) if transB else b, a_zero, b_zero)
+        y = scaled(sums + c if c else sums)
     return _quantized(y, y_scale, y_zero, a.dtype) if y_scale else y
 
 

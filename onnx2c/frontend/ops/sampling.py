@@ -18,7 +18,7 @@ from onnx2c.frontend.trace.tensor import Tensor, build
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, lift, select
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT, INT32
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32, is_integer
 from onnx2c.ir.scalar import Expr, Status
 from onnx2c.ir.views import flatten
 
@@ -54,7 +54,9 @@ def grid_sample(
 ) -> Tensor:
     mode = one_of(mode, ("nearest", "linear", "bilinear", "cubic", "bicubic"), "mode").removeprefix("bi")
     is_zero = one_of(padding_mode, ("zeros", "border", "reflection"), "padding_mode") == "zeros"
-    image, rank = real(x), x.rank - 2
+    is_wide_integer = is_integer(x.dtype) and x.dtype.itemsize >= 4  # Float32 would drop its low bits.
+    image = x.cast(DOUBLE) if is_wide_integer else real(x)
+    rank = x.rank - 2
     require(grid.rank == x.rank, "its grid and its image differ in rank")
     same(grid.shape[-1], rank, "the coordinates of a point and the axes of the image")
     _require_pixels(x)
@@ -83,7 +85,7 @@ def grid_sample(
                 algebra.clip(folded(p, extent), 0, extent - 1) for p, extent in zip(point, x.shape[2:], strict=True)
             ]
         if mode == "nearest":
-            return _pixel(image, [n, c], [apply("rint", p) for p in point], zero_outside=is_zero)
+            return _pixel(x, [n, c], [apply("rint", p) for p in point], zero_outside=is_zero)
         return _linear(image, [n, c], point, zero_outside=is_zero)
 
     batch = same(x.shape[0], grid.shape[0], "the batch sizes of its image and its grid")

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
+
 from onnx2c.frontend.ops.integer_products import matmul_integer_to_float
 from onnx2c.frontend.ops.matrix import matmul
 from onnx2c.frontend.ops.normalization import layer_normalization
@@ -18,7 +20,7 @@ from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import require, same, same_shape, static
 from onnx2c.frontend.trace.tensor import Tensor, build, elementwise, full, reduce_axes
 from onnx2c.frontend.trace.values import as_tensor
-from onnx2c.ir import algebra
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast, select
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, is_float, is_integer
@@ -40,18 +42,20 @@ class _Heads:
         require(width >= self.num_heads > 0 == width % self.num_heads, f"{width} features cannot fill its heads")
         return x.reshape([*x.shape[:2], self.num_heads, width // self.num_heads]).move_axis(2, 1)
 
-    def attend(self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
+    def attend(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None, past: Dim
+    ) -> Tensor:
+        """The first `past` of the keys are from earlier runs."""
         depth = static(query.shape[3], "the size of a head")
         scores = matmul(query, key.move_axis(3, 2)) * (self.scale or 1 / math.sqrt(depth))
         shape = scores.shape
         if mask:
-            scores += _visible(mask, scores).map(lambda e: cast(~e, query.dtype) * self.mask_filter_value)
+            scores += _visible(mask, scores).map(lambda e: select(e, algebra.zero(query.dtype), self.mask_filter_value))
         if bias:
             scores += bias
         same_shape(shape, scores.shape, "the shapes of its scores and of its masks")
         if self.unidirectional:
-            past, whole = shape[3] - shape[2], scores
-            scores = build(shape, lambda *at: select(apply("le", at[3], at[2] + past), whole[at], -math.inf))
+            scores = _causal(scores, past)
         y = matmul(softmax(scores), value).move_axis(1, 2)
         return y.reshape([*y.shape[:2], y.shape[2] * y.shape[3]])
 
@@ -61,6 +65,7 @@ class _Heads:
         """`joined` holds the queries, the keys and the values side by side. Gives the result, and the next `past`."""
         require(joined.rank == 3 and len(widths) in (0, 3), "it needs an input of rank 3, and three hidden sizes")
         query, key, value = map(self.split, parts(joined, 2, widths or [joined.shape[2] // 3] * 3))
+        fresh = key.shape[2]
         if past:
             require(past.rank == 5 and past.shape[0] == 2, "its past does not hold keys and values")
             earlier = (part(past, 0, k, 1).reshape(past.shape[1:]) for k in (0, 1))
@@ -68,7 +73,21 @@ class _Heads:
         present = None
         if any(port.is_needed for port in current().outputs[1:]):
             present = concat(*(x.reshape([1, *x.shape]) for x in (key, value)), axis=0)
-        return self.attend(query, key, value, mask, bias), present
+        return self.attend(query, key, value, mask, bias, key.shape[2] - fresh), present
+
+
+def _causal(scores: Tensor, past: Dim) -> Tensor:
+    """As in ONNX Runtime, a later key gets the least finite score, and the last query sees every key."""
+    queries, keys = scores.shape[2:]
+    least = float(ml_dtypes.finfo(scores.dtype).min)
+
+    def element(n: Dim, head: Dim, query: Dim, key: Dim) -> Expr:
+        is_seen = apply("le", key, query + past)
+        if not dims.at_most(keys, queries + past):
+            is_seen |= apply("eq", query, queries - 1)
+        return select(is_seen, scores[n, head, query, key], least)
+
+    return build(scores.shape, element)
 
 
 def _visible(mask: Tensor, scores: Tensor) -> Tensor:
@@ -145,9 +164,10 @@ def multi_head_attention(
         shifts = parts(bias.reshape([bias.size]), 0, widths)
         operands = [x + shift if x.rank == 3 else x for x, shift in zip(operands, shifts, strict=True)]
     query, key, value = (heads.split(x) if x.rank == 3 else x for x in operands)
+    fresh = key.shape[2]
     if past_key and past_value:
         key, value = concat(past_key, key, axis=2), concat(past_value, value, axis=2)
-    return heads.attend(query, key, value, mask, attention_bias), key, value
+    return heads.attend(query, key, value, mask, attention_bias, key.shape[2] - fresh), key, value
 
 
 def _rows(table: Tensor, ids: Tensor) -> Tensor:

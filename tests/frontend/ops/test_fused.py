@@ -5,9 +5,9 @@ import onnx
 import onnxruntime
 import pytest
 from frontend.evaluation import integers, normal, trace
-from frontend.single_nodes import Fed, check, count, evaluate, one_node
+from frontend.single_nodes import Fed, check, count, evaluate, fed, one_node
 from networks import residual_network
-from support import compiled
+from support import Built, compiled, oracle
 
 from onnx2c import CompileError
 from onnx2c.ir.layers import Conv
@@ -86,6 +86,22 @@ def test_causal_attention_with_a_past():
     check("Attention", TOKENS, normal(8, 24) / 3, normal(24), None, Fed(past, (3,)), outputs=2, **settings)
     operands = [Fed(normal(2, 5, 8, seed=seed)) for seed in range(3)]
     check("MultiHeadAttention", *operands, normal(24), None, None, *map(Fed, past), outputs=3, scale=0.3, **settings)
+
+
+@pytest.mark.parametrize(("queries", "keys", "past"), [(3, 5, 0), (5, 3, 0), (1, 4, 0), (2, 4, 3)])
+def test_causal_attention_with_unequal_lengths(queries, keys, past):
+    operands = [Fed(normal(2, count, 8, seed=seed)) for seed, count in enumerate([queries, keys, keys])]
+    earlier = [None, None, None, *map(Fed, normal(2, 2, 2, past, 4))] if past else []
+    check("MultiHeadAttention", *operands, *earlier, outputs=3 if past else 1, num_heads=2, unidirectional=1, **MS)
+
+
+@pytest.mark.parametrize("unidirectional", [0, 1])
+def test_a_mask_may_filter_with_infinity(unidirectional, tmp_path):
+    mask = np.int32([[0, 0, 1, 1, 1], [1, 1, 1, 0, 0]])
+    inputs = [Fed(TOKENS.array), normal(8, 24) / 3, normal(24), Fed(mask)]
+    model = one_node("Attention", inputs, num_heads=2, mask_filter_value=-np.inf, unidirectional=unidirectional, **MS)
+    (got,), (expected,) = Built(model, tmp_path).outputs(*fed(inputs)), oracle(model, fed(inputs))
+    np.testing.assert_allclose(got, expected, atol=1e-5, equal_nan=False)
 
 
 def test_quantised_attention():
