@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnx2c import __version__
-from onnx2c.codegen import self_test
+from onnx2c.codegen import guards, self_test
 from onnx2c.codegen.entry_points import EntryPoints
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
@@ -70,7 +70,10 @@ def generate(plan: Plan, name: str, options: Options, unit: TranslationUnit | No
         comment=comment,
         Region=Region,
     )
-    source = unit.text("\n\n".join(definitions), head=f'{banner}\n#include "{name}.h"')
+    head = f'{banner}\n#include "{name}.h"'
+    if _uses_float(plan):
+        head += f"\n\n{guards.NO_FINITE_MATH}"
+    source = unit.text("\n\n".join(definitions), head=head)
     manifest = _manifest(interface, options, unit.weight_bytes, code_bytes(source, options.cpu))
     if not update:
         return Files(interface, header, source, manifest, unit)

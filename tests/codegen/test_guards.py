@@ -46,6 +46,14 @@ def test_clang_does_not_reassociate(tmp_path, monkeypatch):
     assert_exact(tmp_path, "cortex-m4", ["-O2", "-fassociative-math", "-fno-signed-zeros", "-fno-trapping-math"])
 
 
+@pytest.mark.parametrize("flag", ["-ffast-math", "-ffinite-math-only"])
+def test_clang_refuses_finite_math_only_for_floats(tmp_path, flag):
+    for kind in "float", "int32":
+        compiled(parse(f"({kind}[4] x) => (y) {{ y = Neg (x) }}")).write(tmp_path)
+        done = subprocess.run(["clang", flag, "-fsyntax-only", tmp_path / "model.c"], capture_output=True, text=True)
+        assert (done.returncode != 0, "-fno-fast-math" in done.stderr) == (kind == "float", kind == "float")
+
+
 @pytest.mark.parametrize("target", ["avr", "msp430"])
 def test_an_int_of_16_bits_stops_the_build(tmp_path, target):
     compiled(parse("(int8[4] x) => (y) { y = Neg (x) }")).write(tmp_path)

@@ -59,11 +59,10 @@ def _properties(name: str, cpu: str) -> str:
 
 
 def _prologue(name: str, weight_bytes: int) -> str:
-    text = '#if defined(__AVR__)\n#error "This model needs a 32-bit board."\n#endif\n\n'
-    if weight_bytes > _MOST_WEIGHTS_IN_TEENSY_RAM:
-        macro = f"{name.upper()}_WEIGHTS_SECTION"
-        text += (
-            "/* Teensy 4 would copy the weights to RAM, of which they would leave too little. */\n"
-            f'#if defined(__IMXRT1062__) && !defined({macro})\n#define {macro} ".progmem"\n#endif\n\n'
-        )
-    return text
+    if weight_bytes <= _MOST_WEIGHTS_IN_TEENSY_RAM:
+        return ""
+    macro = f"{name.upper()}_WEIGHTS_SECTION"
+    return (
+        "/* Teensy 4 would copy the weights to RAM, of which they would leave too little. */\n"
+        f'#if defined(__IMXRT1062__) && !defined({macro})\n#define {macro} ".progmem"\n#endif\n\n'
+    )
