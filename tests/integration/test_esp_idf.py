@@ -3,7 +3,8 @@
 import pytest
 from integration.projects import DIGITS, ROOT, CMakeProject, run, write_files
 
-from onnx2c.integration.systems.espressif import app_partition
+from onnx2c.integration.systems.espressif import app_partition, static_ram
+from onnx2c.target.toolchain import Toolchain
 
 IDF = f"""
 cmake_minimum_required(VERSION 3.20)
@@ -81,3 +82,22 @@ def test_the_partition_of_the_application(tmp_path, name, size):
     table += "ota_0, 0, ota_0, 0x10000, 0x140000, # first\r\nuf2,app,factory,,256K\r\n"
     (tmp_path / "table.csv").write_bytes(table.encode())
     assert app_partition(tmp_path / "table.csv", name).size == size
+
+
+@pytest.mark.parametrize(
+    ("rows", "smallest"),
+    [
+        ("a, app, factory, , 2M\nb, app, ota_0, , 1M\nc, app, ota_1, , 960K\nt, app, tee_0, , 64K", "c"),
+        ("a, 0x00, 0x00, , 2M\nb, 0x00, 0x10, , 1M\nd, data, ota, , 8K", "b"),
+        ("b, app, ota_0, , 2M\na, app, factory, , 1M", "a"),
+    ],
+)
+def test_the_application_must_fit_every_slot(tmp_path, rows, smallest):
+    (tmp_path / "table.csv").write_text(rows)
+    assert app_partition(tmp_path / "table.csv", boots_factory=True).source == f"partition {smallest} of table.csv"
+
+
+@pytest.mark.parametrize("start", ["0x4FF00000 + 0x20000", "(0x4FF00000 + 0x20000)", "0x4FF20000"])
+def test_a_length_is_the_end_less_the_whole_start(start):
+    script = f"MEMORY {{\n sram_seg (RWX) :  org = {start}, len = 0x4FFADFC0 - {start}\n}}"
+    assert static_ram(Toolchain(("riscv64-unknown-elf-gcc",), ()), script).size == 0x4FFADFC0 - 0x4FF20000

@@ -9,9 +9,9 @@ from __future__ import annotations
 import csv
 import re
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnx2c.errors import UsageError
 from onnx2c.integration.job import Home, Memory, Report
@@ -38,7 +38,10 @@ def homes(model: Model, ram: Memory | str, flash: Memory | str, report: Report) 
 
 def idf_memories(description: Mapping[str, Any], toolchain: Toolchain | None) -> tuple[Memory | str, Memory | str]:
     """From the description that project_include.cmake gives."""
-    template, flash = Path(description["memory_template"]), app_partition(Path(description["partitions"]))
+    template, flash = (
+        Path(description["memory_template"]),
+        app_partition(Path(description["partitions"]), boots_factory=True),
+    )
     if toolchain is None:
         return "the compiler is neither GCC nor Clang", flash
     includes = [f"-I{description['config_dir']}", f"-I{template.parents[1]}"]
@@ -55,7 +58,7 @@ def static_ram(toolchain: Toolchain, script: str) -> Memory | str:
     """
     commands = re.findall(r"\bMEMORY\s*{[^}]*}", re.sub(r"/\*.*?\*/", "", script, flags=re.DOTALL))
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        Path(scratch, "memory.ld").write_text("\n".join(commands), "utf-8")
+        Path(scratch, "memory.ld").write_text(_with_lengths_as_meant("\n".join(commands)), "utf-8")
         try:
             regions = read_layout(toolchain, LinkerSetup(Path(scratch), ("memory.ld",), (), ()), (), ()).regions
         except ProbeError as error:
@@ -67,17 +70,51 @@ def static_ram(toolchain: Toolchain, script: str) -> Memory | str:
     return Memory(f"region {largest.name} of memory.ld", largest.size)
 
 
-def app_partition(table: Path, name: str = "") -> Memory | str:
-    """The partition of this name, or else the one that the chip first boots from."""
+def _with_lengths_as_meant(memory: str) -> str:
+    """Macros without parentheses turn the ESP32-P4's `END - START` into `END - BASE + CACHE`, which is too long."""
+    return re.sub(r"(\borg *= *([^,\n]+?) *,\s*len *=[^\n]*- *)\2(?!\w)", r"\1(\2)", memory)
+
+
+def app_partition(table: Path, name: str = "", *, boots_factory: bool = False) -> Memory | str:
+    """The smallest partition that must hold the application: the one that it is flashed to, or a slot for updates.
+
+    It is flashed to the partition of this name, or else to `factory` or `ota_0`. ESP-IDF prefers `factory`, and
+    PlatformIO takes whichever comes first.
+    """
     if not table.is_file():
         return f"the partition table {table.name} does not exist"
-    lines = table.read_text("utf-8-sig", errors="replace").splitlines()
-    rows = [[cell.strip() for cell in row] for row in csv.reader(line.partition("#")[0] for line in lines)]
-    apps = [row for row in rows if len(row) >= 5 and row[1] in ("app", "0", "0x00")]
-    chosen = [row for row in apps if row[0] == name] or [row for row in apps if row[2] in ("factory", "ota_0")] or apps
-    if not chosen:
+    apps = [row for row in _partitions(table) if row.is_app]
+    if not apps:
         return f"{table.name} has no application partition"
+    named = [row for row in apps if row.name == name]
+    factory = [row for row in apps if boots_factory and row.subtype == "factory"]
+    first = [row for row in apps if row.subtype in ("factory", "ota_0")]
+    slots = [row for row in apps if row.subtype.startswith("ota_")]
     try:
-        return Memory(f"partition {chosen[0][0]} of {table.name}", parse_size(chosen[0][4]))
+        smallest = min([(named or factory or first or apps)[0], *slots], key=lambda row: parse_size(row.size))
     except UsageError:
-        return f"the size of partition {chosen[0][0]} of {table.name} is not a number"
+        return f"the size of an application partition of {table.name} is not a number"
+    return Memory(f"partition {smallest.name} of {table.name}", parse_size(smallest.size))
+
+
+class _Row(NamedTuple):
+    name: str
+    is_app: bool
+    subtype: str
+    size: str
+
+
+def _partitions(table: Path) -> Iterator[_Row]:
+    lines = table.read_text("utf-8-sig", errors="replace").splitlines()
+    for cells in csv.reader(line.partition("#")[0] for line in lines):
+        if len(cells) >= 5:
+            name, kind, subtype, _, size = (cell.strip() for cell in cells[:5])
+            is_app = bool(re.fullmatch("app|(0x)?0+", kind.lower()))
+            yield _Row(name, is_app, _app_subtype(subtype.lower()) if is_app else subtype, size)
+
+
+def _app_subtype(text: str) -> str:
+    """A table may give the number in place of the name."""
+    if not re.fullmatch(r"0x[0-9a-f]+|0|[1-9]\d*", text):
+        return text
+    return {0: "factory", **{0x10 + slot: f"ota_{slot}" for slot in range(16)}}.get(int(text, 0), text)
