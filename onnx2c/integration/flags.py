@@ -99,6 +99,10 @@ def leaves_unused(one: Built, feature: Feature) -> bool:
     return on_core and not cpu.has(feature) and "cpu" not in one.job.model.options
 
 
+def uses_fpu_registers(toolchain: Toolchain) -> bool:
+    return bool(_macros(toolchain).keys() & {"__ARM_FP", "__ARM_FEATURE_MVE", "__riscv_flen"})
+
+
 def warn_of_soft_float(built: Sequence[Built], report: Report, remedy: str) -> None:
     """`remedy` says how to give `{flags}` to the whole firmware.
 

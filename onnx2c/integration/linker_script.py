@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import dataclasses
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2c.errors import UsageError, quoted
+from onnx2c.integration import regions
 from onnx2c.integration.job import Home, Memory, Report
 from onnx2c.integration.request import KINDS, Model
 from onnx2c.target.linker import LinkerSetup, MemoryMap, MemoryRegion, read_layout
@@ -87,9 +87,17 @@ class _Script:
         if kind == "ram" and home.section and home.section != section:
             name = self.model.name
             self.report.note(f"declare the arena as: static {name}_arena_t arena {name.upper()}_PLACE_ARENA;")
-        regions = [region for region in self.layout.regions if self._is_flash(region) == (kind == "flash")]
-        others = {r.name: self._memory(r) for r in regions if not any(r.overlaps(o) for o in self._regions_of(home))}
+        taken = self._regions_of(home)
+        apart = (region for region in self.layout.regions if not any(map(region.overlaps, taken)))
+        others = {region.name: self._memory(region) for region in apart if self._can_offer(kind, region)}
         return dataclasses.replace(home, others=others)
+
+    def _can_offer(self, kind: str, region: MemoryRegion) -> bool:
+        if kind == "flash":
+            return regions.is_flash(region)
+        if not regions.is_ordinary_ram(region):
+            return False
+        return not regions.obstacle_to_arena(self.layout, region) or bool(self._vendor_section(kind, region))
 
     def _by_default(self, kind: str) -> Home:
         usual = _USUAL_SECTION[kind]
@@ -114,7 +122,7 @@ class _Script:
                 f"not in {named.name}. Correct the script, or drop {self.report.spell(kind + '_region')}."
             )
         elif kind == "ram" and region and self.layout.stores[section]:
-            if not self._holds(region, "heap") and region != self.layout.homes[".bss"]:
+            if region != self.layout.homes[".bss"] and not regions.obstacle_to_arena(self.layout, region):
                 self.report.note(
                     f"{script} stores {section} in the image, so the arena of {name} gets a section of {region.name} "
                     "that is not stored"
@@ -122,7 +130,7 @@ class _Script:
                 return self._in_region(kind, region, None)
             self.report.warn(
                 f"{script} stores {section} in the image, so the arena of {name} takes flash as well. "
-                f"Mark that section (NOLOAD), or use {self.report.spell('ram_region')} {region.name} in its place."
+                "Mark that section (NOLOAD) to save that."
             )
         return Home(self._memory(region) if region else f"{script} puts {section} in no region", section)
 
@@ -132,17 +140,17 @@ class _Script:
             return Home(memory)
         if vendors := self._vendor_section(kind, region):
             return Home(memory, vendors)
-        if kind == "flash" and not self._is_flash(region):
+        if kind == "flash" and not regions.is_flash(region):
             raise UsageError(
                 f"{name}: {region.name} seems to be RAM, which nothing would fill with the weights at start-up. "
                 f"If your firmware does load a section there, name it with {self.report.spell('weights_section')}."
             )
-        if kind == "ram" and self._holds(region, "heap"):
-            self.report.warn(
-                f"{self.setup.title} gives the free part of {region.name} to the heap, so the arena of {name} is not "
-                f"placed there. Add a section before the heap, and name it with {self.report.spell('arena_section')}."
+        if kind == "ram" and (obstacle := regions.obstacle_to_arena(self.layout, region)):
+            raise UsageError(
+                f"{name}: the arena cannot go in {region.name}, which in {self.setup.title} {obstacle}. Choose another "
+                f"region, or give the arena a safe section in the script and name it with "
+                f"{self.report.spell('arena_section')}."
             )
-            return Home(memory)
         section = section or f".onnx2c.{name}.{region.name}"
         statement = f"{section}{' (NOLOAD)' * (kind == 'ram')} : {{ *({section}) }} > {region.name} AT > {region.name}"
         return Home(memory, section, statement)
@@ -157,27 +165,14 @@ class _Script:
 
     def _memory(self, region: MemoryRegion) -> Memory:
         main = {self.layout.stores[".rodata"]: "flash", self.layout.homes[".bss"]: "ram"}
-        holds_firmware = region in (*main, self.layout.homes[".rodata"]) or self._holds(region, "heap|stack")
+        is_grown_into = regions.holds_heap(self.layout, region) or regions.holds_loose_stack(self.layout, region)
+        holds_firmware = is_grown_into or region in (*main, self.layout.homes[".rodata"])
         memory = Memory(f"region {region.name} of {self.setup.title}", region.size, holds_firmware)
         limit = self.limits.get(main.get(region, ""))
         return limit if isinstance(limit, Memory) and limit.size < memory.size else memory
 
     def _regions_of(self, home: Home) -> list[MemoryRegion]:
         return [region for region in self.layout.regions if self._memory(region) == home.memory]
-
-    def _holds(self, region: MemoryRegion, use: str) -> bool:
-        """Whether the script's symbols put a heap or a stack there, which take room that no section shows."""
-        return any(
-            0 < address - region.origin <= region.size
-            for name, address in self.layout.symbols.items()
-            if re.search(use, name, re.IGNORECASE) and not re.search("size|len|min", name, re.IGNORECASE)
-        )
-
-    def _is_flash(self, region: MemoryRegion) -> bool:
-        """Scripts are careless with attributes, so the name counts first."""
-        if re.search("flash|rom|spi(?!_?ram)|xip", region.name, re.IGNORECASE):
-            return True
-        return "r" in region.access and "w" not in region.access and not re.search("ram|cm", region.name, re.IGNORECASE)
 
     def _named_region(self, key: str) -> MemoryRegion | None:
         if (name := self.model.settings.get(key)) is None:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import re
 import struct
+import subprocess
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +16,7 @@ from onnx2c.target.toolchain import ProbeError, Toolchain
 
 _SEGMENT_ADDRESS = re.compile(r"-T(text|data|bss|\w+-segment)(=|$)")
 _OPTION = re.compile(r"(-T|-L|--script|--library-path|--defsym|--default-script|-dT)=?(.*)")
+_STACK_OR_HEAP = re.compile(r"stack|heap|sp_*$|^_*end_*$", re.IGNORECASE)
 _LONG_OPTIONS = {"--script": "-T", "--library-path": "-L", "--default-script": "-dT"}
 
 
@@ -23,6 +26,9 @@ class MemoryRegion:
     origin: int
     size: int
     access: str = field(default="", compare=False)  # such as "xrw", or empty if the script does not say
+
+    def holds(self, address: int) -> bool:
+        return self.origin <= address < self.origin + self.size
 
     def overlaps(self, other: MemoryRegion) -> bool:
         return self.origin < other.origin + other.size and other.origin < self.origin + self.size
@@ -71,6 +77,7 @@ class MemoryMap:
     unplaced: tuple[str, ...]  # those that the script never mentions
     mentioned: frozenset[str]  # the names in its patterns of input sections
     symbols: dict[str, int]  # that the script defines
+    section_ends: tuple[int, ...]  # of the output sections that take memory
     files: tuple[Path, ...]  # the scripts and all that they include
 
 
@@ -80,13 +87,45 @@ def read_layout(
 ) -> MemoryMap:
     """Link one variable into each of these sections, and read the map."""
     sections = [*writable, *constant]
+    probes = "".join(_probe(index, section, section in constant) for index, section in enumerate(sections))
+    done, text, image = _trial_link(toolchain, setup, probes)
+    # The map gives no address for a symbol under PROVIDE until something asks for it, as start-up code would.
+    if provided := re.findall(r"\[!provide\]\s+PROVIDE\w* \((\w+) = ", text):
+        with contextlib.suppress(ProbeError):
+            done, text, image = _trial_link(toolchain, setup, probes, filter(_STACK_OR_HEAP.search, provided))
+    table, _, placement = text.partition("Linker script and memory map")
+    rows = re.findall(r"^([^\s*]\S*)\s+(0x\w+)\s+(0x\w+) *(\w*)", table, re.M)
+    regions = tuple(MemoryRegion(name, int(origin, 16), int(size, 16), access) for name, origin, size, access in rows)
+    if not regions:
+        raise ProbeError("the linker's map has no memory regions")
+    found = re.findall(r"^\s+(0x\w+)\s+onnx2c_probe_(\d+)$", placement, re.M)
+    addresses = dict.fromkeys(sections) | {sections[int(index)]: int(address, 16) for address, index in found}
+    assigned = re.findall(r"^\s+(0x\w+)\s+(?:PROVIDE\w* \()?(\w+) = ", placement, re.M)
+    outputs = re.findall(r"^(?!\.debug|\.comment|\.\w+\.attributes)\S+\s+(0x\w+) +(0x\w+)", placement, re.M)
+    return MemoryMap(
+        regions,
+        {section: _region_at(address, regions) for section, address in addresses.items()},
+        {section: _region_at(_load_address(image, address), regions) for section, address in addresses.items()},
+        tuple(section for section in sections if f"orphan section `{section}'" in done.stderr),
+        frozenset(name for line in re.findall(r"^ \S*\(.*", placement, re.M) for name in re.findall(r"[\w.]+", line)),
+        {name: int(address, 16) for address, name in assigned},
+        tuple(int(address, 16) + int(size, 16) for address, size in outputs if int(size, 16)),
+        tuple(setup.directory / name for name in re.findall(r"^opened script file (.+)$", done.stdout, re.M)),
+    )
+
+
+def _trial_link(
+    toolchain: Toolchain, setup: LinkerSetup, code: str, wanted: Iterable[str] = ()
+) -> tuple[subprocess.CompletedProcess[str], str, bytes]:
+    """The linker's messages, its map and the program. The symbols in `wanted` count as used."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         source, link_map, program = (Path(scratch, f"probe.{suffix}") for suffix in ("c", "map", "elf"))
-        source.write_text("".join(_probe(i, section, section in constant) for i, section in enumerate(sections)))
+        source.write_text(code)
         options = [
             "--verbose",  # first, so that it names the scripts as they are opened
             *(f"-L{folder}" for folder in setup.search_path),
             *(f"--defsym={symbol}" for symbol in setup.symbols),
+            *(f"--undefined={symbol}" for symbol in wanted),
             *([f"--default-script={setup.default_script}"] if setup.default_script else []),
             f"-Map={link_map}",
             "--noinhibit-exec",
@@ -103,24 +142,7 @@ def read_layout(
         except ProbeError as error:
             raise ProbeError(f"a trial link failed: {error}") from None
         text = link_map.read_text(errors="replace") if link_map.exists() else ""
-        image = program.read_bytes() if program.exists() else b""
-    table, _, placement = text.partition("Linker script and memory map")
-    rows = re.findall(r"^([^\s*]\S*)\s+(0x\w+)\s+(0x\w+) *(\w*)", table, re.M)
-    regions = tuple(MemoryRegion(name, int(origin, 16), int(size, 16), access) for name, origin, size, access in rows)
-    if not regions:
-        raise ProbeError("the linker's map has no memory regions")
-    found = re.findall(r"^\s+(0x\w+)\s+onnx2c_probe_(\d+)$", placement, re.M)
-    addresses = dict.fromkeys(sections) | {sections[int(index)]: int(address, 16) for address, index in found}
-    assigned = re.findall(r"^\s+(0x\w+)\s+(?:PROVIDE \()?(\w+) = ", placement, re.M)
-    return MemoryMap(
-        regions,
-        {section: _region_at(address, regions) for section, address in addresses.items()},
-        {section: _region_at(_load_address(image, address), regions) for section, address in addresses.items()},
-        tuple(section for section in sections if f"orphan section `{section}'" in done.stderr),
-        frozenset(name for line in re.findall(r"^ \S*\(.*", placement, re.M) for name in re.findall(r"[\w.]+", line)),
-        {name: int(address, 16) for address, name in assigned},
-        tuple(setup.directory / name for name in re.findall(r"^opened script file (.+)$", done.stdout, re.M)),
-    )
+        return done, text, program.read_bytes() if program.exists() else b""
 
 
 def _load_address(elf: bytes, address: int | None) -> int | None:
@@ -149,5 +171,5 @@ def _probe(index: int, section: str, constant: bool) -> str:
 
 def _region_at(address: int | None, regions: Iterable[MemoryRegion]) -> MemoryRegion | None:
     """The smallest region around an address: some scripts also declare one that spans several."""
-    around = [region for region in regions if address is not None and 0 <= address - region.origin < region.size]
+    around = [region for region in regions if address is not None and region.holds(address)]
     return min(around, key=lambda region: region.size, default=None)

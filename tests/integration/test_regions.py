@@ -18,6 +18,13 @@ from integration.projects import (
 )
 from support import parse
 
+from onnx2c.errors import UsageError
+from onnx2c.integration.job import Report
+from onnx2c.integration.linker_script import find_homes
+from onnx2c.integration.request import Model
+from onnx2c.target.linker import LinkerSetup
+from onnx2c.target.toolchain import Toolchain
+
 # Like STM32CubeMX's: regions that no section uses, and a .ccmram whose first contents are stored in flash.
 CUBE_SCRIPT = LINK_SCRIPT.replace(
     "MEMORY {",
@@ -97,9 +104,64 @@ def test_weights_stay_in_ram_while_they_fit_there(tmp_path):
         assert project.printed().startswith("result 4 ")
 
 
-@pytest.mark.slow
 def test_an_arena_is_not_placed_over_the_heap(tmp_path):
     project = firmware(tmp_path, COPYING_SCRIPT.replace(".dmabuffers", ".usb"))
     save_scaling_model(tmp_path / "scale.onnx", 4)
-    assert "gives the free part of RAM2 to the heap" in project.configure_with("RAM_REGION RAM2")
-    assert "0x2010" not in project.printed()
+    assert "gives its free part to the heap" in project.configure_with("RAM_REGION RAM2", fails=True)
+
+
+def arena_home(folder, region, statements, **settings):
+    """Of a script that has this second region, called FAST unless it says otherwise."""
+    (folder / "link.ld").write_text(
+        "MEMORY { FLASH (rx) : org = 0x8000000, len = 64K  RAM (rw) : org = 0x24000000, len = 64K "
+        f"{region} }}\n"
+        f"SECTIONS {{ .text : {{ *(.text* .rodata*) }} > FLASH  .bss : {{ *(.bss*) }} > RAM {statements} }}"
+    )
+    model, toolchain = Model(folder, {"name": "m"}, settings), Toolchain(("arm-none-eabi-gcc",), ())
+    return find_homes(model, toolchain, LinkerSetup.of(["-Tlink.ld"], folder), Report(str.upper), {})[0]["ram"]
+
+
+FAST = "FAST (xrw) : org = 0x20000000, len = 4K"
+TOP = "ORIGIN(FAST) + LENGTH(FAST)"
+
+
+@pytest.mark.parametrize(
+    ("region", "statements", "reason"),
+    [
+        (FAST, f".stack_dummy (NOLOAD) : {{ . += 2K; }} > FAST  __StackTop = {TOP};", "holds a stack"),  # the Pico SDK
+        (FAST, f"_estack = {TOP};", "holds a stack"),  # STM32CubeMX
+        (FAST, f"PROVIDE(_vStackTop = {TOP} - 32);", "holds a stack"),  # MCUXpresso
+        (FAST, f"PROVIDE_HIDDEN(_sp = {TOP});", "holds a stack"),
+        (FAST, "__heap_start = ORIGIN(FAST);", "heap"),
+        (FAST, "PROVIDE(end = ORIGIN(FAST));", "heap"),
+        ("FAST (xrw) : org = 0x24008000, len = 32K", "", "overlaps RAM"),
+        ("FAST (xrw) : org = 0, len = 4K", "", "null pointer"),
+        ("FAST (rx) : org = 0x9000000, len = 4K", "", "not writable"),
+    ],
+)
+def test_a_region_that_is_not_free_ram_is_neither_offered_nor_accepted(tmp_path, region, statements, reason):
+    assert not arena_home(tmp_path, region, statements).others
+    with pytest.raises(UsageError, match=reason):
+        arena_home(tmp_path, region, statements, ram_region="FAST")
+
+
+@pytest.mark.parametrize(
+    "statements",
+    ["", ".a_long_name_for_the_stack (NOLOAD) : { . += 2K; _stack_top = .; } > FAST", "_estack = ORIGIN(FAST);"],
+)
+def test_a_region_is_free_after_its_last_section(tmp_path, statements):
+    assert list(arena_home(tmp_path, FAST, statements).others) == ["FAST"]
+    assert "> FAST" in arena_home(tmp_path, FAST, statements, ram_region="FAST").statement
+
+
+@pytest.mark.parametrize("name", ["SDRAM", "RAM_SHARED", "BKPSRAM"])
+def test_external_and_special_ram_is_used_only_when_named(tmp_path, name):
+    region = FAST.replace("FAST", name)
+    assert not arena_home(tmp_path, region, "").others
+    assert f"> {name}" in arena_home(tmp_path, region, "", ram_region=name).statement
+
+
+def test_a_section_that_the_script_puts_below_a_stack_stays_there(tmp_path):
+    statements = f".scratch : {{ *(.scratch) }} > FAST AT > FLASH  __StackTop = {TOP};"
+    home = arena_home(tmp_path, FAST, statements, arena_section=".scratch")
+    assert (home.section, home.statement) == (".scratch", "")

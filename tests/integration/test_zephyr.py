@@ -10,31 +10,34 @@ import pytest
 from integration.projects import EXAMPLES, ROOT, run, save_scaling_model, write_files
 
 from onnx2c.errors import UsageError
-from onnx2c.integration.job import Report
+from onnx2c.integration.job import Job, Report
 from onnx2c.integration.request import Model
 from onnx2c.integration.systems.zephyr import ZephyrBoard
+from onnx2c.target.toolchain import Toolchain
 
 needs_zephyr = pytest.mark.skipif("ZEPHYR_BASE" not in os.environ, reason="needs a Zephyr tree: set ZEPHYR_BASE")
 
 
-def homes(settings, **config):
-    config = {
-        "SRAM_SIZE": "128",
-        "FLASH_SIZE": "512",
-        "FLASH_LOAD_SIZE": "0",
-        "FLASH_LOAD_OFFSET": "0",
-        "XIP": "y",
-    } | config
+def node(name, address, size, **others):
+    blank = dict.fromkeys(["path", "compatible", "attributes", "access"], "")
+    return blank | {"name": name, "address": hex(address), "size": hex(size)} | others
+
+
+def board(regions=(), **config):
+    defaults = {"SRAM_SIZE": "128", "FLASH_SIZE": "512", "FLASH_LOAD_SIZE": "0", "FLASH_LOAD_OFFSET": "0", "XIP": "y"}
     description = {
-        "config": {f"CONFIG_{symbol}": value for symbol, value in config.items()},
-        "sram": {"name": "zephyr,sram", "address": "0x24000000", "size": "0x20000"},
-        "code_partition": {"name": "zephyr,code-partition", "address": "0x8010000", "size": "0x30000"},
-        "regions": [
-            {"name": "DTCM", "address": "0x20000000", "size": "0x8000"},
-            {"name": "SRAM0", "address": "0x24000000", "size": "0x20000"},
-        ],
+        "config": {f"CONFIG_{symbol}": value for symbol, value in (defaults | config).items()},
+        "sram": node("zephyr,sram", 0x24000000, 0x20000),
+        "flash": node("zephyr,flash", 0x8000000, 0x80000),
+        "code_partition": node("zephyr,code-partition", 0x8010000, 0x30000),
+        "claimed": [node("zephyr,ipc_shm", 0x38000000, 0x1000)],
+        "regions": [node("DTCM", 0x20000000, 0x8000), node("SRAM0", 0x24000000, 0x20000), *regions],
     }
-    return ZephyrBoard(description).homes(Model(Path("m.onnx"), {"name": "m"}, settings), Report(str.upper))
+    return ZephyrBoard(description)
+
+
+def homes(settings, regions=(), **config):
+    return board(regions, **config).homes(Model(Path("m.onnx"), {"name": "m"}, settings), Report(str.upper))
 
 
 @pytest.mark.parametrize(
@@ -71,6 +74,46 @@ def test_a_region_over_the_main_ram_is_not_used_as_a_section():
 def test_an_unknown_region_lists_the_others():
     with pytest.raises(UsageError, match=r"'CCM'. It has: DTCM \(32,768 bytes\), SRAM0"):
         homes({"ram_region": "CCM"})
+
+
+@pytest.mark.parametrize(
+    ("region", "reason"),
+    [
+        (node("ITCM", 0x8000000, 0x8000), "overlaps zephyr,flash"),
+        (node("ITCM", 0, 0x8000), "null pointer"),
+        (node("SRAM4", 0x38000000, 0x8000), "overlaps zephyr,ipc_shm"),
+        (node("SRAM_S", 0x34000000, 0x8000), "overlaps zephyr,sram"),
+        (node("EXTMEM", 0x90000000, 1 << 28, attributes=str(1 << 25)), "is not RAM"),
+        (node("SRAM1", 0x21000000, 0x8000, attributes=str(1 << 16)), "given to a heap"),
+        (node("SRAM1", 0x21000000, 0x8000, path="/reserved-memory/memory@21000000"), "set aside"),
+        (node("RSC_TABLE", 0x21000000, 0x1000, compatible="mmio-sram"), "set aside"),
+        (node("SDRAM1", 0xC0000000, 1 << 23, compatible="mmio-sram"), "CONFIG_MEMC=n"),
+        (node("EXT_FLASH", 0x90000000, 1 << 23), "not writable"),
+        (node("OFS_OFS0_MEMORY", 0x100A100, 0x100), "does not call RAM"),
+    ],
+)
+def test_only_free_ram_is_offered_or_accepted(region, reason):
+    config = dict.fromkeys(["ARM", "CPU_CORTEX_M", "ARMV8_M_SE"], "y")
+    assert list(homes({}, [region], **config)["ram"].others) == ["DTCM"]
+    with pytest.raises(UsageError, match=reason):
+        homes({"ram_region": region["name"]}, [region], **config)
+
+
+def test_external_ram_is_accepted_once_its_controller_is_on():
+    assert homes({"ram_region": "SDRAM1"}, [node("SDRAM1", 0xC0000000, 1 << 23)], MEMC="y")["ram"].section == "SDRAM1"
+
+
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55+nofp"])
+def test_the_model_alone_cannot_have_the_fpu(cpu):
+    model = Model(Path("m.onnx"), {"name": "m"}, {"compile_options": "-mfloat-abi=softfp"})
+    job = Job(model, Toolchain(("arm-none-eabi-gcc",), (f"-mcpu={cpu}",)), {}, Path())
+    board(FPU="y").require_saved_registers(job, Report(str.upper))
+    with pytest.raises(UsageError, match="set CONFIG_FPU=y"):
+        board().require_saved_registers(job, Report(str.upper))
+
+
+def test_the_module_selects_the_sharing_of_the_fpu():
+    assert "select FPU_SHARING if FPU && MULTITHREADING" in (ROOT / "zephyr/Kconfig").read_text()
 
 
 def configure(source, build, board, *options, **expect):
@@ -135,8 +178,9 @@ def test_library_in_a_region_with_warnings(tmp_path):
     assert "slower with CONFIG_FPU=n. Set CONFIG_FPU=y" in said
     assert re.search(r"CONFIG_MAIN_STACK_SIZE is 256. Set it to \d+ or more", said)
 
-    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_FPU=y\n")
+    (tmp_path / "prj.conf").write_text("CONFIG_ONNX2C=y\nCONFIG_FPU=y\nCONFIG_FPU_SHARING=n\n")
     said = configure(tmp_path, build, "mps2/an386")
+    assert "CONFIG_FPU_SHARING=y" in (build / "zephyr/.config").read_text()
     assert "CPU cortex-m4, from" in said
     assert "RAM budget 8,192 bytes: 8,192 in the devicetree's region FAST" in said
     assert "CONFIG_FPU=n" not in said

@@ -59,7 +59,10 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
             watched += scripts
             # Who will link a library is not known, so those with the same linker script count as one firmware.
             identity = model.settings.get("target") or setup.scripts or (target.name,)
-        firmwares[identity].append(Job(model, toolchain, homes, folder / "generated" / target.name))
+        job = Job(model, toolchain, homes, folder / "generated" / target.name)
+        if board:
+            board.require_saved_registers(job, report)
+        firmwares[identity].append(job)
 
     built = [one for jobs in firmwares.values() for one in firmware.build(jobs, cache, report)]
     if board:

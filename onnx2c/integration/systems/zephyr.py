@@ -4,16 +4,28 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from onnx2c.errors import UsageError, quoted
-from onnx2c.integration.flags import leaves_unused
-from onnx2c.integration.job import Built, Home, Memory, Report
+from onnx2c.integration import regions
+from onnx2c.integration.flags import leaves_unused, uses_fpu_registers
+from onnx2c.integration.job import Built, Home, Job, Memory, Report
 from onnx2c.integration.request import Model
 from onnx2c.target.cpu import Feature
 from onnx2c.target.linker import MemoryRegion
 
 CALLER_STACK_BYTES = 256  # for main itself, and for the frame that an interrupt pushes
+
+# Bits of zephyr,memory-attr, from Zephyr's dt-bindings/memory-attr.
+_NON_VOLATILE = 1 << 1
+_FOR_ALLOCATOR = 0xF << 16
+_NOT_RAM = {
+    "ARM": 0b1011_1100 << 20,  # FLASH, PPB, IO, EXTMEM and DEVICE
+    "RISCV": 0b10_0010 << 20,  # IO and EMPTY
+}
+_CORTEX_M_EXTERNAL = range(0x6000_0000, 0xE000_0000)
+_RAM_BINDING = re.compile("sram|dram|tcm|ccm|ocm|dtim")
 
 
 class ZephyrBoard:
@@ -23,7 +35,10 @@ class ZephyrBoard:
         self.config: Mapping[str, str] = description["config"]
         self.sram = _region(description["sram"])
         self.code_partition = _region(description["code_partition"])
-        self.regions = [_region(region) for region in description["regions"]]
+        self.flash = _region(description["flash"])
+        self.regions = [_region(node) for node in description["regions"]]
+        self._nodes = {node["name"]: node for node in description["regions"]}
+        self._claimed = [self.flash, *map(_region, description["claimed"])]
 
     def homes(self, model: Model, report: Report) -> dict[str, Home]:
         for key in ("linker_script", "flash_region", "overflow_region"):
@@ -37,6 +52,16 @@ class ZephyrBoard:
             if section := model.section(kind):
                 homes[kind] = Home(f"the devicetree does not say where the section {section} lies", section)
         return homes
+
+    def require_saved_registers(self, job: Job, report: Report) -> None:
+        """The module's Kconfig selects FPU_SHARING with FPU, so only flags for the model alone can get around it."""
+        if self._set("FPU") or not job.toolchain or not job.model_toolchain:
+            return
+        if uses_fpu_registers(job.model_toolchain) and not uses_fpu_registers(job.toolchain):
+            raise UsageError(
+                f"{job.model.name}: {report.spell('compile_options')} let the model use the FPU or Helium, which "
+                "Zephyr neither turns on nor saves with CONFIG_FPU=n. Drop those flags, and set CONFIG_FPU=y."
+            )
 
     def warn(self, built: Sequence[Built], report: Report) -> None:
         for one in built:
@@ -91,8 +116,8 @@ class ZephyrBoard:
     def _arena_home(self, model: Model, report: Report) -> Home:
         name, keyword = model.settings.get("ram_region"), report.spell("ram_region")
         if name is None:
-            apart = [region for region in self.regions if not region.overlaps(self.sram)]
-            return Home(self._ram(), others={region.name: _memory(region) for region in apart})
+            free = [region for region in self.regions if not region.overlaps(self.sram) and not self._obstacle(region)]
+            return Home(self._ram(), others={region.name: _memory(region) for region in free})
         if model.section("ram"):
             raise UsageError(
                 f"{model.name}: {keyword} and {report.spell('arena_section')} both place the arena. Keep one."
@@ -107,7 +132,37 @@ class ZephyrBoard:
             # Zephyr would link the region's section on top of .data and .bss, and say nothing.
             report.note(f"region {region.name} overlaps zephyr,sram, so the arena of {model.name} stays in .bss")
             return Home(self._ram())
-        return Home(_memory(region), section=re.sub(r"\W", "_", region.name))
+        section = re.sub(r"\W", "_", region.name)
+        if obstacle := self._obstacle(region):
+            raise UsageError(
+                f"{model.name}: the arena cannot go in {region.name}, which {obstacle}. Choose another region. If you "
+                f"know it to be free RAM, give {report.spell('arena_section')} {section} and {report.spell('ram')}."
+            )
+        return Home(_memory(region), section=section)
+
+    def _obstacle(self, region: MemoryRegion) -> str | None:
+        """Why it is not known to be free RAM. A devicetree makes regions of flash, fuses and empty windows too."""
+        node = self._nodes[region.name]
+        # TrustZone shows each memory twice, at addresses that differ in one bit.
+        alias = replace(region, origin=region.origin ^ (1 << 28)) if self._set("ARMV8_M_SE") else region
+        for other in (self.sram, *self._claimed):
+            if other.overlaps(region) or other.overlaps(alias):
+                return f"overlaps {other.name}"
+        attributes = int(node["attributes"] or "0", 0)
+        if attributes & _NON_VOLATILE or regions.is_flash(region):
+            return "is not writable memory"
+        if any(self._set(architecture) and attributes & bits for architecture, bits in _NOT_RAM.items()):
+            return "is not RAM by its zephyr,memory-attr"
+        if attributes & _FOR_ALLOCATOR:
+            return "is given to a heap by its zephyr,memory-attr"
+        if regions.is_set_aside(region) or node["path"].startswith("/reserved-memory/"):
+            return "is set aside for another purpose"
+        is_on_external_bus = self._set("CPU_CORTEX_M") and region.origin in _CORTEX_M_EXTERNAL
+        if (is_on_external_bus or regions.is_external(region)) and not self._set("MEMC"):
+            return "is external memory, whose controller nothing sets up with CONFIG_MEMC=n"
+        if not regions.is_named_as_ram(region) and not _RAM_BINDING.search(node["compatible"]):
+            return "the devicetree does not call RAM"
+        return regions.AT_NULL if region.origin == 0 else None
 
 
 def _memory(region: MemoryRegion) -> Memory:
@@ -115,4 +170,4 @@ def _memory(region: MemoryRegion) -> Memory:
 
 
 def _region(node: Mapping[str, str]) -> MemoryRegion:
-    return MemoryRegion(node["name"], int(node["address"] or "0", 0), int(node["size"] or "0", 0))
+    return MemoryRegion(node["name"], int(node["address"] or "0", 0), int(node["size"] or "0", 0), node["access"])
