@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import chain
+from operator import attrgetter
+from typing import Any
 
 from onnx2c.emit.instruction import Instruction, Unfit, Value
+
+_SHORT_REGISTERS = 8  # the first of a file, which short encodings can name
 
 
 def lifetimes(
@@ -12,18 +18,22 @@ def lifetimes(
 ) -> dict[Value, list[int]]:
     """The first and last moment of each value. Instruction `n` reads at moment `2n`, and writes at `2n + 1`.
 
-    `loops` are the instructions of each loop, the inner ones first.
+    `loops` are the instructions of each loop, the inner ones first. The values come in the order of their births.
     """
-    spans = {value: [-1, -1] for value in arguments}
-    for place, instruction in enumerate(instructions):
-        for moment, registers in (2 * place, instruction.reads), (2 * place + 1, instruction.writes):
-            for register in registers:
-                if isinstance(register, Value):
-                    spans.setdefault(register, [moment, moment])[1] = moment
+    spans: dict[Any, list[int]] = {value: [-1, -1] for value in arguments}
+    accesses = chain.from_iterable(map(attrgetter("reads", "writes"), instructions))
+    for moment, registers in enumerate(accesses):
+        for register in registers:
+            if register in spans:
+                spans[register][1] = moment
+            elif isinstance(register, Value):
+                spans[register] = [moment, moment]
     for start, stop in ((2 * loop.start, 2 * loop.stop) for loop in loops):
         for span in spans.values():
-            if span[0] < start <= span[1] < stop:
-                span[1] = stop - 1  # the next pass needs it again
+            if span[0] >= start:
+                break
+            if start <= span[1] < stop:
+                span[1] = stop - 1  # The next pass needs it again.
     return spans
 
 
@@ -33,20 +43,23 @@ def allocate(
     """Values with the fewest choices go first. A copy gets the register of its source if it can, and so vanishes."""
     sources = {each.writes[0]: each.reads[0] for each in instructions if each.is_copy}
     compact = _in_short_encodings(instructions)
-    occupied = dict.fromkeys(reserved, -1)  # a bit for each moment
+    occupied = defaultdict(int, dict.fromkeys(reserved, -1))  # a bit for each moment
     given: dict[Value, str] = {}
-    for value in sorted(spans, key=lambda value: (len(value.bank.registers), spans[value][0])):
+    for value in sorted(spans, key=lambda value: len(value.bank.registers)):
         first, last = spans[value]
         moments = (1 << last + 2) - (1 << first + 1)
-        choices = (
-            value.bank.registers if value in compact or len(value.bank.registers) <= 8 else value.bank.registers[::-1]
-        )
+        choices = value.bank.registers
+        if len(choices) > _SHORT_REGISTERS and value not in compact:
+            choices = choices[::-1]
         if isinstance(source := sources.get(value), Value) and source in given and given[source] in choices:
             choices = (given[source], *choices)
-        register = next((each for each in choices if not occupied.get(each, 0) & moments), None)
-        if register is None:
+        for register in choices:
+            if not occupied[register] & moments:
+                break
+        else:
             raise Unfit
-        given[value], occupied[register] = register, occupied.get(register, 0) | moments
+        given[value] = register
+        occupied[register] |= moments
     return given
 
 

@@ -67,31 +67,37 @@ def opcodes(kind: Kind, mnemonics: str, **traits: Any) -> dict[str, Opcode]:
 
 
 class Instruction:
-    __slots__ = ("address", "condition", "mnemonic", "opcode", "operands", "reads", "writes")
+    __slots__ = ("address", "condition", "is_copy", "is_load", "mnemonic", "opcode", "operands", "reads", "writes")
 
     def __init__(self, mnemonic: str, opcode: Opcode, operands: tuple[Operand, ...], condition: str = "") -> None:
         """With a `condition` it takes effect only where the flags, or a vector's predicate, say so."""
-        self.mnemonic, self.opcode, self.operands, self.condition = mnemonic, opcode, operands, condition
+        self.mnemonic = mnemonic
+        self.opcode = opcode
+        self.operands = operands
+        self.condition = condition
         self.address: Address | None = None
         self.reads: list[Register] = [FLAGS] if opcode.reads_flags or condition else []
         self.writes: list[Register] = [FLAGS] if opcode.sets_flags else []
+        results = opcode.results
         for place, operand in enumerate(operands):
-            if isinstance(operand, (Value, str)):
-                registers = [operand]
-            elif isinstance(operand, int):
-                continue
+            if isinstance(operand, Value):
+                register: Register = operand
             elif isinstance(operand, Address):
                 self._take_address(operand)
                 continue
+            elif isinstance(operand, int):
+                continue
             elif isinstance(operand, list):
-                (self.writes if opcode.results else self.reads).extend(operand)
+                (self.writes if results else self.reads).extend(operand)
                 continue
             else:
-                registers = [operand[0]]
-            if place < opcode.results:
-                self.writes += registers
-            if place >= opcode.results or opcode.updates:
-                self.reads += registers
+                register = operand if isinstance(operand, str) else operand[0]
+            if place < results:
+                self.writes.append(register)
+            if place >= results or opcode.updates:
+                self.reads.append(register)
+        self.is_load = self.address is not None and results > 0
+        self.is_copy = mnemonic in ("mov", "mv") and not condition and isinstance(operands[1], Value)
 
     def _take_address(self, address: Address) -> None:
         self.address = address
@@ -100,11 +106,3 @@ class Instruction:
             self.reads.append(address.offset.register if isinstance(address.offset, Shifted) else address.offset)
         if address.step:
             self.writes.append(address.base)
-
-    @property
-    def is_load(self) -> bool:
-        return self.address is not None and self.opcode.results > 0
-
-    @property
-    def is_copy(self) -> bool:
-        return self.mnemonic in ("mov", "mv") and not self.condition and isinstance(self.operands[1], Value)

@@ -7,17 +7,18 @@ the registers and counts its cycles, so a kernel's estimate cannot drift from it
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import accumulate
-from typing import ClassVar, NamedTuple
+from itertools import accumulate, chain
+from operator import attrgetter
+from typing import ClassVar, Literal, NamedTuple
 
 from onnx2c.emit.allocator import allocate, lifetimes
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Bank, Instruction, Opcode, Operand, Register, Value
-from onnx2c.emit.pipeline import Pipeline
 from onnx2c.emit.scheduler import Scheduler, with_loads_delayed
 from onnx2c.emit.unit import Unit
 from onnx2c.target.timing import Timing
@@ -49,6 +50,12 @@ class Frame(NamedTuple):
     exit: list[str]
     stack_bytes: int
     cycles: float
+
+
+def _only_computes(instruction: Instruction) -> bool:
+    """Whether its one effect is to write the value that is its first operand."""
+    result = instruction.writes[0]
+    return isinstance(result, Value) and result is instruction.operands[0] and instruction.opcode.kind != "branch"
 
 
 class Routine(ABC):
@@ -170,7 +177,8 @@ class Routine(ABC):
         self._drop_unread()
         for block in self._blocks:
             block.instructions = with_loads_delayed(block.instructions)
-        named = {r for each in self._instructions() for r in (*each.reads, *each.writes) if isinstance(r, str)}
+        used = {*self._registers("reads"), *self._registers("writes")}
+        named = {register for register in used if isinstance(register, str)}
         cycles = self._schedule(named)
         registers = allocate(self._instructions(), self._lifetimes(), named)
 
@@ -201,7 +209,10 @@ class Routine(ABC):
         )
 
     def _instructions(self) -> list[Instruction]:
-        return [instruction for block in self._blocks for instruction in block.instructions]
+        return list(chain.from_iterable(block.instructions for block in self._blocks))
+
+    def _registers(self, access: Literal["reads", "writes"]) -> Iterator[Register]:
+        return chain.from_iterable(map(attrgetter(access), self._instructions()))
 
     def _starts(self) -> list[int]:
         return [0, *accumulate(len(block.instructions) for block in self._blocks)]
@@ -212,12 +223,12 @@ class Routine(ABC):
         return lifetimes(self._instructions(), loops, self._given)
 
     def _drop_unread(self) -> None:
-        reads = Counter(register for instruction in self._instructions() for register in instruction.reads)
+        reads = Counter(self._registers("reads"))
         for block in reversed(self._blocks):
             kept = []
             for each in reversed(block.instructions):
-                is_pure = len(each.writes) == 1 and each.writes[0] is each.operands[0] and each.opcode.kind != "branch"
-                if is_pure and isinstance(each.writes[0], Value) and not reads[each.writes[0]]:
+                is_unread = len(each.writes) == 1 and not reads.get(each.writes[0])
+                if is_unread and _only_computes(each):
                     reads.subtract(each.reads)
                 else:
                     kept.append(each)
@@ -226,17 +237,21 @@ class Routine(ABC):
     def _schedule(self, named: set[str]) -> float:
         """Returns the cycles of one call."""
         files = {bank.file: len(set(bank.registers) - named) for bank in self.banks}
-        pipeline, starts, spans = Pipeline(self.timing), self._starts(), self._lifetimes()
-        scheduler, cycles = Scheduler(pipeline, files, self._pinned), 0.0
-        for block, start, end in zip(self._blocks, starts, starts[1:], strict=False):
+        scheduler = Scheduler(self.timing, files, self._pinned)
+        # A value that stays within its block, as most do, is live at neither end of any.
+        moments = [2 * start for start in self._starts()]
+        crossing = [
+            (value, first, last)
+            for value, (first, last) in self._lifetimes().items()
+            if moments[bisect_right(moments, first)] <= last + 1
+        ]
+        cycles = 0.0
+        for block, start, end in zip(self._blocks, moments, moments[1:], strict=False):
             if start < end:
-                before = [value for value, (first, last) in spans.items() if first < 2 * start <= last]
-                after = [
-                    value for value, (first, last) in spans.items() if first < 2 * end <= last + 1 and first < last
-                ]
-                began = pipeline.elapsed
-                block.instructions = scheduler.run(block.instructions, before, after)
-                cycles += block.runs * (pipeline.elapsed - began)
+                before = [value for value, first, last in crossing if first < start <= last]
+                after = [value for value, first, last in crossing if first < end <= last + 1 and first < last]
+                block.instructions, block_cycles = scheduler.run(block.instructions, before, after)
+                cycles += block.runs * block_cycles
         return cycles
 
     def _stalls(self, sizes: Sequence[int]) -> float:
@@ -254,7 +269,8 @@ class Routine(ABC):
     def _define(self, unit: Unit, name: Namer, frame: Frame) -> str:
         lines = list(frame.entry)
         for block in self._blocks:
-            lines += [f"{block.label}:"] * bool(block.label)
+            if block.label:
+                lines.append(f"{block.label}:")
             lines += (line for each in block.instructions for line in self.text(each, name, frame.stack_bytes))
             if block.callee:
                 lines[-1] = lines[-1].replace("$callee", block.callee.define(unit))

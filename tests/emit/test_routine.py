@@ -67,3 +67,27 @@ def test_the_m7_loads_beside_its_multiplies():
         code("smlad", total, word, word, total)
     code.store(INT32, total, Address(pointer))
     assert 100 < code.finish().cycles < 115
+
+
+def test_blocks_of_one_form_keep_their_own_constants():
+    def stores(offset):
+        code = Dsp("store", ["int32_t *words", "int32_t value"], CORTEX_M4)
+        code.store(INT32, code.arguments[1], Address(code.arguments[0], offset))
+        return code.finish().define(Listing())[1]
+
+    assert [stores(8), stores(12)] == ["str r1, [r0, #8]", "str r1, [r0, #12]"]
+
+
+def test_a_block_waits_for_what_the_one_before_left_under_way():
+    def cycles(is_product_used):
+        code = Dsp("wait", ["int32_t *words", "int32_t value"], CORTEX_M7)
+        pointer, value = code.arguments
+        product = code.multiply(value, value)
+        code.fence()
+        code.store(INT32, code.operate("add", product if is_product_used else value, 1), Address(pointer))
+        code.fence()
+        code.store(INT32, product, Address(pointer, 4))
+        code.store(INT32, value, Address(pointer, 8))
+        return code.finish().cycles
+
+    assert cycles(is_product_used=True) > cycles(is_product_used=False)
