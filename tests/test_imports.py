@@ -12,7 +12,7 @@ import onnx2c
 PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
-    *("errors", "formats", "limits", "names", "templates", "target", "fielded", "options", "ir"),
+    *("collector", "errors", "formats", "limits", "names", "templates", "target", "fielded", "options", "ir"),
     *("frontend", "passes", "emit", "kernels", "planner", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]

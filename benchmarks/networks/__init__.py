@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 import onnx
 
@@ -16,10 +15,14 @@ from benchmarks.networks.builder import FLOAT, INT8, W4A8, W8A16, Builder, Preci
 class Network:
     architecture: Callable[[Builder], None]
     precision: Precision  # FLOAT too for an architecture that quantises itself
-    options: Mapping[str, Any] = field(default_factory=dict)  # that every compilation of it takes
+    options: Mapping[str, str] = field(default_factory=dict)  # that every compilation of it takes
 
     def model(self) -> onnx.ModelProto:
         return build(self.architecture, self.precision)
+
+    def flags(self) -> list[str]:
+        """Its options, as the command line takes them."""
+        return [f"--{key.replace('_', '-')}={value}" for key, value in self.options.items()]
 
 
 NETWORKS = {

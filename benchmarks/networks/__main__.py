@@ -19,7 +19,8 @@ def main() -> None:
     for name in arguments.only:
         path = arguments.folder / f"{name}.onnx"
         onnx.save(NETWORKS[name].model(), path)
-        print(path, *(f"--{key.replace('_', '-')}={value}" for key, value in NETWORKS[name].options.items()))
+        print(path, *NETWORKS[name].flags())
 
 
-main()
+if __name__ == "__main__":
+    main()

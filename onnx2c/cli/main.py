@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import gc
 import os
 import signal
 import sys
@@ -13,6 +12,7 @@ from onnx2c import __version__
 from onnx2c.cli import arduino, drop_in, inspect, quantize, verify
 from onnx2c.cli import compile as compile_command
 from onnx2c.cli.standard_output import checked_output
+from onnx2c.collector import collect_seldom
 from onnx2c.errors import CompileError, InternalError, UsageError
 from onnx2c.integration.environment import cmake_directory
 
@@ -50,7 +50,7 @@ def _is_drop_in(first: str) -> bool:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
-    gc.set_threshold(50_000)  # a compilation makes many objects and few cycles
+    collect_seldom()
     try:
         with checked_output():
             parser = drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()

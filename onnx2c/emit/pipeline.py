@@ -26,7 +26,7 @@ class Outline(NamedTuple):
     words: int  # that a transfer moves
 
 
-def outline_fields(instruction: Instruction, number: Callable[[Hashable], int]) -> tuple[Any, ...]:
+def outline_fields(instruction: Instruction, number: Callable[[Any], int]) -> tuple[Any, ...]:
     """Those of its `Outline`. Most only ever serve to look up a block, and a plain tuple is quicker to make."""
     kind, address, operands = instruction.opcode.kind, instruction.address, instruction.operands
     return (

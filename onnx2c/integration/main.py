@@ -8,12 +8,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+from onnx2c.collector import collect_seldom
 from onnx2c.errors import CompileError
 from onnx2c.integration import environment
 from onnx2c.integration.systems import cmake, platformio
 
 
 def main() -> int:
+    collect_seldom()
     command, *arguments = sys.argv[1:]
     if isinstance(sys.stderr, io.TextIOWrapper):  # the builds read UTF-8, and a pipe on Windows would get a code page
         sys.stderr.reconfigure(encoding="utf-8", errors="backslashreplace")

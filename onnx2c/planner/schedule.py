@@ -45,13 +45,17 @@ class Schedule(NamedTuple):
     leads: Mapping[Hashable, int]
 
     def scratch_offsets(self, stages: Sequence[Stage]) -> tuple[int, ...]:
-        return tuple(
-            next(start for start, end in gaps if start + stage.scratch_bytes <= end)
-            for stage, gaps in zip(stages, self.gaps, strict=True)
-        )
+        """Each stage's scratch takes the first gap that is large enough."""
+        offsets = []
+        for stage, gaps in zip(stages, self.gaps, strict=True):
+            for start, end in gaps:
+                if start + stage.scratch_bytes <= end:
+                    offsets.append(start)
+                    break
+        return tuple(offsets)
 
     def workspace_bytes(self, stages: Sequence[Stage]) -> int:
-        ends = (at + stage.scratch_bytes for stage, at in zip(stages, self.scratch_offsets(stages), strict=True))
+        ends = [at + stage.scratch_bytes for stage, at in zip(stages, self.scratch_offsets(stages), strict=True)]
         return aligned(max(self.ring_bytes, *ends), 4)
 
 
@@ -67,8 +71,14 @@ def scheduled(stages: Sequence[Stage], workspace: Buffer | None = None, *, is_ba
 
 
 def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: bool = False) -> Schedule:
-    shape, views = _shape_of(tuple(chain))
-    order = _scheduled(shape._replace(bands=tuple(bands)), is_backward)
+    return _schedule_of_chain(tuple(chain), tuple(bands), is_backward)
+
+
+@lru_cache(maxsize=16)
+def _schedule_of_chain(chain: tuple[RowNode, ...], bands: tuple[int, ...], is_backward: bool) -> Schedule:
+    """The search asks for one chain several times in a row, with other kernels."""
+    shape, views = _shape_of(chain)
+    order = _scheduled(shape._replace(bands=bands), is_backward)
     return order._replace(leads={views[number].buffer: order.leads[number] for number in range(len(chain), len(views))})
 
 
@@ -93,7 +103,8 @@ def _shape_of(chain: tuple[RowNode, ...]) -> tuple[_Shape, list[View]]:
 def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
     """A backward run is the same in mirrored row numbers, which is what `ends` and `needs` hold."""
     count = len(shape.bands)
-    firsts, ends, needs = zip(*(_bands(shape, stage, is_backward) for stage in range(count)), strict=True)
+    depths = _depths(shape)
+    firsts, ends, needs = zip(*(_bands(shape, stage, depths, is_backward) for stage in range(count)), strict=True)
     readers: list[list[tuple[int, list[int]]]] = [[] for _ in shape.heights]
     for stage in range(count):
         for source, oldest, _ in needs[stage]:
@@ -106,7 +117,11 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
     leads = dict.fromkeys(range(count, len(rows_done)), 0)
 
     def oldest_needed(source: int) -> int:
-        return min([oldest[bands_done[reader]] for reader, oldest in readers[source]])
+        row = _DONE
+        for reader, oldest in readers[source]:
+            if oldest[bands_done[reader]] < row:
+                row = oldest[bands_done[reader]]
+        return row
 
     def run(stage: int) -> None:
         band = bands_done[stage]
@@ -117,8 +132,9 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
         calls.append(Call(stage, firsts[stage][band]))
         own_calls[stage] |= 1 << now
         if stage < count - 1:
-            ring_rows[stage] = max(ring_rows[stage], end - min(oldest_needed(stage), rows_done[stage]))
-            live_from[stage] = now if live_from[stage] < 0 else live_from[stage]
+            ring_rows[stage] = max(ring_rows[stage], end - oldest_needed(stage), end - rows_done[stage])
+            if live_from[stage] < 0:
+                live_from[stage] = now
         else:
             for source in leads:
                 leads[source] = max(
@@ -149,35 +165,42 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
 
 
 def _bands(
-    shape: _Shape, stage: int, is_backward: bool
+    shape: _Shape, stage: int, depths: Sequence[int], is_backward: bool
 ) -> tuple[list[int], list[int], list[tuple[int, list[int], list[int]]]]:
     """Each band's first row, the rows done after it, and for each input the first and the end row that it reads."""
     height, band = shape.heights[stage], shape.bands[stage]
-    firsts = list(range(0, height, band))[:: -1 if is_backward else 1]
-    lasts = [min(first + band, height) for first in firsts]
-    needs = []
-    # The longer path first, so that the shorter one's result waits least.
-    edges = sorted(shape.edges[stage], key=lambda edge: -_depth(shape.edges, edge.source))
-    for source, stride, span, before, repeat in edges:
-        rows = shape.heights[source]
-        lows = [min(max((first * stride - before) // repeat, 0), rows) for first in firsts]
-        highs = [min(max(((last - 1) * stride - before) // repeat + span, 0), rows) for last in lasts]
-        if is_backward:
-            lows, highs = [rows - high for high in highs], [rows - low for low in lows]
-        needs.append((source, [*lows, _DONE], highs))
+    # The longer path goes first, so that the shorter one's result waits least.
+    edges = sorted(shape.edges[stage], key=lambda edge: -depths[edge.source])
+    needs = [(edge.source, *_rows_read(height, band, edge, shape.heights[edge.source], is_backward)) for edge in edges]
+    firsts, lasts = _band_rows(height, band, is_backward)
     return firsts, [height - first for first in firsts] if is_backward else lasts, needs
 
 
-@lru_cache(maxsize=256)
-def _depths(edges: tuple[tuple[_Edge, ...], ...]) -> list[int]:
-    depths: list[int] = []
-    for own in edges:
-        depths.append(1 + max((depths[edge.source] for edge in own if edge.source < len(edges)), default=0))
+@lru_cache(maxsize=1024)
+def _band_rows(height: int, band: int, is_backward: bool) -> tuple[list[int], list[int]]:
+    """The first and the end row of each band, in the order of the run."""
+    firsts = list(range(0, height, band))[:: -1 if is_backward else 1]
+    return firsts, [min(first + band, height) for first in firsts]
+
+
+@lru_cache(maxsize=1024)
+def _rows_read(height: int, band: int, edge: _Edge, rows: int, is_backward: bool) -> tuple[list[int], list[int]]:
+    """The first and the end row that each band reads, of a source of `rows` rows. `_DONE` follows the first rows."""
+    _, stride, span, before, repeat = edge
+    firsts, lasts = _band_rows(height, band, is_backward)
+    lows = [min(max((first * stride - before) // repeat, 0), rows) for first in firsts]
+    highs = [min(max(((last - 1) * stride - before) // repeat + span, 0), rows) for last in lasts]
+    if is_backward:
+        lows, highs = [rows - high for high in highs], [rows - low for low in lows]
+    return [*lows, _DONE], highs
+
+
+def _depths(shape: _Shape) -> list[int]:
+    """The stages on the longest path to each tensor. One from outside has none."""
+    depths = [0] * len(shape.heights)
+    for stage, edges in enumerate(shape.edges):
+        depths[stage] = 1 + max((depths[edge.source] for edge in edges), default=0)
     return depths
-
-
-def _depth(edges: tuple[tuple[_Edge, ...], ...], source: int) -> int:
-    return _depths(edges)[source] if source < len(edges) else 0
 
 
 def _packed(sizes: Sequence[int], masks: Sequence[int], own_calls: Sequence[int]) -> list[int]:
