@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterator, Sequence
 
 from onnx2c.ir import dims
-from onnx2c.ir.dims import Symbol
+from onnx2c.ir.dims import Index, Symbol
 from onnx2c.ir.dtypes import DOUBLE, is_float
-from onnx2c.ir.layers import Layer
+from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.options import LARGEST_SIZE
-from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Flow, Stage, Step, Stream
+from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Flow, Plan, Stage, Step, Stream, nodes_of
 from onnx2c.target.cpu import Cpu
 
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
+CONVERSIONS = frozenset(["quantize", "dequantize"])
 _STREAM_STACK = 56
 _LIBM = frozenset("pow rem erf expm1 log log1p sin cos tan sinh cosh asin acos atan asinh acosh atanh".split())  # noqa: SIM905
 _TRIGONOMETRIC = frozenset(["sin", "cos", "tan"])  # reducing a large argument takes tables on the stack
@@ -39,6 +41,17 @@ def float_operations(node: Node) -> set[str]:
     applied = [part for part in _expressions(node) if isinstance(part, Apply)]
     found = {p.operation for p in applied if any(is_float(operand.dtype) for operand in (p, *p.operands))}
     return found | {part.operation for part in _expressions(node) if isinstance(part, Reduce) and is_float(part.dtype)}
+
+
+def is_quantized(plan: Plan) -> bool:
+    """Whether any of its weights or activations are."""
+
+    def holds_levels(node: Node) -> bool:
+        if isinstance(node, Layer):
+            return node.is_integer or (isinstance(node, Conv | BlockedDense) and not is_float(node.weights.dtype))
+        return bool(float_operations(node) & CONVERSIONS)
+
+    return any(holds_levels(node) for step in plan.steps for node in nodes_of(step))
 
 
 def positions_of(node: Node) -> int:
@@ -68,8 +81,19 @@ def macs_of(node: Node) -> int:
     if isinstance(node, Layer):
         return node.macs
     sums = [part for part in _expressions(node) if isinstance(part, Reduce) and part.operation == "add"]
-    products = [r for r in sums if any(isinstance(p, Apply) and p.operation == "mul" for p in walk(r.body))]
-    return positions_of(node) * sum(dims.upper(dims.product(i.extent for i in r.indices)) for r in products)
+    return sum(_distinct_terms(total) for total in sums if _multiplies(total.body))
+
+
+def _multiplies(term: Expr) -> bool:
+    """Whether a term of a sum holds a product, leaving aside those of the sums within it."""
+    within = set(walk(*(part.body for part in walk(term) if isinstance(part, Reduce))))
+    return any(isinstance(part, Apply) and part.operation == "mul" and part not in within for part in walk(term))
+
+
+def _distinct_terms(total: Reduce) -> int:
+    """A sum is made once for each value of the indices around it that it depends on."""
+    around = [variable for variable in total.variables if isinstance(variable, Index)]
+    return math.prod(dims.upper(index.extent) for index in (*around, *total.indices))
 
 
 def total_macs(graph: Graph) -> int:
@@ -103,8 +127,25 @@ def node_cycles(steps: Sequence[Step], cpu: Cpu) -> Iterator[tuple[Node, Stage |
             yield step.node, None, runs * cycles_of(step.node, cpu)
 
 
+def loops_around(steps: Sequence[Step]) -> list[tuple[Symbol, ...]]:
+    """For each step, the counters of the loops that it stands in."""
+    counters: tuple[Symbol, ...] = ()
+    found = []
+    for step in steps:
+        if isinstance(step, Control) and step.counter and step.flow is Flow.LOOP:
+            counters = *counters, step.counter
+        elif isinstance(step, Control) and step.flow is Flow.END_LOOP:
+            counters = counters[:-1]
+        found.append(counters)
+    return found
+
+
+def is_bounded(counter: Symbol) -> bool:
+    return counter.bounds[1] < LARGEST_SIZE
+
+
 def _trips(counter: Symbol) -> int:
-    return max(counter.bounds[1], 1) if counter.bounds[1] < LARGEST_SIZE else 1
+    return max(counter.bounds[1], 1) if is_bounded(counter) else 1
 
 
 def work_of(node: Node) -> int:

@@ -6,9 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnx2c.ir import dims
 from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
-from onnx2c.planner.plan import Boundary, Control, Flow, Part, Region, Step, Stream, buffer_written, buffers_read
+from onnx2c.planner.plan import (
+    Boundary,
+    Control,
+    Flow,
+    Part,
+    Plan,
+    Region,
+    Step,
+    Stream,
+    buffer_written,
+    buffers_read,
+    nodes_of,
+)
 
 
 def outside_arena(program: Program, boundary: Boundary) -> dict[Buffer, Region]:
@@ -58,3 +71,22 @@ class Storage:
             crossed = [(start, end) for start, end in around[first] + around[last] if first < start or end < last]
             spans[buffer] = min([first, *(start for start, _ in crossed)]), max([last, *(end for _, end in crossed)])
         return spans
+
+
+def live_bytes(plan: Plan) -> dict[int, int]:
+    """The bytes of the arena that are in use at each step that computes a tensor. The greatest is the peak."""
+    return {
+        number: _live_at(plan, number)
+        for number, step in enumerate(plan.steps)
+        if nodes_of(step) and (result := buffer_written(step)) and dims.upper(result.size) > 0
+    }
+
+
+def _live_at(plan: Plan, step: int) -> int:
+    """A result may overlap its source, so bytes are counted once."""
+    alive = (b for b in plan.blocks.values() if b.region is Region.ARENA and b.first <= step <= b.last)
+    total = end = 0
+    for start, stop in sorted((block.offset, block.offset + block.size) for block in alive):
+        total += max(stop - max(start, end), 0)
+        end = max(end, stop)
+    return total

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import bisect
-import itertools
 from typing import Any
 
 from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
-from onnx2c.ir.dtypes import INT8, is_float
-from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.dtypes import is_float
+from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Map, Node
 from onnx2c.ir.uses import reads
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
-from onnx2c.planner.plan import Control, Flow, Plan, Region, Stream
+from onnx2c.planner.lifetimes import live_bytes
+from onnx2c.planner.plan import Plan, Region, Stream
 from onnx2c.target.cpu import Cpu
-
-_CONVERSIONS = frozenset(["quantize", "dequantize"])
 
 
 def kernel_name(layer: NumberedLayer, cpu: Cpu) -> str:
@@ -27,12 +25,11 @@ def kernel_name(layer: NumberedLayer, cpu: Cpu) -> str:
 
 def layer_facts(plan: Plan) -> list[dict[str, Any]]:
     layers = numbered_layers(plan)
-    live = {step: _live_bytes(plan, step) for step in {layer.step for layer in layers}}
+    live = live_bytes(plan)
     peak = max(live.values(), default=0)
-    is_quantized = any(_is_quantized(layer.node) for layer in layers)
+    is_quantized = costs.is_quantized(plan)
     in_run = {node: cycles for node, _, cycles in costs.node_cycles(plan.steps, plan.cpu)}
-    flows = [step.flow if isinstance(step, Control) else None for step in plan.steps]
-    depths = list(itertools.accumulate((flow is Flow.LOOP) - (flow is Flow.END_LOOP) for flow in flows))
+    loops = costs.loops_around(plan.steps)
     return [
         {
             "number": layer.number,
@@ -50,7 +47,8 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "is_peak": live[layer.step] == peak,
             "is_streamed": isinstance(step := plan.steps[layer.step], Stream) and len(step.stages) > 1,
             "is_incremental": bool(plan.program.hop and plan.program.hop.is_incremental(layer.node)),
-            "is_in_loop": depths[layer.step] > 0,
+            "is_in_loop": bool(loops[layer.step]),
+            "has_unknown_trips": not all(map(costs.is_bounded, loops[layer.step])),
             "is_float_fallback": is_quantized and _computes_in_float(layer.node),
         }
         for layer in layers
@@ -78,26 +76,10 @@ def buffer_facts(plan: Plan) -> list[dict[str, Any]]:
     ]
 
 
-def _live_bytes(plan: Plan, step: int) -> int:
-    """A result may overlap its source, so bytes are counted once."""
-    alive = (b for b in plan.blocks.values() if b.region is Region.ARENA and b.first <= step <= b.last)
-    total = end = 0
-    for start, stop in sorted((block.offset, block.offset + block.size) for block in alive):
-        total += max(stop - max(start, end), 0)
-        end = max(end, stop)
-    return total
-
-
 def _weight_bytes(plan: Plan, layer: NumberedLayer) -> int:
     if layer.stage and layer.stage.kernel:
         return layer.stage.kernel.weight_bytes
     return sum(b.byte_size(plan.program.string_bytes) for b in reads(layer.node) if b.data is not None)
-
-
-def _is_quantized(node: Node) -> bool:
-    if isinstance(node, Layer):
-        return node.is_integer or (isinstance(node, Conv) and node.weights.dtype == INT8)
-    return bool(costs.float_operations(node) & _CONVERSIONS)
 
 
 def _computes_in_float(node: Node) -> bool:
@@ -105,4 +87,4 @@ def _computes_in_float(node: Node) -> bool:
     if isinstance(node, Layer):
         return is_float(node.source.dtype)
     operations = costs.float_operations(node)
-    return bool(operations - _CONVERSIONS) or operations == _CONVERSIONS
+    return bool(operations - costs.CONVERSIONS) or operations == costs.CONVERSIONS

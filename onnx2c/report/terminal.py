@@ -15,7 +15,8 @@ _MARKS = {
     "is_float_fallback": ("float", "a node of a quantised model that computes in float"),
     "is_streamed": ("stream", "runs interleaved with its neighbours, a few rows at a time, and shares their live RAM"),
     "is_incremental": ("hop", "computes only the new positions in each run"),
-    "is_in_loop": ("loop", "inside a loop; cycles are for all trips, and multiply-adds for one"),
+    "is_in_loop": ("loop", "inside a loop; cycles are for its most trips, and multiply-adds for one"),
+    "has_unknown_trips": ("trips?", "only the run decides how many trips its loop makes, so one is counted"),
 }
 
 
@@ -101,6 +102,8 @@ def totals(facts: Mapping[str, Any], clock: float | None = None) -> dict[str, st
     supposed = ", ".join(f"{printable(d['name'])} = {d['planned_max']}" for d in facts["dims"] if d["max"] is None)
     fallbacks = sum(layer["is_float_fallback"] for layer in facts["layers"])
     file = facts["weights_file"]
+    is_open = any(layer["has_unknown_trips"] for layer in facts["layers"])
+    caveat = ", for one trip of a loop that may make any number" if is_open else ""
     lines = {
         "supposing": supposed and f"{supposed}, for want of a bound",
         "RAM": f"{memory['ram']}: {parts}",
@@ -109,8 +112,8 @@ def totals(facts: Mapping[str, Any], clock: float | None = None) -> dict[str, st
         "flash": f"about {memory['flash']}, of which {'constants' if file else 'weights'} {memory['weight']}",
         "weights file": file
         and f"{file['bytes']:,} B, {'linked, and so in' if file['linked'] else 'not in'} that flash",
-        "multiply-adds": f"{facts['macs']:,}",
-        "time": total_time(facts["cycles"], clock),
+        "multiply-adds": f"{facts['macs']:,}{caveat}",
+        "time": total_time(facts["cycles"], clock) + caveat,
         "in float": f"{fallbacks} of {len(facts['layers'])} layers" if fallbacks else "",
     }
     return {what: figure for what, figure in lines.items() if figure}

@@ -3,7 +3,7 @@ import json
 
 import numpy as np
 import onnx
-from support import compiled
+from support import compiled, parse
 
 
 def facts_of(cli, *words):
@@ -91,3 +91,37 @@ def test_a_sparse_weight_is_no_input_of_a_model_that_cannot_be_traced(cli, save)
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
     onnx.save(model, path)
     assert [port["name"] for port in json.loads(cli("inspect", path, "--json")[1])["inputs"]] == ["x"]
+
+
+def saved(model, folder):
+    onnx.save(model, folder / "m.onnx")
+    return folder / "m.onnx"
+
+
+def test_multiply_adds_are_counted_through_nested_sums(cli, tmp_path):
+    model = parse("""(float[1,3,8,8] x, float[4,3,3,3] w) => (float[1,4,3,3] y) {
+        c = Conv(x, w)  y = MaxPool<kernel_shape = [2,2], strides = [2,2]>(c) }""")
+    assert facts_of(cli, saved(model, tmp_path))["macs"] == 4 * 6 * 6 * 27
+
+
+def test_a_sum_that_many_elements_share_is_counted_once(cli, tmp_path):
+    model = parse("""(float[4,50] x, float[4,50] z) => (float[4,50] y) <int64[1] axes = {1}> {
+        s = ReduceSumSquare(x, axes)  y = Mul(z, s) }""")
+    assert facts_of(cli, saved(model, tmp_path))["macs"] == 200
+
+
+def test_a_loop_of_unknown_length_is_said_to_be_counted_once(cli, tmp_path):
+    model = parse("""(float[1] x, bool go) => (float[1] y) <float[1] half = {0.5}> {
+        y = Loop("", go, x) <body = b (int64 i, bool c, float[1] v) => (bool[1] more, float[1] w) {
+            w = Mul(v, half)  more = Greater(w, half) }> }""")
+    assert "cycles, for one trip of a loop that may make any number" in cli("inspect", saved(model, tmp_path))[1]
+    assert any(layer["has_unknown_trips"] for layer in facts_of(cli, tmp_path / "m.onnx")["layers"])
+
+
+def test_a_refusal_names_the_peak_of_the_table(cli, tmp_path):
+    """The first node runs in place, so its two tensors take less room than those of the second."""
+    model = parse("""(float[1000] x) => (float[1000] a, float[300] b) <int64[1] first = {0}, int64[1] end = {300}> {
+        a = Neg(x)  part = Slice(a, first, end)  b = Abs(part) }""")
+    facts = facts_of(cli, saved(model, tmp_path), "--ram", 100)
+    (peak,) = (layer for layer in facts["layers"] if layer["is_peak"])
+    assert peak["operator"] != "Neg" and f"the peak at {peak['operator']} '{peak['name']}'" in facts["problems"][0]
