@@ -68,7 +68,7 @@ def test_inspect_gives_the_size_of_the_file(cli, net, tmp_path):
     assert f"weights file   {size:,} B, not in that flash" in cli("inspect", net, "--weights-file")[1]
     facts = json.loads(cli("inspect", net, "--link-weights", "--json", "--html", tmp_path / "page.html")[1])
     assert facts["weights_file"] == {"file": "net.weights", "bytes": size, "linked": True}
-    assert f"{size:,} B, linked" in (tmp_path / "page.html").read_text()
+    assert f"{size:,} B, linked" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_inspect_says_whether_a_model_fits_the_firmware(cli, net, tmp_path):

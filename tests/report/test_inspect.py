@@ -44,7 +44,7 @@ def test_an_unsupported_operator_leaves_the_signature(cli, save, tmp_path):
     model = save("(float[n, 2] x) => (float[n, 2] y) { a = Relu(x) y = RandomNormalLike(a) }")
     status, out, _ = cli("inspect", model, "--html", tmp_path / "page.html")
     assert status == 0
-    for text in out, (tmp_path / "page.html").read_text():
+    for text in out, (tmp_path / "page.html").read_text("utf-8"):
         assert "float32[n, 2]" in text and "Relu" in text and "does not compile yet" in text
 
 
@@ -74,7 +74,7 @@ def test_names_stay_text(cli, save, tmp_path):
     tags, texts = [], []
     parser = html.parser.HTMLParser()
     parser.handle_starttag, parser.handle_data = lambda tag, _: tags.append(tag), texts.append
-    parser.feed((tmp_path / "page.html").read_text())
+    parser.feed((tmp_path / "page.html").read_text("utf-8"))
     assert "rect" in tags and {"script", "link", "img"}.isdisjoint(tags)
     assert any("<script>alert(1)</script>" in text for text in texts)
 
