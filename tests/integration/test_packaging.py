@@ -22,6 +22,8 @@ def test_the_manifests_agree():
     assert json.loads((ROOT / "library.json").read_text())["version"] == semantic_version
     assert declared("dependencies") == [*environment.COMPILER, environment.TFLITE_SCHEMA]
     assert declared("onnxruntime") + declared("litert") == [environment.ONNX_RUNTIME, environment.LITERT]
+    library_version = json.loads((ROOT / "library.json").read_text())["version"]
+    assert f'version: "{library_version}"' in (ROOT / "idf_component.yml").read_text().splitlines()
     _, included, own = (ROOT / "zephyr/requirements.txt").read_text().splitlines()
     assert [*(ROOT / "zephyr" / included.removeprefix("-r ")).read_text().split(), own] == declared("dependencies")
 
