@@ -74,7 +74,7 @@ function(_onnx2c_add_refresh)
   _onnx2c_watch("${folder}/refreshed")
 endfunction()
 
-function(_onnx2c_attach target directory sources flags libraries)
+function(_onnx2c_attach target directory sources flags libraries script)
   target_sources("${target}" PRIVATE ${sources})
   add_dependencies("${target}" onnx2c-refresh)
   target_include_directories("${target}" PUBLIC "$<BUILD_INTERFACE:${directory}>")
@@ -84,6 +84,11 @@ function(_onnx2c_attach target directory sources flags libraries)
   # Not target_link_libraries(), whose plain and keyword forms cannot be mixed on one target.
   set_property(TARGET "${target}" APPEND PROPERTY LINK_LIBRARIES ${libraries})
   set_property(TARGET "${target}" APPEND PROPERTY INTERFACE_LINK_LIBRARIES ${libraries})
+  if(script)
+    # It may hold a weights file, so the firmware is linked again when it changes.
+    set_property(TARGET "${target}" APPEND PROPERTY LINK_DEPENDS "${script}")
+    set_property(TARGET "${target}" APPEND PROPERTY INTERFACE_LINK_DEPENDS "$<BUILD_INTERFACE:${script}>")
+  endif()
 endfunction()
 
 function(_onnx2c_add_test name)

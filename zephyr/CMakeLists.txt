@@ -1,5 +1,6 @@
 # The function exists even with CONFIG_ONNX2C=n, so that it can say what is wrong.
 include("${CMAKE_CURRENT_LIST_DIR}/../cmake/onnx2cConfig.cmake")
+include("${CMAKE_CURRENT_LIST_DIR}/flash.cmake")
 
 function(_onnx2c_zephyr_adopt name target)
   if(NOT CONFIG_ONNX2C)
@@ -46,7 +47,7 @@ function(_onnx2c_zephyr_describe out)
   set(config "")
   foreach(symbol SRAM_SIZE FLASH_SIZE FLASH_LOAD_SIZE FLASH_LOAD_OFFSET ROM_END_OFFSET XIP
       USE_DT_CODE_PARTITION FLASH_USES_MAPPED_PARTITION FPU CPU_HAS_FPU ARMV8_1_M_MVEI ARCH_POSIX MINIMAL_LIBC MAIN_STACK_SIZE
-      ARM RISCV CPU_CORTEX_M ARMV8_M_SE MEMC)
+      ARM RISCV CPU_CORTEX_M ARMV8_M_SE MEMC FLASH_BASE_ADDRESS BUILD_OUTPUT_HEX BUILD_OUTPUT_UF2)
     _onnx2c_json_string(config CONFIG_${symbol} "${CONFIG_${symbol}}")
   endforeach()
 
@@ -72,12 +73,31 @@ function(_onnx2c_zephyr_describe out)
     endif()
   endforeach()
 
+  # CMake can look a node up by its label, but cannot list the labels.
+  set(labelled "")
+  get_property(calls GLOBAL PROPERTY _onnx2c_calls)
+  foreach(call IN LISTS calls)
+    get_property(arguments GLOBAL PROPERTY _onnx2c_${call}_arguments)
+    cmake_parse_arguments(arg "" WEIGHTS_PARTITION "" ${arguments})
+    if(DEFINED arg_WEIGHTS_PARTITION)
+      dt_nodelabel(path NODELABEL "${arg_WEIGHTS_PARTITION}")
+      _onnx2c_zephyr_describe_node(node "${arg_WEIGHTS_PARTITION}" "${path}")
+      _onnx2c_json_member(labelled "" "${node}")
+    endif()
+  endforeach()
+
   set(board "")
+  get_property(runners TARGET runners_yaml_props_target PROPERTY yaml_contents)
+  set(runner "")
+  if(runners MATCHES "\nflash-runner: ([^\n]+)")
+    set(runner "${CMAKE_MATCH_1}")
+  endif()
+  _onnx2c_json_string(board runner "${runner}")
   _onnx2c_json_member(board config "{${config}}")
   foreach(key sram flash code_partition)
     _onnx2c_json_member(board ${key} "${${key}}")
   endforeach()
-  foreach(key claimed regions)
+  foreach(key claimed regions labelled)
     _onnx2c_json_member(board ${key} "[${${key}}]")
   endforeach()
   set(${out} "{${board}}" PARENT_SCOPE)

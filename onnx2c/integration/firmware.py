@@ -12,6 +12,7 @@ from onnx2c.integration.budget import TITLES, Budget
 from onnx2c.integration.cache import Cache, Compiled
 from onnx2c.integration.flags import chosen_cpu
 from onnx2c.integration.job import Built, Job, Memory, Report
+from onnx2c.integration.partition import check_partitions
 from onnx2c.options import parse_size
 
 
@@ -38,7 +39,9 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
 
     _describe(jobs, budget, plans, report)
     linked = _linked(plans, budget, cache, report)
-    return [Built(job, linked[job.model.name]) for job in jobs]
+    built = [Built(job, linked[job.model.name]) for job in jobs]
+    check_partitions(built, report)
+    return built
 
 
 def _describe(jobs: Sequence[Job], budget: Budget, plans: Mapping[str, Compiled], report: Report) -> None:
@@ -65,6 +68,8 @@ def _describe_weights_file(job: Job, plan: Compiled, report: Report) -> None:
     if not about:
         return
     state = f"is linked as {name}_linked_weights" if about["linked"] else "is neither linked nor in the flash budget"
+    if job.partition:
+        state = f"is flashed to {job.partition.name}" + (f", and {state}" if about["linked"] else "")
     report.note(f"{(job.directory / about['file']).as_posix()} {state}. Keep {name}.json, beside it, to make updates")
     placing = [key for key in ("flash_region", "overflow_region", "weights_section") if key in job.model.settings]
     if placing and not about["linked"]:

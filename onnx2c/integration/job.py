@@ -32,11 +32,22 @@ class Home:
 
 
 @dataclass(frozen=True)
+class Partition:
+    """The part of the flash that holds a model's weights file."""
+
+    name: str
+    size: int
+    address: int | None = None  # where the CPU reads it, unless the firmware must map it first
+    is_linked: bool = False  # the linker puts the file there, and no flashing tool
+
+
+@dataclass(frozen=True)
 class Job:
     model: Model
     toolchain: Toolchain | None  # with the firmware's flags; None for a compiler that does not take GCC's
     homes: Mapping[str, Home]  # for "ram", "flash" and perhaps "overflow", which takes what the flash cannot
     directory: Path  # for the generated files
+    partition: Partition | None = None
 
     @property
     def model_toolchain(self) -> Toolchain | None:
@@ -57,7 +68,12 @@ class Built:
     def linker_script(self) -> Path | None:
         """To be read after the firmware's own: by a last -T, or else as an input, at which the linker warns."""
         is_needed = any(home.statement for home in self.job.homes.values())
+        is_needed |= bool(self.job.partition and self.job.partition.is_linked)
         return self.job.directory / f"{self.job.model.name}.ld" if is_needed else None
+
+    @property
+    def weights_file(self) -> Path:
+        return self.job.directory / str(self.compiled.manifest["weights_file"]["file"])
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,6 +46,14 @@ def find_homes(
             )
     sections = {kind: model.section(kind) for kind in KINDS}
     return {kind: Home(reason if name else limits.get(kind, reason), name) for kind, name in sections.items()}, ()
+
+
+def usual_layout(toolchain: Toolchain | None, setup: LinkerSetup) -> MemoryMap | None:
+    """With the homes of variables and constants, if there is a script that can be read."""
+    if toolchain and setup.scripts:
+        with contextlib.suppress(ProbeError):
+            return read_layout(toolchain, setup, (_USUAL_SECTION["ram"],), (_USUAL_SECTION["flash"],))
+    return None
 
 
 def chosen_setup(model: Model, setup: LinkerSetup, folder: Path, report: Report) -> LinkerSetup:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
+from onnx2c.integration import partition
 from onnx2c.integration.job import Built, Job
 
 
@@ -27,8 +28,11 @@ def _files(one: Built) -> dict[Path, bytes]:
     files = {job.directory / file.name: file.read_bytes() for file in sorted(one.compiled.folder.glob("[!.]*"))}
     files[job.directory / f"{one.compiled.manifest['name']}.h"] += _placement(job).encode()
     if one.linker_script:
-        statements = "".join(f"  {home.statement}\n" for home in job.homes.values() if home.statement)
-        files[one.linker_script] = f"SECTIONS {{\n{statements}}}\n".encode()
+        statements = [home.statement for home in job.homes.values() if home.statement]
+        if job.partition and job.partition.is_linked:
+            statements.append(partition.output_section(job.model.name, job.partition, files[one.weights_file]))
+        body = "".join(f"  {statement}\n" for statement in statements)
+        files[one.linker_script] = f"SECTIONS {{\n{body}}}\n".encode()
     return files
 
 
@@ -37,9 +41,10 @@ def _placement(job: Job) -> str:
     prefix, arena = job.model.name.upper(), job.homes["ram"].section
     sections = {macro: job.homes.get(kind) for macro, kind in (("WEIGHTS", "flash"), ("OVERFLOW", "overflow"))}
     attribute = f' __attribute__((section("{arena}")))' if arena else ""
+    finder = partition.macro(prefix, job.partition) if job.partition else ""
     return (
         f"\n/* From the build. Write: static {job.model.name}_arena_t arena {prefix}_PLACE_ARENA; */\n"
-        f"#define {prefix}_PLACE_ARENA{attribute}\n"
+        f"#define {prefix}_PLACE_ARENA{attribute}\n{finder}"
     ) + "".join(
         f'#define {prefix}_{macro}_SECTION "{home.section}"\n'
         for macro, home in sections.items()

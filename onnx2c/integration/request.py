@@ -72,7 +72,7 @@ def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, An
                 "`onnx2c compile NEW.onnx --like NAME.json -o DIR`."
             )
         # Regions are often called RAM and FLASH, which are keywords too.
-        is_region = groups and keywords[groups[-1][0]].endswith("_region") and not groups[-1][1]
+        is_region = groups and keywords[groups[-1][0]].endswith(("_region", "_partition")) and not groups[-1][1]
         if word in keywords and not is_region:
             groups.append((word, []))
         elif groups and (keywords[groups[-1][0]] == "compile_options" or not word.startswith("--")):

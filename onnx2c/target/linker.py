@@ -80,6 +80,9 @@ class MemoryMap:
     section_ends: tuple[int, ...]  # of the output sections that take memory
     files: tuple[Path, ...]  # the scripts and all that they include
 
+    def region_at(self, address: int) -> MemoryRegion | None:
+        return _region_at(address, self.regions)
+
 
 @functools.cache
 def read_layout(

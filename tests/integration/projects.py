@@ -42,6 +42,19 @@ int main(void) {
     return 0;
 }
 """
+PRINT_FROM_PARTITION = """
+#include <stdio.h>
+#include "scale.h"
+static scale_arena_t arena;
+int main(void) {
+    if (scale_check_weights(SCALE_WEIGHTS_ADDRESS, SCALE_WEIGHTS_FILE_BYTES) != ONNX2C_OK) return 1;
+    scale_init(&arena);
+    for (int i = 0; i < 4; i++) scale_input_x(&arena)[i] = 100.0f;
+    if (scale_run(&arena, SCALE_WEIGHTS_ADDRESS) != ONNX2C_OK) return 1;
+    printf("result %d\\n", (int)scale_output_y(&arena)[3]);
+    return 0;
+}
+"""
 # Like Teensy 4's: constants are copied to RAM, the heap follows the last section of RAM2, and the image ends by name.
 COPYING_SCRIPT = """
 MEMORY {

@@ -32,6 +32,10 @@ macro(idf_component_register)
     target_compile_options(__idf_main PRIVATE "$<TARGET_PROPERTY:build,COMPILE_OPTIONS>")
   endif()
 endmacro()
+function(esptool_py_flash_to_partition target partition file)
+  file(SIZE "${{file}}" size)
+  message(STATUS "${{target}} writes ${{size}} bytes to ${{partition}}")
+endfunction()
 
 set(COMPONENT_DIR "{ROOT}")
 include("{ROOT}/project_include.cmake")
@@ -40,26 +44,41 @@ add_subdirectory("{ROOT}" onnx2c)
 """
 
 
-def test_one_line_in_main_finds_the_cpu_and_the_budgets(tmp_path):
+def idf_project(folder, keywords=""):
     files = {
         "CMakeLists.txt": IDF,
         "cflags": "-march=rv32imc_zicsr -mabi=ilp32",
-        "partitions.csv": "nvs, data, nvs, , 0x6000,\nfactory, app, factory, , 1500K,\n",
+        "partitions.csv": "nvs, data, nvs, , 0x6000,\nfactory, app, factory, , 1500K,\nw, data, undefined, , 64K\n",
         "config/sdkconfig.h": "#define CONFIG_RESERVED 0x1000\n",
         "esp_system/ld/ld.common": '#include "sdkconfig.h"\n',
         "esp_system/ld/esp32c3/memory.ld.in": '#include "ld.common"\n'
         "MEMORY { dram0_0_seg (RW) : org = 0x3FC80000, len = 0x11000 - CONFIG_RESERVED }\n"
         'ASSERT(_rodata_start == 0, "from the other script")',
-        "main/CMakeLists.txt": f'idf_component_register(SRCS main.c)\nonnx2c_add_model(digits MODEL "{DIGITS}")',
+        "main/CMakeLists.txt": "idf_component_register(SRCS main.c)\n"
+        f'onnx2c_add_model(digits MODEL "{DIGITS}" {keywords})',
         "main/main.c": '#include "digits.h"\ndigits_arena_t arena;\n',
     }
-    write_files(tmp_path, files)
-    project = CMakeProject(tmp_path)
+    write_files(folder, files)
+    return CMakeProject(folder)
+
+
+def test_one_line_in_main_finds_the_cpu_and_the_budgets(tmp_path):
+    project = idf_project(tmp_path)
     said = project.configure()
     assert "CPU rv32imc, from the compiler's flags" in said
     assert "65,536 in region dram0_0_seg of memory.ld" in said
     assert "1,536,000 in partition factory of partitions.csv" in said
     assert "-O2 -fno-fast-math" in project.build()
+
+
+def test_the_weights_file_is_flashed_to_its_partition(tmp_path):
+    assert "no data partition 'nvs' that is free" in idf_project(tmp_path, "WEIGHTS_PARTITION nvs").configure(
+        fails=True
+    )
+    project = idf_project(tmp_path, "WEIGHTS_PARTITION w")
+    said = project.configure()
+    assert f"flash writes {project.manifest('digits')['weights_file']['bytes']} bytes to w" in said
+    assert '#define DIGITS_WEIGHTS_PARTITION "w"' in next(project.build_dir.glob("**/generated/*/digits.h")).read_text()
 
 
 def test_the_component_can_be_read_as_a_script(tmp_path):

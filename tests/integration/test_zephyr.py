@@ -7,7 +7,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from integration.projects import EXAMPLES, ROOT, run, save_scaling_model, write_files
+from integration.projects import EXAMPLES, PRINT_FROM_PARTITION, ROOT, run, save_scaling_model, write_files
 
 from onnx2c.errors import UsageError
 from onnx2c.integration.job import Job, Report
@@ -23,12 +23,14 @@ def node(name, address, size, **others):
     return blank | {"name": name, "address": hex(address), "size": hex(size)} | others
 
 
-def board(regions=(), **config):
+def board(regions=(), labelled=(), runner="", **config):
     defaults = {"SRAM_SIZE": "128", "FLASH_SIZE": "512", "FLASH_LOAD_SIZE": "0", "FLASH_LOAD_OFFSET": "0", "XIP": "y"}
     description = {
         "config": {f"CONFIG_{symbol}": value for symbol, value in (defaults | config).items()},
         "sram": node("zephyr,sram", 0x24000000, 0x20000),
-        "flash": node("zephyr,flash", 0x8000000, 0x80000),
+        "flash": node("zephyr,flash", 0x8000000, 0x80000, path="/flash"),
+        "labelled": labelled,
+        "runner": runner,
         "code_partition": node("zephyr,code-partition", 0x8010000, 0x30000),
         "claimed": [node("zephyr,ipc_shm", 0x38000000, 0x1000)],
         "regions": [node("DTCM", 0x20000000, 0x8000), node("SRAM0", 0x24000000, 0x20000), *regions],
@@ -116,15 +118,36 @@ def test_the_module_selects_the_sharing_of_the_fpu():
     assert "select FPU_SHARING if FPU && MULTITHREADING" in (ROOT / "zephyr/Kconfig").read_text()
 
 
+@pytest.mark.parametrize("address", [0x40000, 0x8040000])
+def test_a_partition_may_count_from_the_start_of_the_flash(address):
+    labelled, report = [node("w", address, 0x1000, path="/flash/partitions/w")], Report(str.upper)
+    found = board([], labelled, "dfu-util", FLASH_BASE_ADDRESS="0x8000000", BUILD_OUTPUT_HEX="y").partition("w", report)
+    assert (found.address, found.size) == (0x8040000, 0x1000)
+    assert "will not write the weights through the runner dfu-util" in report.warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("path", "config", "reason"),
+    [
+        ("/flash2/partitions/w", {}, "not the node label of a partition of zephyr,flash"),
+        ("/flash/partitions/w", {"USE_DT_CODE_PARTITION": "y"}, "overlaps zephyr,code-partition"),
+        ("/flash/partitions/w", {}, "CONFIG_BUILD_OUTPUT_HEX=y"),
+    ],
+)
+def test_a_partition_that_west_could_not_fill_is_refused(path, config, reason):
+    with pytest.raises(UsageError, match=reason):
+        board([], [node("w", 0x8010000, 0x1000, path=path)], **config).partition("w", Report(str.upper))
+
+
 def configure(source, build, board, *options, **expect):
     return run("cmake", "-S", source, "-B", build, "-G", "Ninja", f"-DBOARD={board}", *options, **expect)
 
 
-def console_until(ending, machine, build):
+def console_until(ending, machine, build, image="zephyr.elf"):
     """Zephyr never exits, so read until the last line that we expect."""
     run("cmake", "--build", build)
     command = ["qemu-system-arm", "-M", machine, "-display", "none", "-monitor", "none", "-serial", "stdio"]
-    command += ["-kernel", build / "zephyr/zephyr.elf"]
+    command += ["-device", f"loader,file={build}/zephyr/{image}"]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True) as qemu:
         deadline = threading.Timer(30, qemu.kill)
         deadline.start()
@@ -186,3 +209,27 @@ def test_library_in_a_region_with_warnings(tmp_path):
     assert "CONFIG_FPU=n" not in said
     assert "CONFIG_MAIN_STACK_SIZE" not in said
     assert "result 6 at 0x21000000" in console_until("result", "mps2-an386", build)
+
+
+@needs_zephyr
+def test_the_image_of_west_flash_follows_the_weights(tmp_path):
+    lines = f"""
+    cmake_minimum_required(VERSION 3.20)
+    list(APPEND EXTRA_ZEPHYR_MODULES "{ROOT}")
+    find_package(Zephyr REQUIRED HINTS $ENV{{ZEPHYR_BASE}})
+    project(demo)
+    target_sources(app PRIVATE main.c)
+    onnx2c_add_model(scale MODEL scale.onnx TARGET app WEIGHTS_PARTITION weights)
+    """
+    overlay = """&flash0 { partitions {
+        compatible = "fixed-partitions"; #address-cells = <1>; #size-cells = <1>;
+        weights: partition@100000 { reg = <0x100000 0x1000>; };
+    }; };"""
+    settings = "CONFIG_ONNX2C=y\nCONFIG_BUILD_OUTPUT_HEX=y\n"
+    files = {"CMakeLists.txt": lines, "app.overlay": overlay, "main.c": PRINT_FROM_PARTITION, "prj.conf": settings}
+    write_files(tmp_path, files)
+    save_scaling_model(tmp_path / "scale.onnx", 2, function="Identity")
+    configure(tmp_path, tmp_path / "build", "mps2/an385")
+    assert "result 200" in console_until("result", "mps2-an385", tmp_path / "build", "with_weights.hex")
+    save_scaling_model(tmp_path / "scale.onnx", 3, function="Identity")
+    assert "result 300" in console_until("result", "mps2-an385", tmp_path / "build", "with_weights.hex")

@@ -15,12 +15,17 @@ from onnx2c.errors import CompileError, UsageError, quoted
 from onnx2c.integration import firmware, flags, linker_script
 from onnx2c.integration.cache import Cache, compiler_files, digests
 from onnx2c.integration.job import Built, Job, Report
+from onnx2c.integration.partition import in_linker_script
 from onnx2c.integration.publish import publish
 from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, flag, parse_settings
 from onnx2c.integration.systems import espressif, zephyr
 from onnx2c.integration.systems.cmake_target import CMakeTarget
 
-DIALECT = Dialect(spell=str.upper, own={"model": None, "target": None, "test": False}, aliases={"DIMS": "dim"})
+DIALECT = Dialect(
+    spell=str.upper,
+    own={"model": None, "target": None, "test": False, "weights_partition": None},
+    aliases={"DIMS": "dim"},
+)
 _FPU_REMEDY = "put {flags} in CMAKE_C_FLAGS, for the start-up code and the RTOS too, and drop any -mfloat-abi=soft"
 
 
@@ -49,17 +54,21 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
         target = next(iter(targets[call["target"]].values()))  # one set of files serves every configuration
         toolchain = target.toolchain()
         identity: object = None
+        label, keyword = model.settings.get("weights_partition"), report.spell("weights_partition")
         if board:
             homes = board.homes(model, report)
-        elif request["esp_idf"]:
-            homes = espressif.homes(model, *espressif.idf_memories(request["esp_idf"], toolchain), report)
+            place = board.partition(label, report) if label else None
+        elif chip := request["esp_idf"]:
+            homes = espressif.homes(model, *espressif.idf_memories(chip, toolchain), report)
+            place = espressif.data_partition(Path(chip["partitions"]), label, keyword) if label else None
         else:
             setup = linker_script.chosen_setup(model, target.linker_setup(), Path(call["source_dir"]), report)
             homes, scripts = linker_script.find_homes(model, toolchain, setup, report, limits={})
+            place = in_linker_script(label, linker_script.usual_layout(toolchain, setup), keyword) if label else None
             watched += scripts
             # Who will link a library is not known, so those with the same linker script count as one firmware.
             identity = model.settings.get("target") or setup.scripts or (target.name,)
-        job = Job(model, toolchain, homes, folder / "generated" / target.name)
+        job = Job(model, toolchain, homes, folder / "generated" / target.name, place)
         if board:
             board.require_saved_registers(job, report)
         firmwares[identity].append(job)
@@ -85,6 +94,7 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
             ),
             _command("_onnx2c_add_refresh", *generated),
             *(_attach(one, targets[one.job.directory.name], link_math=board is None) for one in built),
+            _flash_weights(built),
             *(_test(one, targets[one.job.directory.name]) for one in built if one.job.model.settings.get("test")),
         ]
     )
@@ -98,6 +108,8 @@ def _model(call: Mapping[str, str]) -> Model:
     except UsageError as error:
         raise UsageError(f"{call['name']}: {error}") from None
     options["name"] = names.prefix(options.get("name", call["name"]))
+    if "weights_partition" in settings:
+        options["weights_file"] = True
     return Model(Path(call["source_dir"], settings["model"]), options, settings)
 
 
@@ -120,7 +132,19 @@ def _attach(one: Built, configurations: Mapping[str, CMakeTarget], link_math: bo
         libraries.append(f"$<BUILD_INTERFACE:{item}>")
     options = _for_each(configurations, one.job, flags.extra_flags)
     lists = (";".join(items) for items in ([source.as_posix() for source in one.sources], options, libraries))
-    return _command("_onnx2c_attach", one.job.directory.name, one.job.directory, *lists)
+    return _command("_onnx2c_attach", one.job.directory.name, one.job.directory, *lists, one.linker_script or "")
+
+
+def _flash_weights(built: Iterable[Built]) -> str:
+    """Hand the weights files to ESP-IDF's or Zephyr's tools. Only Zephyr's partitions have addresses."""
+    commands, placed = [], list[str | Path]()
+    for one in built:
+        partition = one.job.partition
+        if partition and partition.address is None:
+            commands.append(_command("esptool_py_flash_to_partition", "flash", partition.name, one.weights_file))
+        elif partition and not partition.is_linked:
+            placed += [f"{partition.address:#x}", one.weights_file]
+    return _command("_onnx2c_zephyr_flash", *placed) if placed else "".join(commands)
 
 
 def _test(one: Built, configurations: Mapping[str, CMakeTarget]) -> str:

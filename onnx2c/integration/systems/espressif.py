@@ -13,12 +13,14 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx2c.errors import UsageError
-from onnx2c.integration.job import Home, Memory, Report
+from onnx2c.errors import UsageError, quoted
+from onnx2c.integration.job import Home, Memory, Partition, Report
 from onnx2c.integration.request import KINDS, Model
 from onnx2c.options import parse_size
 from onnx2c.target.linker import LinkerSetup, read_layout
 from onnx2c.target.toolchain import ProbeError, Toolchain
+
+_SYSTEM_DATA = ("nvs", "nvs_keys", "ota", "phy", "coredump", "efuse")
 
 
 def homes(model: Model, ram: Memory | str, flash: Memory | str, report: Report) -> dict[str, Home]:
@@ -95,6 +97,17 @@ def app_partition(table: Path, name: str = "", *, boots_factory: bool = False) -
     except UsageError:
         return f"the size of an application partition of {table.name} is not a number"
     return Memory(f"partition {smallest.name} of {table.name}", parse_size(smallest.size))
+
+
+def data_partition(table: Path, name: str, keyword: str) -> Partition:
+    rows = _partitions(table) if table.is_file() else ()
+    usable = {row.name: row for row in rows if not row.is_app and row.subtype not in _SYSTEM_DATA}
+    if name not in usable:
+        raise UsageError(
+            f"{keyword}: {table.name} has no data partition {quoted(name)} that is free for weights. "
+            f"Add a line like `{name}, data, undefined, , 512K` to a custom partition table."
+        )
+    return Partition(name, parse_size(usable[name].size))
 
 
 class _Row(NamedTuple):

@@ -10,7 +10,7 @@ from typing import Any
 from onnx2c.errors import UsageError, quoted
 from onnx2c.integration import regions
 from onnx2c.integration.flags import leaves_unused, uses_fpu_registers
-from onnx2c.integration.job import Built, Home, Job, Memory, Report
+from onnx2c.integration.job import Built, Home, Job, Memory, Partition, Report
 from onnx2c.integration.request import Model
 from onnx2c.target.cpu import Feature
 from onnx2c.target.linker import MemoryRegion
@@ -26,6 +26,11 @@ _NOT_RAM = {
 }
 _CORTEX_M_EXTERNAL = range(0x6000_0000, 0xE000_0000)
 _RAM_BINDING = re.compile("sram|dram|tcm|ccm|ocm|dtim")
+# The runners of `west flash` that write an image with addresses in it. Others write zephyr.bin or zephyr.elf.
+_RUNNER_FORMATS = {
+    **dict.fromkeys(["jlink", "linkserver", "nrfjprog", "nrfutil", "openocd", "pyocd", "stm32cubeprogrammer"], "HEX"),
+    "uf2": "UF2",
+}
 
 
 class ZephyrBoard:
@@ -38,6 +43,9 @@ class ZephyrBoard:
         self.flash = _region(description["flash"])
         self.regions = [_region(node) for node in description["regions"]]
         self._nodes = {node["name"]: node for node in description["regions"]}
+        self._flash_path: str = description["flash"]["path"]
+        self._labelled = {node["name"]: node for node in description["labelled"]}
+        self._runner: str = description["runner"]
         self._claimed = [self.flash, *map(_region, description["claimed"])]
 
     def homes(self, model: Model, report: Report) -> dict[str, Home]:
@@ -52,6 +60,26 @@ class ZephyrBoard:
             if section := model.section(kind):
                 homes[kind] = Home(f"the devicetree does not say where the section {section} lies", section)
         return homes
+
+    def partition(self, label: str, report: Report) -> Partition:
+        keyword, node = f"{report.spell('weights_partition')} {label}", self._labelled[label]
+        if not node["size"] or not node["path"].startswith(f"{self._flash_path}/"):
+            raise UsageError(
+                f"{keyword} is not the node label of a partition of zephyr,flash. Add one in a devicetree overlay."
+            )
+        region, code = _region(node), self.code_partition
+        if region.overlaps(code) and self._has_code_partition():
+            raise UsageError(f"{keyword} overlaps zephyr,code-partition. Give the weights a partition of their own.")
+        if not self._set("BUILD_OUTPUT_HEX") and not self._set("BUILD_OUTPUT_UF2"):
+            raise UsageError(f"{keyword} needs an image that can hold two parts. Set CONFIG_BUILD_OUTPUT_HEX=y.")
+        if self._runner and not self._set(f"BUILD_OUTPUT_{_RUNNER_FORMATS.get(self._runner)}"):
+            report.warn(
+                f"west flash will not write the weights through the runner {self._runner}. Set "
+                f"CONFIG_BUILD_OUTPUT_HEX=y, and use one of: {', '.join(_RUNNER_FORMATS)}."
+            )
+        # A partition's address counts from the start of the flash, unless the devicetree has `ranges` for it.
+        base = self._number("FLASH_BASE_ADDRESS")
+        return Partition(label, region.size, region.origin if region.origin >= base else base + region.origin)
 
     def require_saved_registers(self, job: Job, report: Report) -> None:
         """The module's Kconfig selects FPU_SHARING with FPU, so only flags for the model alone can get around it."""
@@ -89,6 +117,9 @@ class ZephyrBoard:
     def _number(self, symbol: str) -> int:
         return int(self.config.get(f"CONFIG_{symbol}") or "0", 0)
 
+    def _has_code_partition(self) -> bool:
+        return self._set("USE_DT_CODE_PARTITION") or self._set("FLASH_USES_MAPPED_PARTITION")
+
     def _ram(self) -> Memory | str:
         # CONFIG_SRAM_SIZE is the devicetree's size in whole KiB, unless someone has set it by hand.
         by_hand = self._number("SRAM_SIZE")
@@ -102,9 +133,7 @@ class ZephyrBoard:
         trailer = self._number("ROM_END_OFFSET")  # a boot loader's
         if size := self._number("FLASH_LOAD_SIZE"):
             return Memory("the code partition (CONFIG_FLASH_LOAD_SIZE)", size - trailer)
-        if self.code_partition.size and (
-            self._set("USE_DT_CODE_PARTITION") or self._set("FLASH_USES_MAPPED_PARTITION")
-        ):
+        if self.code_partition.size and self._has_code_partition():
             return Memory("the devicetree's zephyr,code-partition", self.code_partition.size - trailer)
         size = self._number("FLASH_SIZE") * 1024 - self._number("FLASH_LOAD_OFFSET") - trailer
         return (
