@@ -84,12 +84,13 @@ def load(buffer: Buffer, offset: Dim) -> Expr:
         return Load(buffer, offset)
     if buffer.data.size <= 1:
         offset = 0
-    if not isinstance(offset, int) or (buffer.is_replaceable and 0 <= offset < buffer.data.size):
+    if not isinstance(offset, int):
         return Load(buffer, offset)
     # An offset outside the data can only stand on the side of a Select that is not chosen.
     if not 0 <= offset < buffer.data.size:
         return zero(buffer.dtype)
-    return Const(buffer.data[offset : offset + 1].reshape(()))
+    fixed = buffer.fixed_data
+    return Load(buffer, offset) if fixed is None else Const(fixed[offset : offset + 1].reshape(()))
 
 
 def apply(operation: str, *operands: Operand) -> Expr:

@@ -30,14 +30,9 @@ def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
         return int(expr.value), int(expr.value)
     if isinstance(expr, Size):
         return dims.bounds(expr.dim)
-    if (
-        isinstance(expr, Load)
-        and (data := expr.buffer.data) is not None
-        and data.size
-        and not expr.buffer.is_replaceable
-    ):
-        return int(data.min()), int(data.max())
-    if isinstance(expr, Load) or not depth:
+    if isinstance(expr, Load):
+        return expr.buffer.integer_range
+    if not depth:
         return whole
     operands = _value_operands(expr)
     if not all(is_integer(operand.dtype) or operand.dtype == BOOL for operand in operands):
@@ -51,6 +46,17 @@ def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
         combine = MONOTONIC.get(expr.operation)
         ends = [combine(a, b) for a in ranges[0] for b in ranges[1]] if combine else list(whole)
     return (min(ends), max(ends)) if fits(min(ends), max(ends), expr.dtype) else whole
+
+
+def sum_range(expr: Expr) -> tuple[int, int]:
+    """As `value_range`, but it also looks into a sum that is the whole expression."""
+    if isinstance(expr, Reduce) and expr.operation == "add":
+        count = dims.upper(dims.product(index.extent for index in expr.indices))
+        low, high = value_range(expr.body)
+        low, high = count * min(low, 0), count * max(high, 0)
+        if fits(low, high, expr.dtype):
+            return low, high
+    return value_range(expr)
 
 
 def _value_operands(expr: Expr) -> Sequence[Expr]:

@@ -1,34 +1,41 @@
-"""Constants that a weights file may replace. The compiler knows their values, but no choice that shapes the C may.
-
-A replaceable scalar is a `Load`, so the algebra folds nothing into it. Where code cannot serve every value, its maker
-calls `assume`, and then goes on as if that held.
-"""
+"""Parameters in expressions. One that a weights file may replace is a `Load`, so the algebra folds nothing into it."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator
-from contextvars import ContextVar
-from typing import Any
-
 import numpy as np
 
-from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.ir import algebra
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import Array, DType
+from onnx2c.ir.dtypes import BOOL, UINT8, Array, DType
 from onnx2c.ir.evaluate import Evaluator
-from onnx2c.ir.nodes import Origin
-from onnx2c.ir.scalar import Const, Expr, Load
-from onnx2c.ir.views import constant_view
-
-MOST_WORST_SUM = 2**30  # which leaves the other half of 32 bits to a bias
-MAY_OVERFLOW = "a sum could overflow 32 bits. Give it a smaller bias, or a greater scale for its result"
-_IS_WAIVED = ContextVar("is_waived", default=False)
+from onnx2c.ir.parameter import Parameter
+from onnx2c.ir.parameter import assumptions_waived as assumptions_waived
+from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.views import View, constant_view
 
 
-def replaceable(values: Any, dtype: DType, at: Dim = 0) -> Load:
-    """A new one, or the element `at` of a new table."""
-    return Load(constant_view(np.asarray(values).astype(dtype), is_replaceable=True).buffer, at)
+def parameter_view(parameter: Parameter, name: str = "") -> View:
+    """A new constant of the graph, which lies in the code if it is known, and otherwise in the weights file."""
+    return constant_view(parameter.value, name, is_replaceable=not parameter.is_known)
+
+
+def parameter_expr(parameter: Parameter, dtype: DType, at: Dim = 0, name: str = "") -> Expr:
+    """A new constant, or the element `at` of a new table."""
+    # Any byte may stand in a file, and not every byte is a bool.
+    stored = UINT8 if dtype == BOOL and not parameter.is_known else dtype
+    table = parameter_view(Parameter.derived(parameter.value.astype(stored), parameter), name)
+    return algebra.cast(algebra.load(table.buffer, at), dtype)
+
+
+def replaceable(value: int, dtype: DType) -> Expr:
+    """A new constant in the weights file."""
+    return parameter_expr(Parameter.ranging(value), dtype)
+
+
+def parameter_of(expr: Expr, *axes: Dim) -> Parameter:
+    """The values of an expression that reads only constants, at each position along `axes`."""
+    values = expr.value if isinstance(expr, Const) and not axes else Evaluator().tabulate(axes, expr)
+    return Parameter.ranging(values) if reads_replaceable(expr) else Parameter.known(np.asarray(values))
 
 
 def reads_replaceable(*exprs: Expr) -> bool:
@@ -39,26 +46,5 @@ def value_of(expr: Expr) -> Array | None:
     """Of a constant, or of a scalar that only a weights file can change."""
     if isinstance(expr, Const):
         return expr.value
-    is_known = (
-        not expr.variables and expr.buffers and all(b.is_replaceable and b.data is not None for b in expr.buffers)
-    )
-    return Evaluator().tabulate([], expr) if is_known else None
-
-
-def assume(holds: object, origin: Origin, fault: str) -> None:
-    """`fault` says what is wrong with this model's values, and the remedy."""
-    if not holds and not _IS_WAIVED.get():
-        raise CompileError(
-            f"--weights-file cannot serve the values of {printable(origin.operator)} node {quoted(origin.name)}: "
-            f"{fault}, or compile without --weights-file."
-        )
-
-
-@contextlib.contextmanager
-def assumptions_waived() -> Iterator[None]:
-    """For made-up values, which never run."""
-    token = _IS_WAIVED.set(True)
-    try:
-        yield
-    finally:
-        _IS_WAIVED.reset(token)
+    is_in_file = bool(expr.buffers) and all(b.is_replaceable and b.data is not None for b in expr.buffers)
+    return Evaluator().tabulate([], expr) if is_in_file and not expr.variables else None

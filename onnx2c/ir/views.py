@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.ir.dims import Dim, Index, Shape, product, terms, total, upper
-from onnx2c.ir.dtypes import STRING, Array, DType, bits, type_name
+from onnx2c.ir.dtypes import STRING, Array, DType, bits, limits, type_name
 
 
 @dataclass(eq=False, repr=False)
@@ -23,6 +23,17 @@ class Buffer:
     def pieces(self) -> tuple[Buffer, ...]:
         """The buffers whose memory it lies in."""
         return (self,)
+
+    @property
+    def fixed_data(self) -> Array | None:
+        """The contents, if they are the same in every run, whatever a weights file holds."""
+        return None if self.is_replaceable else self.data
+
+    @property
+    def integer_range(self) -> tuple[int, int]:
+        """The least and the greatest that an element may be."""
+        data = self.fixed_data
+        return limits(self.dtype) if data is None or not data.size else (int(data.min()), int(data.max()))
 
     def byte_size(self, string_bytes: int) -> int:
         """At the bounds of its dimensions."""

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from onnx2c.emit.instruction import Address, Register
+from onnx2c.emit.instruction import Address
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, INT32
@@ -18,44 +18,34 @@ from onnx2c.kernels.isa.scalar import Pointer, Scalar
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import BIAS, FIRST, SECOND, SHIFT, settings_of, words_of
+from onnx2c.kernels.settings import BIAS, FIRST, SECOND, SHIFT, Settings, to_load
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
 
 _LANES = 4
 
 
-def _fixed_shift(layer: Add) -> int:
-    return 1 if layer.is_replaceable else layer.shift
-
-
-def _numbers(code: Scalar, layer: Add, weights: Register, *, is_rounded_later: bool = False) -> list[Register]:
-    """The two multipliers, and the bias."""
-    if layer.is_replaceable:
-        return [code.read_setting(weights, setting) for setting in (FIRST, SECOND, BIAS)]
-    return [
-        code.constant(int(n)) for n in (*layer.multipliers, layer.bias - is_rounded_later * (1 << layer.shift >> 1))
-    ]
-
-
 def scalar(layer: Add, isa: type[Scalar], cpu: Cpu) -> Iterator[Kernel]:
-    size, scaling = layer.source.shape[2] * layer.channels, replace(Scaling.of(layer, None), shift=_fixed_shift(layer))
+    size = layer.source.shape[2] * layer.channels
+    settings = Settings.of(layer)
+    scaling = replace(Scaling.of(layer, None), shift=layer.least_shift)
     if not (isinstance(size, int) and size):
         return
     for name, unroll in ("add", 16), ("add small", 4):
         code = isa("add", band_parameters(INT8, INT8), cpu.timing)
         first, second = (Pointer(code, code.load(INT32, Address(code.arguments[0], at))) for at in (0, 4))
         out = Pointer(code, code.arguments[1])
-        *factors, bias = _numbers(code, layer, code.arguments[2])
+        *factors, bias = (code.fetched(code.arguments[2], settings[each]) for each in (FIRST, SECOND, BIAS))
         bias = code.copy(bias, code.totals)
-        code.keep_settings(code.arguments[2], [SHIFT] * layer.is_replaceable)
+        code.keep_settings(code.arguments[2], to_load(settings[SHIFT]))
         for count, trips in groups_of(unroll, size):
             with code.until(out, trips, count):
                 done = out.moved
                 for at in range(count):
                     total = code.multiply(first.load(INT8, at), factors[0], plus=bias)
                     code.multiply_add(total, second.load(INT8, at), factors[1])
-                    total = code.shifted_right(total, code.setting(SHIFT)) if layer.is_replaceable else total
+                    if settings[SHIFT] != 0:
+                        total = code.shifted_right(total, code.setting(SHIFT))
                     out.store(INT8, code.narrow(total, scaling), done + at)
                 first.restart_at(count)
                 second.restart_at(count)
@@ -69,27 +59,32 @@ def helium(layer: Add, cpu: Cpu) -> Kernel:
     """Its rows may have any width, a formula too."""
     size = layer.source.shape[2] * layer.channels
     parameters = ["const int8_t *first", "const int8_t *second", "int8_t *out", "int32_t size"]
-    code = Mve("add", parameters + ["const void *weights"] * layer.is_replaceable, cpu.timing)
+    settings = Settings.of(layer)
+    code = Mve("add", [*parameters, "const void *weights"] if settings.loaded else parameters, cpu.timing)
     first, second, out = (code.copy(argument, LOW) for argument in code.arguments[:3])
-    *factors, bias = _numbers(code, layer, code.arguments[-1], is_rounded_later=True)
-    if layer.is_replaceable:
+    factors = [code.fetched(code.arguments[-1], settings[each]) for each in (FIRST, SECOND)]
+    narrows_at_once = settings[SHIFT] == 0
+    if narrows_at_once:  # narrowing rounds, so the bias must not
+        bias = code.constant(layer.bias - (1 << layer.shift >> 1))
+    else:
+        bias = code.read_setting(code.arguments[-1], BIAS)
         leftwards = code.compute("rsb", code.operate("add", code.read_setting(code.arguments[-1], SHIFT), 1), 0)
     counter = code.pinned("lr")
     with code.skipped("wlstp.32", counter, code.arguments[3], share=0), code.loop(upper(size) / _LANES) as again:
         total = code.vector("vmul.i32", code.load_vector(Address(first, 0, _LANES), 1, 32), factors[0])
         total = code.vector("vadd.i32", total, bias)
         code("vmla.s32", total, code.load_vector(Address(second, 0, _LANES), 1, 32), factors[1])
-        if layer.is_replaceable:  # all the way, so the bias does the rounding
+        if not narrows_at_once:  # this shifts all the way, so the bias does the rounding
             code("vshl.s32", total, leftwards)
             total = code.vector("vshl.i32", total, 1)
-        result = code.finished([code.narrowed([total], _fixed_shift(layer))], Scaling.of(layer, None), None)
+        result = code.finished([code.narrowed([total], layer.least_shift)], Scaling.of(layer, None), None)
         code.store_vector(result, Address(out, 0, _LANES), 1, 32)
         code("letp", counter, again)
     function = code.finish()
 
     def write(unit: Unit) -> str:
-        words = words_of(settings_of(layer))
-        settings = f", {unit.weights('settings', np.array(words, INT32))} + {len(words)}" if words else ""
-        return f"{function.define(unit)}(rows[0], rows[1], out, {unit.size(size)}{settings});"
+        words = settings.words
+        more = f", {unit.weights('settings', np.array(words, INT32))} + {len(words)}" if words else ""
+        return f"{function.define(unit)}(rows[0], rows[1], out, {unit.size(size)}{more});"
 
     return sized_kernel("helium add", write, function, cpu, requires=Mve.requires, in_place=True)

@@ -20,7 +20,7 @@ from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, DType
 from onnx2c.ir.layers import Layer
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.settings import settings_of, words_of
+from onnx2c.kernels.settings import Settings
 from onnx2c.kernels.spelling import plus
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import Weights
@@ -59,7 +59,7 @@ def band_kernel(
     """`cycles` are the function's for each `count`, where they are not always those of a whole band."""
     groups, pointers = weights.groups if weights else 1, band * sum(operand.rows.taps for operand in layer.operands)
 
-    head = np.array(words_of(settings_of(layer)), "<i4").view(INT8)
+    head = np.array(Settings.of(layer).words, "<i4").view(INT8)
 
     def write(unit: Unit) -> str:
         table, packed = "0", weights.packed() if weights else np.empty(0, INT8)

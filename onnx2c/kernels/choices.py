@@ -55,8 +55,7 @@ def _tuned(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
-    if not layer.is_replaceable:
-        yield from sparse.kernels(layer, cpu)
+    yield from sparse.kernels(layer, cpu)
     if not layer.is_integer:
         yield from _float_convolution(layer, cpu)
         return

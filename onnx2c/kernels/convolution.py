@@ -13,7 +13,7 @@ from onnx2c.ir.dtypes import INT32, Array, DType
 from onnx2c.ir.layers import Conv, Layer, Window
 from onnx2c.kernels.isa.scalar import Scalar
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import PADDING, Setting
+from onnx2c.kernels.settings import PADDING, Number, Setting, Settings, to_load
 from onnx2c.kernels.tiling import Row, unpadded
 from onnx2c.kernels.weights import Layout, Weights, stored_weights
 
@@ -28,15 +28,16 @@ class ConvShape:
     channels: int  # that a group reads
     filters: int  # of a group
     groups: int
-    padding: int | Setting
+    padding: Number
     scaling: Scaling
     has_offsets: bool  # see `stored_weights`
     has_nibbles: bool  # whether two weights share a byte
+    may_overflow: bool  # whether C must add as unsigned
 
     @property
     def settings(self) -> list[Setting]:
         """Those that its code reads."""
-        return self.scaling.settings + [PADDING] * (self.padding == PADDING and self.row.is_padded)
+        return self.scaling.settings + (to_load(self.padding) if self.row.is_padded else [])
 
     @property
     def pitch(self) -> int:
@@ -95,10 +96,11 @@ class FixedConv:
             layer.channels // groups,
             layer.out_channels // groups,
             groups,
-            PADDING if layer.is_replaceable else layer.padding,
+            Settings.of(layer)[PADDING],
             Scaling.of(layer, layer.requantization),
             has_offsets=offsets is not None,
             has_nibbles=bits == 4,
+            may_overflow=layer.may_overflow,
         )
         return cls(layer, shape, weights, np.zeros(len(weights), INT32) if offsets is None else offsets)
 

@@ -29,7 +29,8 @@ def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
     if not isinstance(layer, Conv) or layer.weights.shape[1:] != (1, 1, layer.channels) or layer.pads_columns:
         return
     matrix = layer.weights[:, 0, 0]
-    if not _GROUP <= layer.channels <= _MOST_CHANNELS or np.count_nonzero(matrix) > _MOST_DENSITY * matrix.size:
+    is_sparse = np.count_nonzero(~layer.zero_weights) <= _MOST_DENSITY * matrix.size
+    if not is_sparse or not _GROUP <= layer.channels <= _MOST_CHANNELS:
         return
     is_vector = cpu.has(Feature.MVE_FLOAT) and matrix.dtype == FLOAT
     yield _kernel(layer, cpu, [_runs(row) for row in matrix], is_banded=True, is_vector=is_vector)

@@ -13,7 +13,7 @@ from onnx2c.ir.dtypes import INT32, DType
 from onnx2c.ir.layers import Window
 from onnx2c.kernels.bands import band_parameters
 from onnx2c.kernels.isa.dsp import Dsp
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number, to_load
 from onnx2c.kernels.tiling import Row
 from onnx2c.target.timing import Timing
 
@@ -123,14 +123,14 @@ def function(
     sweep: Sweep,
     timing: Timing,
     body: Callable[[ChannelPass], None],
-    constants: Sequence[int | Setting] = (),
+    constants: Sequence[Number] = (),
     weight_bytes: int = 0,
     spares: int = 0,
 ) -> Function:
     """`constants` are kept on the stack, and `weight_bytes` are what one pass reads."""
     code = Dsp(hint, band_parameters(sweep.source, sweep.result), timing)
     slots, size = _Slots(code, sweep, spares), sweep.source.itemsize
-    code.keep_settings(code.arguments[2], [each for each in constants if isinstance(each, Setting)])
+    code.keep_settings(code.arguments[2], to_load(*constants))
     for constant in constants:
         code.keep_on_stack(constant)
     if (

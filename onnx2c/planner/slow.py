@@ -58,15 +58,17 @@ def slow_warnings(plan: Plan) -> Iterator[str]:
         )
 
 
+def _has_unused_zeros(layer: Conv) -> bool:
+    """Whether this model's weights are sparse, though its code may not rely on that."""
+    is_sparse = np.count_nonzero(layer.weights) < _MOST_DENSITY * layer.weights.size
+    return bool(is_sparse) and not layer.zero_weights.any()
+
+
 def _cause(node: Node, stage: Stage | None, plan: Plan) -> tuple[str, str] | None:
     uses_float = is_float(node.source.dtype) if isinstance(node, Layer) else bool(costs.float_operations(node))
     if uses_float and plan.cpu.has_soft_float:
         return _SOFT_FLOAT
-    if (
-        isinstance(node, Conv)
-        and node.is_replaceable
-        and np.count_nonzero(node.weights) < _MOST_DENSITY * node.weights.size
-    ):
+    if isinstance(node, Conv) and _has_unused_zeros(node):
         return _ZEROS
     if isinstance(node, Layer):
         # For the other layers, the portable kernel is as good as any.

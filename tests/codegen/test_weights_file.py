@@ -266,6 +266,26 @@ def test_constants_beside_levels(steps, tmp_path):
     np.testing.assert_allclose(updated(old, new, tmp_path).outputs(x)[0].astype(int), oracle(new, [x])[0], atol=1)
 
 
+@pytest.mark.parametrize("cpu", ["generic", "cortex-m0plus", "cortex-m4"])
+@pytest.mark.parametrize("target", ["int8", "int16"])
+def test_a_retrained_gain_may_have_any_sign(target, cpu, tmp_path):
+    """The weights have no zero point, and hold a -128, so they could not take the sign themselves."""
+    weights = ", ".join(map(str, [-128, 127, 5, -77] * 2 + [90, -128, 3, 1] * 2))
+    old = parse(f"""(int8[1, 4, 3, 3] x) => (y) <float s = {{0.05}}, float t = {{0.002}}, {target} z = {{-9}},
+        float u = {{{0.05 if target == "int8" else 0.001}}}, int8[4, 4, 1, 1] w = {{{weights}}},
+        float[4] gain = {{1, 1, 1, 1}}, float[4] ones = {{1, 1, 1, 1}}, float[4] shift = {{0.3, -0.2, 0.1, 0.4}}> {{
+        a = DequantizeLinear(x, s)
+        f = DequantizeLinear(w, t)
+        c = Conv(a, f)
+        b = BatchNormalization(c, gain, shift, shift, ones)
+        y = QuantizeLinear(b, u, z)
+    }}""")
+    new, x = retrained(old), np.random.default_rng(0).integers(-128, 128, (1, 4, 3, 3), np.int8)
+    set_constant(new, "gain", lambda _: [-1.5, 0, 1e-9, 0.7])
+    got = updated(old, new, tmp_path, cpu=cpu).outputs(x)[0]
+    np.testing.assert_allclose(got.astype(int), oracle(new, [x])[0], atol=1)
+
+
 def test_indices_from_the_file_are_checked_as_they_are_used(tmp_path):
     old = parse("(float[8] x) => (y) <int16[4] k = {1, 3, 5, 6}> { at = Cast <to = 7> (k)  y = Gather(x, at) }")
     built, x = updated(old, new := retrained(old), tmp_path), np.arange(8, dtype=np.float32)
@@ -299,12 +319,25 @@ def test_the_scale_of_an_lstm_cell_is_in_the_file(tmp_path):
     np.testing.assert_allclose(got.astype(int), want, atol=2)
 
 
-def test_a_sum_that_could_overflow_is_refused_by_its_layer():
-    model = small_network()[1]
+def with_uneven_channels(first_factor):
+    """The first filter's scale is multiplied by the factor, and the others are all but dead."""
+    net, model = small_network()
     layer = next(node for node in model.graph.node if node.op_type == "Conv")
     weights = next(node for node in model.graph.node if node.output[0] == layer.input[1])
-    set_constant(model, weights.input[1], lambda scales: scales * np.where(np.arange(8) == 0, 1e4, 1e-7))
+    set_constant(model, weights.input[1], lambda scales: scales * np.where(np.arange(8) == 0, first_factor, 1e-7))
     set_constant(model, layer.input[2], lambda bias: bias * (np.arange(8) > 0))
+    return net, model, layer
+
+
+def test_dead_channels_beside_a_strong_one_are_served(tmp_path):
+    net, new, _ = with_uneven_channels(1e4)
+    inputs = net.data()
+    got = updated(small_network()[1], new, tmp_path).outputs(*inputs)[0]
+    np.testing.assert_allclose(got.astype(int), oracle(new, inputs)[0], atol=1)
+
+
+def test_a_sum_that_could_overflow_is_refused_by_its_layer():
+    _, model, layer = with_uneven_channels(1e7)
     with pytest.raises(onnx2c.CompileError, match=f"values of Conv node '{layer.output[0]}': a sum could overflow"):
         compiled(model, weights_file=True)
     compiled(model)

@@ -46,6 +46,8 @@ def conv(
     assert bound < 2**31, "too deep for this type"
     steps = 1 if result.dtype == INT8 else 256
     scale = _requantization(rng, 50 * steps / np.maximum(spread, np.abs(bias)), bound, steps)
+    # Some channels get a negative multiplier, as a batch normalisation with a negative gain leaves them.
+    scale.multipliers[scale.multipliers % 3 == 0] *= -1
     padding = _pick(rng, [-most, 0, most - 1, int(rng.integers(-most, most))])
     clamp, scale = (limits(INT32), None) if result.dtype == INT32 else (_clamp(rng, result.dtype), scale)
     return Conv(result, source, *clamp, weights, bias.astype(INT32), rows, columns, padding, None, scale, weight_bits)

@@ -7,10 +7,13 @@ import numpy as np
 import pytest
 from kernels import random_layers, rig
 
+from onnx2c.ir.algebra import const
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import FLOAT, INT8
 from onnx2c.ir.layers import Attention, MatMul, Normalization
 from onnx2c.ir.layers.products import Matrices, Product, Weighting
+from onnx2c.ir.nodes import Origin
+from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.views import new_view
 from onnx2c.passes.integer.fixed_point import Quantized, requantization
 from onnx2c.passes.integer.normalization import integer_normalization
@@ -22,6 +25,10 @@ HEADS = [(5, 8, 18, 7), (4, 17, 4, 16)]  # queries, depth, keys and the depth of
 
 def flat(dtype, size):
     return new_view(dtype, (1, 1, 1, size))
+
+
+def grid(scale, zero_point):
+    return Quantized.of(None, INT8, const(scale, FLOAT), const(zero_point, INT8))
 
 
 def bounds(dtype):
@@ -42,7 +49,7 @@ def product(rng, dtype, sizes, left, right, out, typical_sum):
         return Product((2,), *sizes, left, right, out, scale=float(rng.choice([1, 0.25])))
     zero_points = tuple(int(rng.choice([0, -128, 127, 9])) for _ in range(2))
     ratio = rng.choice([30 / typical_sum, 0.4], p=[0.8, 0.2])
-    rule = requantization(np.array([ratio]), int(rng.integers(-20, 20)), 255 * 255 * sizes[1])
+    rule = requantization(Parameter.known([ratio]), int(rng.integers(-20, 20)), 255 * 255 * sizes[1], Origin())
     return Product((2,), *sizes, left, right, out, zero_points=zero_points, requantization=rule)
 
 
@@ -79,9 +86,7 @@ def normalization(rng, dtype, channels, centre):
     result, source = (new_view(dtype, (1, 12, 1, channels)) for _ in range(2))
     gains, biases = rng.standard_normal((2, channels)).astype(FLOAT)
     layer = Normalization(result, source, *bounds(dtype), gains, biases, 1e-5, centre)
-    return (
-        integer_normalization(layer, Quantized(None, 0.05, -77), Quantized(None, 0.03, 5)) if dtype == INT8 else layer
-    )
+    return integer_normalization(layer, grid(0.05, -77), grid(0.03, 5)) if dtype == INT8 else layer
 
 
 @pytest.mark.parametrize(

@@ -111,13 +111,13 @@ def produce(node: Producer) -> Tensor:
     return tensor_of(current().produce(node))
 
 
-def constant(value: Any, dtype: DType | None = None) -> Tensor:
-    return tensor_of(constant_view(np.asarray(value, dtype)))
+def constant(value: Any, dtype: DType | None = None, name: str = "") -> Tensor:
+    return tensor_of(constant_view(np.asarray(value, dtype), name))
 
 
-def trained(value: Any, dtype: DType | None = None) -> Tensor:
+def trained(value: Any, dtype: DType | None = None, name: str = "") -> Tensor:
     """A constant that comes from training, and so goes into a weights file if there is one."""
-    return tensor_of(constant_view(np.asarray(value, dtype), is_replaceable=current().options.weights_file))
+    return tensor_of(constant_view(np.asarray(value, dtype), name, is_replaceable=current().options.weights_file))
 
 
 def build(shape: Sequence[Dim], element: Callable[..., Expr]) -> Tensor:

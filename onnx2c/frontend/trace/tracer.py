@@ -35,11 +35,10 @@ from onnx2c.frontend.trace.specification import (
     type_of,
 )
 from onnx2c.frontend.trace.support import schema_of
-from onnx2c.frontend.trace.tensor import Tensor, tensor_of
+from onnx2c.frontend.trace.tensor import Tensor, constant, trained
 from onnx2c.frontend.trace.values import Value, tensors_in
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.nodes import Origin
-from onnx2c.ir.views import constant_view
 from onnx2c.limits import MOST_NESTING, MOST_SUBGRAPH_NODES
 
 
@@ -68,8 +67,8 @@ class Scope:
     trained: Trained | None = None  # set for a weights file, but not within functions, whose constants are literals
 
     def stored(self, name: str, array: Array) -> Tensor:
-        is_replaceable = self.trained is not None and self.trained.holds(name, array.dtype)
-        return tensor_of(constant_view(array, name, is_replaceable=is_replaceable))
+        is_trained = self.trained is not None and self.trained.holds(name, array.dtype)
+        return trained(array, name=name) if is_trained else constant(array, name=name)
 
     def nested(self, **changes: Any) -> Scope:
         if self.depth >= MOST_NESTING:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,7 +20,14 @@ class Add(Layer):
     other: View
     multipliers: tuple[int, int]  # of up to 24 bits; the sum is proved to fit in 32
     bias: int  # holds the zero points and the rounding
-    shift: int  # 1..22
+    shift: int
+
+    SHIFTS: ClassVar[tuple[int, int]] = 1, 22
+
+    @property
+    def least_shift(self) -> int:
+        """The part of the shift that code can hold as an immediate."""
+        return int(self.parameter(self.shift, self.SHIFTS).low)
 
     @property
     def operands(self) -> tuple[Operand, ...]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from onnx2c.ir.dims import product, upper
-from onnx2c.ir.dtypes import DOUBLE, INT64, Array, limits
+from onnx2c.ir.dtypes import DOUBLE, INT32, INT64, Array, limits
 from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.requantization import Requantization
 from onnx2c.ir.layers.window import Window, taps_of
@@ -70,10 +70,26 @@ class Conv(Layer):
         magnitudes = np.abs(self.weights.astype(np.int64)).reshape(len(self.weights), -1).sum(axis=1)
         return np.asarray(-limits(self.source.dtype)[0] * magnitudes + np.abs(self.bias.astype(np.int64)))
 
+    def has_room_for_sums(self, spare_bits: int = 0) -> bool:
+        """Whether 32 bits, less some, hold the sums of any weights in their range.
+
+        A bias and the weights' zero points could make any sum overflow, so they count for at most half of the room.
+        Whether that is enough for this model is for `sum_bound` to say.
+        """
+        room = 2 ** (31 - spare_bits)
+        weights = np.minimum(self.parameter(self.weights).magnitude, 2 ** (self.weight_bits - 1))
+        products = -limits(self.source.dtype)[0] * weights.sum(axis=(1, 2, 3))
+        return bool(np.all(products + np.minimum(self.parameter(self.bias).magnitude, room // 2) <= room))
+
     @property
-    def worst_sum(self) -> int:
-        """The greatest sum of products that any weights of their type could give, were no zero point taken out."""
-        return int(-limits(self.source.dtype)[0] * self.weights[:1].size << self.weight_bits - 1)
+    def may_overflow(self) -> bool:
+        """Whether its integer sum could pass 32 bits for some bias in its range, as a damaged weights file may give."""
+        return self.is_integer and not self.parameter(self.bias).is_within(-limits(INT32)[1], limits(INT32)[1])
+
+    @property
+    def zero_weights(self) -> Array:
+        """For each weight, whether code may take it to be zero."""
+        return self.parameter(self.weights).is_zero
 
     def sum_bound(self) -> int:
         return int(self.sum_bounds().max())

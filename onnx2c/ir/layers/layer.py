@@ -7,18 +7,20 @@ layer. Channels are constants; the other extents may be formulas.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import ClassVar, NamedTuple, TypeAlias
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from onnx2c.ir.dims import Dim, upper
-from onnx2c.ir.dtypes import DOUBLE, INT64, Array, is_float
+from onnx2c.ir.dtypes import DOUBLE, INT64, Array, is_float, limits
 from onnx2c.ir.layers.window import Window
 from onnx2c.ir.nodes import Producer
+from onnx2c.ir.parameter import Parameter, Parameterized
 from onnx2c.ir.views import View
 
 Size: TypeAlias = Callable[[Dim], int]  # the value of a dim in this run
+_Other = TypeVar("_Other", bound="Layer")
 
 
 class Operand(NamedTuple):
@@ -28,17 +30,16 @@ class Operand(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Layer(Producer):
+class Layer(Producer, Parameterized):
     """Every result is clamped to `low..high`. For floats those may be infinite, and a NaN stays a NaN.
 
-    If it `is_replaceable`, a weights file holds its arrays and all that follows from its scales. Its levels then have a
-    `late_clamp` in place of the other: kernels know nothing of it, and their caller applies it where it is not idle.
+    Where a weights file may move the ends of that clamp, they are a `late_clamp` instead: kernels know nothing of it,
+    and their caller applies it where it is not idle.
     """
 
     source: View
     low: float
     high: float
-    is_replaceable: bool = field(kw_only=True, default=False)
     late_clamp: tuple[int, int] | None = field(kw_only=True, default=None)
 
     sums_rows: ClassVar[bool] = False  # whether all rows of the source add to the one row of the result
@@ -63,6 +64,18 @@ class Layer(Producer):
     @property
     def macs(self) -> int:
         return 0
+
+    def padding_parameter(self, padding: int) -> Parameter:
+        """Levels are padded with their zero point, which comes from calibration. Floats are padded with zero."""
+        return self.parameter(padding, limits(self.source.dtype)) if self.is_integer else Parameter.known(padding)
+
+    def allows(self, holds: object, fault: str) -> bool:
+        """Whether code may rely on something about its values. See `Parameter.allows`."""
+        return self.parameter(bool(holds), (False, True)).allows(holds, self.origin, fault)
+
+    def restated(self, kind: type[_Other], **own: Any) -> _Other:
+        """As a layer of another kind, given the fields that are that kind's own."""
+        return kind(**{each.name: getattr(self, each.name) for each in fields(Layer) if each.init}, **own)
 
     def evaluate(self, inputs: Sequence[Array], size: Size = upper) -> Array:
         """The layer in NumPy, given its operands. For integers these are the very bits that every kernel must give."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from onnx2c.ir.dtypes import Array
 from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.requantization import Requantization
 from onnx2c.ir.layers.softmax import Softmax
+from onnx2c.ir.parameter import Parameterized
 from onnx2c.ir.views import View
 
 FEWEST_LINES = 4  # rows, and columns, of a product: kernels work on whole tiles
@@ -43,7 +44,7 @@ class Matrices(Generic[_Extent]):
 
 
 @dataclass(frozen=True, eq=False)
-class Product(Generic[_Extent]):
+class Product(Parameterized, Generic[_Extent]):
     """`out = left @ right` for each position in `batch`. The columns of `out` are neighbours.
 
     Float sums are multiplied by `scale`. For int8, the zero points are taken from the factors, the sum is proved to
@@ -60,19 +61,16 @@ class Product(Generic[_Extent]):
     scale: float = 1
     zero_points: tuple[int, int] = (0, 0)
     requantization: Requantization | None = None
-    is_replaceable: bool = False  # whether a weights file holds the last two
 
     @property
     def macs(self) -> int:
         return math.prod(map(upper, (*self.batch, self.rows, self.depth, self.columns)))
 
     def sized(self, size: Size = upper) -> Product[int]:
-        extents = size(self.rows), size(self.depth), size(self.columns)
-        matrices = self.left.sized(size), self.right.sized(size), self.out.sized(size)
-        arithmetic = self.scale, self.zero_points, self.requantization
-        return Product(
-            tuple(map(size, self.batch)), *extents, *matrices, *arithmetic, is_replaceable=self.is_replaceable
-        )
+        extents = {name: size(getattr(self, name)) for name in ("rows", "depth", "columns")}
+        matrices = {name: getattr(self, name).sized(size) for name in ("left", "right", "out")}
+        sized: dict[str, Any] = {"batch": tuple(map(size, self.batch)), **extents, **matrices}
+        return cast("Product[int]", replace(self, **sized))
 
     def of(self: Product[int], left: Array, right: Array) -> Array:
         """From two flat tensors to a third."""

@@ -19,7 +19,7 @@ class Requantization:
     and then the layer's clamp. `sum << left` is proved to fit in 32 bits. `left` is 0 in nearly every real layer.
     """
 
-    multipliers: Array  # int32, in 0..2**30 - 1
+    multipliers: Array  # int32, less than 2**30 in magnitude
     shift: int  # 1..22
     left: int
     zero_point: int

@@ -21,7 +21,7 @@ from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import FACTOR
+from onnx2c.kernels.settings import to_load
 from onnx2c.kernels.sweep import ChannelPass, Sweep
 from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.weights import Layout
@@ -112,7 +112,7 @@ def _function(variant: _Variant, timing: Timing) -> Function:
         (_four_channels if own.lanes == 4 else _down_rows if own.band > 1 else _along_row)(tile, sums)
         sums.finish_rest()
 
-    constants = [] if variant.scaling.is_raw else [variant.scaling.rounding, *[FACTOR] * variant.scaling.is_replaceable]
+    constants = [] if variant.scaling.is_raw else [variant.scaling.rounding, *to_load(variant.scaling.factor)]
     return sweep.function("depthwise", own, timing, body, constants, variant.layout.size, own.pixels * variant.parks)
 
 

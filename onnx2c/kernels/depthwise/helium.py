@@ -34,6 +34,7 @@ class _Tile:
     shape: ConvShape
     lanes: int
     widening: frozenset[int]  # the taps after which the 16-bit sums are widened, as one more product might not fit
+    first_may_stray: bool  # whether the stored number of a block's first channel must be checked
 
     @property
     def blocks(self) -> list[range]:
@@ -58,13 +59,13 @@ def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     is_in_bytes = shape.source == shape.scaling.dtype == INT8 and not shape.has_offsets
     widths = (8, 16) if shape.channels > 8 and is_in_bytes else (8,)
     widening = _taps_that_widen(conv) if shape.source == INT8 else frozenset()
-    yield from those_that_fit(lambda lanes: _kernel(conv, cpu, _Tile(shape, lanes, widening)), widths)
+    # Each block's first channel is stored among the weights, where a file may hold any word.
+    may_stray = not conv.layer.parameter(np.int32(0)).is_within(0, shape.channels)
+    yield from those_that_fit(lambda lanes: _kernel(conv, cpu, _Tile(shape, lanes, widening, may_stray)), widths)
 
 
 def _taps_that_widen(conv: FixedConv) -> frozenset[int]:
-    if conv.layer.is_replaceable:  # two products may not fit
-        return frozenset(range(conv.shape.taps))
-    magnitudes = np.abs(conv.layer.weights.reshape(-1, conv.shape.taps).astype(INT32))
+    magnitudes = conv.layer.parameter(conv.layer.weights.reshape(-1, conv.shape.taps)).magnitude
     widening, first = {conv.shape.taps - 1}, 0
     for tap in range(1, conv.shape.taps):
         if magnitudes[:, first : tap + 1].sum(axis=1).max() > 255:
@@ -103,7 +104,7 @@ def _function(tile: _Tile, timing: Timing) -> Function:
     half, zero_point = code.constant(0x8000), code.zero_point(shape.scaling)
     with code.repeat(len(tile.blocks)):
         first = weights.load(INT32, layout.offset("first"))
-        if shape.scaling.is_replaceable:  # it becomes an address, and a file may hold any word
+        if tile.first_may_stray:  # it becomes an address
             code("cmp", first, last := code.constant(tile.blocks[-1].start))
             code("mov", first, last, condition="hi")
         out = code.copy(code.multiply(first, code.constant(out_size), plus=out_row), LOW)

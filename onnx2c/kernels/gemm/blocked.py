@@ -38,8 +38,9 @@ def kernels(layer: BlockedDense, cpu: Cpu) -> Iterator[Kernel]:
 
 def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> Kernel:
     most, width = 2 ** (layer.weight_bits - 1) - 1, layer.result.shape[2]
-    is_within = ~most <= layer.weights.min() <= layer.weights.max() <= most
-    has_offsets = layer.weights.dtype == INT16 if layer.is_replaceable else not is_within
+    # Weights come as int16 where a zero point could take them beyond their bits.
+    weights = layer.parameter(layer.weights, None if layer.weights.dtype == INT16 else (~most, most))
+    has_offsets = not weights.is_within(~most, most)
     band = pixels if width == 1 else 1
 
     def write(unit: Unit) -> str:

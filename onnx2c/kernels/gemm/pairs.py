@@ -78,8 +78,8 @@ def kernels(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu) -> Iterator[Ker
 
 def _fits_signed_halves(conv: FixedConv) -> bool:
     """Only two weights of -128 in a row prevent it."""
-    magnitudes = np.abs(padded(conv.filters, 2).astype(INT32))
-    return not conv.layer.is_replaceable and bool((magnitudes[:, ::2] + magnitudes[:, 1::2] < 256).all())
+    magnitudes = conv.layer.parameter(padded(conv.filters, 2)).magnitude
+    return bool((magnitudes[:, ::2] + magnitudes[:, 1::2] < 256).all())
 
 
 def _kernel(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu, tile: _Tile, band: int) -> Kernel:

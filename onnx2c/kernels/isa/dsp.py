@@ -6,7 +6,7 @@ from onnx2c.emit.instruction import Address, Register, Shifted, Value, opcodes
 from onnx2c.ir.dtypes import INT32
 from onnx2c.kernels.isa.scalar import Multiplier
 from onnx2c.kernels.isa.thumb2 import Thumb2
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number, Setting
 
 _OPCODES = {
     **Thumb2.known,
@@ -23,7 +23,7 @@ class Dsp(Thumb2):
     name, requires = "dsp", f"{Thumb2.requires} && defined(__ARM_FEATURE_DSP)"
     known = _OPCODES
 
-    def keep_on_stack(self, constant: int | Setting, slot: Address | None = None) -> None:
+    def keep_on_stack(self, constant: Number, slot: Address | None = None) -> None:
         """A load is quicker than building a constant. A `slot` is one that the caller has filled."""
         if constant not in self.constant_slots:
             self.constant_slots[constant] = slot or self.stored(self.number(constant))
@@ -31,7 +31,7 @@ class Dsp(Thumb2):
     def setting(self, setting: Setting) -> Value:
         return self.shared_constant(setting)
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:
         return self.compute("smmla", total, *multiplier, self.shared_constant(plus))
 
     def widen(self, word: Register, odd: int) -> Value:

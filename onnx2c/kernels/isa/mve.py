@@ -11,7 +11,6 @@ from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import CORE
 from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import FACTOR, ROUNDING
 
 VECTOR_BYTES = 16
 FLOAT_LANES = 4
@@ -92,15 +91,14 @@ class Mve(Thumb2):
 
     def scaled(self, sums: Value, multipliers: Value, scaling: Scaling) -> Value:
         """The high words of the products. An int16's zero point is added here, as `narrowed` saturates to its range."""
-        if scaling.is_replaceable:
-            sums = self.vector("vmul.i32", sums, self.number(FACTOR))
-        sums = self.vector("vshl.i32", sums, scaling.left) if scaling.left else sums
+        factor = self.immediate(scaling.factor)
+        if not isinstance(factor, int):
+            sums = self.vector("vmul.i32", sums, factor)
+        elif factor > 1:
+            sums = self.vector("vshl.i32", sums, factor.bit_length() - 1)
         sums = self.vector("vmulh.s32", sums, multipliers)
-        if scaling.dtype != INT8 and scaling.is_replaceable:
-            return self.vector("vadd.i32", sums, self.operate("sub", self.number(ROUNDING), 1 << scaling.shift >> 1))
-        if scaling.dtype != INT8 and scaling.zero_point:
-            return self.vector("vadd.i32", sums, self.constant(scaling.zero_point << scaling.shift))
-        return sums
+        offset = None if scaling.dtype == INT8 else self.worked_out("sub", scaling.rounding, 1 << scaling.shift >> 1)
+        return self.vector("vadd.i32", sums, offset) if offset else sums
 
     def narrowed(self, halves: Sequence[Value], shift: int) -> Value:
         """Shift 32-bit lanes right, rounding, and saturate them into the bottom and then the top halves of one vector.
@@ -132,6 +130,4 @@ class Mve(Thumb2):
 
     def zero_point(self, scaling: Scaling) -> Register | None:
         """What `finished` adds."""
-        if scaling.dtype == INT8 and scaling.is_replaceable:
-            return self.operate("asr", self.number(ROUNDING), scaling.shift)
-        return self.constant(scaling.zero_point) if scaling.dtype == INT8 and scaling.zero_point else None
+        return self.worked_out("asr", scaling.rounding, scaling.shift) if scaling.dtype == INT8 else None

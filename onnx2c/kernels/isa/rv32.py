@@ -9,7 +9,7 @@ from onnx2c.emit.routine import Frame, Namer
 from onnx2c.ir.dtypes import INT8, INT16, INT32, UINT8, DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation, Scalar
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number, Setting
 
 _COMPRESSED = ("a0", "a1", "a2", "a3", "a4", "a5", "s0", "s1")
 _CALLEE_SAVED = ("ra", *(f"s{number}" for number in range(12)))
@@ -105,7 +105,7 @@ class Rv32(Scalar):
     def setting(self, setting: Setting) -> Value:
         return self.shared_constant(setting)
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:
         return self.operate("add", self.compute("mulh", total, *multiplier), self.shared_constant(plus))
 
     def narrow(self, value: Register, scaling: Scaling) -> Register:

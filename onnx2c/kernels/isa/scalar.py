@@ -12,7 +12,7 @@ from onnx2c.emit.instruction import Address, Bank, Register, Shifted, Value
 from onnx2c.emit.routine import Routine
 from onnx2c.ir.dtypes import INT32, Array, DType
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import FACTOR, Setting
+from onnx2c.kernels.settings import Number, Setting
 from onnx2c.target.timing import Timing
 
 Operation: TypeAlias = Literal["add", "sub", "lsl", "lsr", "asr"]
@@ -27,8 +27,8 @@ class Scalar(Routine):
     rounds_by_carry: ClassVar[bool] = False  # whether it has a quick `add_rounded_top_half`
 
     def __init__(self, hint: str, parameters: Sequence[str], timing: Timing, frame_bytes: int = 0) -> None:
-        self.constant_slots: dict[int | Setting, Address] = {}
-        self._constants: dict[int | Setting, Value] = {}
+        self.constant_slots: dict[Number, Address] = {}
+        self._constants: dict[Number, Value] = {}
         super().__init__(hint, parameters, timing, frame_bytes)
 
     @abstractmethod
@@ -65,7 +65,7 @@ class Scalar(Routine):
     def branch_if_unequal(self, left: Register, right: Register, label: str) -> None: ...
 
     @abstractmethod
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:
         """`high32(total * multiplier) + plus`."""
 
     @abstractmethod
@@ -75,24 +75,35 @@ class Scalar(Routine):
     def read_setting(self, weights: Register, setting: Setting) -> Value:
         return self.load_word(Address(self.operate("sub", weights, setting.distance)))
 
+    def fetched(self, weights: Register, number: Number) -> Value:
+        """For a number that is needed only once, and so is not kept on the stack."""
+        return self.constant(number) if isinstance(number, int) else self.read_setting(weights, number)
+
     def keep_settings(self, weights: Register, settings: Iterable[Setting]) -> None:
         """On the stack, where `number` and `shared_constant` find them."""
         self.constant_slots |= {setting: self.stored(self.read_setting(weights, setting)) for setting in settings}
 
-    def number(self, value: int | Setting) -> Value:
+    def number(self, value: Number) -> Value:
         return self.constant(value) if isinstance(value, int) else self.load_word(self.constant_slots[value])
+
+    def worked_out(self, operation: Literal["sub", "asr"], number: Number, operand: int) -> Register | None:
+        """A number less a constant, or shifted right by one. None if that is known to be zero."""
+        if not isinstance(number, int):
+            return self.operate(operation, self.number(number), operand)
+        result = number - operand if operation == "sub" else number >> operand
+        return self.constant(result) if result else None
 
     def setting(self, setting: Setting) -> Value:
         """For one use among many. It is loaded again for each, unless registers are plenty."""
         return self.number(setting)
 
-    def immediate(self, value: int | Setting) -> int | Value:
+    def immediate(self, value: Number) -> int | Value:
         return value if isinstance(value, int) else self.setting(value)
 
     def shifted_right(self, value: Register, count: Register) -> Register:
         return self.operate("asr", value, count)
 
-    def shared_constant(self, value: int | Setting) -> Value:
+    def shared_constant(self, value: Number) -> Value:
         """One register for all its uses up to the next start or end of a loop."""
         if value not in self._constants:
             slot = self.constant_slots.get(value)
@@ -155,9 +166,10 @@ class Scalar(Routine):
         return self.narrow(self.high_product(self.shifted_left(total, scaling), multiplier, scaling.rounding), scaling)
 
     def shifted_left(self, total: Register, scaling: Scaling) -> Register:
-        if scaling.is_replaceable:
-            return self.multiply(total, self.setting(FACTOR))
-        return self.operate("lsl", total, scaling.left) if scaling.left else total
+        factor = self.immediate(scaling.factor)
+        if not isinstance(factor, int):
+            return self.multiply(total, factor)
+        return self.operate("lsl", total, factor.bit_length() - 1) if factor > 1 else total
 
     @contextmanager
     def repeat(self, trips: int, slot: Address | None = None) -> Iterator[None]:

@@ -13,7 +13,7 @@ from onnx2c.ir.dtypes import INT8, INT16, Array, DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation
 from onnx2c.kernels.isa.thumb import COMMON_OPCODES, GNU_CORTEX_M, LOADS, LOW, STORES, Thumb
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number
 
 # How many instructions a branch can jump back over, with a margin.
 _CONDITIONAL_REACH = 120
@@ -141,9 +141,9 @@ class Thumb1(Thumb):
         return np.asarray(whole + ((whole & 0x8000) << 1))
 
     def multiplier(self, word: Value) -> Multiplier:
-        return [self.compute("lsrs", word, 16), self.compute("sxth", word)]
+        return [self.compute("asrs", word, 16), self.compute("sxth", word)]
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:
         """There is no long multiply, so it takes four products of halves."""
         total = self._low(total)
         bottom, top = self.compute("uxth", total), self.compute("asrs", total, 16)
@@ -155,12 +155,12 @@ class Thumb1(Thumb):
         return result
 
     def requantize(self, total: Register, multiplier: Multiplier, scaling: Scaling) -> Register:
-        if scaling.is_raw or scaling.is_replaceable:
+        if scaling.is_raw or not isinstance(scaling.rounding, int):
             return super().requantize(total, multiplier, scaling)
         value = self.high_product(self.shifted_left(total, scaling), multiplier, 0)
         # Shifting in two steps keeps the constant small.
         value = self.operate("asr", value, scaling.shift - 1) if scaling.shift > 1 else value
-        self.add(value, 2 * (scaling.zero_point - scaling.low) + 1)
+        self.add(value, 2 * ((scaling.rounding >> scaling.shift) - scaling.low) + 1)
         return self._clamped(self.operate("asr", value, 1), scaling)
 
     def narrow(self, value: Register, scaling: Scaling) -> Register:

@@ -12,7 +12,7 @@ from onnx2c.ir.dtypes import DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation
 from onnx2c.kernels.isa.thumb import CALLEE_SAVED, COMMON_OPCODES, CORE, GNU_CORTEX_M, LOADS, LOW, STORES, Thumb
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number
 
 _MOST_IMMEDIATE = 4095  # of a sum, a load or a store
 _SHIFTED_SUM = Opcode("shifted")
@@ -131,7 +131,7 @@ class Thumb2(Thumb):
         self("bl", "$callee")
         self.note_call(subroutine)
 
-    def high_product(self, total: Register, multiplier: Multiplier, plus: int | Setting) -> Register:
+    def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:
         self("smull", Value(CORE), high := Value(CORE), total, *multiplier)
         self.add(high, self.immediate(plus))
         return high

@@ -18,7 +18,7 @@ from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.isa.scalar import Pointer, Scalar
 from onnx2c.kernels.products.multiplier import Family, Multiplier, Packing, parameters
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import MULTIPLIER, of_rule, words_of
+from onnx2c.kernels.settings import MULTIPLIER, Settings
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
 
@@ -114,11 +114,11 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     columns = Packing(
         product.columns, product.right.column_step, product.depth, product.right.row_step, INT16, 2, right_zero
     )
-    settings = of_rule(rule) | {MULTIPLIER: int(rule.multipliers[0])} if product.is_replaceable else {}
-    pointers = ["const void *left", "const void *right", "int8_t *out", *["const void *weights"] * bool(settings)]
-    code, scaling = Dsp("multiply", pointers, cpu.timing), Scaling(INT8, -128, 127).under(rule, product.is_replaceable)
-    multiplier = MULTIPLIER if settings else int(rule.multipliers[0])
-    code.keep_settings(code.arguments[-1], settings)
+    settings = Settings.of_rule(product, rule, {MULTIPLIER: product.parameter(rule.multipliers[0])})
+    pointers = ["const void *left", "const void *right", "int8_t *out"]
+    code = Dsp("multiply", [*pointers, "const void *weights"] if settings.loaded else pointers, cpu.timing)
+    scaling, multiplier = Scaling(INT8, -128, 127).under(rule, settings), settings[MULTIPLIER]
+    code.keep_settings(code.arguments[-1], settings.loaded)
     code.keep_on_stack(multiplier)
     code.keep_on_stack(scaling.rounding)
     reach, apart = code.reach(INT32, is_load=True), 2 * rows.padded
@@ -147,8 +147,8 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     widen, tiles = rows.function(cpu), code.finish()
 
     def body(unit: Unit) -> str:
-        words = np.array(words_of(settings), INT32)
-        more = f", {unit.weights('settings', words, product)} + {len(words)}" if settings else ""
+        words = np.array(settings.words, INT32)
+        more = f", {unit.weights('settings', words, product)} + {len(words)}" if words.size else ""
         return f"{widen.define(unit)}(left, work);\n{tiles.define(unit)}(work, right, out{more});"
 
     calls = [(widen, 1), (tiles, 1)]

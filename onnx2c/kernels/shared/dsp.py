@@ -18,6 +18,7 @@ from onnx2c.ir.dtypes import INT8, Array
 from onnx2c.ir.layers import Conv, Requantization
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.settings import Settings
 from onnx2c.kernels.shared import sums
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import padded, stored_weights
@@ -51,6 +52,8 @@ def kernels(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
     if offsets is not None:
         weight_bytes += offsets.nbytes
         pixel_cycles += (size * layer.groups + 2 * layer.out_channels) * cpu.cycles(load=1, alu=2, branch=1)
+    # A description that holds loaded numbers is built on the stack.
+    description_bytes = _LAYER_BYTES if Settings.of(layer).loaded else 0
     yield Kernel(
         f"dsp shared {kind}",
         partial(_write, kind, layer, add_up, weights, offsets, rule),
@@ -58,7 +61,7 @@ def kernels(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
         code_bytes=520 if offsets is None else 600,
         weight_bytes=weight_bytes + _LAYER_BYTES,
         scratch_bytes=4 * _CHUNK + inputs_bytes,
-        stack_bytes=232 + _LAYER_BYTES * layer.is_replaceable,
+        stack_bytes=232 + description_bytes,
         requires=Dsp.requires,
         is_general=True,
         code_key=("dsp shared", kind, offsets is None),

@@ -9,7 +9,6 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.layers import Conv
-from onnx2c.ir.replaceable import assume
 from onnx2c.kernels.gemm.floats.tile import constant_bytes
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import float_literal, render
@@ -21,9 +20,7 @@ _CALL_BYTES = 96  # what each layer adds: its table, and the call
 def skips_padding_safely(layer: Conv) -> bool:
     """Zero times an infinite weight is a NaN, which a kernel that leaves out the padding would miss."""
     is_safe = not layer.pads_columns or bool(np.isfinite(layer.weights).all())
-    if layer.is_replaceable:
-        assume(is_safe, layer.origin, "one of its weights is not finite. Correct that")
-    return is_safe or layer.is_replaceable
+    return layer.allows(is_safe, "one of its weights is not finite. Correct that")
 
 
 def kernel(layer: Conv, cpu: Cpu) -> Kernel:

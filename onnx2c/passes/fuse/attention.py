@@ -170,16 +170,18 @@ def _with_scale_and_mask(layer: Attention, between: Map, first: MatMul) -> Atten
     out_steps = *scores.out.batch_steps, scores.out.row_step, 1
     body = between.at_offset(dims.total(index * step for index, step in zip(indices, out_steps, strict=True)))
     form = affine_form(body, lambda part: Affine.of(part) if isinstance(part, Load) and part.dtype == FLOAT else None)
-    if not form or form.is_clamped or form.offset or not all(0 < abs(s) < 2**64 for s in form.scales.values()):
+    if not form or form.is_clamped or not form.offset.is_zero:
+        return None
+    if not all(0 < abs(scale.value) < 2**64 for scale in form.scales.values()):
         return None
     masks = [term for term in form.scales if isinstance(term, Load) and term.buffer is not first.result.buffer]
     if len(masks) > 1 or len(form.scales) != len(masks) + 1:
         return None
-    scale = next(float(factor) for term, factor in form.scales.items() if term not in masks)
-    if form.is_replaceable:  # a product's scale is written into its code
-        layer = dataclasses.replace(layer, weighting=dataclasses.replace(layer.weighting, scale=scale))
+    scale = next(factor for term, factor in form.scales.items() if term not in masks)
+    if scale.is_known:  # a product's scale is written into its code
+        layer = dataclasses.replace(layer, scores=dataclasses.replace(scores, scale=float(scale.value)))
     else:
-        layer = dataclasses.replace(layer, scores=dataclasses.replace(scores, scale=scale))
+        layer = dataclasses.replace(layer, weighting=dataclasses.replace(layer.weighting, scale=float(scale.value)))
     if not masks:
         return layer
     if not (layout := steps_of(masks[0].offset, indices)):
@@ -188,5 +190,5 @@ def _with_scale_and_mask(layer: Attention, between: Map, first: MatMul) -> Atten
     mask = Matrices(layout[0], tuple(batch_steps), row_step, column_step)
     if dims.variables(masks[0].offset) - set(indices):
         return None
-    weighting = dataclasses.replace(layer.weighting, mask=mask, mask_scale=float(form.scales[masks[0]]))
+    weighting = dataclasses.replace(layer.weighting, mask=mask, mask_scale=float(form.scales[masks[0]].value))
     return dataclasses.replace(layer, mask=flat(masks[0].buffer), weighting=weighting)

@@ -10,6 +10,7 @@ import numpy as np
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32
 from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
+from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.scalar import Expr, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, flatten
@@ -56,9 +57,10 @@ def _with_epilogue(layer: _Foldable, uses: Uses) -> tuple[_Foldable, list[Map]]:
 
 def _bias_swamps_products(layer: _Foldable) -> bool:
     """A float kernel starts its sum at the bias, so a large one would round every product and not only the total."""
-    if not isinstance(layer, Conv) or layer.weights.dtype != FLOAT or layer.is_replaceable:
+    if not isinstance(layer, Conv) or layer.weights.dtype != FLOAT:
         return False
-    return bool(np.any(abs(layer.bias) > LARGE_OFFSET))
+    bias = layer.parameter(layer.bias)
+    return bool(np.any((bias.low > LARGE_OFFSET) | (bias.high < -LARGE_OFFSET)))
 
 
 def _clamped_before_moving(layer: Conv, reader: Map) -> tuple[Conv, Map] | None:
@@ -82,12 +84,12 @@ def _folded(layer: _Foldable, reader: Map) -> _Foldable | None:
     position = positions(layer.result.shape)
     element = element_of(layer.result, position)
     # The form starts from the bias, so that it shows where a constant would cancel that.
-    bias = layer.bias.astype(DOUBLE) if isinstance(layer, Conv) and not layer.is_integer else np.zeros(())
+    bias = Parameter.known(layer.bias.astype(DOUBLE) if isinstance(layer, Conv) and not layer.is_integer else 0.0)
     start = {element: Affine.of(element)._replace(offset=bias, low=layer.low, high=layer.high)}
     form = affine_form(reader.at_offset(flatten(position, layer.result.shape)), start.get, position[-1])
     if form is None:
         return None
-    scale = np.broadcast_to(form.scales[element], layer.out_channels)
+    scale = np.broadcast_to(form.scales[element].value, layer.out_channels)
     result = View(reader.result.buffer, layer.result.shape)
     clamped = dataclasses.replace(layer, result=result, low=form.low, high=form.high)
     if form._replace(offset=form.offset - bias).only_clamps:
@@ -95,7 +97,7 @@ def _folded(layer: _Foldable, reader: Map) -> _Foldable | None:
     if not isinstance(clamped, Conv) or layer.is_integer:
         return None
     with np.errstate(all="ignore"):
-        changed: dict[str, Any] = {"bias": np.broadcast_to(form.offset, layer.out_channels).astype(FLOAT)}
+        changed: dict[str, Any] = {"bias": np.broadcast_to(form.offset.value, layer.out_channels).astype(FLOAT)}
         if clamped.scales is None:
             changed["weights"] = (clamped.weights * scale[:, None, None, None]).astype(FLOAT)
         else:

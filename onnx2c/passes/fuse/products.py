@@ -87,7 +87,7 @@ def _as_sum(expr: Expr) -> _Sum | None:
 
 
 def _requantized(expr: Expr) -> tuple[Expr, Requantization] | None:
-    """The sum and the rule, in the form that `integer_maps.py` gives them."""
+    """The sum and the rule, in the form that the solver gives them."""
     constants: list[int] = []
     for operation in "cast", "saturate8", "shr", "plus_high32":
         if not (operands := operands_of(expr, operation)):

@@ -16,10 +16,11 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32, INT64, Array, limits
 from onnx2c.ir.layers import Conv
 from onnx2c.ir.nodes import Map
-from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM
+from onnx2c.ir.parameter import MAY_OVERFLOW, Parameter
+from onnx2c.ir.replaceable import parameter_view
 from onnx2c.ir.scalar import Expr
-from onnx2c.ir.views import constant_view, new_view
-from onnx2c.passes.integer.fixed_point import Quantized, allows
+from onnx2c.ir.views import new_view
+from onnx2c.passes.integer.fixed_point import Quantized
 from onnx2c.passes.patterns.elementwise import element_of
 
 _MOST_PIECES = 16
@@ -30,7 +31,7 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     if layer.scales is None or not np.isfinite(layer.scales).all():
         return None
     scales = source.scale * layer.scales.astype(DOUBLE)
-    whole = None if layer.is_replaceable else _whole_bias(layer.exact_bias(source.scale), scales)
+    whole = _whole_bias(layer.parameter(layer.exact_bias(source.scale)), scales)
     depth, most = layer.weights.shape[3], _MOST_PIECES if layer.groups == 1 else 1
     trials = (
         (count, bias, _sums(layer, source, count, bias))
@@ -41,9 +42,7 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     count, bias, sums = next((trial for trial in trials if trial[2]), (0, None, None))
     if sums is None:
         return None
-    factors, offsets = (
-        constant_view(a, is_replaceable=layer.is_replaceable) for a in (scales.astype(FLOAT), layer.bias)
-    )
+    factors, offsets = (parameter_view(layer.parameter(a)) for a in (scales.astype(FLOAT), layer.bias))
 
     def element(*at: Dim) -> Expr:
         pieces = (element_of(sums.result, [*at[:3], k * layer.out_channels + at[3]]) for k in range(count))
@@ -54,13 +53,13 @@ def scaled_sums(layer: Conv, source: Quantized) -> tuple[Conv, Map] | None:
     return sums, dataclasses.replace(Map.of(layer.result.shape, element, layer.origin), result=layer.result)
 
 
-def _whole_bias(bias: Array, scales: Array) -> Array | None:
-    """In units of the sums, if it was quantised to those, as it usually is."""
+def _whole_bias(bias: Parameter, scales: Array) -> Array | None:
+    """In units of the sums, if it was quantised to those, as it usually is, and no other bias can take its place."""
     with np.errstate(all="ignore"):
-        levels = np.where(bias == 0, 0, np.rint(bias / scales))
+        levels = np.where(bias.value == 0, 0, np.rint(bias.value / scales))
         # Any large float32 is near to some whole number of sums, so a large bias must be exactly one.
-        tolerance = np.where(np.abs(levels) < 2**22, 2**-22 * np.abs(bias), 0)
-        is_whole = (np.abs(levels) < 2**31) & (np.abs(levels * scales - bias) <= tolerance)
+        tolerance = np.where(np.abs(levels) < 2**22, 2**-22 * np.abs(bias.value), 0)
+        is_whole = (np.abs(levels) < 2**31) & ((bias - levels * scales).magnitude <= tolerance)
     return levels.astype(INT64) if is_whole.all() else None
 
 
@@ -75,6 +74,5 @@ def _sums(layer: Conv, source: Quantized, count: int, bias: Array | None) -> Con
     sums = dataclasses.replace(
         layer, result=result, low=low, high=high, weights=weights, bias=starts, padding=source.zero_point, scales=None
     )
-    may_fit = not layer.is_replaceable or sums.worst_sum <= MOST_WORST_SUM
-    fits = may_fit and allows(layer, sums.sum_bound() <= high, MAY_OVERFLOW)
+    fits = sums.has_room_for_sums() and layer.allows(sums.sum_bound() <= high, MAY_OVERFLOW)
     return dataclasses.replace(sums, bias=starts.astype(INT32)) if fits else None

@@ -8,106 +8,114 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from onnx2c.ir.algebra import cast, const
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32, Array, DType, limits
+from onnx2c.ir.algebra import cast
+from onnx2c.ir.dims import Dim
+from onnx2c.ir.dtypes import FLOAT, INT32, Array, DType, limits
 from onnx2c.ir.layers import Layer, Requantization
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.operations import compute
-from onnx2c.ir.replaceable import MAY_OVERFLOW, assume, reads_replaceable, value_of
+from onnx2c.ir.parameter import MAY_OVERFLOW, Parameter
+from onnx2c.ir.replaceable import parameter_of
 from onnx2c.ir.scalar import Expr, operands_of
+from onnx2c.passes.patterns.affine import varies_only_along
 
 _Layer = TypeVar("_Layer", bound=Layer)
-_MOST_SHIFT = 22  # so that the zero point, shifted, fits in 32 bits beside the product
 # The shift is written into a kernel's code, so layers that have the same one can share that. With this one, a
 # multiplier's rounding moves even a sum of 2**31 by only a 64th of a step.
 _USUAL_SHIFT = 4
+_SCALES = float(np.finfo(FLOAT).smallest_subnormal), float(np.finfo(FLOAT).max)
 FAR_APART = "its scales are too far apart for 32 bits. Calibrate the model on typical inputs"
 
 
 class Quantized(NamedTuple):
-    """The operands of a quantize or a dequantize with one scale and zero point."""
+    """The operands of a quantize or a dequantize. Its scale and zero point may differ by channel."""
 
     operand: Expr
-    scale: float
-    zero_point: int
-    dtype: DType = INT8  # of the levels
-    parameters: tuple[Expr, Expr] | None = None  # the scale and the zero point, if a weights file may replace them
+    dtype: DType  # of the levels
+    as_operands: tuple[Expr, Expr]  # the scale and the zero point
+    scales: Parameter
+    zero_points: Parameter
+
+    @classmethod
+    def of(cls, operand: Expr, dtype: DType, scale: Expr, zero_point: Expr, channel: Dim = 0) -> Quantized:
+        scales, zero_points = (parameter_of(each, *each.variables & {channel}) for each in (scale, zero_point))
+        return cls(
+            operand, dtype, (scale, zero_point), Parameter.derived(scales.value, scales, span=_SCALES), zero_points
+        )
 
     @property
-    def as_operands(self) -> tuple[Expr, Expr]:
-        """The scale and the zero point."""
-        return self.parameters or (const(self.scale, FLOAT), const(self.zero_point, self.dtype))
+    def scale(self) -> float:
+        """This model's, where there is only one."""
+        return float(self.scales.value)
+
+    @property
+    def zero_point(self) -> int:
+        """This model's, where there is only one."""
+        return int(self.zero_points.value)
 
     @property
     def wide_zero_point(self) -> Expr:
-        return cast(self.parameters[1], INT32) if self.parameters else const(self.zero_point, INT32)
+        return cast(self.as_operands[1], INT32)
 
     @property
     def reach(self) -> int:
         """The greatest distance of a level from the zero point."""
         low, high = limits(self.dtype)
-        return high - low if self.parameters else max(self.zero_point - low, high - self.zero_point)
+        return max(int(self.zero_points.high.max()) - low, high - int(self.zero_points.low.min()))
 
-    def level(self, value: float) -> int:
-        """The level that a real value is quantised to."""
-        operands = np.asarray(value, FLOAT), np.asarray(self.scale, FLOAT), np.asarray(self.zero_point, self.dtype)
-        return int(compute("quantize", self.dtype, *operands))
+    def levels(self, real: float) -> Parameter:
+        """The level that a real value is quantised to, in each channel."""
+        if math.isinf(real):
+            return Parameter.known(np.asarray(limits(self.dtype)[real > 0], self.dtype))
+        levels = compute("quantize", self.dtype, np.asarray(real, FLOAT), self.scales.value, self.zero_points.value)
+        return Parameter.derived(levels, self.scales, self.zero_points)
+
+    def level(self, real: float) -> int:
+        """This model's, where there is only one."""
+        return int(self.levels(real).value)
+
+
+def per_channel(expr: Expr, operation: str, channel: Dim) -> Quantized | None:
+    """If the expression applies `operation`, with constants that vary at most along `channel`."""
+    operands = operands_of(expr, operation)
+    if not operands or not all(varies_only_along(each, channel) for each in operands[1:]):
+        return None
+    dtype = expr.dtype if operation == "quantize" else operands[0].dtype
+    found = Quantized.of(operands[0], dtype, operands[1], operands[2], channel)
+    return found if np.all((found.scales.value > 0) & np.isfinite(found.scales.value)) else None
 
 
 def per_tensor(expr: Expr, operation: str) -> Quantized | None:
-    operands = operands_of(expr, operation)
-    if not operands or (scale := value_of(operands[1])) is None or (zero_point := value_of(operands[2])) is None:
-        return None
-    dtype = expr.dtype if operation == "quantize" else operands[0].dtype
-    parameters = (operands[1], operands[2]) if reads_replaceable(*operands[1:]) else None
-    return Quantized(operands[0], float(scale), int(zero_point), dtype, parameters) if 0 < scale < math.inf else None
+    return per_channel(expr, operation, 0)
 
 
-def requantization(ratios: Array, zero_point: int, sum_bound: int) -> Requantization | None:
+def requantization(ratios: Parameter, zero_point: int, sum_bound: int, origin: Origin) -> Requantization | None:
     """Multiply sums of at most `sum_bound` by `ratios`. None if that cannot be done in 32 bits.
 
     One shift serves all channels. A small ratio then has few bits, but its error stays under an eighth of a step.
     """
-    if not np.all(np.isfinite(ratios) & (ratios >= 0)):
+    if not np.isfinite(ratios.value).all():
         return None
-    rule = _rule(ratios, zero_point, _USUAL_SHIFT)
-    return rule if sum_bound << rule.left < 2**31 else None
+    # Code holds the shift to the right, so that must suit the whole range. The shift to the left makes up the rest.
+    shift = min(max(_widest_shift(ratios.magnitude), 1), _USUAL_SHIFT)
+    left = max(shift - _widest_shift(ratios.value), 0)
+    rule = Requantization(high_multipliers(ratios.value, shift - left), shift, left, zero_point)
+    return rule if ratios.allows(sum_bound << left < 2**31, origin, MAY_OVERFLOW) else None
 
 
-def replaceable_requantization(ratios: Array, zero_point: int, sum_bound: int, origin: Origin) -> Requantization:
-    """With the one shift that serves any ratios."""
-    rule = _rule(ratios, zero_point, 1)
-    assume(sum_bound << rule.left < 2**31, origin, MAY_OVERFLOW)
-    return rule
+def high_multipliers(ratios: Array, shift: Array | int) -> Array:
+    """Those with which the high word of a product is `2**shift` times the ratio."""
+    return np.asarray(np.clip(np.rint(np.ldexp(ratios, 32 + shift)), 1 - 2**30, 2**30 - 1), INT32)
 
 
-def _rule(ratios: Array, zero_point: int, most_shift: int) -> Requantization:
-    wanted = -2 - math.frexp(float(ratios.max()))[1]
-    shift, left = min(max(wanted, 1), most_shift), max(1 - wanted, 0)
-    multipliers = np.minimum(np.rint(np.ldexp(ratios, 32 + shift - left)), 2**30 - 1).astype(INT32)
-    return Requantization(multipliers, shift, left, zero_point)
+def _widest_shift(ratios: Array) -> int:
+    """The greatest at which `high_multipliers` need not clip."""
+    return -2 - math.frexp(min(float(np.abs(ratios).max()), 2.0**64))[1]
 
 
-def allows(layer: Layer, holds: object, fault: str) -> bool:
-    """Values that rule out the integer form leave a layer in float, unless other values must give the same code."""
-    if layer.is_replaceable:
-        assume(holds, layer.origin, fault)
-    return layer.is_replaceable or bool(holds)
-
-
-def with_late_clamp(layer: _Layer) -> _Layer:
+def with_clamp_in_place(layer: _Layer) -> _Layer:
+    """Kernels hold the ends of a clamp as immediates, so a clamp that a weights file may move comes after them."""
+    if not layer.is_replaceable:
+        return layer
     low, high = limits(layer.result.dtype)
     return dataclasses.replace(layer, low=low, high=high, late_clamp=(int(layer.low), int(layer.high)))
-
-
-def sum_of_two(ratios: tuple[float, float], offset: float) -> tuple[tuple[int, int], int, int] | None:
-    """Multipliers, a bias and a shift for `round(a * ratios[0] + b * ratios[1] + offset)` on int8.
-
-    They use all 32 bits. With 15, which SIMD would like, enough roundings flip to move a ResNet's scores by 40 steps.
-    """
-    reach = 128 * sum(map(abs, ratios)) + abs(offset) + 2
-    shift = min(31 - math.frexp(reach)[1], _MOST_SHIFT)
-    if shift < 12:
-        return None
-    first, second = (round(math.ldexp(ratio, shift)) for ratio in ratios)
-    return (first, second), round(math.ldexp(offset + 0.5, shift)), shift

@@ -15,7 +15,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Normalization, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
-from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM
+from onnx2c.ir.parameter import MAY_OVERFLOW
 from onnx2c.ir.scalar import Load, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
@@ -23,11 +23,9 @@ from onnx2c.passes.integer.exact_sums import scaled_sums
 from onnx2c.passes.integer.fixed_point import (
     FAR_APART,
     Quantized,
-    allows,
     per_tensor,
-    replaceable_requantization,
     requantization,
-    with_late_clamp,
+    with_clamp_in_place,
 )
 from onnx2c.passes.integer.normalization import integer_normalization
 from onnx2c.passes.integer.wide_softmax import wide_softmax
@@ -75,8 +73,7 @@ def _signed(source: Quantized | None) -> Quantized | None:
     if source is None or source.dtype != UINT16:
         return source
     operand = algebra.cast(algebra.cast(source.operand, INT32) - 2**15, INT16)
-    parameters = source.parameters and (source.parameters[0], algebra.cast(source.wide_zero_point - 2**15, INT16))
-    return Quantized(operand, source.scale, source.zero_point - 2**15, INT16, parameters)
+    return Quantized.of(operand, INT16, source.as_operands[0], algebra.cast(source.wide_zero_point - 2**15, INT16))
 
 
 def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[Node, list[Map]]) -> Sequence[Node]:
@@ -126,25 +123,24 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
     if layer.scales is None and layer.weights.size == 1:  # a lone weight has been folded to a float
         weights, scales = (127 * np.sign(layer.weights)).astype(INT8), abs(layer.weights).ravel() / 127
         layer = dataclasses.replace(layer, weights=weights, scales=scales)
-    if layer.scales is None or (layer.is_replaceable and layer.worst_sum > MOST_WORST_SUM):
+    if layer.scales is None or not layer.has_room_for_sums():
         return None
-    is_ordinary = np.all(np.isfinite(layer.scales) & (layer.scales >= 0))
-    if not allows(layer, is_ordinary, "a scale of its weights is negative or not finite. Correct that"):
+    if not layer.allows(np.isfinite(layer.scales).all(), "a scale of its weights is not finite. Correct that"):
         return None
     weights = layer.weights.astype(INT64).reshape(len(layer.weights), -1)
     ratios = source.scale * layer.scales.astype(DOUBLE) / target.scale
     offsets = layer.exact_bias(source.scale) / target.scale
     levels, is_constant = _constant_levels(layer, weights, ratios, offsets, source, target)
     # A constant channel may have any ratio. The largest gives it a small bias, where models hold ones near 2**30.
-    if (spare := ratios[~is_constant].max(initial=2**-12)) <= 0.5:
-        weights[is_constant], ratios[is_constant] = 0, spare
-        offsets[is_constant] = levels[is_constant] - target.zero_point
+    spare = min(abs(ratios[~is_constant]).max(initial=2**-12), 0.25)
+    weights[is_constant], ratios[is_constant] = 0, spare
+    offsets[is_constant] = levels[is_constant] - target.zero_point
     with np.errstate(all="ignore"):
         bias = np.rint(offsets / ratios) - source.zero_point * weights.sum(axis=1)
     # Rounding the bias to a whole sum must not show in the result.
-    is_whole = np.abs(offsets - np.rint(offsets / np.maximum(ratios, 1e-300)) * ratios) <= 0.125
+    is_whole = np.abs(offsets - np.rint(offsets / np.where(ratios == 0, 1e-300, ratios)) * ratios) <= 0.125
     coarse = "its bias lies between the steps of its sums. Quantise the bias too"
-    if not (allows(layer, np.all(np.abs(bias) < 2**31), MAY_OVERFLOW) and allows(layer, is_whole.all(), coarse)):
+    if not (layer.allows(np.all(np.abs(bias) < 2**31), MAY_OVERFLOW) and layer.allows(is_whole.all(), coarse)):
         return None
     stored = weights.astype(layer.weights.dtype).reshape(layer.weights.shape)
     layer = dataclasses.replace(layer, weights=stored, bias=bias.astype(INT32), padding=source.zero_point, scales=None)
@@ -152,17 +148,14 @@ def _conv(layer: Conv, source: Quantized, target: Quantized) -> Conv | None:
 
 
 def _requantized(layer: _Scaled, ratios: Array, target: Quantized, sum_bound: int) -> _Scaled | None:
-    if layer.is_replaceable:
-        any_rule = replaceable_requantization(ratios, target.zero_point, sum_bound, layer.origin)
-        return with_late_clamp(dataclasses.replace(layer, requantization=any_rule))
-    rule = requantization(ratios, target.zero_point, sum_bound)
-    return dataclasses.replace(layer, requantization=rule) if rule else None
+    rule = requantization(layer.parameter(ratios), target.zero_point, sum_bound, layer.origin)
+    return with_clamp_in_place(dataclasses.replace(layer, requantization=rule)) if rule else None
 
 
 def _constant_levels(
     layer: Conv, weights: Array, ratios: Array, offsets: Array, source: Quantized, target: Quantized
 ) -> tuple[Array, Array]:
-    """For each channel its least result, and whether that is also its greatest."""
+    """For each channel its result for the least sum, and whether the greatest sum gives the same."""
     reach = np.stack([weights * (end - source.zero_point) for end in limits(source.dtype)])
     sums = np.stack([reach.min(axis=0).sum(axis=1), reach.max(axis=0).sum(axis=1)])
     least, greatest = np.clip(np.rint(sums * ratios + offsets) + target.zero_point, layer.low, layer.high)
@@ -178,11 +171,11 @@ def _mean(layer: Pool, source: Quantized, target: Quantized) -> Pool | None:
 
 
 def _softmax(layer: Softmax, source: Quantized, target: Quantized) -> Softmax | None:
-    if layer.channels > _MOST_CLASSES or not allows(layer, 2**-14 <= target.scale <= 1, FAR_APART):
+    if layer.channels > _MOST_CLASSES or not layer.allows(2**-14 <= target.scale <= 1, FAR_APART):
         return None
     # A total of 32 bits is faster, but leaves each of many classes too few.
     one = 2 ** min(31 - layer.channels.bit_length(), 22) if layer.channels < 2**11 else 2**31
     exponentials = np.rint(one * np.exp(-source.scale * np.arange(256))).astype(np.uint32)
-    exponentials = exponentials if layer.is_replaceable else np.trim_zeros(exponentials, "b")
+    exponentials = exponentials[~layer.parameter(exponentials).is_zero]  # they fall, so any zeros are at the end
     steps = round(2**48 / target.scale)
     return dataclasses.replace(layer, exponentials=exponentials, steps=steps, zero_point=target.zero_point)

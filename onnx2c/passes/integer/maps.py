@@ -1,36 +1,30 @@
 """Take the floats out of Maps that run from integers to integers.
 
-A function of one 8-bit value becomes a table. A sum of two or its square, a product of two, or a scaled sum becomes
-fixed point, and so does any weighted sum of wider integers.
+A function of one 8-bit value becomes a table. A weighted sum of integers goes to the solver.
 """
 
 from __future__ import annotations
 
 import dataclasses
-import math
-from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
-from onnx2c.ir.dtypes import INT8, INT16, INT32, UINT16, bits, is_float
+from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, UINT16, is_float
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node, Origin
-from onnx2c.ir.ranges import value_range
-from onnx2c.ir.replaceable import reads_replaceable, replaceable, value_of
+from onnx2c.ir.parameter import Parameter
+from onnx2c.ir.replaceable import parameter_expr, parameter_of, reads_replaceable, value_of
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View
-from onnx2c.passes.integer.channel_scales import scaled_by_channel
-from onnx2c.passes.integer.fixed_point import Quantized, per_tensor, requantization, sum_of_two, with_late_clamp
+from onnx2c.passes.integer.fixed_point import Quantized, per_channel, per_tensor, with_clamp_in_place
+from onnx2c.passes.integer.interpolation import interpolated
 from onnx2c.passes.integer.linear_forms import linear_form
-from onnx2c.passes.integer.replaceable_sums import byte_factors, in_steps, replaceable_sum, sum_of_bytes
+from onnx2c.passes.integer.solver import WeightedSum, solve
 from onnx2c.passes.integer.tables import as_table
-from onnx2c.passes.integer.weighted_sums import weighted_sum
-from onnx2c.passes.integer.wide_sums import wide_sum
-from onnx2c.passes.patterns.affine import Affine
+from onnx2c.passes.patterns.affine import channel_of
 
 
 def make_integer_maps(graph: Graph) -> Graph:
@@ -47,8 +41,8 @@ def make_integer_maps(graph: Graph) -> Graph:
 def _in_integers(expr: Expr, origin: Origin) -> Expr:
     if not (operands := operands_of(expr, "quantize")):
         return expr
-    if (level := value_of(expr)) is not None:
-        return replaceable(level, expr.dtype)
+    if value_of(expr) is not None:
+        return parameter_expr(parameter_of(expr), expr.dtype)
     if (table := as_table(expr)) is not None:
         return table
     if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
@@ -57,19 +51,16 @@ def _in_integers(expr: Expr, origin: Origin) -> Expr:
         )
         looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
         return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
-    target = per_tensor(expr, "quantize")
+    channel = channel_of(expr) or 0
+    target = per_channel(expr, "quantize", channel)
     if target is None or expr.dtype not in (INT8, INT16, UINT16):
         return expr
-    as_extreme, as_square = partial(_as_extreme, origin=origin), partial(_as_square, origin=origin)
-    ways: list[Callable[[Quantized], Expr | None]]
-    if reads_replaceable(expr):
-        ways = [partial(replaceable_sum, origin=origin), as_extreme]
-        ways += (weighted_sum, as_square) if expr.dtype == INT8 else ()
-    elif expr.dtype == INT8:
-        ways = [_as_linear, as_extreme, scaled_by_channel, weighted_sum, as_square, wide_sum]
-    else:
-        ways = [wide_sum, _as_linear, as_extreme]
-    return next((fixed for way in ways if (fixed := way(target)) is not None), expr)
+    if (level := interpolated(target)) is not None:
+        return level
+    form = linear_form(target.operand, channel)
+    if form and (level := solve(form, target, channel, origin)) is not None:
+        return level
+    return next((level for way in (_as_extreme, _as_square) if (level := way(target, origin)) is not None), expr)
 
 
 def _as_extreme(target: Quantized, origin: Origin) -> Expr | None:
@@ -86,65 +77,20 @@ def _as_extreme(target: Quantized, origin: Origin) -> Expr | None:
     return algebra.apply(real.operation, *levels)
 
 
-def _pair(form: Affine, target: Quantized) -> tuple[tuple[int, int], int, int] | None:
-    steps = form.times(1 / target.scale)
-    ratios = tuple(map(float, steps.scales.values()))
-    if (
-        len(ratios) != 2
-        or any(term.dtype != INT8 for term in form.scales)
-        or not math.isfinite(sum(ratios) + steps.offset)
-    ):
-        return None
-    return sum_of_two((ratios[0], ratios[1]), float(steps.offset) + target.zero_point)
-
-
 def _as_square(target: Quantized, origin: Origin) -> Expr | None:
     """Of a sum or a difference, as a variance takes. Its root is kept to a 256th, so it errs by a 16th of a step."""
     factors = operands_of(target.operand, "mul")
-    form = linear_form(factors[0]) if factors and factors[0] is factors[1] else None
+    is_square = bool(factors) and factors[0] is factors[1]
+    form = linear_form(factors[0]) if is_square and target.dtype == INT8 else None
     if not form or form.is_clamped or [term.dtype for term in form.scales] != [INT8, INT8]:
         return None
-    of_root = Quantized(factors[0], target.scale**0.5 / 256, 0)
-    if form.is_replaceable or target.parameters:
-        root = sum_of_bytes(*in_steps(form, of_root, origin), 0, origin)
-    elif pair := _pair(form, of_root):
-        first, second = (cast(term, INT32) for term in form.scales)
-        root = algebra.apply("shr", first * pair[0][0] + second * pair[0][1] + pair[1], pair[2])
-    else:
+    scale = Parameter.derived(np.sqrt(target.scales.value.astype(DOUBLE)) / 256, target.scales)
+    total = None if scale.value.ndim else WeightedSum.of(form, scale, Parameter.known(0), 0, origin)
+    if total is None or (root := total.as_low_products()) is None:
         return None
     root = clip(root, -(2**13), 2**13 - 1)  # beyond this it saturates anyway
     level = algebra.apply("shr", root * root + (2 * target.wide_zero_point + 1) * 2**15, 16)
     return cast(algebra.apply("saturate8", level), INT8)
-
-
-def _as_linear(target: Quantized) -> Expr | None:
-    """A sum of two int8 values, or one integer that is scaled."""
-    if not (form := linear_form(target.operand)):
-        return None
-    terms = [cast(term, INT32) for term in form.scales]
-    if pair := _pair(form, target):
-        level = algebra.apply("shr", terms[0] * pair[0][0] + terms[1] * pair[0][1] + pair[1], pair[2])
-    elif len(terms) == 1 and 2**-20 < (ratio := float(*form.scales.values()) / target.scale) < 2**8:
-        bias = float(form.offset) / target.scale / ratio
-        reach = math.ceil(2 ** bits(target.dtype) / ratio)  # a sum beyond this saturates anyway
-        rule = requantization(np.array([ratio]), target.zero_point, reach)
-        is_truncated = any(operands_of(part, "div") for part in walk(terms[0]))
-        if is_truncated and ratio > 1 / 16:
-            return None
-        if not rule or not abs(bias) < 2**29 or abs(bias - round(bias)) * ratio > 0.125:
-            return None
-        total = terms[0]
-        if (max(map(abs, value_range(total))) + abs(round(bias))) << rule.left >= 2**31:
-            total = clip(total, -reach - round(bias), reach - round(bias))
-        total += round(bias)
-        scaled = algebra.apply("plus_high32", total * 2**rule.left, int(rule.multipliers[0]), rule.rounding)
-        level = algebra.apply("shr", scaled, rule.shift)
-    else:
-        return None
-    low, high = target.level(form.low), target.level(form.high)
-    if target.dtype != INT8:
-        return cast(clip(level, low, high), target.dtype)
-    return clip(cast(algebra.apply("saturate8", level), INT8), low, high)
 
 
 def _add_layer(node: Map, uses: Uses) -> Add | None:
@@ -159,10 +105,21 @@ def _add_layer(node: Map, uses: Uses) -> Add | None:
     shapes = [layer.result.shape for b in buffers if isinstance(layer := uses.producer.get(b), Layer)]
     if not shapes or any(isinstance(part, Guard | Size) for part in walk(node.body)):
         return None
+    total = WeightedSum.of(form, target.scales, target.zero_points, 0, node.origin)
+    if total is None or (factors := total.byte_factors()) is None:
+        return None
     result, source, other = (View(buffer, shapes[0]) for buffer in (node.result.buffer, *buffers))
-    add = partial(Add, result, source, target.level(form.low), target.level(form.high), other, origin=node.origin)
-    if not reads_replaceable(node.body):
-        return add(*pair) if (pair := _pair(form, target)) else None
-    ratios, offset = in_steps(form, target, node.origin)
-    (first, second), bias, shift = byte_factors(list(ratios.values()), offset, node.origin)
-    return with_late_clamp(add((int(first), int(second)), int(bias), shift, is_replaceable=True))
+    first, second = map(int, factors.multipliers)
+    layer = Add(
+        result,
+        source,
+        target.level(form.low),
+        target.level(form.high),
+        other,
+        multipliers=(first, second),
+        bias=int(factors.bias),
+        shift=factors.shift,
+        origin=node.origin,
+        is_replaceable=reads_replaceable(node.body),
+    )
+    return with_clamp_in_place(layer)

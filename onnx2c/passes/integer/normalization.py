@@ -9,7 +9,7 @@ import numpy as np
 
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT32
 from onnx2c.ir.layers import Normalization
-from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized, allows
+from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized
 
 _FEWEST_BITS, _MOST_BITS = 10, 22  # of a result, below its step
 
@@ -23,7 +23,7 @@ def integer_normalization(layer: Normalization, source: Quantized, target: Quant
     gain_bits, bias_bits = (math.frexp(np.abs(values).max() + 1)[1] for values in (gains, biases))
     shift = min(layer.fraction_bits - 2 - gain_bits, 30 - bias_bits, _MOST_BITS)
     fits = np.isfinite([gains, biases]).all() and 0 <= epsilon < 2**62 and shift >= _FEWEST_BITS
-    if not layer.epsilon > 0 or not allows(layer, fits, FAR_APART):
+    if not layer.epsilon > 0 or not layer.allows(fits, FAR_APART):
         return None
     return dataclasses.replace(
         layer,

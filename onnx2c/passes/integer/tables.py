@@ -9,12 +9,13 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
-from onnx2c.ir.dtypes import BOOL, INT8, STRING, UINT8, bits, is_float, is_integer, limits
-from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.dtypes import INT8, STRING, UINT8, bits, is_float, is_integer, limits
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.parameter import Parameter
+from onnx2c.ir.replaceable import parameter_expr, parameter_of
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Select, walk
-from onnx2c.ir.views import constant_view, flatten
+from onnx2c.ir.views import flatten
 
 _LEVELS = 256
 _MOST_BYTES = 16384
@@ -65,21 +66,20 @@ class _Function:
         low, high = limits(self.level.dtype)
         index, levels = Index(high - low + 1), np.arange(low, high + 1)
         everywhere = Rewriter(parts={self.level: algebra.lift(index + low, self.level.dtype)}).expr(self.value)
-        table = Evaluator().tabulate([self.channel, index], everywhere)
-        is_replaceable = any(step.buffer.is_replaceable for step in self.steps if isinstance(step, Load))
-        may_be_clamp = table.dtype == self.level.dtype and not is_replaceable
-        if may_be_clamp and np.all(table == np.clip(levels, table[0, 0], table[0, -1])):
-            return algebra.clip(self.level, int(table[0, 0]), int(table[0, -1]))
+        parameter = parameter_of(everywhere, self.channel, index)
+        table = parameter.value
+        if table.dtype == self.level.dtype:
+            clamped = np.clip(levels, table[0, 0], table[0, -1])
+            if parameter.is_within(clamped, clamped):
+                return algebra.clip(self.level, int(table[0, 0]), int(table[0, -1]))
         entry = algebra.trusted_index(self.level, low, high) - low
         if self.level.dtype == INT8:  # read as unsigned, it is an index as it stands
             table, entry = (
                 np.roll(table, low, axis=1),
                 algebra.trusted_index(algebra.bitcast(self.level, UINT8), 0, 255),
             )
-        # Any byte may stand in a file, and not every byte is a bool.
-        table = table.astype(UINT8) if is_replaceable and table.dtype == BOOL else table
-        stored = constant_view(table, "table", is_replaceable=is_replaceable)
-        return algebra.cast(algebra.load(stored.buffer, flatten([self.channel, entry], table.shape)), self.value.dtype)
+        at = flatten([self.channel, entry], table.shape)
+        return parameter_expr(Parameter.derived(table, parameter), self.value.dtype, at, "table")
 
 
 def _with_tables(node: Node) -> Node:

@@ -12,10 +12,9 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, INT64
 from onnx2c.ir.layers import Softmax
 from onnx2c.ir.nodes import Map
-from onnx2c.ir.replaceable import replaceable
+from onnx2c.ir.replaceable import parameter_expr, parameter_view
 from onnx2c.ir.scalar import Expr
-from onnx2c.ir.views import constant_view
-from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized, allows
+from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized
 from onnx2c.passes.patterns.elementwise import element_of
 
 _POWER_BITS = 30
@@ -25,12 +24,12 @@ _MOST_CLASSES = 2**11  # beyond this, the truncation of the exponentials could a
 
 def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[Map]:
     """`layer` has the levels at both ends already. Nothing if the result would not be within a step."""
-    if layer.channels > _MOST_CLASSES or not allows(layer, 2**-16.1 <= target.scale <= 1, FAR_APART):
+    if layer.channels > _MOST_CLASSES or not layer.allows(2**-16.1 <= target.scale <= 1, FAR_APART):
         return []
     rows = layer.source.shape[:3]
     powers = np.rint(np.ldexp(np.exp(-source.scale * np.outer([256, 1], np.arange(256))), _POWER_BITS)).astype(INT32)
-    coarse, fine = (constant_view(table, is_replaceable=layer.is_replaceable) for table in powers)
-    number = replaceable if layer.is_replaceable else algebra.const
+    coarse, fine = (parameter_view(layer.parameter(table)) for table in powers)
+    whole = parameter_expr(layer.parameter(np.int64(round(2**_SHARE_BITS / target.scale))), INT64)
 
     def level(*at: Dim) -> Expr:
         return cast(element_of(layer.source, at), INT32)
@@ -46,7 +45,7 @@ def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[M
 
     def share(*row: Dim) -> Expr:
         total = algebra.sum_over([layer.channels], lambda k: power(*row, k))
-        return apply("div", number(round(2**_SHARE_BITS / target.scale), INT64), total)
+        return apply("div", whole, total)
 
     def result(*at: Dim) -> Expr:
         steps = apply("shr", power(*at) * element_of(shares.result, at[:3]) + 2 ** (_SHARE_BITS - 1), _SHARE_BITS)

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2c.ir.dims import Dim, Index
-from onnx2c.ir.dtypes import DOUBLE, Array, is_float
-from onnx2c.ir.evaluate import Evaluator
-from onnx2c.ir.replaceable import reads_replaceable
+from onnx2c.ir.dtypes import is_float
+from onnx2c.ir.parameter import Parameter
+from onnx2c.ir.replaceable import parameter_of
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
 
 _MOST_CHANNELS = 4096
@@ -21,36 +21,35 @@ LARGE_OFFSET = 2**11  # Adding less than this to a float32 moves it by at most 2
 class Affine(NamedTuple):
     """`clamp(sum(term * scale) + offset, low, high)`. A scale or the offset is one number, or one for each channel."""
 
-    scales: dict[Expr, Array]
-    offset: Array
+    scales: dict[Expr, Parameter]
+    offset: Parameter
     low: float = -math.inf
     high: float = math.inf
-    is_replaceable: bool = False  # whether a weights file may change its scales or its offset
 
     @classmethod
-    def of(cls, term: Expr, scale: float = 1, offset: float = 0) -> Affine:
-        return cls({term: np.asarray(scale, DOUBLE)}, np.asarray(offset, DOUBLE))
+    def of(cls, term: Expr, scale: Parameter | None = None) -> Affine:
+        return cls({term: scale or Parameter.known(1.0)}, Parameter.known(0.0))
 
     @property
     def is_clamped(self) -> bool:
         return (self.low, self.high) != (-math.inf, math.inf)
 
-    def times(self, factor: Array | float) -> Affine:
+    def times(self, factor: Parameter | float) -> Affine:
         """Without the clamp."""
         scales = {term: scale * factor for term, scale in self.scales.items()}
-        return Affine(scales, self.offset * factor, is_replaceable=self.is_replaceable)
+        return Affine(scales, self.offset * factor)
 
     @property
     def only_clamps(self) -> bool:
         """Whether it leaves its one term as it is, but for the clamp."""
-        return not self.is_replaceable and not np.any(self.offset) and all(np.all(s == 1) for s in self.scales.values())
+        return self.offset.sole_value == 0 and all(scale.sole_value == 1 for scale in self.scales.values())
 
 
 def affine_form(expr: Expr, as_term: Callable[[Expr], Affine | None], channel: Dim = 0) -> Affine | None:
     """`as_term` gives the form of each part that the caller takes for an `x`. Constants may vary along `channel`."""
-    if is_constant(expr) and expr.variables <= {channel}:
-        values = Evaluator().tabulate([channel] if expr.variables else [], expr).astype(DOUBLE)
-        return None if np.isnan(values).any() else Affine({}, values, is_replaceable=reads_replaceable(expr))
+    if varies_only_along(expr, channel):
+        values = parameter_of(expr, *expr.variables) * 1.0
+        return None if np.isnan(values.value).any() else Affine({}, values)
     if form := as_term(expr):
         return form
     if not isinstance(expr, Apply) or expr.operation not in ("add", "sub", "mul", "div", "min", "max"):
@@ -59,15 +58,18 @@ def affine_form(expr: Expr, as_term: Callable[[Expr], Affine | None], channel: D
     right = left and affine_form(expr.operands[1], as_term, channel)
     if not left or not right:
         return None
-    with np.errstate(all="ignore"):
-        form = _combined(expr.operation, left, right)
-    return form and form._replace(is_replaceable=left.is_replaceable or right.is_replaceable)
+    return _combined(expr.operation, left, right)
 
 
 def is_constant(expr: Expr) -> bool:
     """Whether it reads only constants, in a way that is cheap to tabulate."""
     is_stored = all(buffer.data is not None for buffer in expr.buffers)
     return is_stored and not any(isinstance(part, Guard | Reduce) for part in walk(expr))
+
+
+def varies_only_along(expr: Expr, channel: Dim) -> bool:
+    """Whether it is one constant, or one for each position along `channel`."""
+    return expr.variables <= {channel} and is_constant(expr)
 
 
 def channel_of(expr: Expr) -> Index | None:
@@ -82,15 +84,15 @@ def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:
     if not left.scales and operation in ("min", "max", "mul"):
         left, right = right, left
     if operation in ("min", "max"):
-        bound = float(right.offset.flat[0])
-        if right.scales or right.is_replaceable or np.any(right.offset != bound):
+        if right.scales or (bound := right.offset.sole_value) is None:
             return None
         low, high = (max(left.low, bound), left.high) if operation == "max" else (left.low, min(left.high, bound))
         return left._replace(low=low, high=high) if low <= high else None
     if left.is_clamped or right.is_clamped:
         return None
     if operation in ("mul", "div"):
-        return None if right.scales else left.times(right.offset if operation == "mul" else 1 / right.offset)
+        factor = right.offset if operation == "mul" else Parameter.known(1.0) / right.offset
+        return None if right.scales else left.times(factor)
     right = right.times(1 if operation == "add" else -1)
     shared = {term: scale + right.scales[term] for term, scale in left.scales.items() if term in right.scales}
     total = Affine(left.scales | right.scales | shared, left.offset + right.offset)
@@ -104,5 +106,5 @@ def _cancels_rounding(part: Affine, total: Affine) -> bool:
     unit = np.asarray(1.0)
     for term, scale in part.scales.items():
         if is_float(term.dtype):
-            unit = np.where(scale == 0, unit, np.minimum(unit, abs(scale)))
-    return bool(np.any(abs(part.offset) > LARGE_OFFSET * np.maximum(abs(total.offset), unit)))
+            unit = np.where(scale.value == 0, unit, np.minimum(unit, abs(scale.value)))
+    return bool(np.any(abs(part.offset.value) > LARGE_OFFSET * np.maximum(abs(total.offset.value), unit)))

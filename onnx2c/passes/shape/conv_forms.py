@@ -29,8 +29,9 @@ def _restated(layer: Conv) -> Iterator[Node]:
         yield from (repeated, dataclasses.replace(layer, source=repeated.result))
     elif is_plain and layer.scales is not None and layer.weight_bits == 4 and layer.channels % GROUP == 0:
         # The float tiles would store each weight in a byte.
-        form = layer.weights[:, 0, 0], layer.scales[:, None], layer.channels, layer.weight_bits, layer.bias
-        dense = BlockedDense(layer.result, layer.source, layer.low, layer.high, *form, origin=layer.origin)
-        yield dataclasses.replace(dense, is_replaceable=layer.is_replaceable)
+        weights, scales = layer.weights[:, 0, 0], layer.scales[:, None]
+        yield layer.restated(
+            BlockedDense, weights=weights, scales=scales, block=layer.channels, weight_bits=4, bias=layer.bias
+        )
     else:
         yield layer

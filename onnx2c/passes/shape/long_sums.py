@@ -8,17 +8,17 @@ from __future__ import annotations
 import dataclasses
 import math
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.ir.layers import ChannelSum, Conv, Pool, Window
 from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.replaceable import parameter_view
 from onnx2c.ir.scalar import Expr
-from onnx2c.ir.views import constant_view, new_view
+from onnx2c.ir.views import View, new_view
 from onnx2c.passes.patterns.elementwise import element_of
 
 _LONGEST_AXIS = 1024  # of a ChannelSum
@@ -82,7 +82,9 @@ def _by_groups(layer: Conv) -> list[Node]:
 
 
 def _convolution(layer: Conv) -> Map:
-    stored = partial(constant_view, is_replaceable=layer.is_replaceable)
+    def stored(values: Array) -> View:
+        return parameter_view(layer.parameter(values))
+
     weights, depth = stored(layer.weights), layer.weights.shape[3]
 
     def element(n: Dim, y: Dim, x: Dim, m: Dim) -> Expr:

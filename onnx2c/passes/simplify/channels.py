@@ -38,7 +38,7 @@ def drop_idle_channels(graph: Graph) -> Graph:
 
 
 def _path_from(node: Node, uses: Uses) -> list[Producer]:
-    if not isinstance(node, Conv) or node.groups != 1 or node.is_replaceable:
+    if not isinstance(node, Conv) or node.groups != 1:
         return []
     path: list[Producer] = [node]
     while isinstance(reader := uses.sole_reader(path[-1].result.buffer), Producer):
@@ -57,7 +57,7 @@ def _path_from(node: Node, uses: Uses) -> list[Producer]:
 def _narrowed(path: list[Producer]) -> list[Producer]:
     first, last = path[0], path[-1]
     assert isinstance(first, Conv) and isinstance(last, Conv)
-    is_idle = ~last.weights.any(axis=(0, 1, 2))
+    is_idle = last.zero_weights.all(axis=(0, 1, 2))
     values = _constant_values(path)
     is_idle |= ~np.isnan(values)
     count = -(-max(int(np.count_nonzero(~is_idle)), 1) // CHANNEL_MULTIPLE) * CHANNEL_MULTIPLE
@@ -78,7 +78,7 @@ def _constant_values(path: list[Producer]) -> Array:
     """The one value that the last Conv sees in each channel, in its padding too; NaN where there is none."""
     first, last = path[0], path[-1]
     assert isinstance(first, Conv) and isinstance(last, Conv)
-    is_cut = np.any([~node.weights.any(axis=(1, 2, 3)) for node in path[:-1] if isinstance(node, Conv)], axis=0)
+    is_cut = np.any([node.zero_weights.all(axis=(1, 2, 3)) for node in path[:-1] if isinstance(node, Conv)], axis=0)
     if not is_cut.any() or symbols_in(tuple(path)):
         return np.full(first.out_channels, np.nan)
     evaluator = Evaluator({first.source.buffer: np.zeros(dims.upper(first.source.size), first.source.dtype)})

@@ -10,8 +10,8 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Index
 from onnx2c.ir.layers import Conv, Layer, Pool, Spectrum, Window
 from onnx2c.ir.nodes import Graph, Map, Node, positions
-from onnx2c.ir.replaceable import value_of
-from onnx2c.ir.scalar import Const, Expr, Load, Select, loads
+from onnx2c.ir.replaceable import parameter_of, value_of
+from onnx2c.ir.scalar import Expr, Load, Select, loads
 from onnx2c.ir.uses import Uses, renamed, transformed
 from onnx2c.ir.views import Buffer, View, flatten, new_view
 
@@ -73,12 +73,12 @@ def _unpadded(layer: Conv, pad: Map) -> list[Node]:
     shape = layer.source.shape
     position = positions(shape)
     body = pad.at_offset(flatten(position, shape))
-    if not isinstance(body, Select) or (fill := value_of(body.otherwise)) is None:
+    if not isinstance(body, Select) or value_of(body.otherwise) is None:
         return [layer]
-    if layer.is_replaceable and layer.is_integer:  # the two need not stay equal, so only one of them may pad
-        if layer.pads_columns or layer.rows.may_pad(shape[1], layer.result.shape[1]):
-            return [layer]
-    elif not isinstance(body.otherwise, Const) or fill != layer.padding:
+    fill, own = parameter_of(body.otherwise), layer.padding_parameter(layer.padding)
+    pads_already = layer.pads_columns or layer.rows.may_pad(shape[1], layer.result.shape[1])
+    # Its code must serve the fill, and where both pad, the two must stay equal.
+    if not fill.is_within(own.low, own.high) or (pads_already and not (fill - own).is_zero):
         return [layer]
     is_spatial = all(v in position[1:3] or not isinstance(v, Index) for v in body.condition.variables)
     if not is_spatial or not isinstance(body.then, Load) or not (margins := _margins(body.condition, position[1:3])):
@@ -88,7 +88,7 @@ def _unpadded(layer: Conv, pad: Map) -> list[Node]:
     kept = Map(layer.source, position, body.then)
     core = Map.of(inner, lambda n, y, x, c: kept.at([n, y + top, x + left, c]), pad.origin)
     rows, columns = (dataclasses.replace(w, before=w.before + m) for w, m in ((layer.rows, top), (layer.columns, left)))
-    return [core, dataclasses.replace(layer, source=core.result, rows=rows, columns=columns, padding=int(fill))]
+    return [core, dataclasses.replace(layer, source=core.result, rows=rows, columns=columns, padding=int(fill.value))]
 
 
 def _margins(condition: Expr, position: dims.Shape) -> list[tuple[int, int]] | None:

@@ -2,7 +2,7 @@
 
 from onnx2c.emit.instruction import Address
 from onnx2c.kernels.isa.thumb2 import shared_slots
-from onnx2c.kernels.settings import FACTOR, PADDING, Setting
+from onnx2c.kernels.settings import FACTOR, PADDING, Number
 
 (
     ROWS,
@@ -19,7 +19,7 @@ from onnx2c.kernels.settings import FACTOR, PADDING, Setting
 ) = shared_slots(14)
 PATCH_START = 4 * 15  # of a patch that lies on the stack
 # In the place of such a patch, which needs weights that mix.
-SETTINGS: dict[int | Setting, Address] = dict(zip((FACTOR, PADDING), shared_slots(16)[14:], strict=True))
+SETTINGS: dict[Number, Address] = dict(zip((FACTOR, PADDING), shared_slots(16)[14:], strict=True))
 SIZE_WITH_SETTINGS = 4 * 17
 
 

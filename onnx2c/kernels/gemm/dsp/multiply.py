@@ -22,13 +22,13 @@ import numpy as np
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Register, Shifted
 from onnx2c.ir.dtypes import INT8, INT32, INT64, Array, DType
-from onnx2c.ir.replaceable import MAY_OVERFLOW, MOST_WORST_SUM, assume
+from onnx2c.ir.parameter import MAY_OVERFLOW
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.gemm.dsp import frame
 from onnx2c.kernels.gemm.dsp.patch import patch_steps, step_bytes
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import Setting
+from onnx2c.kernels.settings import Number
 from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.weights import Layout, nibbles
 from onnx2c.target.timing import Timing
@@ -99,7 +99,7 @@ class TileProduct:
         return [self.scaling.for_sums_shifted(bits) for bits in _EXCESS_BITS[self.encoding]]
 
     @property
-    def roundings(self) -> dict[int | Setting, Address]:
+    def roundings(self) -> dict[Number, Address]:
         slots = zip(self.scalings, (frame.EVEN_ROUNDING, frame.ODD_ROUNDING), strict=True)
         return {} if self.scaling.is_raw else {scaling.rounding: slot for scaling, slot in slots}
 
@@ -108,16 +108,16 @@ def encoding(conv: FixedConv, size: int) -> Encoding:
     """The best one under which every sum, and the rounding constant, fit in 32 bits."""
     shape, scaling, bounds = conv.shape, conv.shape.scaling, conv.layer.sum_bounds()
 
-    if conv.layer.is_replaceable:
-        if shape.has_nibbles and conv.layer.worst_sum << 4 <= MOST_WORST_SUM:
+    if conv.layer.is_replaceable:  # "mixed" suits only some weights, and "lifted" is the next best
+        if shape.has_nibbles and conv.layer.has_room_for_sums(spare_bits=4):
             return "nibbles"
         # A lone input beside a weight of zero would be lifted too.
         can_lift = shape.source == INT8 and shape.channels % 2 == 0 and shape.depth * 128 * 128 << 8 < 2**31
         return "lifted" if can_lift and size > 2 and shape.depth >= _LEAST_LIFTED_DEPTH else "bytes"
 
     def fits(channels: Array | slice, bits: int) -> bool:
-        assert isinstance(scaling.rounding, int)
-        most = max(int(bounds[channels].max()) << scaling.left, 2 * abs(scaling.rounding))
+        assert isinstance(scaling.rounding, int) and isinstance(scaling.factor, int)
+        most = max(int(bounds[channels].max()) * scaling.factor, 2 * abs(scaling.rounding))
         return most << bits < 2**31 and scaling.shift + bits < 32
 
     if shape.has_nibbles and fits(slice(None), 4):
@@ -135,9 +135,10 @@ def _filled(channels: Array, size: int) -> Array:
 
 def fields(product: TileProduct, conv: FixedConv, weights: Array, channels: Array) -> dict[str, Array]:
     """`weights` is [out channel, step, column tap, 2]."""
-    if (layer := conv.layer).is_replaceable:
-        left = layer.requantization.left if layer.requantization else 0
-        assume(layer.sum_bound() << left + _EXCESS_BITS[product.encoding][0] < 2**31, layer.origin, MAY_OVERFLOW)
+    layer = conv.layer
+    left = _EXCESS_BITS[product.encoding][0] + (layer.requantization.left if layer.requantization else 0)
+    if layer.is_replaceable:  # its encoding was chosen before its bias was known
+        layer.allows(layer.sum_bound() << left < 2**31, MAY_OVERFLOW)
     channels = _filled(channels, product.block_channels)
     a, b = (np.moveaxis(weights[channels[:, odd::2]], 1, -2) for odd in (0, 1))
     borrows = (a < 0) * (product.encoding == "mixed")

@@ -1,6 +1,7 @@
 """A sum of int8 values whose weights are products of constants, in fixed point: a linear or a cubic Resize.
 
 Each factor keeps a table of its own, so the weights of an image take a row and a column, and not a plane.
+That is what the solver cannot do, whose weights vary along one axis.
 """
 
 from __future__ import annotations
@@ -19,10 +20,10 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.ranges import value_range
-from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, loads, operands_of
 from onnx2c.ir.views import constant_view
 from onnx2c.passes.integer.fixed_point import Quantized, per_tensor
+from onnx2c.passes.integer.solver import shift_for
 
 _FACTOR_BITS = 15  # so that the product of two fits
 _MOST_PIXELS = 1 << 20
@@ -33,31 +34,34 @@ class _Term(NamedTuple):
     indices: tuple[Index, ...]  # that it is summed over
     factors: list[Const | Load]
     source: Quantized
+    ratio: float  # of the source's scale to the result's
 
     @property
     def length(self) -> int:
         return dims.upper(dims.product(index.extent for index in self.indices))
 
 
-def weighted_sum(target: Quantized) -> Expr | None:
+def interpolated(target: Quantized) -> Expr | None:
     """The level of `target.operand`, if that is such a sum."""
-    found = [_term(part) for part in _operands(target.operand, "add")]
+    if target.dtype != INT8 or target.scales.value.ndim or target.zero_points.value.ndim:
+        return None
+    found = [_term(part, target) for part in _operands(target.operand, "add")]
     terms = [term for term in found if term]
     if len(terms) < len(found) or len({term.source.wide_zero_point for term in terms}) > 1:
         return None
-    if reads_replaceable(target.operand, *target.as_operands):  # then the weights must not depend on the scales
-        is_alike = all(term.source.as_operands[0] is target.as_operands[0] for term in terms)
-        if not is_alike or reads_replaceable(*(factor for term in terms for factor in term.factors)):
-            return None
-    greatest = [math.prod(map(_greatest, term.factors)) * (term.source.scale / target.scale) for term in terms]
+    has_tables = any(isinstance(factor, Load) for term in terms for factor in term.factors)
+    is_one_product = len(terms) == 1 and not terms[0].indices and len(terms[0].factors) == 1
+    if is_one_product or not has_tables:
+        return None
+    greatest = [math.prod(map(_greatest, term.factors)) * term.ratio for term in terms]
     reach = 255 * sum(term.length * weight for term, weight in zip(terms, greatest, strict=True))
     if not 0 < reach < math.inf:
         return None
-    shift = 31 - math.frexp(reach + 130)[1]
+    shift = shift_for(reach + 130)
     error = reach * max(len(term.factors) for term in terms) * 2.0**-_FACTOR_BITS
     if error + 255 * sum(term.length for term in terms) * 2.0**-shift > _MOST_ERROR:
         return None
-    products = [_weight(term, term.source.scale / target.scale) for term in terms]
+    products = [_weight(term) for term in terms]
     shift = max(min(shift, max(point for _, point in products)), 1)
     weights = [_rescaled(weight, shift - point) for weight, point in products]
 
@@ -77,15 +81,19 @@ def _operands(expr: Expr, operation: str) -> list[Expr]:
     return [leaf for part in operands_of(expr, operation) for leaf in _operands(part, operation)] or [expr]
 
 
-def _term(expr: Expr) -> _Term | None:
+def _term(expr: Expr, target: Quantized) -> _Term | None:
     indices: tuple[Index, ...] = ()
     if isinstance(expr, Reduce) and expr.operation == "add":
         indices, expr = expr.indices, expr.body
     parts = _operands(expr, "mul")
-    factors = [p for p in parts if isinstance(p, Const) or (isinstance(p, Load) and p.buffer.data is not None)]
+    factors = [p for p in parts if isinstance(p, Const) or (isinstance(p, Load) and p.buffer.fixed_data is not None)]
     rest = [per_tensor(part, "dequantize") for part in parts if part not in factors]
     source = rest[0] if len(rest) == 1 else None
-    return _Term(indices, factors, source) if factors and source and source.operand.dtype == INT8 else None
+    if not factors or source is None or source.operand.dtype != INT8:
+        return None
+    # The ratio goes into the tables, so it must be known. That of a scale to itself always is.
+    ratio = 1 if source.as_operands[0] is target.as_operands[0] else (source.scales / target.scales).sole_value
+    return None if ratio is None else _Term(indices, factors, source, ratio)
 
 
 def _values(factor: Const | Load) -> Array:
@@ -96,12 +104,12 @@ def _greatest(factor: Const | Load) -> float:
     return float(np.abs(_values(factor)).max(initial=0))
 
 
-def _weight(term: _Term, ratio: float) -> tuple[Expr, int]:
-    """The product of `ratio` and the factors, and its bits after the point. Doubling an image takes only four."""
+def _weight(term: _Term) -> tuple[Expr, int]:
+    """The product of the ratio and the factors, and its bits after the point. Doubling an image takes only four."""
     weight, point = algebra.lift(1, INT32), 0
     for number, factor in enumerate(term.factors):
         excess = max(max(map(abs, value_range(weight))).bit_length() - _FACTOR_BITS, 0) if number > 1 else 0
-        values = _values(factor) * (1 if number else ratio)
+        values = _values(factor) * (1 if number else term.ratio)
         places = _FACTOR_BITS - math.frexp(float(np.abs(values).max()))[1]
         table = np.rint(np.ldexp(values, places)).astype(INT32)
         unit = max(int(np.gcd.reduce(table, axis=None, initial=2**_FACTOR_BITS)), 1)
