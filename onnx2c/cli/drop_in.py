@@ -6,10 +6,14 @@ import argparse
 import dataclasses
 import re
 import sys
+from typing import TYPE_CHECKING
 
 from onnx2c import __version__
 from onnx2c.errors import UsageError, quoted
 from onnx2c.options import Options
+
+if TYPE_CHECKING:
+    import onnx
 
 _PASSES = {
     "unionize": "tensors share memory: always on",
@@ -47,7 +51,7 @@ def make_parser() -> argparse.ArgumentParser:
 def _run(arguments: argparse.Namespace) -> None:
     def log(level: int, text: str) -> None:
         if arguments.log >= level:
-            print(f"onnx2c: {'warning: ' * (level == _WARNING)}{text}", file=sys.stderr)
+            print(f"onnx2c: warning: {text}" if level == _WARNING else f"onnx2c: {text}", file=sys.stderr)
 
     if arguments.optimizations == "help":
         print("\n".join(f"{name}: {about}" for name, about in _PASSES.items()))
@@ -61,12 +65,11 @@ def _run(arguments: argparse.Namespace) -> None:
     given = dict(map(_definition, arguments.define))
 
     from onnx2c.codegen.drop_in import Style, single_file
-    from onnx2c.compiler import optimized_program
+    from onnx2c.compiler import translate
     from onnx2c.frontend.load.input_axes import Axis, axes_of, fed_inputs
     from onnx2c.frontend.load.model_file import load_model
     from onnx2c.frontend.load.onnx_graph import declared_shape
     from onnx2c.frontend.rewrite.outputs import with_only_outputs
-    from onnx2c.planner.search import Planner
 
     model = load_model(arguments.model).model
     model = with_only_outputs(model, options)
@@ -77,23 +80,25 @@ def _run(arguments: argparse.Namespace) -> None:
     for name in filter(lambda name: not sizes[name], sizes):
         log(_WARNING, f"the dimension {quoted(name)} is taken as 1. Set it with -d NAME:SIZE.")
     options = dataclasses.replace(options, dim={name: (size or 1,) * 2 for name, size in sizes.items()})
-    program = optimized_program(model, options, is_plain=True)
-    for warning in program.warnings:
+    style = Style(arguments.func_name, arguments.no_globals, arguments.extern_init, arguments.only_init)
+    compilation = translate(model, dataclasses.replace(options, name=style.prefix, external=_in_place(model, options)))
+    for warning in compilation.warnings:
         log(_WARNING, warning)
-
-    # The caller's arrays are used in place, unless they may be misaligned or smaller than a size's bound.
-    ports = [(p.name, p.view) for p in program.inputs] + list(
-        zip(program.output_names, program.graph.results, strict=True)
-    )
-    ports = [port for port in ports if all(port[0] not in (k, v.output) for k, v in program.variables.items())]
-    in_place = (name for name, view in ports if view.dtype.itemsize >= 4 and isinstance(view.size, int))
-    options = dataclasses.replace(options, external=tuple(in_place))
-    plan = next(Planner(program, options).plans())
     shapes = {value.name: declared_shape(value) or () for value in model.graph.output}
     declared = {name: tuple(n for n in shape if isinstance(n, int)) for name, shape in shapes.items()}
-    style = Style(arguments.func_name, arguments.no_globals, arguments.extern_init, arguments.only_init)
-    sys.stdout.write(single_file(plan, options, style, declared))
+    sys.stdout.write(single_file(compilation.files, style, declared))
+    plan = compilation.plan
     log(_INFO, f"arena {plan.arena_bytes:,} B, stack {plan.stack_bytes:,} B, for {options.cpu.name}")
+
+
+def _in_place(model: onnx.ModelProto, options: Options) -> tuple[str, ...]:
+    """The caller's arrays are used in place, unless they may be misaligned or smaller than a size's bound."""
+    from onnx2c.compiler import optimized_program
+
+    program = optimized_program(model, options)
+    ports = [(port.name, port.view) for port in program.given_inputs]
+    ports += list(zip(program.output_names, program.graph.results, strict=True))[: program.shown_outputs]
+    return tuple(name for name, view in ports if view.dtype.itemsize >= 4 and isinstance(view.size, int))
 
 
 def _check(arguments: argparse.Namespace) -> None:

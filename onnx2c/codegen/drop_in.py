@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from onnx2c.codegen.files import generate
-from onnx2c.codegen.interface import Port
-from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.codegen.files import Files, generate
+from onnx2c.codegen.interface import Interface, Port
+from onnx2c.codegen.linkage import Linkage
+from onnx2c.codegen.source import weights_source
+from onnx2c.emit.definitions import FlashArray
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import STRING, bits, type_name
-from onnx2c.options import Options
-from onnx2c.planner.plan import Plan
 
 _HALVES = {"float16": "_Float16", "bfloat16": "__bf16"}
 _ON_ERROR = """\
@@ -34,20 +34,27 @@ class Style:
         return f"{self.function}_model"
 
 
-def single_file(plan: Plan, options: Options, style: Style, declared: Mapping[str, tuple[int, ...]]) -> str:
+def single_file(files: Files, style: Style, declared: Mapping[str, tuple[int, ...]]) -> str:
     """`declared` has the shapes that the model states for its outputs, for those that only the data decides."""
-    unit = TranslationUnit(style.prefix, plan.program.string_bytes, style.has_extern_weights or style.is_only_weights)
-    files = generate(plan, style.prefix, options, unit)
+    if style.has_extern_weights or style.is_only_weights:  # two files, which share the constants as two models would
+        prefix = files.interface.prefix
+        constants = (each.label for each in files.unit.definitions if isinstance(each, FlashArray))
+        symbols = {label: f"{prefix}_{label}" for label in constants}
+        linkage = Linkage(exports=symbols) if style.is_only_weights else Linkage(imports=symbols)
+        files = generate(files.interface.plan, prefix, files.options, linkage)
     if style.is_only_weights:
-        return unit.weights_text()
-    interface, prefix = files.interface, style.prefix
+        return weights_source(files.unit)
+    return files.source_between(files.header, f"{_ON_ERROR}\n\n{_entry(files.interface, style, declared)}")
+
+
+def _entry(interface: Interface, style: Style, declared: Mapping[str, tuple[int, ...]]) -> str:
+    plan, prefix = interface.plan, interface.prefix
     parameters, before, checks, after = [], [], [], []
     for port in (*interface.inputs, *interface.outputs):
         shape = _shape(port, declared)
         axes = "".join(f"[{extent}]" for extent in shape)
-        parameters.append(
-            f"{'const ' * (port.kind == 'input')}{_element(port)} {'*' * (not shape)}{port.parameter}{axes}"
-        )
+        declarator = f"{port.parameter}{axes}" if shape else f"*{port.parameter}"
+        parameters.append(f"{_qualifier(port)}{_element(port)} {declarator}")
         place, size = f"{prefix}_{port.parameter}(&arena)", f"sizeof({_element(port)}{axes})"
         if port.offset is not None and port.kind == "input":
             before.append(f"memcpy({place}, {port.parameter}, {size});")
@@ -59,14 +66,14 @@ def single_file(plan: Plan, options: Options, style: Style, declared: Mapping[st
             for axis, extent in enumerate(shape)
             if not isinstance(port.axes[axis], int)
         ]
-    external = [f"({'const ' * (port.kind == 'input')}void *){port.parameter}" for port in interface.externals]
+    external = [f"({_qualifier(port)}void *){port.parameter}" for port in interface.externals]
     memories, start = ["&arena"], []
-    if plan.boundary.carries:
+    if plan.boundary.has_state:
         memories.append("&state")
         start = [f"static {prefix}_state_t state;", "static bool has_started;"]
         start += [f"if (!has_started) {prefix}_reset(&state);", "has_started = true;"]
     lines = [
-        f"{'static ' * (not style.has_local_arena)}{prefix}_arena_t arena;",
+        f"{prefix}_arena_t arena;" if style.has_local_arena else f"static {prefix}_arena_t arena;",
         "onnx2c_status_t status;",
         *start,
         f"{prefix}_init(&arena);",
@@ -76,9 +83,11 @@ def single_file(plan: Plan, options: Options, style: Style, declared: Mapping[st
         "if (status != ONNX2C_OK) { ONNX2C_ON_ERROR(status); return; }",
         *after,
     ]
-    entry = "\n".join([f"void {style.function}({', '.join(parameters)})", "{", *(f"    {line}" for line in lines), "}"])
-    code = files.source.partition(f'#include "{prefix}.h"\n')[2]
-    return f"{files.header}{code}\n{_ON_ERROR}\n\n{entry}\n"
+    return "\n".join([f"void {style.function}({', '.join(parameters)})", "{", *(f"    {line}" for line in lines), "}"])
+
+
+def _qualifier(port: Port) -> str:
+    return "const " if port.kind == "input" else ""
 
 
 def _element(port: Port) -> str:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +13,7 @@ from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.owners import Owners
 from onnx2c.codegen.statements.body import Body
-from onnx2c.codegen.statements.literals import comment, stored_form
+from onnx2c.codegen.statements.literals import stored_form
 from onnx2c.codegen.streams import stream_function
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import dims
@@ -27,7 +29,12 @@ from onnx2c.planner import costs
 from onnx2c.planner.plan import Compute, Control, Copy, Flow, Step, Stream, buffer_written, buffers_read, nodes_of
 
 _SIZES = "arena->sizes."
-_AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
+# Bytes of code.
+_FUNCTION_BYTES = 12
+_CALL_BYTES = 4  # and as much again for each argument
+_TEST_BYTES = 16
+_PAUSE_BYTES = 44
+_INLINED_COPY = 64  # compilers write out a copy of up to so many bytes, in about as many
 
 
 class EntryPoints:
@@ -37,26 +44,45 @@ class EntryPoints:
         self._resumable: list[int] = []
         self._can_fail = False
 
-    def text(self) -> str:
-        prefix, parameters = self._interface.prefix, self._interface.parameters()
+    def define(self) -> None:
+        prefix, parameters = self._interface.prefix, list(self._interface.parameters().values())
+        self._public("void", "init", [f"{prefix}_arena_t *arena"], self._init)
+        if self._plan.boundary.has_state:
+            self._public("void", "reset", [f"{prefix}_state_t *state"], self._reset)
+        if self._plan.is_stepped:
+            self._public("onnx2c_status_t", "step", parameters, self._whole_run)
+            self._public("onnx2c_status_t", "run", parameters, self._run_by_steps)
+        else:
+            self._public("onnx2c_status_t", "run", parameters, self._whole_run)
+        for port in self._interface.outputs:
+            parameters = [f"const {prefix}_arena_t *arena", "size_t axis"]
+            self._public("size_t", f"output_{port.c_name}_dim", parameters, partial(self._extents, port))
+
+    def _public(self, returns: str, name: str, parameters: list[str], write: Callable[[], list[str]]) -> None:
+        def with_frame() -> list[str]:
+            self._unit.declare_code(_FUNCTION_BYTES)
+            return write()
+
+        self._unit.public(returns, name, parameters, with_frame)
+
+    def _whole_run(self) -> list[str]:
         steps = [*self._first_run(), *self._steps()]
-        declared = ", ".join(parameters.values())
-        opening = [" ".join(f"(void){name};" for name in parameters)]
+        opening = [" ".join(f"(void){name};" for name in self._interface.parameters())]
         if self._can_fail:
             opening.append("onnx2c_status_t status;")
-        whole = [*self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
-        functions = [_AT, self._init()]
-        if self._plan.boundary.has_state:
-            functions.append(self._reset())
         if self._plan.is_stepped:
-            stepping = [f"while ((status = {prefix}_step({', '.join(parameters)})) == ONNX2C_BUSY) {{}}"]
-            functions.append(
-                _function(f"onnx2c_status_t {prefix}_step({declared})", [*opening, *self._resume(), *whole])
-            )
-            opening, whole = ["onnx2c_status_t status;", "arena->progress.step = 0;"], [*stepping, "return status;"]
-        functions.append(_function(f"onnx2c_status_t {prefix}_run({declared})", [*opening, *whole]))
-        functions = [self._unit.with_file_at("weights", function) for function in functions]
-        return "\n\n".join([*functions, *map(self._extents, self._interface.outputs), "#undef AT"])
+            opening += self._resume()
+        return [*opening, *self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
+
+    def _run_by_steps(self) -> list[str]:
+        step = f"{self._interface.prefix}_step({', '.join(self._interface.parameters())})"
+        self._unit.declare_code(_PAUSE_BYTES)
+        return [
+            "onnx2c_status_t status;",
+            "arena->progress.step = 0;",
+            f"while ((status = {step}) == ONNX2C_BUSY) {{}}",
+            "return status;",
+        ]
 
     def _size(self, dim: Dim, *, is_bare: bool = True) -> str:
         return Body(self._unit, symbol_prefix=_SIZES).dim(dim, is_bare=is_bare)
@@ -64,21 +90,21 @@ class EntryPoints:
     def _field(self, symbol: Symbol) -> str:
         return _SIZES + self._unit.symbol(symbol)
 
-    def _init(self) -> str:
+    def _init(self) -> list[str]:
         lines = [f"arena->dims.{field.c_name} = {field.symbol.bounds[1]};" for field in self._interface.fields]
         if self._plan.symbols:
             lines.append("memset(&arena->sizes, 0, sizeof arena->sizes);")
         if self._plan.is_stepped:
             lines.append("arena->progress.step = 0;")
-        prefix = self._interface.prefix
-        return _function(f"void {prefix}_init({prefix}_arena_t *arena)", lines or ["(void)arena;"])
+        self._unit.declare_code(_CALL_BYTES * len(lines))
+        return lines or ["(void)arena;"]
 
-    def _reset(self) -> str:
-        boundary, prefix = self._plan.boundary, self._interface.prefix
+    def _reset(self) -> list[str]:
+        boundary = self._plan.boundary
         lines = ["memset(state, 0, sizeof *state);"]
         lines += [f"state->sizes[{k}] = {symbol.bounds[0]};" for k, symbol in enumerate(boundary.carried_sizes)]
         lines += [] if self._plan.starts_from_file else self._initial_state()
-        return _function(f"void {prefix}_reset({prefix}_state_t *state)", lines)
+        return lines
 
     def _first_run(self) -> list[str]:
         """A reset is not given the weights file, which says what a state starts as."""
@@ -103,6 +129,7 @@ class EntryPoints:
         for buffer, _, line in boundary.rings:
             fill = stored_form(np.full(line.length, value_of(line.fill), buffer.dtype), self._unit.string_bytes)
             lines += self._set(self._interface.address(buffer), fill, is_replaceable=is_integer(buffer.dtype))
+        self._unit.declare_code(4 * _CALL_BYTES * len(lines))
         return lines
 
     def _set(self, address: str, values: Array, *, is_replaceable: bool = True) -> list[str]:
@@ -139,6 +166,7 @@ class EntryPoints:
                 lines.append(f"if ({given} < {low} || {given} > {high}) return ONNX2C_BAD_DIM;")
                 lines.append(f"{self._field(field.symbol)} = {given};")
             known.add(field.symbol)
+        self._unit.declare_code(_TEST_BYTES * len(lines))
         return lines
 
     def _keep_sizes(self) -> list[str]:
@@ -155,13 +183,12 @@ class EntryPoints:
             "arena->progress.piece = 0;",
         ]
 
-    def _extents(self, port: Port) -> str:
-        prefix = self._interface.prefix
+    def _extents(self, port: Port) -> list[str]:
         cases = [
             f"case {axis}: return (size_t){self._size(n, is_bare=False)};" for axis, n in enumerate(port.view.shape)
         ]
-        lines = ["(void)arena;", "switch (axis) {", *cases, "default: return 0;", "}"]
-        return _function(f"size_t {prefix}_output_{port.c_name}_dim(const {prefix}_arena_t *arena, size_t axis)", lines)
+        self._unit.declare_code(_CALL_BYTES * len(cases))
+        return ["(void)arena;", "switch (axis) {", *cases, "default: return 0;", "}"]
 
     def _steps(self) -> list[str]:
         lines, depth = [], 0
@@ -176,6 +203,7 @@ class EntryPoints:
 
     def _step(self, number: int, step: Step) -> list[str]:
         if isinstance(step, Control):
+            self._unit.declare_code(_CALL_BYTES)
             flag = self._field(step.flag) if step.flag else ""
             texts = {
                 Flow.IF: f"if ({flag}) {{",
@@ -193,7 +221,6 @@ class EntryPoints:
         if (result := buffer_written(step)) and dims.upper(result.size) <= 0:
             return []
         work = sum(map(costs.work_of, nodes_of(step)))
-        self._unit.symbols_used.clear()
         owner, cpu = self._owners.of(nodes_of(step)), self._options.cpu
         if isinstance(step, Stream):
             with self._unit.owned_by(owner):
@@ -206,12 +233,13 @@ class EntryPoints:
                 callee = node_function(self._unit, step.node, cpu, is_disjoint=is_disjoint, is_split=is_split)
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
-        return ["", *map(comment, owner.nodes), *self._calls(number, callee, arguments, work)]
+        return ["", *self._unit.comments(owner), *self._calls(number, callee, arguments, work)]
 
     def _calls(self, number: int, callee: Callee, arguments: list[str], work: int) -> list[str]:
         def call(*pieces: str) -> str:
             self._can_fail |= callee.can_fail
-            text = f"{callee.name}({', '.join([*arguments, *pieces])})"
+            self._unit.declare_code(_CALL_BYTES * (1 + len(arguments) + len(pieces) + callee.can_fail))
+            text = callee.function.call(*arguments, *pieces)
             text = f"if ((status = {text}) != ONNX2C_OK) return status;" if callee.can_fail else f"{text};"
             nodes = nodes_of(self._plan.steps[number])
             if len(nodes) > 1:  # a stream calls the hooks itself
@@ -226,6 +254,7 @@ class EntryPoints:
         together = max(most * count // (4 * work), 1) if total else 1
         cost = max(min(work * min(together, count) // count, most), 1)
         self._resumable.append(number)
+        self._unit.declare_code(_PAUSE_BYTES)
         pause = [
             f"if (spent > {most - cost}) {{ arena->progress.step = {number + 1}; return ONNX2C_BUSY; }}",
             f"resume_{number}: spent += {cost};",
@@ -256,8 +285,5 @@ class EntryPoints:
         if step.source_offset != 0:
             origin = f"(const uint8_t *){origin} + {self._size(step.source_offset * element_bits // 8, is_bare=False)}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
+        self._unit.declare_code(4 * _CALL_BYTES + min(dims.upper(source.size) * element_bits // 8, _INLINED_COPY))
         return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]
-
-
-def _function(head: str, lines: list[str]) -> str:
-    return "\n".join([head, "{", *(f"    {line}" if line else "" for line in lines), "}"])

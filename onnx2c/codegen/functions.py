@@ -6,12 +6,12 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.body import Body, function_body
+from onnx2c.codegen.statements.formulas import bare
 from onnx2c.codegen.statements.nests import write_nest
-from onnx2c.codegen.statements.operations import bare
 from onnx2c.codegen.statements.sort import write_sort
 from onnx2c.codegen.unit import TranslationUnit
-from onnx2c.emit.function import c_function_text
+from onnx2c.emit.definitions import CFunction
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, bits
@@ -22,6 +22,7 @@ from onnx2c.kernels.maps.nest import Nest
 from onnx2c.names import word
 from onnx2c.target.cpu import Cpu
 
+_FRAME_BYTES = 12
 PIECE_PARAMETERS = ["int32_t first", "int32_t end"]
 
 
@@ -29,7 +30,7 @@ PIECE_PARAMETERS = ["int32_t first", "int32_t end"]
 class Callee:
     """A function takes pointers to its buffers, then its symbols, then what else its kind needs."""
 
-    name: str
+    function: CFunction
     buffers: tuple[Buffer, ...]
     symbols: tuple[Symbol, ...]
     can_fail: bool = False
@@ -49,29 +50,37 @@ def define(
     is_disjoint: bool = False,
     pieces: Dim | None = None,
 ) -> Callee:
-    """Define the function whose body was just written. It takes the symbols used since the last one."""
-    symbols = tuple(unit.symbols_used)
+    """Define the function of a finished body. The open function calls it, and so needs its symbols too."""
+    symbols = tuple(body.uses.symbols)
     sizes = [f"int32_t {unit.symbol(symbol)}" for symbol in symbols]
-    unit.symbols_used.clear()
     parameters = [*body.parameters(is_disjoint=is_disjoint), *sizes, *more]
     lines = [*body.lines, "return ONNX2C_OK;"] if body.can_fail else body.lines
     returned = "onnx2c_status_t" if body.can_fail else "void"
-    name = unit.function(hint, c_function_text(parameters, "\n".join(lines), returned))
-    return Callee(name, tuple(body.pointers), symbols, body.can_fail, pieces)
+    body.uses.code_bytes += _FRAME_BYTES + 2 * len(parameters)
+    function = unit.define(hint, CFunction(parameters, lines, returns=returned, uses=body.uses))
+    return Callee(function, tuple(body.pointers), symbols, body.can_fail, pieces)
 
 
 def node_function(unit: TranslationUnit, node: Node, cpu: Cpu, *, is_disjoint: bool, is_split: bool) -> Callee:
     """`is_split` asks for a function that can do part of its outermost loop."""
     hint = function_hint(node.origin)
     if isinstance(node, Measure | Check):
-        body = Body(unit)
-        write_test(body, node, "*size")
+        with function_body(unit) as body:
+            write_test(body, node, "*size")
         return define(unit, hint, body, ["int32_t *size"] if isinstance(node, Measure) else [])
     assert isinstance(node, Map | Update | Sort)
-    body = Body(unit, node.result.buffer)
     if isinstance(node, Sort):
-        write_sort(body, node)
+        with function_body(unit, node.result.buffer) as body:
+            write_sort(body, node)
         return define(unit, hint, body)
+    with function_body(unit, node.result.buffer) as body:
+        pieces = _write_loops(body, node, cpu, is_split=is_split)
+    more = [] if pieces is None else PIECE_PARAMETERS
+    return define(unit, hint, body, more, is_disjoint=is_disjoint, pieces=pieces)
+
+
+def _write_loops(body: Body, node: Map | Update, cpu: Cpu, *, is_split: bool) -> Dim | None:
+    """Returns the number of pieces, if the outermost loop runs only from `first` to `end`."""
     nest = Nest.of(node).merged() if isinstance(node, Map) else None
     indices = nest.indices if nest else node.indices
     is_split = is_split and bool(indices)
@@ -84,8 +93,7 @@ def node_function(unit: TranslationUnit, node: Node, cpu: Cpu, *, is_disjoint: b
         else:
             assert isinstance(node, Update)
             _write_update(body, node, indices[int(is_split) :])
-    pieces = indices[0].extent if is_split else None
-    return define(unit, hint, body, PIECE_PARAMETERS if is_split else [], is_disjoint=is_disjoint, pieces=pieces)
+    return indices[0].extent if is_split else None
 
 
 def _write_update(body: Body, node: Update, indices: Sequence[Index]) -> None:

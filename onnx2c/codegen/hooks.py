@@ -5,10 +5,14 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
+from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.errors import printable
 from onnx2c.ir import dims
 from onnx2c.ir.nodes import Node, Producer
 from onnx2c.planner.plan import Plan, Stage, Stream, buffer_written, nodes_of
+
+_LONGEST_NAME = 200
+_CASE_BYTES = 40  # with the calls of the two hooks
 
 
 class NumberedLayer(NamedTuple):
@@ -50,7 +54,9 @@ class Hooks:
 
     def declarations(self) -> list[str]:
         p = self._prefix
-        return self._are_on * [
+        if not self._are_on:
+            return []
+        return [
             "/* Define these two. A layer that runs in bands, in pieces or in a loop calls them each time. */\n"
             f"void {p}_before_layer(int layer);\n"
             f"void {p}_after_layer(int layer);\n\n"
@@ -58,12 +64,21 @@ class Hooks:
             f"const char *{p}_layer_name(int layer); /* NULL if there is no such layer */"
         ]
 
-    def definitions(self) -> list[str]:
-        cases = "".join(f"    case {layer.number}: return {_string(layer.label)};\n" for layer in self._layers.values())
-        body = f"    switch (layer) {{\n{cases}    default: return NULL;\n    }}"
-        return self._are_on * [f"const char *{self._prefix}_layer_name(int layer)\n{{\n{body}\n}}"]
+    def define_names(self, unit: TranslationUnit) -> None:
+        def write() -> list[str]:
+            layers = self._layers.values()
+            unit.declare_code(sum(_CASE_BYTES + len(layer.label[:_LONGEST_NAME].encode()) for layer in layers))
+            cases = [f"case {layer.number}: return {_string(layer.label)};" for layer in layers]
+            return ["switch (layer) {", *cases, "default: return NULL;", "}"]
+
+        if self._are_on:
+            unit.public("const char *", "layer_name", ["int layer"], write)
 
 
 def _string(text: str) -> str:
     """A C literal. Octal escapes have a fixed length, and a question mark could start a trigraph."""
-    return '"' + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], text[:200].encode()).decode() + '"'
+    return (
+        '"'
+        + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], text[:_LONGEST_NAME].encode()).decode()
+        + '"'
+    )

@@ -14,6 +14,7 @@ from onnx2c.ir.dtypes import STRING, Array, bits, is_float, is_narrow_float
 from onnx2c.ir.evaluate import RunError, run_program
 
 _PERIOD = 61  # of the inputs' values; a prime, so that rows and channels differ
+_PORT_BYTES = 100  # of the code that fills an input; an output takes twice as much
 _MOST_COMPARED = 128  # elements of each output
 _RELATIVE_ERROR = 1e-3  # of an output's largest magnitude
 _LAST_PLACES = 2  # for quantised and narrow float outputs of a model that computes in float
@@ -24,11 +25,15 @@ def declaration(interface: Interface) -> str:
     return (
         "/* Runs the model on known inputs, and returns whether the outputs are right. It overwrites all that it is\n"
         f" * given, and leaves it as after {interface.prefix}_init{reset}. */\n"
-        f"{_head(interface)};"
+        f"bool {interface.prefix}_self_test({', '.join(_parameters(interface))});"
     )
 
 
-def definition(unit: TranslationUnit, interface: Interface, *, uses_float: bool) -> str:
+def define(unit: TranslationUnit, interface: Interface, *, uses_float: bool) -> None:
+    unit.public("bool", "self_test", _parameters(interface), lambda: _body(unit, interface, uses_float))
+
+
+def _body(unit: TranslationUnit, interface: Interface, uses_float: bool) -> list[str]:
     prefix = interface.prefix
     patterns, inputs, outputs = _known_run(interface)
     clear = [f"{prefix}_init(arena);"]
@@ -50,20 +55,20 @@ def definition(unit: TranslationUnit, interface: Interface, *, uses_float: bool)
         extent = f"{prefix}_{port.parameter}_dim"
         lines += [f"ok = ok && {extent}(arena, {axis}) == {n};" for axis, n in enumerate(array.shape)]
         lines += _comparison(unit, _address(interface, port), port, array, uses_float) if array.size else []
-    text = "\n".join([_head(interface), "{", *(f"    {line}" for line in [*lines, *clear, "return ok;"]), "}"])
-    return unit.with_file_at("weights", text)
+    unit.declare_code(_PORT_BYTES * (len(interface.inputs) + 2 * len(interface.outputs) + 1))
+    return [*lines, *clear, "return ok;"]
 
 
-def _head(interface: Interface) -> str:
-    parameters = (
-        text if name == "weights" else text.removeprefix("const ") for name, text in interface.parameters().items()
-    )
-    return f"bool {interface.prefix}_self_test({', '.join(parameters)})"
+def _parameters(interface: Interface) -> list[str]:
+    """Those of `run`, but it writes the inputs."""
+    writable = {port.parameter: f"{port.c_type} *{port.parameter}" for port in interface.externals}
+    return list((interface.parameters() | writable).values())
 
 
 def _arguments(interface: Interface) -> list[str]:
     """A pointer to arrays, as for strings, does not gain `const` by itself."""
-    return [f"(const void *){name}" if "const " in text else name for name, text in interface.parameters().items()]
+    inputs = {port.parameter for port in interface.inputs}
+    return [f"(const void *){name}" if name in inputs else name for name in interface.parameters()]
 
 
 def _address(interface: Interface, port: Port) -> str:

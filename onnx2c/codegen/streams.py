@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.owners import Owners
-from onnx2c.codegen.statements.body import Body
+from onnx2c.codegen.statements.body import Body, function_body
 from onnx2c.codegen.statements.nests import write_nest
 from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.emit.definitions import CFunction
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type, type_suffix
 from onnx2c.ir.delay_lines import Splice
-from onnx2c.ir.dims import Dim, Index, Symbol
+from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import is_float, limits
 from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import positions
@@ -29,16 +28,30 @@ from onnx2c.planner.map_rows import RowMap
 from onnx2c.planner.plan import Stage, Stream
 from onnx2c.target.cpu import Cpu
 
+# Bytes of code.
+_CALL_BYTES = 6  # and half as much for each argument
+_ROW_BYTES = 8  # to find the address of a row
+_CHOICE_BYTES = 16  # more, where a row may be padding, or may lie in either of two places
+_LOOP_BYTES = 16
+
 
 def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: Owners) -> Callee:
     last = stream.stages[-1]
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
-    callees = []
-    for stage in stream.stages:
-        with unit.owned_by(owners.of([stage.rows.node])):
-            callees.append(_band_function(unit, stream, stage, cpu))
-    body = Body(unit, last.rows.result.buffer)
+    with function_body(unit, last.rows.result.buffer) as body:
+        callees = []
+        for stage in stream.stages:
+            with unit.owned_by(owners.of([stage.rows.node])):
+                callees.append(_band_function(unit, stream, stage, cpu))
+        _write_calls(body, stream, callees, hooks)
+    pieces = last.rows.result.shape[0] * len(stream.calls)
+    return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=pieces)
+
+
+def _write_calls(body: Body, stream: Stream, callees: list[Callee], hooks: Hooks) -> None:
+    unit, last = body.unit, stream.stages[-1]
+    unit.declare_code(2 * _LOOP_BYTES)
     most_rows = max(call.first_row for call in stream.calls)
     stages = unit.constant("call_stages", np.array([call.stage for call in stream.calls], np.uint8), 1)
     rows = unit.constant("call_rows", np.array([c.first_row for c in stream.calls], np.min_scalar_type(most_rows)), 1)
@@ -55,50 +68,49 @@ def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hook
         if batch != 1:
             arguments.append(f"piece / {count}")
         arguments.append(f"(int32_t){rows}[call]")
-        call = hooks.around(stream.stages[number].rows.node, f"{callee.name}({', '.join(arguments)});")
+        call = hooks.around(stream.stages[number].rows.node, f"{callee.function.call(*arguments)};")
+        unit.declare_code(_CALL_BYTES + _CALL_BYTES // 2 * len(arguments))
         body.lines.append(f"    case {number}: {call} break;")
     body.lines.extend(["    default: break;", "    }", "}"])
-    return define(unit, "stream", body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=batch * count)
 
 
 def _single(unit: TranslationUnit, stream: Stream, cpu: Cpu) -> Callee:
     (stage,) = stream.stages
     batch, bands = stage.rows.result.shape[0], dims.maximum(dims.ceil_divide(stage.rows.height, stage.band), 1)
-    kernel = _kernel(unit, stage, cpu)
-    body, piece = Body(unit, stage.rows.result.buffer), Index(batch * bands)
+    piece = Index(batch * bands)
     item, band = unflatten(piece, [batch, bands])
     band = bands - 1 - band if stream.is_backward else band
+    with function_body(unit, stage.rows.result.buffer) as body:
+        kernel = _kernel(unit, stage, cpu)
+        if piece.extent == 1:
+            body.lines.append("const int32_t top = 0;")
+            _write_layer_band(body, stream, stage, kernel, 0)
+        else:
+            with body.loops([piece], "first", "end"):
+                body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
+                _write_layer_band(body, stream, stage, kernel, item)
     hint = function_hint(stage.rows.node.origin)
     if piece.extent == 1:
-        body.lines.append("const int32_t top = 0;")
-        _write_layer_band(body, stream, stage, kernel, 0)
         return define(unit, hint, body, ["uint8_t *work"])
-    with body.loops([piece], "first", "end"):
-        body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
-        _write_layer_band(body, stream, stage, kernel, item)
     return define(unit, hint, body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=piece.extent)
 
 
 def _band_function(unit: TranslationUnit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
-    body, node = Body(unit, stage.rows.result.buffer), stage.rows.node
     by_rows = stage.rows.by_rows
     item = by_rows.item if by_rows else positions(stage.rows.result.shape)[0]
-    if isinstance(item, Index):
-        body.bind({item: "item"})
-        body.lines.append("(void)item;")
-    if by_rows:
-        _write_map_band(body, stream, stage, by_rows, cpu)
-    else:
-        _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
-    return define(
-        unit,
-        function_hint(node.origin),
-        body,
-        ["uint8_t *work", *(["int32_t item"] if item != 0 else []), "int32_t top"],
-    )
+    with function_body(unit, stage.rows.result.buffer) as body:
+        if isinstance(item, Index):
+            body.bind({item: "item"})
+            body.lines.append("(void)item;")
+        if by_rows:
+            _write_map_band(body, stream, stage, by_rows, cpu)
+        else:
+            _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
+    parameters = ["uint8_t *work", *(["int32_t item"] if item != 0 else []), "int32_t top"]
+    return define(unit, function_hint(stage.rows.node.origin), body, parameters)
 
 
-def _kernel(unit: TranslationUnit, stage: Stage, cpu: Cpu) -> tuple[str, list[Symbol]]:
+def _kernel(unit: TranslationUnit, stage: Stage, cpu: Cpu) -> CFunction:
     layer = stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
     fallback = portable.stand_in(layer, cpu, stage.kernel)
@@ -113,11 +125,12 @@ def _bottom(body: Body, stage: Stage) -> None:
     body.lines.append(f"const int32_t bottom = {end};")
 
 
-def _loop(opening: str, lines: list[str]) -> list[str]:
+def _loop(body: Body, opening: str, lines: list[str]) -> list[str]:
+    body.unit.declare_code(_LOOP_BYTES)
     return [f"{opening} {{", *(f"    {line}" for line in lines), "}"]
 
 
-def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[str, list[Symbol]], item: Dim) -> None:
+def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: CFunction, item: Dim) -> None:
     rows, layer = stage.rows, stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
     most, c_type = min(stage.band, stage.kernel.band), memory_type(layer.source.dtype)
@@ -140,23 +153,23 @@ def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: tuple[st
     for source in rows.inputs:
         pointers += _row_pointers(body, stream, stage, source, item, y + r, slot)
         slot += source.rows.taps
-    lines += _loop(f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
-    arguments = ["rows", target, str(count), f"work{plus(stage.table_bytes)}"]
-    lines.append(f"{kernel[0]}({', '.join([*arguments, *map(body.unit.symbol, kernel[1])])});")
+    lines += _loop(body, f"for (int32_t r = 0; r < {count}; r++)", pointers) if most > 1 else pointers
+    arguments = ["rows", target, count, f"work{plus(stage.table_bytes)}"]
+    lines.append(f"{kernel.call(*arguments, *map(body.unit.symbol, kernel.uses.symbols))};")
+    body.unit.declare_code(3 * _CALL_BYTES)
     if layer.late_clamp:
         lines.append(_late_clamp(body, layer, target, count))
     if is_one_call:
-        if not any(re.search(r"\btop\b", line) for line in lines):
-            body.lines.append("(void)top;")
-        body.lines.extend(lines)
+        body.lines.extend(["(void)top;", *lines])
     else:
         _bottom(body, stage)
-        body.lines.extend(_loop(f"for (int32_t y = top; y < bottom; y += {most})", lines))
+        body.lines.extend(_loop(body, f"for (int32_t y = top; y < bottom; y += {most})", lines))
 
 
 def _late_clamp(body: Body, layer: Layer, target: str, rows: int | str) -> str:
     """A ReLU is usually idle, as its zero point is the least level."""
     assert layer.late_clamp
+    body.unit.declare_code(_CHOICE_BYTES + 3 * _CALL_BYTES)
     dtype, (least, most) = layer.result.dtype, limits(layer.result.dtype)
     low, high = (
         body.unit.number(hint, end, dtype) for hint, end in zip(("low", "high"), layer.late_clamp, strict=True)
@@ -173,7 +186,8 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
     body.bind({tap: "tap"} if isinstance(tap, Index) else {})
     row = body.operand(y * window.stride + tap * window.dilation - window.before)
     address = _row_address(body, stream, view, item, row)
-    if window.may_pad(height, stage.rows.height):
+    may_pad = window.may_pad(height, stage.rows.height)
+    if may_pad:
         padding = "NULL"
         if fill is not None:
             length = dims.upper(view.shape[2] * view.shape[3])
@@ -181,11 +195,21 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
             padding = store("padding_row", np.full(length, fill, view.dtype))
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
     # GCC 12 would vectorise a choice of pointers for Helium, with a predicate that does not always assemble.
-    lines = [f"rows[{body.dim(slot + tap)}] = {address};{' ONNX2C_APART' * ('?' in address)}"]
-    return _loop(f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines
+    lines = [f"rows[{body.dim(slot + tap)}] = {address};"]
+    if may_pad or _lies_in_two_places(view):
+        lines[0] += " ONNX2C_APART"
+        body.unit.declare_code(_CHOICE_BYTES)
+    return _loop(body, f"for (int32_t tap = 0; tap < {window.taps}; tap++)", lines) if window.taps > 1 else lines
+
+
+def _lies_in_two_places(view: View) -> bool:
+    splice, length = view.buffer, dims.upper(view.shape[2] * view.shape[3])
+    return isinstance(splice, Splice) and splice.back >= length and bool(splice.fresh)
 
 
 def _row_address(body: Body, stream: Stream, view: View, item: Dim, row: int | str) -> str:
+    is_in_ring = view.buffer in stream.rings or isinstance(view.buffer, Splice)
+    body.unit.declare_code(_ROW_BYTES + _CHOICE_BYTES if is_in_ring else _ROW_BYTES)
     if isinstance(view.buffer, Splice):
         return _spliced_row(body, view.buffer, dims.upper(view.shape[2] * view.shape[3]), row)
     if view.buffer in stream.rings:

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from onnx2c.emit.definitions import CFunction
 from onnx2c.emit.unit import Unit
 
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    define: Callable[[Unit], str]  # puts it into the file with all that it calls, and returns its name
+    define: Callable[[Unit], CFunction]  # puts it into the file, with all that it calls
     own_code_bytes: int
     stack_bytes: int  # with all that it calls
     cycles: float  # of one call, from memory with no wait states
@@ -28,14 +28,6 @@ class Function:
         return sum(function.own_code_bytes for function in self.reached)
 
 
-def c_function_text(
-    parameters: Sequence[str], body: str, returns: str = "void", qualifiers: str = "static ONNX2C_NOINLINE"
-) -> str:
-    """The definition of a C function, with `$name` for its name. Preprocessor lines stay at the margin."""
-    indented = textwrap.indent(body.strip("\n"), "    ", lambda line: bool(line.strip()) and not line.startswith("#"))
-    return f"{qualifiers} {returns} $name({', '.join(parameters) or 'void'})\n{{\n{indented}\n}}".lstrip()
-
-
 def c_function(
     hint: str,
     parameters: Sequence[str],
@@ -49,7 +41,7 @@ def c_function(
     """The figures are of its own C. `calls` are the functions that `body` defines, with how often each runs."""
     made = [(callee, times) for callee, times in calls if callee]
     return Function(
-        lambda unit: unit.function(hint, c_function_text(parameters, body(unit))),
+        lambda unit: unit.function(hint, parameters, lambda: body(unit), code_bytes=code_bytes),
         code_bytes,
         frame_bytes + max((callee.stack_bytes for callee, _ in made), default=0),
         cycles + sum(callee.cycles * times for callee, times in made),

@@ -17,6 +17,7 @@ from operator import attrgetter
 from typing import ClassVar, Literal, NamedTuple
 
 from onnx2c.emit.allocator import allocate, lifetimes
+from onnx2c.emit.definitions import CFunction
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Bank, Instruction, Opcode, Operand, Register, Value
 from onnx2c.emit.scheduler import Scheduler, with_loads_delayed
@@ -146,7 +147,7 @@ class Routine(ABC):
         self._blocks.append(_Block(self._blocks[-1].runs))
 
     def note_call(self, callee: Function) -> None:
-        """The branch that was just written calls `callee`, for which its operand "$callee" stands."""
+        """The branch that was just written calls `callee`, whose name becomes its operand."""
         self._blocks[-2].callee = callee
 
     def note_overwritten(self, register: str) -> None:
@@ -199,9 +200,10 @@ class Routine(ABC):
         taken += sum(loop.entries * (loop.trips - 1) for loop in self._loops)
         cycles += frame.cycles + taken * self.timing.taken_branch + sum(callee.cycles * runs for callee, runs in calls)
         cycles += sum(loop.entries for loop in self._loops) * self.timing.missed_branch
+        code_bytes = sum(sizes) + 4 * len(frame.entry + frame.exit)
         return Function(
-            lambda unit: self._define(unit, name, frame),
-            sum(sizes) + 4 * len(frame.entry + frame.exit),
+            lambda unit: self._define(unit, name, frame, code_bytes),
+            code_bytes,
             frame.stack_bytes,
             cycles,
             self._stalls(sizes) + sum(callee.stalls * runs for callee, runs in calls),
@@ -266,12 +268,17 @@ class Routine(ABC):
             again += size * loop.entries * (loop.trips - 1) if size > self.timing.cache_bytes else 0
         return again * self.timing.stall_per_code_byte + self._weight_bytes * self.timing.stall_per_weight_byte
 
-    def _define(self, unit: Unit, name: Namer, frame: Frame) -> str:
-        lines = list(frame.entry)
-        for block in self._blocks:
-            if block.label:
-                lines.append(f"{block.label}:")
-            lines += (line for each in block.instructions for line in self.text(each, name, frame.stack_bytes))
-            if block.callee:
-                lines[-1] = lines[-1].replace("$callee", block.callee.define(unit))
-        return unit.assembly(self.hint, self.parameters, self.directives, lines + frame.exit)
+    def _define(self, unit: Unit, name: Namer, frame: Frame, code_bytes: int) -> CFunction:
+        def write() -> list[str]:
+            lines = list(frame.entry)
+            for block in self._blocks:
+                if block.label:
+                    lines.append(f"{block.label}:")
+                instructions = list(block.instructions)
+                if block.callee:
+                    call = instructions.pop()
+                    instructions.append(Instruction(call.mnemonic, call.opcode, (block.callee.define(unit).name,)))
+                lines += (line for each in instructions for line in self.text(each, name, frame.stack_bytes))
+            return lines + frame.exit
+
+        return unit.assembly(self.hint, self.parameters, self.directives, write, code_bytes)

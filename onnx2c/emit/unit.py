@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Protocol
 
+from onnx2c.emit.definitions import CFunction, FunctionKind
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, Array, DType
 
@@ -13,7 +14,10 @@ RETURN_FROM_SLOT = "ONNX2C_RETURN_FROM_SLOT"
 
 
 class Unit(Protocol):
-    """Equal definitions are stored once, so layers of one shape share code."""
+    """Equal definitions are stored once, so layers of one shape share code.
+
+    Ask for each name while the body that holds it is being written: that is how the unit learns what a function uses.
+    """
 
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         """Store an array in flash, flat, and return its name."""
@@ -27,11 +31,29 @@ class Unit(Protocol):
     def number(self, hint: str, value: float, dtype: DType = INT32, key: Hashable = None) -> int | str:
         """The same for one value: an integer itself, a float's literal, or with a weights file a variable's name."""
 
-    def function(self, hint: str, text: str) -> str:
-        """Define a C function or type, whose own name stands in `text` as `$name`, and return that name."""
+    def function(
+        self,
+        hint: str,
+        parameters: Sequence[str],
+        write: Callable[[], str],
+        *,
+        code_bytes: int,
+        kind: FunctionKind = FunctionKind.APART,
+    ) -> CFunction:
+        """Define a `void` function from the body that `write` gives. `code_bytes` leave out its callees."""
 
-    def assembly(self, hint: str, parameters: Sequence[str], directives: Sequence[str], lines: Sequence[str]) -> str:
-        """Define `void name(parameters)` from lines of assembly with numeric labels, and return its name."""
+    def assembly(
+        self,
+        hint: str,
+        parameters: Sequence[str],
+        directives: Sequence[str],
+        write: Callable[[], list[str]],
+        code_bytes: int,
+    ) -> CFunction:
+        """The same from lines of assembly, with numeric labels."""
+
+    def struct(self, hint: str, fields: Sequence[str]) -> str:
+        """Define a type from the declarations of its fields, and return its name."""
 
     def helper(self, name: str) -> str:
         """The name of one of the scalar functions in `codegen/helpers/`, such as `exp_f32` or `high32`."""

@@ -29,7 +29,7 @@ class Compiled:
     warnings: list[str]
     inputs: dict[str, str | None]  # the digest of the model and of each file of external data
     offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
-    inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see codegen/linkage.py
+    inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `Files.inventory`
 
     @property
     def linked_bytes(self) -> int:
@@ -51,7 +51,6 @@ class Cache:
             return known
 
         environment.require(environment.needs(model))
-        from onnx2c.codegen.linkage import inventory
         from onnx2c.compiler import translate, with_spare_flash
 
         inputs = digests([model])
@@ -66,7 +65,7 @@ class Cache:
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
         facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
-        facts["inventory"] = inventory(compilation.files.unit, bool(options.get("link_weights")))
+        facts["inventory"] = compilation.files.inventory()
         if faster := with_spare_flash(compilation, Options.parse(**options)):
             speedup = compilation.plan.cycles / faster.plan.cycles
             facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}
@@ -74,18 +73,19 @@ class Cache:
         return _write(entry, compilation, facts)
 
     def link(self, model: Path, alone: Compiled, linkage: Mapping[str, Any]) -> Compiled:
-        """The plan and the figures of `alone`, with its C written again. `linkage` is for a `LinkedUnit`."""
+        """The plan and the figures of `alone`, with its C written again. `linkage` has the fields of a `Linkage`."""
         entry = self._entry(model, alone.options, linkage)
         if known := _read(entry):
             return known
 
         environment.require(environment.needs(model))
-        from onnx2c.codegen.linkage import linked_files
+        from onnx2c.codegen.files import generate
+        from onnx2c.codegen.linkage import Linkage
         from onnx2c.compiler import Compilation, translate
 
         options = Options.parse(**alone.options)
         plan = self._plans.get(alone.folder) or translate(model, options).plan
-        files = linked_files(plan, alone.manifest["name"], options, linkage)
+        files = generate(plan, alone.manifest["name"], options, Linkage(**linkage))
         facts = {key: value for key, value in vars(alone).items() if key != "folder"}
         return _write(entry, Compilation(plan, files, alone.manifest), facts)
 

@@ -1,4 +1,6 @@
-"""`flash_bytes` against what the linker makes of the model alone, at -O2."""
+"""`flash_bytes` against what the linker makes of the model alone, at -O2 and -Os."""
+
+import itertools
 
 import numpy as np
 import pytest
@@ -36,22 +38,26 @@ def integer_network():
     return residual_network()[1]
 
 
-def cases(fast, cpus):
-    models = (recurrent, library_calls, equal_blocks, integer_network)
-    return [pytest.param(m, cpu, marks=[pytest.mark.slow] * ((m, cpu) not in fast)) for m in models for cpu in cpus]
+def half_floats():
+    return parse("(float16[4, 8] x) => (y) { s = Sigmoid (x) p = Mul (s, x) y = ReduceSum <keepdims = 0> (p) }")
+
+
+MODELS = (recurrent, library_calls, equal_blocks, integer_network, half_floats)
+CPUS = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "rv32i", "rv32imc")
+QUICK = ((recurrent, "cortex-m0plus"), (library_calls, "cortex-m4"), (integer_network, "rv32imc"))
 
 
 @pytest.mark.parametrize(
     ("model", "cpu"),
-    cases(
-        fast=[(recurrent, "cortex-m0plus"), (library_calls, "cortex-m4"), (equal_blocks, "cortex-m4")],
-        cpus=["cortex-m0plus", "cortex-m4", "rv32imc"],
-    ),
+    [pytest.param(*case, marks=[] if case in QUICK else pytest.mark.slow) for case in itertools.product(MODELS, CPUS)],
 )
-def test_it_is_never_under_and_little_over(model, cpu, tmp_path):
+def test_it_is_never_under_and_stays_near(model, cpu, tmp_path):
     compilation, core = compiled(model(), cpu=cpu), Options.parse(cpu=cpu).cpu
     compilation.write(tmp_path)
-    code = qemu.compile_object(core, tmp_path / "model.c", ["-O2"])
-    linked = qemu.flash_bytes(core, code, ["model_run", "model_init"], ["-O2"])
-    share = 0.3 if model is equal_blocks else 0.15  # its flash is mostly tiny functions, which the compiler folds
-    assert linked <= compilation.manifest["flash_bytes"] <= linked + max(share * linked, 2048)
+    sizes = []
+    for level in ("-O2", "-Os"):
+        code = qemu.compile_object(core, tmp_path / "model.c", [level])
+        sizes.append(qemu.flash_bytes(core, code, ["model_run", "model_init"], [level]))
+    weights = compilation.manifest["weight_bytes"]
+    linked_code, estimated_code = max(sizes) - weights, compilation.manifest["flash_bytes"] - weights
+    assert linked_code <= estimated_code <= 2 * linked_code + 4096

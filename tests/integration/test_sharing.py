@@ -10,7 +10,6 @@ from networks import Network
 from support import WARNINGS, compiled
 
 from onnx2c import compiler
-from onnx2c.codegen.linkage import inventory
 from onnx2c.integration.cache import Cache
 
 MAIN = """
@@ -51,7 +50,7 @@ def test_a_kernel_that_reads_other_weights_is_another_kernel(cpu, dtype):
     def kernels(name, seed):
         net = Network(dtype, seed)
         model = net.model(net.conv(net.input(1, 6, 6, 8), 16))
-        found = inventory(compiled(model, name=name, cpu=cpu).files.unit)
+        found = compiled(model, name=name, cpu=cpu).files.inventory()
         return {item["digest"] for key, item in found.items() if re.fullmatch(r"conv_\d+", key)}
 
     assert kernels("a", 0) == kernels("b", 0)

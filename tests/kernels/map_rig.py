@@ -7,6 +7,7 @@ from kernels import rig
 
 from onnx2c.codegen.functions import node_function
 from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.emit.definitions import CFunction, FunctionKind
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.uses import symbols_in
@@ -19,12 +20,13 @@ def results(cpu_name, maps, *, level="-O2", compiler="gcc"):
     cpu, unit, rng = parse_cpu(cpu_name), TranslationUnit("rig"), np.random.default_rng(0)
     cases, entries = [], []
     for node, arrays in maps:
-        callee = node_function(unit, node, cpu, is_disjoint=True, is_split=False)
+        with unit.collecting() as uses:
+            callee = node_function(unit, node, cpu, is_disjoint=True, is_split=False)
         sources = [f"(const {memory_type(b.dtype)} *)rows[{k}]" for k, b in enumerate(callee.buffers[1:])]
-        call = f"{callee.name}({', '.join(['out', *sources, *(str(rig.size(s)) for s in callee.symbols)])});"
-        head = "static void $name(const void *table, void *out, int32_t count, void *scratch)"
-        text = f"{head} {{ const void *const *rows = table; (void)rows; (void)count; (void)scratch; {call} }}"
-        entries.append((unit.function("map", text), ""))
+        call = callee.function.call("out", *sources, *map(rig.size, callee.symbols))
+        parameters = ["const void *table", "void *out", "int32_t count", "void *scratch"]
+        lines = ["const void *const *rows = table;", "(void)rows; (void)count; (void)scratch;", f"{call};"]
+        entries.append((unit.define("map", CFunction(parameters, lines, FunctionKind.LOCAL, uses=uses)), ""))
         cases.append(_MapCase(node, [arrays[b] for b in callee.buffers[1:]], _expected(node, arrays), cpu, rng))
     found = []
     for case, image in zip(cases, rig.run(cpu, unit, cases, entries, level, compiler), strict=True):

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
+from onnx2c.codegen.source import c_source
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.dims import value_of
 from onnx2c.ir.dtypes import limits
@@ -39,10 +40,10 @@ def check(cpu_name, layers, *, level="-O2", compiler="gcc", only="", tolerance=1
         expected = layer.evaluate(operands, size)
         kernels = kernels_for(layer, cpu)
         for kernel in (kernel for kernel in kernels if kernel.name.startswith(only)):
-            function, symbols = unit.kernel("kernel", layer, kernel, kernels[0])
+            function = unit.kernel("kernel", layer, kernel, kernels[0])
             for in_place in {False, kernel.in_place and operands[0].shape == expected.shape}:
                 cases.append(Case(layer, kernel, operands, expected, in_place, rng))
-                entries.append((function, "".join(f", {size(symbol)}" for symbol in symbols)))
+                entries.append((function, "".join(f", {size(symbol)}" for symbol in function.uses.symbols)))
     assert cases, "no kernel to check"
     for case, image in zip(cases, run(board, unit, cases, entries, level, compiler, flags), strict=True):
         case.check(image, tolerance, checks_stack=level != "-O0")
@@ -54,7 +55,7 @@ def run(cpu, unit, cases, entries, level, compiler, flags=()):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         source = folder / "kernels.c"
-        source.write_text(unit.text(_entry_points(entries, {case.kernel.requires for case in cases} - {""})))
+        source.write_text(c_source(unit, tail=_entry_points(entries, {case.kernel.requires for case in cases} - {""})))
         for index, case in enumerate(cases):
             (folder / f"{index:04}.in").write_bytes(case.image)
         compiled = compile_with_clang(cpu, source, [level, *WARNINGS]) if compiler == "clang" else source

@@ -7,6 +7,7 @@ import pytest
 from kernels import map_rig, random_maps
 
 from onnx2c.codegen.functions import node_function
+from onnx2c.codegen.source import c_source
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import algebra
 from onnx2c.ir.dtypes import FLOAT, INT8
@@ -121,7 +122,7 @@ def test_a_sum_within_a_sum_is_not_repeated_for_each_term():
     map_rig.check("cortex-m55", [(node, {x: np.arange(256, dtype=FLOAT) % 7})])
     node_function(unit, node, parse_cpu("cortex-m55"), is_disjoint=True, is_split=False)
     assert in_vectors(node)
-    assert len(set(re.findall(r"^( +).*< 32;", unit.text(), re.MULTILINE))) == 1, "the two loops are nested"
+    assert len(set(re.findall(r"^( +).*< 32;", c_source(unit), re.MULTILINE))) == 1, "the two loops are nested"
 
 
 def test_a_conversion_in_a_scalar_choice_assembles_for_helium():

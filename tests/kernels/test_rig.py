@@ -12,7 +12,7 @@ from onnx2c.target.cpu import parse_cpu
 
 
 def call_assembly(*lines):
-    return lambda unit: f"{unit.assembly('fault', [], Thumb.directives, [*lines, 'bx lr'])}();"
+    return lambda unit: f"{unit.assembly('fault', [], Thumb.directives, lambda: [*lines, 'bx lr'], 0)}();"
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from onnx2c.codegen.source import c_source
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.operations import OPERATIONS
 
@@ -22,7 +23,7 @@ def build(folder, fused):
         f"void all_{name}(float *x, int n) {{ while (n--) x[n] = {unit.helper(f'{name}_f32')}(x[n]); }}"
         for name in ULPS
     ]
-    (folder / "all.c").write_text(unit.text("\n".join(loops)))
+    (folder / "all.c").write_text(c_source(unit, tail="\n".join(loops)))
     rounding = ["-ffp-contract=fast", "-march=native"] if fused else ["-ffp-contract=off"]
     strict = ["-std=c99", "-Wall", "-Wextra", "-Wpedantic", "-Wdouble-promotion", "-Werror"]
     subprocess.run(

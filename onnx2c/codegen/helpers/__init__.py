@@ -19,15 +19,41 @@ from onnx2c.ir.dtypes import FLOAT, DType, bits, is_float, is_integer, is_narrow
 from onnx2c.kernels.templates import float_literal
 from onnx2c.templates import environment_beside
 
+# The bytes of those that are large or stand apart, by macro. A small one is counted where it is used.
+_CODE_BYTES = {
+    "exp": 260,
+    "erf": 300,
+    "sigmoid_tail": 100,
+    "tanh_tail": 200,
+    "log_edges": 200,
+    "quantize_near_tie": 160,
+    "clamp_levels": 180,
+    "move": 140,
+    "encode": 140,
+    "decode": 80,
+    "copy_text": 60,
+    "text_substring": 100,
+    "text_join": 160,
+}
 
-def helper_source(name: str, helper: Callable[[str], str], string_bytes: int) -> str:
-    """The definition, with `$name` for its own name. `helper` gives the names of those that it calls."""
-    macro, dtype = name, None
-    for suffix, candidate in _types().items():
-        if name.endswith(f"_{suffix}") and name.removesuffix(f"_{suffix}") in _MACROS:
-            macro, dtype = name.removesuffix(f"_{suffix}"), candidate
-    facts = {"string_bytes": string_bytes} | (_facts(dtype) if dtype is not None else {})
+
+def helper_source(name: str, c_name: str, helper: Callable[[str], str], string_bytes: int) -> str:
+    """The definition of a function called `c_name`. `helper` gives the C names of those that it calls."""
+    macro, dtype = _macro_and_type(name)
+    facts = {"name": c_name, "string_bytes": string_bytes} | (_facts(dtype) if dtype is not None else {})
     return str(_MACROS[macro](facts, helper)).strip()
+
+
+def helper_bytes(name: str) -> int:
+    return _CODE_BYTES.get(_macro_and_type(name)[0], 0)
+
+
+def _macro_and_type(name: str) -> tuple[str, DType | None]:
+    for suffix, dtype in _types().items():
+        macro = name.removesuffix(f"_{suffix}")
+        if macro != name and macro in _MACROS:
+            return macro, dtype
+    return name, None
 
 
 @cache

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from onnx2c.codegen.statements.formulas import c_formula
+from onnx2c.codegen.statements import sizes
+from onnx2c.codegen.statements.formulas import Grouped, bare, c_formula
 from onnx2c.codegen.statements.literals import literal, stored_form
-from onnx2c.codegen.statements.operations import bare, c_operation, clipped_to_16_bits
+from onnx2c.codegen.statements.operations import c_operation, clipped_to_16_bits
 from onnx2c.codegen.statements.sums import Span, levels_of
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import algebra, dims
@@ -36,6 +38,7 @@ class _Scope:
 class Body:
     def __init__(self, unit: TranslationUnit, result: Buffer | None = None, symbol_prefix: str = "") -> None:
         self.unit, self._symbol_prefix = unit, symbol_prefix
+        self.uses = unit.uses  # of the function that it is written into
         self.pointers: dict[Buffer, str] = {result: "out"} if result else {}
         self.can_fail = self._is_in_runs = False
         self._result = result
@@ -83,6 +86,7 @@ class Body:
         name = self._indices[index] = f"i{next(self._loop_numbers)}"
         with self._block(_Scope(index, dims.lower(index.extent) <= 0)) as block, self.loops(indices[1:]):
             yield
+        self.unit.declare_code(sizes.LOOP)
         advance = "++" if step == 1 else f" += {step}"
         self._close(f"ONNX2C_ROLLED for (int32_t {name} = {first}; {name} < {limit}; {name}{advance})", block)
         del self._indices[index]
@@ -141,6 +145,7 @@ class Body:
 
     def store(self, offset: Dim, expr: Expr) -> None:
         value = bare(self.value(expr))
+        self.unit.declare_code(sizes.of_access(expr.dtype))
         if expr.dtype == STRING:
             self.lines.append(f"{self.unit.helper('copy_text')}(out + {self._text_offset(offset)}, {value});")
         elif bits(expr.dtype) < 8:
@@ -164,6 +169,7 @@ class Body:
 
     def fail_if(self, test: str, status: str) -> None:
         self.can_fail = True
+        self.unit.declare_code(sizes.BRANCH)
         self.lines.append(f"if ({test}) return ONNX2C_{status};")
 
     def named(self, text: str, dtype: DType, *, is_constant: bool = True) -> str:
@@ -173,7 +179,8 @@ class Body:
         return name
 
     def dim(self, dim: Dim, *, is_bare: bool = True) -> str:
-        return c_formula(dim, self._leaf, self.unit.helper, bare=is_bare)
+        self.unit.declare_code(sizes.of_formula(dim))
+        return c_formula(dim, self._leaf, self.unit.helper, is_bare=is_bare)
 
     def operand(self, dim: Dim) -> int | str:
         """A dim as a number if it is one, so that the caller can fold it."""
@@ -181,9 +188,10 @@ class Body:
 
     def value(self, expr: Expr) -> str:
         if isinstance(expr, Const):
+            self.unit.declare_code(sizes.of_expression(expr))
             if expr.dtype == STRING:
                 return f"(const char *){self.unit.constant('text', expr.value, 1)}"
-            return f"({text})" if (text := literal(expr.value)).startswith("-") else text
+            return Grouped(literal(expr.value)) if math.copysign(1, float(expr.value)) < 0 else literal(expr.value)
         if known := next((block.values[expr] for block in self._blocks if expr in block.values), None):
             return known
         depth = len(self._blocks) if isinstance(expr, Size) else self._home(expr) + 1
@@ -218,6 +226,7 @@ class Body:
         return self._symbol_prefix + self.unit.symbol(atom)
 
     def _computed(self, expr: Expr) -> str:
+        self.unit.declare_code(sizes.of_expression(expr))
         if isinstance(expr, Size):
             return self.dim(expr.dim, is_bare=False)
         if isinstance(expr, Load):
@@ -253,7 +262,9 @@ class Body:
             values = self._totals(operation, terms, levels[1:]) if levels[1:] else map(self.value, terms)
             for total, term, value in zip(totals, terms, values, strict=True):
                 so_far = Load(Buffer(dtype, 1), 0)  # stands for a value of unknown range
-                combined = c_operation(Apply(operation, (so_far, term), dtype), [total, value], self.unit)
+                step = Apply(operation, (so_far, term), dtype)
+                self.unit.declare_code(sizes.of_expression(step))
+                combined = c_operation(step, [total, value], self.unit)
                 self.lines.append(f"{total} = {bare(combined)};")
         return totals
 
@@ -264,7 +275,7 @@ class Body:
             return str(self.unit.number("value", stored[0], stored.dtype, buffer))
         pointer = self.pointer(buffer)
         if buffer.dtype == STRING:
-            return f"((const char *){pointer} + {self._text_offset(expr.offset)})"
+            return Grouped(f"(const char *){pointer} + {self._text_offset(expr.offset)}")
         if bits(buffer.dtype) < 8:
             return f"{self.unit.helper(f'get_{type_suffix(buffer.dtype)}')}({pointer}, {self.dim(expr.offset)})"
         return self._element(buffer, expr.offset)
@@ -286,7 +297,7 @@ class Body:
                 # GCC would make the conversion conditional, and for Helium its assembler misreads `vcvtne`.
                 block.lines += ["ONNX2C_APART"] * any(map(_makes_float, walk(side)))
         if not any(block.lines for _, block in sides):
-            return f"({condition} ? {sides[0][0]} : {sides[1][0]})"
+            return Grouped(f"{condition} ? {sides[0][0]} : {sides[1][0]}")
         chosen = self.named("", expr.dtype, is_constant=False)
         for opening, (text, block) in zip((f"if ({bare(condition)})", "else"), sides, strict=True):
             block.lines.append(f"{chosen} = {bare(text)};")
@@ -303,6 +314,13 @@ class Body:
         if opening == "else":
             opening = f"{self.lines.pop()} else"
         self.lines.extend([f"{opening} {{", *(f"    {line}" for line in block.lines), "}"])
+
+
+@contextlib.contextmanager
+def function_body(unit: TranslationUnit, result: Buffer | None = None) -> Iterator[Body]:
+    """The body of a function of its own, which is finished when this ends."""
+    with unit.collecting():
+        yield Body(unit, result)
 
 
 def _makes_float(expr: Expr) -> bool:

@@ -8,8 +8,23 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Atom, Binary, Dim, Polynomial
 
 
-def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str], *, bare: bool = False) -> str:
-    """In 32 bits wherever the bounds allow. A sum or product has parentheses unless it is asked for `bare`."""
+class Grouped(str):
+    """An expression in parentheses, which it can shed where no operator stands beside it."""
+
+    inner: str
+
+    def __new__(cls, inner: str) -> Grouped:
+        grouped = super().__new__(cls, f"({inner})")
+        grouped.inner = inner
+        return grouped
+
+
+def bare(text: str) -> str:
+    return text.inner if isinstance(text, Grouped) else text
+
+
+def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str], *, is_bare: bool = False) -> str:
+    """In 32 bits wherever the bounds allow. A sum or product has parentheses unless it is asked for `is_bare`."""
     is_wide = _is_wide(dim)
 
     def spell_atom(atom: Atom) -> str:
@@ -22,13 +37,14 @@ def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str
             ordered = (
                 (atom.left, atom.right) if atom.operator == "//" else sorted((atom.left, atom.right), key=dims.rank_of)
             )
-            sides = [c_formula(side, leaf, helper, bare=True) for side in ordered]
+            sides = [c_formula(side, leaf, helper, is_bare=True) for side in ordered]
             name, sides = ("floor_divide", sides) if atom.operator == "//" else (atom.operator, sorted(sides))
             text = f"{helper(f'{name}_{suffix}')}({', '.join(sides)})"
         return "(int64_t)" * is_wide + text
 
     text = dims.spell(dim, spell_atom, " * ")
-    return f"({text})" if not bare and (isinstance(dim, Polynomial) or text.startswith("-")) else text
+    needs_parentheses = isinstance(dim, Polynomial) or (isinstance(dim, int) and dim < 0)
+    return Grouped(text) if needs_parentheses and not is_bare else text
 
 
 def _is_wide(dim: Dim) -> bool:

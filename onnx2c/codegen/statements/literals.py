@@ -66,9 +66,8 @@ def initializer(array: Array) -> str:
 
 def _dense_lines(floats: Array) -> str:
     """With no indent and no zero before the point, the text is an eighth shorter."""
-    texts = [f"{value!s}f" for value in floats]
-    text = ",\n".join(",".join(texts[at : at + 64]) for at in range(0, len(texts), 64))
-    return re.sub(r"(?<![0-9])0\.", ".", text)
+    texts = [f"{value!s}f".replace("0.", ".", 1) if abs(value) < 1 else f"{value!s}f" for value in floats]
+    return ",\n".join(",".join(texts[at : at + 64]) for at in range(0, len(texts), 64))
 
 
 def _lines(array: Array) -> str:

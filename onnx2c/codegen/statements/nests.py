@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
+from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.body import Body
 from onnx2c.codegen.statements.vectors import write_vector_loop
 from onnx2c.ir.scalar import Reduce, operands_of, walk
@@ -40,6 +41,7 @@ def _write(body: Body, statements: Sequence[Statement]) -> None:
         elif isinstance(statement, Move):
             offset, source, length = statement
             ends = body.address(None, offset), body.address(source.buffer, source.offset)
+            body.unit.declare_code(sizes.MOVE)
             size = body.dim(length * source.dtype.itemsize)
             body.lines.append(f"{body.unit.helper('move')}({', '.join(ends)}, {size});")
         else:
@@ -58,4 +60,5 @@ def _write_group(body: Body, group: Group) -> None:
         body.compute_now([(operands_of(value, "quantize") or (value,))[0] for value in values])
         for offset, value in group.stores:
             body.store(offset, value)
-            body.lines[-1] += " ONNX2C_APART" * (value.dtype.itemsize == 1)
+            if value.dtype.itemsize == 1:
+                body.lines[-1] += " ONNX2C_APART"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from onnx2c.codegen.statements.formulas import Grouped, bare
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.c_types import type_suffix, value_type
 from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT16, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
@@ -34,7 +35,8 @@ def c_operation(expr: Apply, operands: Sequence[str], unit: TranslationUnit) -> 
         zero = expr.operands[2]
         wide = "(int64_t)" * (source.itemsize >= 4)
         is_centred = isinstance(zero, Const) and not zero.value
-        return f"((float){operands[0] if is_centred else f'({wide}{operands[0]} - {operands[2]})'} * {operands[1]})"
+        steps = operands[0] if is_centred else f"({wide}{operands[0]} - {operands[2]})"
+        return Grouped(f"(float){steps} * {operands[1]}")
     if source == STRING:
         return _on_strings(operation, operands, unit)
     return _on_floats(operation, source, operands, unit) if is_float(source) else _on_integers(expr, operands, unit)
@@ -54,28 +56,18 @@ def _call(function: str, operands: Sequence[str]) -> str:
     return f"{function}({', '.join(map(bare, operands))})"
 
 
-def bare(text: str) -> str:
-    """Without the parentheses around the whole of it."""
-    depth = 0
-    for at, character in enumerate(text):
-        depth += (character == "(") - (character == ")")
-        if depth == 0:
-            return text[1:-1] if 0 < at == len(text) - 1 else text
-    return text
-
-
 def _on_strings(operation: str, operands: Sequence[str], unit: TranslationUnit) -> str:
     if operation not in _SYMBOLS:
         return _call(unit.helper(f"text_{operation}"), operands)
     order = _call("strncmp", [*operands, str(unit.string_bytes - 1)])
-    return f"({order} {_SYMBOLS[operation]} 0)"
+    return Grouped(f"{order} {_SYMBOLS[operation]} 0")
 
 
 def _on_floats(operation: str, dtype: DType, operands: Sequence[str], unit: TranslationUnit) -> str:
     if operation in _SYMBOLS:
-        return f"({operands[0]} {_SYMBOLS[operation]} {operands[1]})"
+        return Grouped(f"{operands[0]} {_SYMBOLS[operation]} {operands[1]}")
     if operation == "neg":
-        return f"(-{operands[0]})"
+        return Grouped(f"-{operands[0]}")
     if operation in ("min", "max", "sigmoid") or (dtype == FLOAT and has_helper(operation)):
         return _call(unit.helper(f"{operation}_{type_suffix(dtype)}"), operands)
     return _call(_LIBM_NAMES.get(operation, operation) + "f" * (dtype == FLOAT), operands)
@@ -91,16 +83,16 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: TranslationUnit) ->
     c_type, count = value_type(dtype), expr.operands[-1]
     if dtype == BOOL and operation not in ("eq", "lt", "le"):
         if operation == "not":
-            return f"(!{operands[0]})"
+            return Grouped(f"!{operands[0]}")
         symbol = {"and": "&&", "min": "&&", "mul": "&&", "xor": "!="}.get(operation, "||")
-        return f"({operands[0]} {symbol} {operands[1]})"
+        return Grouped(f"{operands[0]} {symbol} {operands[1]}")
     if operation in ("eq", "lt", "le"):
         is_plain = dtype.kind == "i" and dtype.itemsize >= 4 and operands[0] != operands[1]
         if is_plain and all(
             isinstance(side, Size) or (isinstance(side, Const) and abs(int(side.value)) < 2**31 - 1)
             for side in expr.operands
         ):
-            return f"({operands[0]} {_SYMBOLS[operation]} {operands[1]})"
+            return Grouped(f"{operands[0]} {_SYMBOLS[operation]} {operands[1]}")
     elif operation in ("and", "or", "xor"):
         return f"({c_type})({operands[0]} {_SYMBOLS[operation]} {operands[1]})"
     elif operation == "not":
@@ -109,12 +101,12 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: TranslationUnit) ->
         wide = f"({c_type})" * (int(count.value) >= 32)  # an int64 that holds a size is printed in 32 bits
         return f"({c_type})({wide}{operands[0]} >> {int(count.value)})"
     elif operation == "shr" and dtype == INT32 and value_range(count) == (0, 31):
-        return f"({operands[0]} >> {operands[1]})"
+        return Grouped(f"{operands[0]} >> {operands[1]}")
     elif operation in ("add", "sub", "mul", "neg"):
         left, right = ("0", operands[0]) if operation == "neg" else operands
         symbol = _SYMBOLS.get(operation, "-")
         if dtype == INT32 and value_range(expr) != limits(dtype):
-            return f"({left} {symbol} {right})"
+            return Grouped(f"{left} {symbol} {right}")
         unsigned = "uint64_t" if dtype.itemsize == 8 else "uint32_t"  # wraps, where a signed overflow is undefined
         return f"({c_type})(({unsigned}){left} {symbol} ({unsigned}){right})"
     elif operation in ("floor", "ceil", "rint"):
@@ -133,7 +125,7 @@ def _converted(text: str, source: DType, target: DType, unit: TranslationUnit) -
             text = f"(float){text}" if is_exact else _call(unit.helper("round_to_odd"), [f"(double){text}"])
         return _call(unit.helper(f"encode_{type_suffix(target)}"), [text])
     if target == BOOL:
-        return f"({text} != 0)"
+        return Grouped(f"{text} != 0")
     if is_float(source) and not is_float(target):
         wide = target if target.itemsize >= 4 else INT32
         text = _call(unit.helper(f"{'double' if source == DOUBLE else 'float'}_to_{type_suffix(wide)}"), [text])
@@ -151,5 +143,5 @@ def _reinterpreted(text: str, source: DType, target: DType, unit: TranslationUni
         return _call(unit.helper(f"bits_to_{type_suffix(target)}"), [text])
     if bits(target) < 8:
         is_code = is_float(target)
-        return f"({text} & {2 ** bits(target) - 1})" if is_code else _converted(text, INT32, target, unit)
+        return Grouped(f"{text} & {2 ** bits(target) - 1}") if is_code else _converted(text, INT32, target, unit)
     return f"({value_type(target)}){text}"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
+from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.body import Body
-from onnx2c.codegen.statements.operations import bare
 from onnx2c.codegen.statements.sums import Span, levels_of
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Index
@@ -62,11 +62,12 @@ class _Writer:
             for fixed in step.hoisted:
                 self._operand(fixed)
             return self._total(step, levels_of(step.reduction))
-        return self._body.declared(f"const {step.c_type}", bare(self._text(step)))
+        return self._body.declared(f"const {step.c_type}", self._text(step))
 
     def _text(self, step: Step, **more: str) -> str:
         predicate = {"z": "_z", "p": "_p", "mask": f", {self._mask}"}
-        fields = {name: text * bool(self._mask) for name, text in predicate.items()}
+        fields = {name: text if self._mask else "" for name, text in predicate.items()}
+        self._body.unit.declare_code(sizes.VECTOR_INSTRUCTION * step.instructions + sizes.VECTOR_STEP)
         return step.template.format(*map(self._operand, step.operands), **fields, **more)
 
     def _total(self, step: Total, levels: Sequence[Sequence[Span]]) -> str:

@@ -128,7 +128,7 @@ class Thumb2(Thumb):
 
     def call(self, subroutine: Function) -> None:
         """No value lives through it."""
-        self("bl", "$callee")
+        self("bl", "callee")
         self.note_call(subroutine)
 
     def high_product(self, total: Register, multiplier: Multiplier, plus: Number) -> Register:

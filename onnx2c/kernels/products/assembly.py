@@ -149,7 +149,7 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     def body(unit: Unit) -> str:
         words = np.array(settings.words, INT32)
         more = f", {unit.weights('settings', words, product)} + {len(words)}" if words.size else ""
-        return f"{widen.define(unit)}(left, work);\n{tiles.define(unit)}(work, right, out{more});"
+        return f"{widen.define(unit).call('left', 'work')};\n{tiles.define(unit)}(work, right, out{more});"
 
     calls = [(widen, 1), (tiles, 1)]
     multiply = c_function("band", parameters(product), body, code_bytes=32, frame_bytes=24, cycles=16, calls=calls)

@@ -11,6 +11,7 @@ from functools import partial
 
 import numpy as np
 
+from onnx2c.emit.definitions import CFunction
 from onnx2c.emit.function import Function
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dims import upper
@@ -27,6 +28,15 @@ from onnx2c.target.cpu import Cpu
 _CHUNK = 32  # channels
 _LAYER_BYTES = 72  # a layer's description, and the function that passes it on
 _MOST_EXTENT = 2**16 - 1
+_LAYER_FIELDS = (
+    "const int8_t *weights;",
+    "const int32_t *biases_and_multipliers;",
+    "int32_t rounding;",
+    "uint16_t channels, out_channels, groups, row_taps, column_taps, stride, dilation;",
+    "int8_t padding, low, high, left, shift;",
+)
+_FINISH_BYTES = 120
+_ROW_BYTES = 420  # of the function that finds each pixel's inputs
 
 
 def kernels(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
@@ -90,23 +100,37 @@ def _write(
     requantization: Requantization,
     unit: Unit,
 ) -> str:
-    shape = unit.function("conv_layer", render("shared/layer.c.j2"))
-    finish = unit.function("finish", render("shared/finish.c.j2", shape=shape, high32=unit.helper("high32")))
-    text = render(
-        f"shared/{kind}.c.j2",
-        shape=shape,
-        finish=finish,
-        add_up=add_up.define(unit),
-        chunk=_CHUNK,
-        has_offsets=offsets is not None,
-    )
     return render(
         "shared/call.c.j2",
         layer=layer,
         unit=unit,
-        shape=shape,
-        function=unit.function(f"shared_{kind}", text),
+        shape=_layer_type(unit),
+        function=_row_function(unit, kind, add_up, has_offsets=offsets is not None),
         weights=unit.weights("weights", weights),
         offsets=None if offsets is None else unit.weights("weight_offsets", offsets),
         channels=unit.weights("channels", np.stack([layer.bias, requantization.multipliers], axis=1)),
+    )
+
+
+def _layer_type(unit: Unit) -> str:
+    return unit.struct("conv_layer", _LAYER_FIELDS)
+
+
+def _row_function(unit: Unit, kind: str, add_up: Function, *, has_offsets: bool) -> CFunction:
+    def write() -> str:
+        callees = {"finish": _finish_function(unit), "add_up": add_up.define(unit)}
+        return render(f"shared/{kind}.c.j2", chunk=_CHUNK, has_offsets=has_offsets, **callees)
+
+    parameters = ["const int8_t *const *rows", "int8_t *out", f"const {_layer_type(unit)} *layer", "int32_t *sums"]
+    parameters += ["int32_t width", "int32_t out_width", "int32_t first"]
+    if has_offsets:
+        parameters.append("const int32_t *offsets")
+    return unit.function(f"shared_{kind}", parameters, write, code_bytes=_ROW_BYTES)
+
+
+def _finish_function(unit: Unit) -> CFunction:
+    parameters = [f"const {_layer_type(unit)} *layer", "const int32_t *sums", "int8_t *pixel"]
+    parameters += ["int32_t channel", "int32_t count"]
+    return unit.function(
+        "finish", parameters, lambda: render("shared/finish.c.j2", unit=unit), code_bytes=_FINISH_BYTES
     )

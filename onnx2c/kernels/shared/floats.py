@@ -14,6 +14,7 @@ from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import float_literal, render
 from onnx2c.target.cpu import Cpu
 
+_CODE_BYTES = 560
 _CALL_BYTES = 96  # what each layer adds: its table, and the call
 
 
@@ -38,7 +39,12 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
     }
 
     def write(unit: Unit) -> str:
-        text = render("shared/floats.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape))
+        convolve = unit.function(
+            "convolve",
+            _parameters(weight_type, is_scaled=is_scaled),
+            lambda: render("shared/floats.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape)),
+            code_bytes=_CODE_BYTES,
+        )
         arrays = {"weights": layer.weights, "bias": layer.bias}
         arrays |= {} if layer.scales is None else {"scales": layer.scales}
         arguments = [
@@ -47,7 +53,7 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
             *(str(unit.size(n)) for n in (layer.source.shape[2], layer.result.shape[2], layer.columns.before)),
             *map(float_literal, (layer.low, layer.high)),
         ]
-        return f"{unit.function('convolve', text)}(rows, out, {', '.join(arguments)});"
+        return f"{convolve.call('rows', 'out', *arguments)};"
 
     step = cpu.cycles(float_load=2, float_multiply_add=2, float=4 * is_scaled, alu=2, branch=1)
     tap, loop = cpu.cycles(load=4, alu=9, branch=2) + depth * step, cpu.cycles(load=2, alu=4, branch=1)
@@ -56,9 +62,17 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
         name="shared conv",
         write=write,
         cycles=lambda count: 6 * loop + count * upper(layer.result.shape[2]) * (filters + 1) // 2 * pair_cycles,
-        code_bytes=560,
+        code_bytes=_CODE_BYTES,
         weight_bytes=constant_bytes(layer) + _CALL_BYTES,
         stack_bytes=288,
         is_general=True,
         code_key=("shared float conv", weight_type, is_scaled),
     )
+
+
+def _parameters(weight_type: str, *, is_scaled: bool) -> list[str]:
+    pointers = ["const float *const *rows", "float *out", "const int32_t *shape"]
+    pointers += [f"const {weight_type} *weights", "const float *bias"]
+    if is_scaled:
+        pointers.append("const float *scales")
+    return [*pointers, "int32_t width", "int32_t out_width", "int32_t before", "float low", "float high"]

@@ -10,7 +10,8 @@ import math
 from collections.abc import Iterator
 from functools import lru_cache
 
-from onnx2c.emit.function import Function, c_function, c_function_text
+from onnx2c.emit.definitions import FunctionKind
+from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.instruction import Address
 from onnx2c.emit.unit import Unit
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
@@ -52,14 +53,19 @@ def _kernel(conv: FixedConv, cpu: Cpu, run: int, band: int) -> Kernel:
     def body(unit: Unit) -> str:
         values = {"shape": shape, "run": run, "band": band, "overlaps": overlaps, "pixel_step": pixel_step}
         values |= {"unit": unit, "takes_padding": PADDING in shape.settings}
-        fill = copy and c_function_text(
-            [f"const {shape.source}_t *const *rows", "int32_t first", "int32_t columns", f"{shape.source}_t *strip"]
-            + ["int32_t padding"] * (PADDING in shape.settings),
-            render("gemm/helium/strip.c.j2", copy=copy.define(unit), **values),
-            qualifiers="static",
+        parameters = [f"const {shape.source}_t *const *rows", "int32_t first", "int32_t columns"]
+        parameters.append(f"{shape.source}_t *strip")
+        if PADDING in shape.settings:
+            parameters.append("int32_t padding")
+        fill = copy and unit.function(
+            "strip",
+            parameters,
+            lambda: render("gemm/helium/strip.c.j2", copy=copy.define(unit), **values),
+            code_bytes=0,  # they count as its caller's
+            kind=FunctionKind.LOCAL,
         )
         names = {"pair": pair and pair.define(unit), "single": single and single.define(unit)}
-        return render("gemm/helium/conv.c.j2", strip=fill and unit.function("strip", fill), **names, **values)
+        return render("gemm/helium/conv.c.j2", strip=fill, **names, **values)
 
     def cycles(count: int) -> float:
         pairs, singles = divmod(count, 2) if row.out_width == 1 else divmod(row.out_width, 2)

@@ -1,0 +1,106 @@
+"""What a C file is made of, as records. Each says what it uses, so nothing has to read the C to find out."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple
+
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.dtypes import Array
+
+FILE_POINTER = "weights_file"  # the name of the weights file's start, in every function that needs it
+
+
+class Branch(NamedTuple):
+    """One side of the `#if` around a tuned kernel."""
+
+    switch: str  # the macro that says whether the tuned side is compiled
+    is_tuned: bool
+
+
+class FileEntry(NamedTuple):
+    """An array in the weights file, or with rank 0 a number."""
+
+    name: str
+    offset: int
+    array: Array
+
+
+@dataclass
+class Uses:
+    """All that one body asked for while it was written."""
+
+    definitions: dict[Definition, set[Branch | None]] = field(default_factory=dict)  # None is outside any `#if`
+    entries: dict[str, FileEntry] = field(default_factory=dict)  # by name
+    symbols: dict[Symbol, None] = field(default_factory=dict)
+    code_bytes: int = 0  # what its statements declared
+
+    @property
+    def callees(self) -> list[CFunction]:
+        return [used for used in self.definitions if isinstance(used, CFunction)]
+
+
+@dataclass(eq=False, kw_only=True)
+class Definition:
+    label: str = ""  # its name within its own model
+    name: str = ""  # its name in the C, which is another if models share it
+    uses: Uses = field(default_factory=Uses)
+    users: dict[str, None] = field(default_factory=dict)  # a line about each node that it serves
+
+
+@dataclass(eq=False)
+class Include(Definition):
+    """A system header, such as `arm_mve.h`."""
+
+
+@dataclass(eq=False)
+class FlashArray(Definition):
+    array: Array  # flat, as it lies in memory
+    align: int
+
+
+@dataclass(eq=False)
+class Struct(Definition):
+    fields: Sequence[str]
+
+
+@dataclass(eq=False)
+class HelperFunction(Definition):
+    """One of `codegen/helpers/`, which are the same in every model."""
+
+    text: str
+
+
+class FunctionKind(enum.Enum):
+    APART = enum.auto()  # never inlined, so its stack is as planned, and other models can call it
+    LOCAL = enum.auto()  # the compiler may inline it
+    INLINE = enum.auto()
+    ASSEMBLY = enum.auto()
+    PUBLIC = enum.auto()  # in the model's header
+
+
+@dataclass(eq=False)
+class CFunction(Definition):
+    """Its callees and constants are in `uses`. A function that needs the weights file takes it first."""
+
+    parameters: Sequence[str]
+    lines: Sequence[str]
+    kind: FunctionKind = FunctionKind.APART
+    returns: str = "void"
+    directives: Sequence[str] = ()  # for the assembler
+
+    @cached_property
+    def reads_file(self) -> bool:
+        return bool(self.uses.entries) or any(callee.reads_file for callee in self.uses.callees)
+
+    def call(self, *arguments: int | str) -> str:
+        """A call of it, as a C expression."""
+        pointer = [FILE_POINTER] if self.reads_file else []
+        return f"{self.name}({', '.join([*pointer, *map(str, arguments)])})"
+
+    def __str__(self) -> str:
+        assert not self.reads_file, f"{self.label} takes the weights file, so use its `call`"
+        return self.name
