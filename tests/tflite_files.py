@@ -6,27 +6,29 @@ from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from flatbuffers import flexbuffers
 
+OPTIMIZED = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
 SAME, VALID = schema.Padding.SAME, schema.Padding.VALID
 RELU, RELU_N1_TO_1, RELU6, TANH = 1, 2, 3, 4
 _OPTIONS = {
     **dict.fromkeys(["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"], "Pool2D"),
-    **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL"], "Reducer"),
+    **dict.fromkeys(["MEAN", "SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_ALL", "REDUCE_ANY", "REDUCE_PROD"], "Reducer"),
+    "CONV_3D_TRANSPOSE": "Conv3D",
+    "UNIDIRECTIONAL_SEQUENCE_RNN": "SequenceRNN",
     "L2_NORMALIZATION": "L2Norm",
 }
 
 
-def _options(name, values):
-    """The kind and the table of an operator's options. Names are the schema's, in snake case."""
+def _options(name, values, union):
+    """The kind and the table of an operator's options, if that union has them. Names are in snake case."""
     wanted = (_OPTIONS.get(name, name).replace("_", "") + "Options").lower()
-    kind = next((kind for kind in vars(schema.BuiltinOptions) if kind.lower() == wanted), None)
+    kind = next((kind for kind in vars(union) if kind.lower() == wanted), None)
     if kind is None:
-        assert not values
         return 0, None
     table = getattr(schema, f"{kind}T")()
     fields = {field.lower(): field for field in vars(table)}
     for key, value in values.items():
         setattr(table, fields[key.replace("_", "")], value)
-    return getattr(schema.BuiltinOptions, kind), table
+    return getattr(union, kind), table
 
 
 class Graph:
@@ -53,7 +55,7 @@ class Graph:
         return scale, np.iinfo(dtype).min + round(-low / scale)
 
     def tensor(self, shape=(), dtype=None, levels=None, data=None, axis=0, **fields):
-        kind = dtype if dtype in ("INT4", "RESOURCE") else np.dtype(dtype or self.dtype).name.upper()
+        kind = dtype if dtype in ("INT4", "RESOURCE", "VARIANT") else np.dtype(dtype or self.dtype).name.upper()
         name = f"t{self.index}_{len(self.own.tensors)}"
         tensor = schema.TensorT(list(shape), getattr(schema.TensorType, kind), name=name, **fields)
         if levels:
@@ -73,6 +75,11 @@ class Graph:
 
     def input(self, *shape, dtype=None, span=(-3, 4), **fields):
         self.own.inputs.append(self.tensor(shape, dtype, self.levels(*span, dtype), **fields))
+        return self.own.inputs[-1]
+
+    def plain_input(self, *shape, dtype=None):
+        """Of integers that have no scale."""
+        self.own.inputs.append(self.tensor(shape, dtype))
         return self.own.inputs[-1]
 
     def variable(self, *shape, dtype=None, levels=None):
@@ -126,14 +133,16 @@ class Graph:
         self.append(name, inputs, outputs, **options)
         return outputs[0] if count == 1 else outputs
 
-    def append(self, name, inputs, outputs, intermediates=None, **options):
+    def append(self, name, inputs, outputs, /, intermediates=None, **options):
         number = getattr(schema.BuiltinOperator, name, schema.BuiltinOperator.CUSTOM)
         operator = schema.OperatorT(len(self.model.operatorCodes), inputs, outputs, intermediates=intermediates)
         code = schema.OperatorCodeT(min(number, 127), builtinCode=number, version=1 + name.startswith("BROADCAST_TO"))
         if number == schema.BuiltinOperator.CUSTOM:
             code.customCode, operator.customOptions = name, list(flexbuffers.Dumps(options))
         else:
-            operator.builtinOptionsType, operator.builtinOptions = _options(name, options)
+            operator.builtinOptionsType, operator.builtinOptions = _options(name, options, schema.BuiltinOptions)
+            operator.builtinOptions2Type, operator.builtinOptions2 = _options(name, options, schema.BuiltinOptions2)
+            assert operator.builtinOptions or operator.builtinOptions2 or not options
         self.model.operatorCodes.append(code)
         self.own.operators.append(operator)
 
@@ -165,8 +174,8 @@ def unpacked(contents):
 class LiteRt:
     """It keeps its state from run to run."""
 
-    def __init__(self, contents):
-        self.interpreter = Interpreter(model_content=contents, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
+    def __init__(self, contents, kernels=OpResolverType.BUILTIN_REF):
+        self.interpreter = Interpreter(model_content=contents, experimental_op_resolver_type=kernels)
         self.interpreter.allocate_tensors()
 
     def random_inputs(self, random):

@@ -14,13 +14,14 @@ import onnx
 from onnx import helper, numpy_helper
 
 from onnx2c.errors import CompileError
+from onnx2c.frontend.tflite.shapes import KnownShapes
 from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64, Array, DType, bits, is_float, limits
 from onnx2c.limits import MOST_NODES
 
 OPSET = 21
 _GIVES: dict[str, DType] = {
     **dict.fromkeys(["Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"], BOOL),
-    **dict.fromkeys(["Shape", "ArgMax", "ArgMin", "NonMaxSuppression"], INT64),
+    **dict.fromkeys(["Shape", "ArgMax", "ArgMin", "NonMaxSuppression", "NonZero"], INT64),
     "DequantizeLinear": FLOAT,
 }
 _TYPED_BY_LAST = ("QuantizeLinear", "Where")
@@ -51,10 +52,11 @@ class OnnxValue:
     __lt__, __gt__ = _binary("Less")
     __le__, __ge__ = _binary("LessOrEqual")
     __and__ = _binary("And")[0]
+    __or__ = _binary("Or")[0]
     __lshift__ = _binary("BitShift", direction="LEFT")[0]
     equals = _binary("Equal")[0]
 
-    def __rshift__(self, count: OnnxValue | int) -> OnnxValue:
+    def __rshift__(self, count: OnnxValue | Array | int) -> OnnxValue:
         """ONNX shifts only unsigned integers, so an int32 is first moved into their range."""
         if self.dtype == INT32 and isinstance(count, int):
             lifted = cast(self, np.dtype(np.uint32)) + 2**31
@@ -66,12 +68,21 @@ Held = OnnxValue | Array  # an array is a constant
 Term = Held | int | float | Sequence[int]  # Python's integers become int64, and its floats float32
 
 
+@dataclass(frozen=True)
+class Complex:
+    """ONNX has no arithmetic on complex numbers, so a tensor of them is two of floats."""
+
+    real: OnnxValue
+    imag: OnnxValue
+
+
 class OnnxWriter:
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []  # of the graph or subgraph being written
         self.initializers: list[onnx.TensorProto] = []
         self.stem = ""  # of the names of new values
         self.domains: set[str] = set()
+        self.shapes = KnownShapes(OPSET)
         self._taken: Counter[str] = Counter()
         self._constants: dict[object, tuple[OnnxValue, object]] = {}
         self._written = 0
@@ -106,6 +117,7 @@ class OnnxWriter:
         if key not in self._constants:
             self._constants[key] = self.new_value("constant", array.dtype), source  # kept, so its id is not reused
             self.initializers.append(numpy_helper.from_array(array, self._constants[key][0].name))
+            self.shapes.add_constant(self.initializers[-1])
         return self._constants[key][0]
 
     def append(
@@ -115,6 +127,7 @@ class OnnxWriter:
         self.domains.add(attributes.get("domain", ""))
         names = ["" if term is None else self.value_of(term).name for term in inputs]
         self.nodes.append(helper.make_node(op_type, names, [value.name for value in outputs], **attributes))
+        self.shapes.add_node(self.nodes[-1])
 
     def count_work(self) -> None:
         self._written += 1
@@ -159,6 +172,8 @@ def saturated(x: OnnxValue, dtype: DType) -> OnnxValue:
 
 
 def clip(x: OnnxValue, low: float | None, high: float | None) -> OnnxValue:
+    if low is not None and low < 0 and x.dtype.kind == "u":
+        low = 0
     return node("Clip", x, *(None if end is None else np.asarray(end, x.dtype) for end in (low, high)))
 
 
@@ -180,6 +195,14 @@ def part(x: Term, axis: int, start: OnnxValue | int, end: OnnxValue | int = 2**6
 
 def backwards(x: Term, axis: int) -> OnnxValue:
     return part(x, axis, -1, -(2**62), -1)
+
+
+def filled(value: Term, shape: Term) -> OnnxValue:
+    return node("Expand", value, shape)
+
+
+def positions(count: OnnxValue | int) -> OnnxValue:
+    return node("Range", 0, count, 1)
 
 
 def described(value: OnnxValue, shape: Sequence[int | None] | None = None) -> onnx.ValueInfoProto:

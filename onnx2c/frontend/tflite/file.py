@@ -7,7 +7,7 @@ import math
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import ml_dtypes
@@ -17,6 +17,7 @@ from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.tflite.sparse import SparseAxis, SparseLayout, stored_places
 from onnx2c.ir.dtypes import FLOAT, INT64, Array, DType, bits, is_integer
 from onnx2c.limits import MOST_NODES, MOST_RANK, MOST_STORED_BYTES
 
@@ -32,8 +33,10 @@ def _names_of(enumeration: type) -> dict[int, str]:
 
 
 _OPERATORS, _OPTIONS, _TYPES = map(_names_of, (schema.BuiltinOperator, schema.BuiltinOptions, schema.TensorType))
+_LATER_OPTIONS, _INDEX_VECTORS = map(_names_of, (schema.BuiltinOptions2, schema.SparseIndexVector))
 _DTYPES: dict[str, DType] = {
     "INT4": np.dtype(ml_dtypes.int4),
+    "COMPLEX64": np.dtype(np.complex64),
     "BFLOAT16": np.dtype(ml_dtypes.bfloat16),
     **{name: np.dtype(name.lower()) for name in _TYPES.values() if re.fullmatch(r"BOOL|(U?INT|FLOAT)(8|\d\d)", name)},
 }
@@ -60,6 +63,7 @@ class TfliteTensor:
     scales: Scales | None = None
     data: Array | None = None
     is_variable: bool = False
+    has_rank: bool = True  # if not, an empty shape is that of a scalar in an old file, or says nothing
 
     @property
     def dtype(self) -> DType:
@@ -131,6 +135,9 @@ class _Reader:
     def _spend(self, kind: str, count: int) -> None:
         if count > len(self._contents) * 2:
             raise Damage("a list is longer than the file")
+        self._reserve(kind, count)
+
+    def _reserve(self, kind: str, count: int) -> None:
         self._left[kind] -= count
         if self._left[kind] < 0:
             raise CompileError("the model has too many operators, tensors or weights. Use a smaller one.")
@@ -164,13 +171,15 @@ class _Reader:
         return _OPERATORS.get(number, f"builtin number {number}"), False
 
     def _subgraph(self, graph: Any) -> TfliteSubgraph:
-        tensors = tuple(self._tensor(tensor) for tensor in self._records(graph, "Tensors"))
+        entries = list(self._records(graph, "Operators"))
+        ports = [[*self._numbers(entry, "Inputs"), *self._numbers(entry, "Outputs")] for entry in entries]
+        tensors = _without_idle_scales([self._tensor(tensor) for tensor in self._records(graph, "Tensors")], ports)
 
         def listed(table: Any, name: str) -> tuple[TfliteTensor, ...]:
             return tuple(_at(tensors, k, "tensor") for k in self._numbers(table, name).tolist())
 
         operators = []
-        for entry in self._records(graph, "Operators"):
+        for entry in entries:
             name, is_custom = _at(self._codes, entry.OpcodeIndex(), "operator")
             inputs = (None if k == -1 else _at(tensors, k, "tensor") for k in self._numbers(entry, "Inputs").tolist())
             options = self._custom_options(entry) if is_custom else self._options(entry)
@@ -179,6 +188,9 @@ class _Reader:
 
     def _options(self, operator: Any) -> dict[str, Any]:
         kind, table = getattr(schema, _OPTIONS.get(operator.BuiltinOptionsType(), ""), None), operator.BuiltinOptions()
+        if operator.BuiltinOptions2Type():
+            kind = getattr(schema, _LATER_OPTIONS.get(operator.BuiltinOptions2Type(), ""), None)
+            table = operator.BuiltinOptions2()
         if kind is None or table is None:
             return {}
         options, found = kind(), {}
@@ -206,17 +218,45 @@ class _Reader:
         extents, signature = (self._numbers(tensor, field).tolist() for field in ("Shape", "ShapeSignature"))
         if len(extents) > MOST_RANK or min(extents, default=0) < 0:
             raise Damage(f"the tensor {quoted(name)} has no valid shape")
-        if tensor.Sparsity():
-            raise CompileError(f"the tensor {quoted(name)} is stored sparse. Convert the model without that option.")
         dtype, raw = _DTYPES.get(type_name), _at(self._buffers, tensor.Buffer(), "buffer")
         if dtype is None:
             return TfliteTensor(name, type_name, tuple(extents))
         is_constant = (raw.size > 0 or 0 in extents) and not tensor.IsVariable()
-        data = self._data(name, raw, dtype, extents) if is_constant else None
+        if tensor.Sparsity():
+            is_constant = True  # even if all its values are zero, and so it stores none
+            data: Array | None = self._sparse_data(name, raw, dtype, extents, tensor.Sparsity())
+        else:
+            data = self._data(name, raw, dtype, extents) if is_constant else None
         if len(signature) == len(extents) and not is_constant and not tensor.IsVariable():
             extents = [None if free < 0 else extent for extent, free in zip(extents, signature, strict=True)]
         scales = self._scales(name, tensor.Quantization(), extents) if is_integer(dtype) else None
-        return TfliteTensor(name, type_name, tuple(extents), scales, data, tensor.IsVariable())
+        has_rank = bool(extents) or is_constant or tensor.IsVariable() or tensor.HasRank()
+        return TfliteTensor(name, type_name, tuple(extents), scales, data, tensor.IsVariable(), has_rank)
+
+    def _sparse_data(self, name: str, raw: Array, dtype: DType, shape: list[int], table: Any) -> Array:
+        order, blocked = (self._numbers(table, field).tolist() for field in ("TraversalOrder", "BlockMap"))
+        axes = [self._sparse_axis(axis) for axis in self._records(table, "DimMetadata")]
+        self._reserve("bytes", math.prod(max(extent, 1) for extent in shape) * dtype.itemsize)
+        places = stored_places(SparseLayout(order, blocked, axes), shape, most=2 * len(self._contents))
+        if places is None:
+            raise Damage(f"the sparse layout of the tensor {quoted(name)} is not valid")
+        dense = np.zeros(math.prod(shape), dtype)
+        dense[places] = self._data(name, raw, dtype, [places.size])
+        return dense.reshape(shape)
+
+    def _sparse_axis(self, table: Any) -> SparseAxis | int:
+        if table.Format() == schema.DimensionType.DENSE:
+            return int(table.DenseSize())
+        segments = self._index_vector(table.ArraySegmentsType(), table.ArraySegments())
+        return SparseAxis(segments, self._index_vector(table.ArrayIndicesType(), table.ArrayIndices()))
+
+    def _index_vector(self, kind: int, table: Any) -> Array:
+        if table is None or not kind or kind not in _INDEX_VECTORS:
+            raise Damage("a sparse axis lacks its indices")
+        vector = getattr(schema, _INDEX_VECTORS[kind])()
+        vector.Init(table.Bytes, table.Pos)
+        self._spend("bytes", count := vector.ValuesLength())
+        return np.asarray(vector.ValuesAsNumpy() if count else [])
 
     def _data(self, name: str, raw: Array, dtype: DType, shape: list[int]) -> Array:
         count = math.prod(shape)
@@ -233,7 +273,7 @@ class _Reader:
             raise CompileError(
                 f"the tensor {quoted(name)} is quantised in blocks or by a custom scheme. Quantise it by channel."
             )
-        if not table or not (scale := self._numbers(table, "Scale").astype(FLOAT)).any():
+        if not table or not (scale := self._numbers(table, "Scale").astype(FLOAT)).size:
             return None
         zero_point = self._numbers(table, "ZeroPoint").astype(INT64)
         # Old converters gave a bias the axis of its weights.
@@ -242,6 +282,16 @@ class _Reader:
         if not fits_axis or zero_point.size not in (0, 1, scale.size) or not np.all(np.isfinite(scale) & (scale >= 0)):
             raise Damage(f"the scales of the tensor {quoted(name)} are not valid")
         return Scales(scale, np.resize(zero_point, scale.size), axis)
+
+
+def _without_idle_scales(tensors: list[TfliteTensor], ports: list[list[int]]) -> tuple[TfliteTensor, ...]:
+    """A scale of zero makes every value a real zero, but only beside real numbers: some writers give it to plain
+    integers. `ports` has the indices of each operator's tensors."""
+    have_scale = {k for k, tensor in enumerate(tensors) if tensor.scales and tensor.scales.scale.any()}
+    reals = have_scale | {k for k, tensor in enumerate(tensors) if tensor.type_name == "FLOAT32"}
+    beside_reals = {k for joined in ports if not reals.isdisjoint(joined) for k in joined}
+    kept = have_scale | {k for k, t in enumerate(tensors) if t.scales and k in beside_reals and bits(t.dtype) <= 16}
+    return tuple(tensor if k in kept else replace(tensor, scales=None) for k, tensor in enumerate(tensors))
 
 
 def _at(items: Any, index: int, kind: str) -> Any:

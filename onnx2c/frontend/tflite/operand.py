@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,14 +10,17 @@ from typing import Any
 import numpy as np
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, node, value_of, writer
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, filled, node, value_of, writer
 from onnx2c.frontend.tflite.file import Scales, TfliteOperator, TfliteTensor
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
+from onnx2c.limits import MOST_RANK
+
+_LEAST_SCALE = np.finfo(FLOAT).tiny
 
 
 def require(condition: object, fault: str) -> None:
     if not condition:
-        raise CompileError(f"{fault}. Convert the model again, for TensorFlow Lite Micro.")
+        raise CompileError(f"{fault}. Convert the model again.")
 
 
 def is_quantized(tensor: TfliteTensor) -> bool:
@@ -32,8 +36,13 @@ def weights_of_float_layer(operator: TfliteOperator) -> list[TfliteTensor]:
 
 def quantized(x: Held, tensor: TfliteTensor) -> Held:
     """Real numbers as the tensor stores them."""
-    if x.dtype != FLOAT or not is_quantized(tensor):
+    if x.dtype == FLOAT and is_narrow_float(tensor.dtype):
+        return cast(x, tensor.dtype)
+    if x.dtype != FLOAT or not tensor.scales or not is_quantized(tensor):
         return x
+    if tensor.scales.scale.max() < _LEAST_SCALE:
+        # Calibration saw only zeros here. Every level stands for zero, and a division by the scale would give NaN.
+        return filled(zero_of(tensor), node("Shape", x))
     return _converted("QuantizeLinear", x, tensor)
 
 
@@ -49,6 +58,16 @@ def _converted(op_type: str, x: Held, tensor: TfliteTensor) -> OnnxValue:
 def zero_of(tensor: TfliteTensor) -> Array:
     """The stored value that stands for zero."""
     return np.asarray(tensor.scales.zero_point[0] if tensor.scales else 0).astype(tensor.dtype)
+
+
+def operand_of(tensor: TfliteTensor, held: Any) -> Any:
+    """What is no plain tensor, such as a handle, goes to a definition as it is."""
+    if not isinstance(held, OnnxValue | np.ndarray):
+        return held
+    if not tensor.has_rank:
+        shape = held.shape if isinstance(held, np.ndarray) else writer().shapes.of(held.name)
+        tensor = replace(tensor, shape=shape) if shape else tensor
+    return TfliteOperand(tensor, held)
 
 
 @dataclass(frozen=True)
@@ -88,20 +107,41 @@ class TfliteOperand:
         return self.stored
 
     @property
+    def integers(self) -> list[int]:
+        """Of a constant, in order."""
+        require(is_integer(self.stored.dtype), f"{quoted(self.tensor.name)} does not hold integers")
+        return list(self.constant.astype(INT64).ravel().tolist())
+
+    @property
+    def integer(self) -> int:
+        require(len(numbers := self.integers) == 1, f"{quoted(self.tensor.name)} is not one number")
+        return numbers[0]
+
+    @property
     def extents(self) -> list[Any]:
         """Each is a number, or a `OnnxValue` if it may change."""
         shape = self.tensor.shape
         return [node("Gather", node("Shape", self.raw), k) if n is None else n for k, n in enumerate(shape)]
 
-    def items(self) -> list[Any]:
-        """Its integers in order, each a number or a `OnnxValue`."""
+    def items(self, count: int | None = None) -> list[Any]:
+        """Its integers in order, each a number or a `OnnxValue`. There must be `count` of them."""
+        size = math.prod(self.extent(k) for k in range(self.rank))
+        require(count in (None, size), f"{quoted(self.tensor.name)} holds {size:,} numbers, not {count}")
+        require(size <= 2 * MOST_RANK, f"{quoted(self.tensor.name)} holds more numbers than a tensor has axes")
         if isinstance(self.stored, np.ndarray):
-            return list(self.stored.astype(INT64).ravel().tolist())
-        flat, count = node("Reshape", self.indices, [-1]), int(np.prod([self.extent(k) for k in range(self.rank)]))
-        return [node("Gather", flat, k) for k in range(count)]
+            require(self.stored.size == size, f"{quoted(self.tensor.name)} has two shapes")
+            return self.integers
+        flat = node("Reshape", self.indices, [-1])
+        return [node("Gather", flat, k) for k in range(size)]
+
+    def require_rank(self, least: int, most: int | None = None) -> None:
+        """Without `most`, exactly that rank."""
+        wanted = f"{least}" if most is None else f"{least} to {most}"
+        fits = least <= self.rank <= (most or least)
+        require(fits, f"{quoted(self.tensor.name)} has the rank {self.rank}, not {wanted}")
 
     def extent(self, axis: int) -> int:
-        if (extent := self.tensor.shape[axis]) is None:
+        if (extent := self.tensor.shape[self.axis(axis)]) is None:
             raise CompileError(f"{quoted(self.tensor.name)} must have a fixed size. Convert the model with one.")
         return extent
 
@@ -110,12 +150,17 @@ class TfliteOperand:
         return axis % self.rank
 
     def scaled(self, scales: Scales | None) -> TfliteOperand:
+        require(not scales or is_integer(self.stored.dtype), "its input is in float, and its result is not")
         return replace(self, tensor=replace(self.tensor, scales=scales))
 
     def transposed(self, order: Sequence[int]) -> TfliteOperand:
         """Weights are moved here and now, so that they feed their DequantizeLinear as a quantiser leaves them."""
-        require(self.rank == len(order), f"{quoted(self.tensor.name)} has the rank {self.rank}, not {len(order)}")
+        self.require_rank(len(order))
+        require(sorted(order) == list(range(self.rank)), "its order of axes repeats one")
+        if not order:
+            return self
         scales, x = self.tensor.scales, self.stored
+        require(isinstance(x, OnnxValue) or x.ndim == self.rank, f"{quoted(self.tensor.name)} has two shapes")
         return TfliteOperand(
             replace(
                 self.tensor,
@@ -129,7 +174,9 @@ class TfliteOperand:
         """An integer bias counts in products of the two, whatever scale the file gives it."""
         if not is_integer(self.stored.dtype):
             return self.real
+        require(x.scales.scale.size == 1, f"{quoted(x.tensor.name)} has a scale for each channel")
         unit: Array = x.scales.scale.astype(DOUBLE) * weights.scales.scale
         if isinstance(self.stored, np.ndarray):
+            require(unit.size in (1, self.stored.size), "its bias does not fit its weights")
             return np.asarray(self.stored.ravel() * unit, FLOAT)
         return cast(self.stored, FLOAT) * unit

@@ -16,7 +16,7 @@ from onnx2c.frontend.tflite.emit import OPSET, Held, OnnxValue, OnnxWriter, desc
 from onnx2c.frontend.tflite.file import File, TfliteTensor, read_file
 from onnx2c.frontend.tflite.operand import require
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
-from onnx2c.frontend.tflite.walker import Resource, TfliteVariable, Walker
+from onnx2c.frontend.tflite.walker import TfliteVariable, Walker
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Quantization
 
@@ -40,8 +40,14 @@ def translate(contents: bytes) -> Translation:
     with made.active(), np.errstate(all="ignore"):
         inputs = _ports(main.inputs, file.input_names, "input")
         outputs = _ports(main.outputs, file.output_names, "output")
+        for tensor, value in zip(main.inputs, inputs, strict=True):
+            made.shapes.declare(value.name, value.dtype, tensor.shape)
         for result, output in zip(walker.call(0, inputs), outputs, strict=True):
-            assert not isinstance(result, Resource)
+            if not isinstance(result, OnnxValue | np.ndarray):
+                raise CompileError(
+                    f"the output {quoted(output.name)} is no tensor of real numbers. If it is complex, "
+                    "convert a model that returns its real and imaginary parts, or its magnitude."
+                )
             require(result.dtype == output.dtype, f"the output {quoted(output.name)} has two types")
             made.append("Identity", [result], [output])
         following = _close_variables(walker)

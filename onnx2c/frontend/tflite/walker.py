@@ -3,26 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
-import inspect
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.tflite.activations import activated
-from onnx2c.frontend.tflite.emit import Held, OnnxValue, value_of, writer
+from onnx2c.errors import CompileError, InternalError, printable, quoted
+from onnx2c.frontend.tflite.dispatch import results_of
+from onnx2c.frontend.tflite.emit import Complex, Held, OnnxValue, value_of, writer
 from onnx2c.frontend.tflite.file import File, TfliteOperator, TfliteSubgraph, TfliteTensor
-from onnx2c.frontend.tflite.operand import TfliteOperand, quantized, require, weights_of_float_layer, zero_of
-from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.frontend.tflite.operand import quantized, require, zero_of
 from onnx2c.ir.dtypes import Array, DType, type_name
 from onnx2c.limits import MOST_NESTING, MOST_STORED_BYTES
-
-_FUSED = "fused_activation_function"
-_signature = functools.cache(inspect.signature)
 
 
 @dataclass(frozen=True)
@@ -33,8 +26,16 @@ class Resource:
     name: str
 
 
+@dataclass(frozen=True)
+class ReservedList:
+    """A tensor list that holds nothing yet. One that does is a tensor, with its items along the first axis."""
+
+    length: OnnxValue
+    item_shape: tuple[int, ...] | None  # if the file gives it in full
+
+
 Place = TfliteTensor | Resource  # of a variable
-Argument = Held | Resource
+Argument = Held | Resource | Complex | ReservedList
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,8 @@ class Walker:
         require(len(arguments) == len(graph.inputs), f"the subgraph {index} gets the wrong number of inputs")
         require(self._depth < MOST_NESTING // 2, "its subgraphs recurse, or nest too deep")
         values: dict[TfliteTensor, Argument] = dict(zip(graph.inputs, arguments, strict=True))
+        for tensor, argument in values.items():
+            _declare(tensor, argument)
         stem, self._depth = writer().stem, self._depth + 1
         for operator in graph.operators:
             # A fused operator is named after all its parts.
@@ -73,7 +76,7 @@ class Walker:
             writer().stem = label or operator.name.lower()
             writer().count_work()
             with _blaming(operator):
-                results = self._apply(operator, [t and self._look_up(t, values) for t in operator.inputs])
+                results = results_of(operator, [t and self._look_up(t, values) for t in operator.inputs], self)
                 for tensor, result in zip(operator.outputs, results, strict=True):
                     self._store(tensor, result, values)
         writer().stem, self._depth = stem, self._depth - 1
@@ -84,6 +87,7 @@ class Walker:
         if place not in self.variables:
             name = (place.name or "variable")[:200]
             self.variables[place] = TfliteVariable(place, tensor, OnnxValue(writer().unique(name), tensor.dtype))
+            _declare(tensor, self.variables[place].start)
         known = self.variables[place].tensor
         require(known.dtype == tensor.dtype, f"the variable {quoted(place.name)} changes its type")
         return self.assigned.get(place, self.variables[place].start)
@@ -109,12 +113,13 @@ class Walker:
             require(tensor not in values, f"{quoted(tensor.name)} is both an input and a variable")
             return self.read(tensor, tensor)
         if tensor not in values and tensor.data is not None:
-            return tensor.data
+            is_complex = tensor.data.dtype.kind == "c"
+            return Complex(value_of(tensor.data.real), value_of(tensor.data.imag)) if is_complex else tensor.data
         require(tensor in values, f"nothing gives {quoted(tensor.name)} a value")
         return values[tensor]
 
     def _store(self, tensor: TfliteTensor, result: Argument, values: dict[TfliteTensor, Argument]) -> None:
-        if not isinstance(result, Resource):
+        if isinstance(result, OnnxValue | np.ndarray) and tensor.type_name != "VARIANT":
             result = quantized(result, tensor)
             found = type_name(result.dtype)
             require(result.dtype == tensor.dtype, f"it gives {found}, where the file has {type_name(tensor.dtype)}")
@@ -122,6 +127,7 @@ class Walker:
                 return self.assign(tensor, tensor, result)
             if self._depth == 1 and isinstance(result, OnnxValue):
                 result = self._named(tensor, result)
+        _declare(tensor, result)
         values[tensor] = result
         return None
 
@@ -132,27 +138,13 @@ class Walker:
         self.tensors[named.name] = tensor
         return named
 
-    def _apply(self, operator: TfliteOperator, arguments: list[Any]) -> Sequence[Argument]:
-        definition = (CUSTOM if operator.is_custom else BUILTINS)[operator.name]
-        parameters = _signature(definition).parameters
-        options = operator.options
-        known = {**options, "walker": self, "results": operator.outputs, "result": next(iter(operator.outputs), None)}
-        keywords = {name: known[name] for name, p in parameters.items() if p.kind is p.KEYWORD_ONLY and name in known}
-        inputs = [
-            TfliteOperand(tensor, held) if tensor and not isinstance(held, Resource) else held
-            for tensor, held in zip(operator.inputs, arguments, strict=True)
-        ]
-        while inputs and inputs[-1] is None:
-            inputs.pop()
-        if not operator.is_custom and any(t.type_name == "UINT8" for t in weights_of_float_layer(operator)):
-            # The first converters stored signed weights so, and kernels disagree on how to read them.
-            raise CompileError(
-                "it is in float, and has uint8 weights. Convert the model again, with a newer converter."
-            )
-        results = definition(*inputs, **keywords)
-        if options.get(_FUSED) and _FUSED not in parameters:
-            results = activated(value_of(results), options[_FUSED])
-        return results if isinstance(results, list) else [results]
+
+def _declare(tensor: TfliteTensor, held: Argument) -> None:
+    """Shapes that the file gives are the start for inferring those that it lacks."""
+    is_described = tensor.has_rank and tensor.type_name != "VARIANT"
+    for x in (held.real, held.imag) if isinstance(held, Complex) else [held]:
+        if is_described and isinstance(x, OnnxValue):
+            writer().shapes.declare(x.name, x.dtype, tensor.shape)
 
 
 @contextlib.contextmanager
@@ -160,13 +152,9 @@ def _blaming(operator: TfliteOperator) -> Iterator[None]:
     label = printable(operator.name) + (f" operator {quoted(operator.outputs[0].name)}" if operator.outputs else "")
     try:
         yield
-    except _OperatorError:
+    except (_OperatorError, InternalError, MemoryError):
         raise
     except CompileError as error:
         raise _OperatorError(f"{label}: {error}") from None
-    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
-        # Definitions are written for valid operators, so this is how an invalid one shows.
-        cause = printable(f"{type(error).__name__}: {error}")[:200]
-        raise _OperatorError(
-            f"{label}: its inputs or options are not valid ({cause}). Convert or copy the model again."
-        ) from error
+    except Exception as error:
+        raise InternalError(f"in the {label}") from error

@@ -4,14 +4,15 @@ import re
 
 import numpy as np
 import pytest
+from ai_edge_litert.schema_py_generated import TensorType
 from frontend.tflite.agreement import assert_close, check, check_runs, evaluated
-from tflite_files import RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Graph, LiteRt, conv, dense, detector
+from tflite_files import OPTIMIZED, RELU, RELU6, RELU_N1_TO_1, SAME, VALID, Graph, LiteRt, conv, dense, detector
 
 F, I8, U8, I16 = ALL = "float32", "int8", "uint8", "int16"
 SIGNED = F, I8, I16
 CASES = []
 ROUNDS = re.compile(
-    r"(?!RESHAPE|EXPAND|SQUEEZE|TRANSPOSE$|REVERSE|.*PAD|.*_TO_|.*PACK|SPLIT|.*SLICE|GATHER|SELECT|MAX)"
+    r"(?!RESHAPE|EXPAND|SQUEEZE|TRANSPOSE$|REVERSE|.*PAD|.*_TO_|.*PACK|SPLIT|.*SLICE|GATHER|SELECT|MAX|TILE|TOPK)"
 )
 
 
@@ -37,7 +38,7 @@ def moving(name, dtypes, shape, *operands, label="", **options):
     case(name + label, dtypes, lambda n: n.op(name, n.input(*shape), *operands, **options))
 
 
-for name in "CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIN", "SQUARE", "ZEROS_LIKE":
+for name in "CEIL", "COS", "FLOOR", "NEG", "ROUND", "SIGN", "SIN", "SQUARE", "ZEROS_LIKE":
     unary(name, [F])
 unary("ABS", SIGNED, span=(0, 3))
 unary("ELU", [F, I8], span=(-1, 4))
@@ -48,6 +49,12 @@ unary("LOG", [F, I8], (0, 4), span=(-5, 2))
 unary("LOGISTIC", ALL, span=(0, 1))
 unary("RELU", ALL, span=(-1, 3))
 unary("RELU6", ALL, (-3, 9), span=(-1, 8))
+unary("RELU_N1_TO_1", [F, I8, U8], span=(-1, 2))
+unary("RELU_0_TO_1", [F, I8, U8], span=(-1, 2))
+for approximate in False, True:
+    case(f"GELU-{approximate}", ALL, lambda n, a=approximate: n.op("GELU", n.input(99), span=(-1, 4), approximate=a), 2)
+unary("FAKE_QUANT", [F], min=-1.3, max=2.9, num_bits=5)
+unary("BUCKETIZE", [F, "int32", "int64"], dtype="int32", boundaries=[-1.5, 0.0, 1.0, 2.5])
 unary("RSQRT", [F, I8], (0, 4), span=(0, 5))
 unary("SQRT", [F], (0, 4))
 unary("TANH", ALL, span=(-1, 1), steps16=2)
@@ -64,6 +71,14 @@ case("DIV", [F, I8, U8], lambda n: n.op("DIV", n.input(4, 5), n.noise(5, span=(-
 case("PRELU", [F, I8, U8], lambda n: n.op("PRELU", n.input(1, 4, 5, 3), n.noise(1, 1, 3), span=(-5, 5)))
 case("ADD_N", [F, "int32"], lambda n: n.op("ADD_N", *(n.input(3, 4) for _ in range(3))))
 case("SELECT_V2", SIGNED, lambda n: n.op("SELECT_V2", n.input(4, 1, dtype="bool"), n.input(4, 5), n.input(5)))
+for shape in (4, 4), (4,), ():
+    case(
+        f"SELECT-{shape}",
+        [*ALL, "int32"],
+        lambda n, shape=shape: n.op("SELECT", n.input(*shape, dtype="bool"), n.input(4, 4), n.input(4, 4)),
+    )
+binary("POW", [F, "int32"])
+case("ATAN2", [F], lambda n: n.op("ATAN2", n.input(40), n.input(40)))
 for name in "MAXIMUM", "MINIMUM":
     case(name, ALL, lambda n, name=name: n.op(name, n.input(4, 5), n.input(5)))
 for name in "EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL":
@@ -153,6 +168,8 @@ moving("SUM", SIGNED, (2, 5, 6), [0, 2], span=(-20, 30))
 moving("REDUCE_MAX", SIGNED, (2, 5, 6), [1], keep_dims=True)
 moving("REDUCE_MIN", SIGNED, (2, 5, 6), np.array(-1))
 moving("REDUCE_ALL", ["bool"], (9, 2), [1])
+moving("REDUCE_ANY", ["bool"], (9, 2), [1], keep_dims=True)
+moving("REDUCE_PROD", [F, I8, "int32"], (9, 2), [1], span=(-12, 16))
 moving("ARG_MAX", [F, I8, U8], (4, 30), np.array(-1), dtype="int32", output_type=2)
 moving("ARG_MIN", [F, I8], (30, 4), [0], dtype="int64", output_type=4)
 moving("CUMSUM", [F, "int32"], (3, 5), np.array(-1), exclusive=True, reverse=True)
@@ -176,6 +193,23 @@ moving("BATCH_TO_SPACE_ND", [F, I8], (12, 3, 2, 3), [2, 3], [[1, 0], [1, 2]])
 moving("BATCH_TO_SPACE_ND", [I8], (4, 3, 2), [4], [[0, 1]], label="-1d")
 moving("SHAPE", [I8], (2, 3), dtype="int32", out_type=2)
 moving("BROADCAST_TO", [F, I8], (3, 1), [2, 3, 4])
+moving("TILE", [*ALL, "int32", "bool"], (2, 1, 3), [1, 3, 2])
+moving("RANK", [I8], (2, 3), dtype="int32")
+moving("MATRIX_DIAG", [F, "int32"], (2, 3))
+for shape in (3, 4), (4, 3):
+    case(
+        f"MATRIX_SET_DIAG-{shape}",
+        [F, I8],
+        lambda n, shape=shape: n.op("MATRIX_SET_DIAG", n.input(2, *shape), n.input(2, 3)),
+    )
+moving("REVERSE_SEQUENCE", [F, U8, I16], (2, 3, 4), [4, 0, 2], seq_dim=2, batch_dim=1)
+case("RANGE", [F, "int32", "int64"], lambda n: n.op("RANGE", *(n.constant(k, n.dtype) for k in (9, -2, -3))))
+for axis in -1, 0, 1:
+    case(
+        f"ONE_HOT-{axis}",
+        [F, "int32", "bool"],
+        lambda n, axis=axis: n.op("ONE_HOT", [[0, -1, 2], [4, 3, -4]], np.array(4), n.input(), n.input(), axis=axis),
+    )
 moving("UNPACK", [F, I8], (2, 3, 4), axis=-2, num=3, count=3)
 moving("SPLIT_V", [F, I8], (2, 7), [2, -1, 1], np.array(-1), num_splits=3, count=3)
 case("SPLIT", [F, I8], lambda n: n.op("SPLIT", np.array(1), n.input(2, 6, 2), num_splits=3, count=3))
@@ -187,11 +221,19 @@ case("BROADCAST_ARGS", ["int32"], lambda n: n.op("BROADCAST_ARGS", n.op("SHAPE",
 
 moving("SLICE", [F, I8], (3, 4, 5), [1, 0, 2], [2, -1, -1])
 case("SLICE-at-run-time", [I8], lambda n: n.op("SLICE", n.input(4, 5), n.input(2, dtype="int32"), [2, 3]))
+case(
+    "STRIDED_SLICE-offset-at-run-time",
+    [I8],
+    lambda n: n.op("STRIDED_SLICE", n.input(9), n.input(1, dtype="int32"), [5], [2], offset=True),
+)
 for label, (begin, end, strides, options) in {
     "": ([1, 0, -4], [3, 9, -1], [1, 2, 2], {}),
     "-back": ([-1, 2, 0], [0, 0, 0], [-1, -1, -2], {"begin_mask": 4, "end_mask": 6}),
     "-shrink": ([-1, 0, 2], [0, 0, 3], [1, 1, 1], {"shrink_axis_mask": 5, "begin_mask": 2, "end_mask": 2}),
     "-ellipsis": ([0, 0, 1], [0, 0, 3], [1, 1, 1], {"new_axis_mask": 1, "ellipsis_mask": 2}),
+    "-back-from-outside": ([-9, 9, -5], [-9, -9, -9], [-1, -2, -1], {}),
+    "-back-from-the-ends": ([-3, 4, 9], [-4, 0, 2], [-1, -1, -1], {}),
+    "-offset-back": ([2, -1, -2], [-2, -3, -1], [-1, -2, -1], {"offset": True}),
     "-offset": ([1, 1, 0], [2, 2, 3], [1, 1, 2], {"offset": True}),
 }.items():
     moving("STRIDED_SLICE", [I8], (3, 4, 5), begin, end, strides, label=label, **options)
@@ -214,6 +256,132 @@ case(
     [F, I8],
     lambda n: n.op("DYNAMIC_UPDATE_SLICE", n.input(2, 5, 3), n.input(2, 2, 2), n.input(3, dtype="int32")),
 )
+
+case("HASHTABLE_LOOKUP", [F], lambda n: mixed(n, "HASHTABLE_LOOKUP", [F, U8], [7, 3, -2], [-2, 0, 7], n.input(3, 2)))
+
+case(
+    "SCATTER_ND",
+    [F, "int32"],
+    lambda n: n.op("SCATTER_ND", n.input(6, 2, dtype="int32"), n.input(6, 3), [3, 4, 3]),
+)
+case("SCATTER_ND", [I8], lambda n: n.op("SCATTER_ND", [[2], [0]], n.input(2, 3, span=(-4, 4)), [4, 3]))
+for places, shape, count in ([[0, 1], [2, 0]], [3, 2], [2]), ([1, 3], [5], []), (np.array(2), [4], []):
+    case(
+        f"SPARSE_TO_DENSE-{shape}",
+        [F, I8],
+        lambda n, p=places, s=shape, c=count: n.op("SPARSE_TO_DENSE", p, s, n.input(*c), n.input()),
+    )
+moving("SEGMENT_SUM", [F, "int32"], (5, 2), [0, 0, 1, 2, 2])
+for name in "SUM", "PROD", "MAX", "MIN":
+    moving(f"UNSORTED_SEGMENT_{name}", [F, "int32"], (2, 3, 2), [[3, 0, -2], [0, 3, 1]], np.array(5))
+
+
+def mixed(net, name, dtypes, *inputs, **options):
+    """An operator whose results differ in their types."""
+    outputs = net.op(name, *inputs, count=len(dtypes), **options)
+    for output, dtype in zip(outputs, dtypes, strict=True):
+        if dtype != net.dtype:
+            net.own.tensors[output].type = getattr(TensorType, dtype.upper())
+            net.own.tensors[output].quantization = None
+    return outputs
+
+
+def suppression(net, name, dtypes, overlap, *sigma):
+    settings = (net.constant(value, F) for value in (overlap, 1.0, *sigma))
+    return mixed(net, name, dtypes, net.input(20, 4), net.input(20), np.array(14), *settings)
+
+
+case("TOPK_V2", [*ALL, "int32"], lambda n: mixed(n, "TOPK_V2", [n.dtype, "int32"], n.input(3, 40), np.array(9)))
+for overlap in 0.0, 0.2:
+    case(f"NMS_V4-{overlap}", [F], lambda n, o=overlap: suppression(n, "NON_MAX_SUPPRESSION_V4", ["int32"] * 2, o))
+for sigma in 0.0, 0.1:
+    case(
+        f"NMS_V5-{sigma}",
+        [F],
+        lambda n, sigma=sigma: suppression(n, "NON_MAX_SUPPRESSION_V5", ["int32", F, "int32"], 0.4, sigma),
+    )
+
+
+def volume(net, name, shape, channels, **options):
+    inputs = [net.input(1, 4, 5, 3, 2), net.weights(2, 3, 2, *channels), net.noise(3)]
+    options = {"stride_d": 1, "stride_h": 2, "stride_w": 1} | options
+    return net.op(name, *([shape, inputs[1], inputs[0], inputs[2]] if shape else inputs), **options)
+
+
+case("CONV_3D", [F], lambda n: volume(n, "CONV_3D", None, (2, 3), fused_activation_function=RELU))
+case("CONV_3D-dilated", [F], lambda n: volume(n, "CONV_3D", None, (2, 3), dilation_h_factor=2, dilation_d_factor=3))
+case("CONV_3D_TRANSPOSE", [F], lambda n: volume(n, "CONV_3D_TRANSPOSE", [1, 4, 9, 3, 3], (3, 2)))
+case(
+    "CONV_3D_TRANSPOSE-valid",
+    [F],
+    lambda n: volume(n, "CONV_3D_TRANSPOSE", [1, 6, 11, 4, 3], (3, 2), padding=VALID, dilation_d_factor=2),
+)
+
+
+def spectrum(net, lengths):
+    bins = net.op("RFFT2D", net.input(2, 3, 12), lengths, dtype="complex64")
+    bins = net.op("RESHAPE", bins, [2, -1], dtype="complex64")
+    gains = net.constant(np.exp(1j * np.arange(2))[:, None], "complex64")
+    bins = net.op("MUL", bins, gains, dtype="complex64")
+    return [net.op(name, bins, dtype=F) for name in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")]
+
+
+for lengths in [1, 16], [1, 8], [4, 8], [2, 16]:
+    case(f"RFFT2D-{lengths}", [F], lambda n, lengths=lengths: spectrum(n, lengths))
+case("CAST-complex", [F], lambda n: n.op("COMPLEX_ABS", n.op("CAST", n.input(5), dtype="complex64")))
+
+
+def body(net, name):
+    """A subgraph that combines two numbers, or without a name gives the second."""
+    graph = net.subgraph()
+    a, b = graph.plain_input(), graph.plain_input()
+    return graph.gives(graph.op(name, a, b) if name else b)
+
+
+def composite(net):
+    graph = net.subgraph()
+    index = graph.gives(graph.op("MUL", graph.op("TANH", graph.input(2, 3), shape=[2, 3]), graph.input(3)))
+    options = {"name": "odml.own", "decomposition_subgraph_index": index, "composite_attributes": [0]}
+    net.append("STABLEHLO_COMPOSITE", [net.input(2, 3), net.input(3)], [y := net.tensor([2, 3])], **options)
+    return y
+
+
+def hlo_gather(net, starts, offsets, collapsed, started, vector_axis, sizes):
+    options = {"offset_dims": offsets, "collapsed_slice_dims": collapsed, "start_index_map": started}
+    options |= {"index_vector_dim": vector_axis, "slice_sizes": sizes}
+    rank = len(offsets) + max(np.ndim(starts) - 1, vector_axis)  # LiteRT does not find it
+    return net.op("STABLEHLO_GATHER", net.input(3, 4, 5), starts, shape=[1] * rank, **options)
+
+
+def hlo_scatter(net, name):
+    options = {"update_window_dims": [0, 2], "inserted_window_dims": [1], "scatter_dims_to_operand_dims": [2, 1]}
+    options |= {"index_vector_dim": 1, "update_computation_subgraph_index": body(net, name)}
+    starts = [[0, 1], [4, 3], [1, 1], [0, 7]]
+    return net.op("STABLEHLO_SCATTER", net.input(3, 4, 5), starts, net.input(3, 4, 2), **options)
+
+
+def hlo_window(net, name):
+    options = {"window_dimensions": [2, 3], "window_strides": [1, 2], "base_dilations": [2, 1]}
+    options |= {"window_dilations": [1, 2], "padding": [1, -1, 2, 1], "body_subgraph_index": body(net, name)}
+    return net.op("STABLEHLO_REDUCE_WINDOW", net.input(4, 7), net.input(), **options)
+
+
+case("STABLEHLO_COMPOSITE", [F], composite)
+for name in "STABLEHLO_ADD", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM":
+    case(name, [F, "int32"], lambda n, name=name: n.op(name, n.input(9), n.input(9)))
+    case(f"STABLEHLO_REDUCE_WINDOW-{name}", [F], lambda n, name=name: hlo_window(n, name))
+for name in None, "STABLEHLO_ADD", "STABLEHLO_MAXIMUM":
+    case(f"STABLEHLO_SCATTER-{name}", [F], lambda n, name=name: hlo_scatter(n, name))
+case("STABLEHLO_GATHER", [F], lambda n: hlo_gather(n, [[[0, 1], [9, 2]]], [0, 3], [1], [2, 1], 2, [3, 1, 2]))
+case(
+    "STABLEHLO_GATHER-points",
+    [F],
+    lambda n: hlo_gather(n, [[2, 0], [1, 3], [4, 0]], [], [0, 1, 2], [0, 1, 2], 0, [1] * 3),
+)
+case("STABLEHLO_GATHER-rows", [F], lambda n: hlo_gather(n, [2, 0], [1, 2], [0], [0], 1, [1, 4, 5]))
+edges = {"edge_padding_low": [-1, 2], "edge_padding_high": [1, -2], "interior_padding": [0, 2]}
+case("STABLEHLO_PAD", [F, I8], lambda n: n.op("STABLEHLO_PAD", n.input(3, 4), n.input(), **edges))
+case("DILATE", [F, I8], lambda n: n.op("DILATE", n.input(3, 4), [2, 3], n.input()))
 
 
 def file_of(dtype, build):
@@ -245,6 +413,14 @@ def test_detection(dtype, threshold, options):
     for rows in expected[:3]:  # LiteRT leaves the rest unwritten
         rows[:, int(expected[3].item()) * options.get("max_classes_per_detection", 1) :] = 0
     assert_close(evaluated(contents, inputs), expected)
+
+
+def test_local_response_normalization():
+    """Against the optimised kernel, as the reference one leaves the last channel out of each window."""
+    options = {"radius": 2, "bias": 1.5, "alpha": 0.3, "beta": 0.6}
+    contents = file_of(F, lambda n: n.op("LOCAL_RESPONSE_NORMALIZATION", n.input(1, 2, 3, 7), **options))
+    inputs = LiteRt(contents).random_inputs(np.random.default_rng(1))
+    assert_close(evaluated(contents, inputs), LiteRt(contents, OPTIMIZED).run(inputs))
 
 
 def test_detection_in_c(tmp_path):

@@ -7,6 +7,9 @@ from frontend.tflite.agreement import assert_close, built, check, evaluated
 from tflite_files import Graph, LiteRt, classifier, conv, dense, packed, unpacked
 
 from onnx2c import CompileError, compile_model
+from onnx2c.errors import InternalError
+from onnx2c.frontend.tflite.operand import TfliteOperand
+from onnx2c.frontend.tflite.registry import BUILTINS
 
 
 @pytest.fixture
@@ -95,7 +98,7 @@ def test_an_axis_that_may_change_is_a_dimension(tmp_path):
 
 def test_unknown_operators_are_named_together(compile_file):
     net = Graph()
-    x = net.op("FlexErf", net.op("LOCAL_RESPONSE_NORMALIZATION", net.input(1, 2, 2, 3)))
+    x = net.op("FlexErf", net.op("SKIP_GRAM", net.input(1, 2, 2, 3)))
     body = net.subgraph()
     index = body.gives(body.op("HASHTABLE_SIZE", body.input(1)))
     y = net.op("IF", net.input(dtype="bool"), x, then_subgraph_index=index, else_subgraph_index=index)
@@ -103,7 +106,7 @@ def test_unknown_operators_are_named_together(compile_file):
     with pytest.raises(CompileError) as refusal:
         compile_file(net.file(y, infers_shapes=False))
     lines = str(refusal.value).splitlines()[1:-1]
-    assert lines == ["  LOCAL_RESPONSE_NORMALIZATION: 't0_1'", "  FlexErf (custom): 't0_2'", "  HASHTABLE_SIZE: 't1_1'"]
+    assert lines == ["  SKIP_GRAM: 't0_1'", "  FlexErf (custom): 't0_2'", "  HASHTABLE_SIZE: 't1_1'"]
 
 
 @pytest.mark.parametrize(("name", "chip"), [("ethos-u", "Ethos-U"), ("edgetpu-custom-op", "Edge TPU")])
@@ -142,3 +145,31 @@ def test_uint8_weights_in_a_float_layer_are_refused(compile_file):
 
 def test_quantized_io_changes_nothing_where_the_ends_are_integers(compile_file):
     assert compile_file(classifier(), quantized_io=True) == compile_file(classifier())
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "cause"),
+    [
+        ("ADD", [0], "it has too few inputs"),
+        ("TANH", [0, 0], "it has too many inputs"),
+        ("FULLY_CONNECTED", [None, 0], "it lacks its input 0"),
+        ("READ_VARIABLE", [0], "its input 0 is of a type that it does not take"),
+        ("FULLY_CONNECTED", [0, 0], "'t0_0' has the rank 1, not 2"),
+        ("STRIDED_SLICE", [0, [0], [1], [0]], "a stride is zero"),
+        ("TOPK_V2", [0, [1]], "the file gives it 1 of its 2 outputs"),
+    ],
+)
+def test_an_invalid_operator_is_refused_with_its_fault(compile_file, name, inputs, cause):
+    net = Graph()
+    net.input(4)
+    with pytest.raises(CompileError, match=f"{name} operator 't0_.': {cause}"):
+        compile_file(net.file(net.op(name, *inputs), infers_shapes=False))
+
+
+def test_a_fault_of_a_definition_is_not_blamed_on_the_file(compile_file, monkeypatch):
+    def faulty(x: "TfliteOperand"):
+        return x.extents[9]
+
+    monkeypatch.setitem(BUILTINS, "SOFTMAX", faulty)
+    with pytest.raises(InternalError, match=r"in the SOFTMAX operator 't0_\d+'. This is a fault of onnx2c"):
+        compile_file(classifier())

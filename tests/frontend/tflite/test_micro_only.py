@@ -34,19 +34,16 @@ def custom(net, name, inputs, *results, **options):
     return outputs
 
 
-def plain_input(net, dtype, *shape):
-    net.own.inputs.append(net.tensor(shape, dtype))
-    return net.own.inputs[-1]
-
-
 def test_lstm_with_16_bit_activations(tmp_path):
     net = Graph("int16")
     check(net, [lstm(net, net.input(1, 4, 6), 6, 7, shape=[1, 4, 7])], noise((1, 4, 6), np.int16), tmp_path, 48)
 
 
-def test_lstm_with_a_very_fine_cell(tmp_path):
+@pytest.mark.parametrize("cell_bits", [8, 16])
+def test_lstm_with_a_very_coarse_or_fine_cell(tmp_path, cell_bits):
+    """Outside 9 to 15 bits, LiteRT leaves out the tanh of the cell state."""
     net = Graph("int8")
-    y = lstm(net, net.input(1, 2, 6), 6, 7, cell_bits=16, shape=[1, 2, 7])
+    y = lstm(net, net.input(1, 2, 6), 6, 7, cell_bits=cell_bits, shape=[1, 2, 7])
     check(net, [y], noise((1, 2, 6), np.int8, 3), tmp_path, 1)
 
 
@@ -65,7 +62,7 @@ def test_cumsum_in_int8(tmp_path):
 
 def test_streams(tmp_path):
     net = Graph("int16")
-    x, framing = plain_input(net, "int16", 8), {"frame_size": 10, "frame_step": 4}
+    x, framing = net.plain_input(8), {"frame_size": 10, "frame_step": 4}
     stacking = {"num_channels": 8, "stacker_left_context": 2, "stacker_right_context": 1, "stacker_step": 3}
     outputs = [
         *custom(net, "Framer", [x], ("int16", 2, 10), ("bool",), prefill=True, **framing),
@@ -84,7 +81,7 @@ def test_streams(tmp_path):
 @pytest.mark.slow
 def test_transforms(tmp_path, dtype, length, steps):
     net, options = Graph(dtype), {"T": getattr(TensorType, dtype.upper()), "fft_length": length}
-    bins = custom(net, "Rfft", [plain_input(net, dtype, 2, 30)], (dtype, 2, length + 2), **options)
+    bins = custom(net, "Rfft", [net.plain_input(2, 30)], (dtype, 2, length + 2), **options)
     outputs = bins + custom(net, "Irfft", bins, (dtype, 2, length), **options)
     check(net, outputs, noise((2, 30), dtype, 2, 20000), tmp_path, steps)
 
@@ -97,9 +94,7 @@ def test_features(tmp_path, clamping):
     def table(values):
         return net.constant(values, "int16")
 
-    x = custom(
-        net, "Window", [plain_input(net, "int16", 34), table(random.integers(0, 5000, 34))], ("int16", 34), shift=12
-    )
+    x = custom(net, "Window", [net.plain_input(34), table(random.integers(0, 5000, 34))], ("int16", 34), shift=12)
     scaled, shift = custom(net, "FftAutoScale", x, ("int16", 34), ("int32",))
     powers = custom(net, "Energy", [scaled], ("uint32", 17), start_index=0, end_index=17)
     bands = [

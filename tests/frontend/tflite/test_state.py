@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from frontend.tflite.agreement import assert_close, built, check, check_runs
+from frontend.tflite.agreement import assert_close, built, check_runs, evaluated
 from tflite_files import (
     RELU,
     Graph,
@@ -103,9 +103,9 @@ def test_a_variable_that_nothing_set_starts_as_a_real_zero(tmp_path):
     assert_close([outcome.outputs[0] for outcome in outcomes], list(np.int8([[net.levels_of(x)[1]] * 2, [1, 2]])), 0)
 
 
-def test_an_lstm_with_peepholes_is_refused():
-    net = Graph()
+def test_an_integer_lstm_with_peepholes_is_refused():
+    net = Graph("int8")
     y = lstm(net, dense(net, net.input(1, 2, 3), 3, 3, keep_num_dims=True), 3, 4)
     net.own.operators[-1].inputs[9:12] = [net.weights(4) for _ in range(3)]
-    with pytest.raises(CompileError, match=r"UNIDIRECTIONAL_SEQUENCE_LSTM operator 't0_\d+': it has peepholes"):
-        check(net.file(y))
+    with pytest.raises(CompileError, match=r"UNIDIRECTIONAL_SEQUENCE_LSTM operator 't0_\d+': .* peepholes"):
+        evaluated(net.file(y, infers_shapes=False), [])

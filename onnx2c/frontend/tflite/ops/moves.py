@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
-import numpy as np
 from tflite import MirrorPadMode
 
-from onnx2c.frontend.tflite.emit import Held, OnnxValue, backwards, cast, node, nodes, part, reshape, value_of, vector
+from onnx2c.frontend.tflite.emit import Held, OnnxValue, backwards, node, nodes, part, reshape, vector
 from onnx2c.frontend.tflite.file import TfliteTensor
 from onnx2c.frontend.tflite.operand import TfliteOperand, require, zero_of
 from onnx2c.frontend.tflite.ops.layers import channels_first, channels_last
@@ -28,7 +28,7 @@ def reshape_to(
 
 @op("EXPAND_DIMS")
 def expand_dims(x: TfliteOperand, axis: TfliteOperand) -> OnnxValue:
-    return node("Unsqueeze", x.raw, [axis.constant.item()])
+    return node("Unsqueeze", x.raw, [axis.integer])
 
 
 @op("SQUEEZE")
@@ -38,26 +38,30 @@ def squeeze(x: TfliteOperand, *, squeeze_dims: Sequence[int] = ()) -> OnnxValue:
 
 @op("TRANSPOSE")
 def transpose(x: TfliteOperand, order: TfliteOperand) -> Held:
-    return x.transposed([x.axis(axis) for axis in order.constant.tolist()]).stored
+    return x.transposed([x.axis(axis) for axis in order.integers]).stored
 
 
 @op("REVERSE_V2")
 def reverse(x: TfliteOperand, axes: TfliteOperand) -> OnnxValue:
-    return functools.reduce(backwards, axes.constant.ravel().tolist(), x.raw)
+    return functools.reduce(backwards, axes.integers, x.raw)
 
 
 @op("CONCATENATION")
 def concatenation(
-    *parts: TfliteOperand, axis: int = 0, fused_activation_function: int = 0, result: TfliteTensor
+    first: TfliteOperand,
+    *others: TfliteOperand,
+    axis: int = 0,
+    fused_activation_function: int = 0,
+    result: TfliteTensor,
 ) -> OnnxValue:
     require(not fused_activation_function, "it has a fused activation")
     is_rescaled = result.dtype == UINT8  # no other type may differ in its scales
-    return node("Concat", *(x.real if is_rescaled else x.raw for x in parts), axis=axis)
+    return node("Concat", *(x.real if is_rescaled else x.raw for x in (first, *others)), axis=axis)
 
 
 @op("PACK")
-def pack(*parts: TfliteOperand, axis: int = 0) -> OnnxValue:
-    return node("Concat", *(node("Unsqueeze", x.raw, [axis]) for x in parts), axis=axis)
+def pack(first: TfliteOperand, *others: TfliteOperand, axis: int = 0) -> OnnxValue:
+    return node("Concat", *(node("Unsqueeze", x.raw, [axis]) for x in (first, *others)), axis=axis)
 
 
 @op("UNPACK")
@@ -67,7 +71,7 @@ def unpack(x: TfliteOperand, *, axis: int = 0, results: Sequence[TfliteTensor]) 
 
 @op("SPLIT")
 def split(axis: TfliteOperand, x: TfliteOperand, *, results: Sequence[TfliteTensor]) -> list[OnnxValue]:
-    return _split(x, axis.constant.item(), len(results))
+    return _split(x, axis.integer, len(results))
 
 
 def _split(x: TfliteOperand, axis: int, count: int) -> list[OnnxValue]:
@@ -76,7 +80,7 @@ def _split(x: TfliteOperand, axis: int, count: int) -> list[OnnxValue]:
 
 @op("SPLIT_V")
 def split_v(x: TfliteOperand, sizes: TfliteOperand, axis: TfliteOperand) -> list[OnnxValue]:
-    along, given = x.axis(axis.constant.item()), sizes.constant.tolist()
+    along, given = x.axis(axis.integer), sizes.integers
     rest = x.extents[along] - sum(size for size in given if size >= 0)
     lengths = vector([rest if size < 0 else size for size in given])
     return nodes("Split", [x.raw, lengths], [x.raw.dtype] * len(given), axis=along)
@@ -86,7 +90,7 @@ def split_v(x: TfliteOperand, sizes: TfliteOperand, axis: TfliteOperand) -> list
 def pad(
     x: TfliteOperand, paddings: TfliteOperand, value: TfliteOperand | None = None, *, result: TfliteTensor
 ) -> OnnxValue:
-    amounts = paddings.items()
+    amounts = paddings.items(2 * x.rank)
     return node(
         "Pad", x.raw, vector(amounts[::2] + amounts[1::2]), reshape(value.raw, []) if value else zero_of(result)
     )
@@ -94,10 +98,11 @@ def pad(
 
 @op("MIRROR_PAD")
 def mirror_pad(x: TfliteOperand, paddings: TfliteOperand, *, mode: int = MirrorPadMode.REFLECT) -> OnnxValue:
+    amounts = paddings.items(2 * x.rank)
     if mode == MirrorPadMode.REFLECT:
-        return node("Pad", x.raw, paddings.constant.T.ravel().tolist(), mode="reflect")
+        return node("Pad", x.raw, vector(amounts[::2] + amounts[1::2]), mode="reflect")
     y = x.raw
-    for axis, (before, after) in enumerate(paddings.constant.tolist()):
+    for axis, (before, after) in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
         if before or after:
             head, tail = backwards(part(y, axis, 0, before), axis), part(backwards(y, axis), axis, 0, after)
             y = node("Concat", head, y, tail, axis=axis)
@@ -114,11 +119,18 @@ def space_to_depth(x: TfliteOperand, *, block_size: int) -> OnnxValue:
     return channels_last(node("SpaceToDepth", channels_first(x.raw), blocksize=block_size))
 
 
+def _blocks(x: TfliteOperand, block: TfliteOperand) -> list[int]:
+    blocks = block.integers
+    require(0 < len(blocks) < x.rank and min(blocks) > 0, "its block does not fit its input")
+    return blocks
+
+
 @op("SPACE_TO_BATCH_ND")
 def space_to_batch(
     x: TfliteOperand, block: TfliteOperand, paddings: TfliteOperand, *, result: TfliteTensor
 ) -> OnnxValue:
-    blocks, amounts, (batch, *extents) = block.constant.tolist(), paddings.items(), x.extents
+    blocks = _blocks(x, block)
+    amounts, (batch, *extents) = paddings.items(2 * len(blocks)), x.extents
     spatial, rest = range(len(blocks)), extents[len(blocks) :]
     padded = node("Pad", x.raw, vector(amounts[::2] + amounts[1::2]), zero_of(result), [1 + k for k in spatial])
     counts = [(extents[k] + amounts[2 * k] + amounts[2 * k + 1]) // blocks[k] for k in spatial]
@@ -129,9 +141,10 @@ def space_to_batch(
 
 @op("BATCH_TO_SPACE_ND")
 def batch_to_space(x: TfliteOperand, block: TfliteOperand, crops: TfliteOperand) -> OnnxValue:
-    blocks, amounts, (batch, *extents) = block.constant.tolist(), crops.items(), x.extents
+    blocks = _blocks(x, block)
+    amounts, (batch, *extents) = crops.items(2 * len(blocks)), x.extents
     count, spatial = len(blocks), range(len(blocks))
-    tiled = reshape(x.raw, [*blocks, batch // int(np.prod(blocks)), *extents[:count], -1])
+    tiled = reshape(x.raw, [*blocks, batch // math.prod(blocks), *extents[:count], -1])
     order = [count, *(axis for k in spatial for axis in (count + 1 + k, k)), 2 * count + 1]
     whole = [extents[k] * blocks[k] for k in spatial]
     y = reshape(node("Transpose", tiled, perm=order), [-1, *whole, *extents[count:]])
@@ -139,28 +152,11 @@ def batch_to_space(x: TfliteOperand, block: TfliteOperand, crops: TfliteOperand)
     return node("Slice", y, vector(amounts[::2]), vector(ends), [1 + k for k in spatial])
 
 
-@op("SHAPE")
-def shape_of(x: TfliteOperand, *, result: TfliteTensor) -> Held:
-    return cast(node("Shape", x.raw), result.dtype)
-
-
 @op("BROADCAST_TO")
 def broadcast_to(x: TfliteOperand, shape: TfliteOperand) -> OnnxValue:
     return node("Expand", x.raw, shape.indices)
 
 
-@op("BROADCAST_ARGS")
-def broadcast_args(a: TfliteOperand, b: TfliteOperand) -> OnnxValue:
-    rank = max(a.extent(0), b.extent(0))
-    first, second = (node("Pad", x.raw, [rank - x.extent(0), 0], np.ones((), x.raw.dtype)) for x in (a, b))
-    return node("Where", first.equals(1), second, first)
-
-
-@op("FILL")
-def fill(shape: TfliteOperand, value: TfliteOperand) -> OnnxValue:
-    return node("Expand", reshape(value.raw, []), shape.indices)
-
-
-@op("ZEROS_LIKE")
-def zeros_like(x: TfliteOperand) -> OnnxValue:
-    return node("Expand", value_of(np.zeros((), x.raw.dtype)), node("Shape", x.raw))
+@op("TILE")
+def tile(x: TfliteOperand, multiples: TfliteOperand) -> OnnxValue:
+    return node("Tile", x.raw, multiples.indices)

@@ -2,106 +2,176 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-from tflite import ActivationFunctionType
+from tflite import LSTMKernelType
 
 from onnx2c.frontend.tflite.activations import activated_in_cell
-from onnx2c.frontend.tflite.emit import Held, OnnxSubgraph, OnnxValue, cast, clip, node, nodes, part, reshape, value_of
-from onnx2c.frontend.tflite.file import Scales, TfliteTensor
-from onnx2c.frontend.tflite.integer_cell import DOMAIN, GATE_BITS, SUM_BITS
+from onnx2c.frontend.tflite.emit import Held, OnnxSubgraph, OnnxValue, cast, node, nodes, part, reshape, value_of
+from onnx2c.frontend.tflite.file import TfliteTensor
 from onnx2c.frontend.tflite.operand import TfliteOperand, is_quantized, quantized, require
 from onnx2c.frontend.tflite.ops.layers import dense
+from onnx2c.frontend.tflite.ops.lstm_cell import LstmCell, LstmSettings, Operands, Step
 from onnx2c.frontend.tflite.registry import op
 from onnx2c.frontend.tflite.walker import Walker
-from onnx2c.ir.dtypes import FLOAT, INT16, INT32, INT64, limits
+from onnx2c.ir.dtypes import INT32
 
-Step = Callable[[Held, Held, Held], Sequence[Held]]  # from an input, and the hidden and cell states, to the next states
+_LSTM_WEIGHTS = 17  # inputs, from the first gate's weights to the projection's bias
+
+
+class _Timeline:
+    """Runs steps along one axis of an input, or with no axis takes the input as one step."""
+
+    def __init__(self, x: TfliteOperand, axis: int | None, walker: Walker) -> None:
+        x.require_rank(2 if axis is None else 3)
+        self.x, self._axis, self._walker = x, axis, walker
+
+    def run(self, step: Step, states: Sequence[TfliteOperand], widths: Sequence[int], is_backwards: bool) -> OnnxValue:
+        """The results of all steps. The states keep their last values."""
+        first = [reshape(state.raw, [-1, width]) for state, width in zip(states, widths, strict=True)]
+        *last, outputs = self._scanned(step, first, is_backwards)
+        for state, value in zip(states, last, strict=True):
+            self._walker.assign(state.tensor, state.tensor, value)
+        return value_of(outputs)
+
+    def _scanned(self, step: Step, states: Sequence[Held], is_backwards: bool) -> list[Held]:
+        x, axis = self.x, self._axis
+        if axis is None or x.tensor.shape[axis] == 1:
+            last = step(x.raw, *states)
+            return [*last, last[0] if axis is None else node("Unsqueeze", last[0], [axis])]
+        body = OnnxSubgraph(*(state.dtype for state in states), x.raw.dtype)
+        with body.open():
+            following = step(body.inputs[-1], *body.inputs[:-1])
+        results = [*following, following[0]]
+        order = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
+        if is_backwards:
+            order |= {"scan_input_directions": [1], "scan_output_directions": [1]}
+        dtypes = [result.dtype for result in results]
+        return [*nodes("Scan", [*states, x.raw], dtypes, body=body.giving(results), num_scan_inputs=1, **order)]
+
+
+def _variables(operands: Operands, count: int) -> list[TfliteOperand]:
+    states = [state for state in operands if state and state.tensor.is_variable]
+    require(len(states) == count, "its states are not variables")
+    return states
+
+
+def _lstm(
+    timeline: _Timeline, operands: Operands, settings: LstmSettings, result: TfliteTensor, is_backwards: bool = False
+) -> OnnxValue:
+    """`operands` are the weights, the two states, and any factors of layer normalisation."""
+    states = _variables(operands[_LSTM_WEIGHTS : _LSTM_WEIGHTS + 2], 2)
+    norms = [*operands[_LSTM_WEIGHTS + 2 :], *[None] * 4][:4]
+    cell = LstmCell(operands[:_LSTM_WEIGHTS], norms, settings)
+    step = cell.step(timeline.x, states[0], states[1], result)
+    return timeline.run(step, states, [cell.outputs, cell.units], is_backwards)
 
 
 @op("UNIDIRECTIONAL_SEQUENCE_LSTM")
-def lstm(
+def sequence_lstm(
     x: TfliteOperand,
-    *operands: TfliteOperand,
+    *operands: TfliteOperand | None,
     fused_activation_function: int = 0,
     cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
     time_major: bool = False,
-    diagonal_recurrent_tensors: bool = False,
     walker: Walker,
     result: TfliteTensor,
 ) -> OnnxValue:
-    """As in TensorFlow Lite Micro: four gates, with no peepholes, projection or layer normalisation. Where the result
-    and the hidden state have different scales, as in a bidirectional layer, it rounds to the result's, as LiteRT does.
+    """In integers, four gates with no peepholes, projection or layer normalisation. Where the result and the hidden
+    state have different scales, as in a bidirectional layer, it rounds to the result's, as LiteRT does.
     """
-    weights, recurrent, biases, (hidden, cell) = operands[:4], operands[4:8], operands[11:15], operands[17:19]
-    require(all([*weights, *recurrent, *biases]), "it couples its input and forget gates")
-    is_plain = not any([*operands[8:11], *operands[15:17], *operands[19:], diagonal_recurrent_tensors])
-    require(is_plain, "it has peepholes, a projection, layer normalisation or diagonal weights")
-    require(hidden.tensor.is_variable and cell.tensor.is_variable, "its states are not variables")
-    from_input, from_hidden = _stacked(weights), _stacked(recurrent)
-    bias = node("Concat", *(b.as_bias(x, w) for b, w in zip(biases, weights, strict=True)), axis=0)
-    update = _integer_cell if is_quantized(x.tensor) else _float_cell
-
-    def step(row: Held, h: Held, c: Held) -> list[Held]:
-        sums = dense(replace(x, stored=row), from_input, bias), dense(replace(hidden, stored=h), from_hidden)
-        h, c = update(*sums, replace(cell, stored=c), fused_activation_function, cell_clip)
-        return [quantized(h, result), c]
-
-    states = [reshape(state.raw, [-1, weights[0].extent(0)]) for state in (hidden, cell)]
-    *final, outputs = _over_time(x, 0 if time_major else 1, states, step)
-    for state, value in zip((hidden, cell), final, strict=True):
-        walker.assign(state.tensor, state.tensor, value)
-    return value_of(outputs)
+    settings = LstmSettings(fused_activation_function, cell_clip, proj_clip)
+    return _lstm(_Timeline(x, 0 if time_major else 1, walker), operands, settings, result)
 
 
-def _stacked(gates: Sequence[TfliteOperand]) -> TfliteOperand:
-    """The weights of all gates as one matrix."""
-    tensor = replace(gates[0].tensor, shape=(sum(gate.extent(0) for gate in gates), gates[0].extent(1)))
-    if not is_quantized(tensor):
-        return TfliteOperand(tensor, node("Concat", *(gate.stored for gate in gates), axis=0))
-    scale = np.concatenate([np.resize(gate.scales.scale, len(gate.constant)) for gate in gates])
-    scales = Scales(scale, np.zeros(scale.size, INT64))
-    return TfliteOperand(tensor, np.concatenate([gate.constant for gate in gates])).scaled(scales)
+@op("LSTM")
+def single_step_lstm(
+    x: TfliteOperand,
+    *operands: TfliteOperand | None,
+    fused_activation_function: int = 0,
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    kernel_type: int = LSTMKernelType.FULL,
+    walker: Walker,
+    result: TfliteTensor,
+) -> OnnxValue:
+    """As UNIDIRECTIONAL_SEQUENCE_LSTM. Not the BASIC kernel of the first converters."""
+    require(kernel_type == LSTMKernelType.FULL, "it is of the BASIC kind")
+    settings = LstmSettings(fused_activation_function, cell_clip, proj_clip)
+    return _lstm(_Timeline(x, None, walker), operands, settings, result)
 
 
-def _float_cell(
-    from_input: OnnxValue, from_hidden: OnnxValue, cell: TfliteOperand, activation: int, limit: float
+@op("BIDIRECTIONAL_SEQUENCE_LSTM")
+def bidirectional_lstm(
+    x: TfliteOperand,
+    *operands: TfliteOperand | None,
+    fused_activation_function: int = 0,
+    cell_clip: float = 0.0,
+    proj_clip: float = 0.0,
+    merge_outputs: bool = False,
+    time_major: bool = True,
+    walker: Walker,
+    result: TfliteTensor,
 ) -> list[OnnxValue]:
-    sums = nodes("Split", [from_input + from_hidden], [FLOAT] * 4, axis=1, num_outputs=4)
-    enter, forget, leave = (node("Sigmoid", sums[k]) for k in (0, 1, 3))
-    kept = forget * cell.real + enter * activated_in_cell(sums[2], activation)
-    kept = clip(kept, -limit, limit) if limit > 0 else kept
-    return [leave * activated_in_cell(kept, activation), kept]
+    """Not with an auxiliary input."""
+    weights, states = operands[: 2 * _LSTM_WEIGHTS], operands[2 * _LSTM_WEIGHTS :]
+    require(not any(states[4:]), "it has an auxiliary input")
+    settings = LstmSettings(fused_activation_function, cell_clip, proj_clip)
+    timeline = _Timeline(x, 0 if time_major else 1, walker)
+    forwards = _lstm(timeline, [*weights[:_LSTM_WEIGHTS], *states[:2]], settings, result)
+    backwards = _lstm(timeline, [*weights[_LSTM_WEIGHTS:], *states[2:4]], settings, result, is_backwards=True)
+    return [node("Concat", forwards, backwards, axis=-1)] if merge_outputs else [forwards, backwards]
 
 
-def _integer_cell(
-    from_input: OnnxValue, from_hidden: OnnxValue, cell: TfliteOperand, activation: int, limit: float
+def _rnn(
+    timeline: _Timeline, operands: Sequence[TfliteOperand], activation: int, is_backwards: bool = False
+) -> OnnxValue:
+    require(len(operands) == 4, "it lacks its weights, its bias or its state")
+    weights, recurrent, bias, hidden = operands
+    require(not is_quantized(timeline.x.tensor), "it is in integers")
+
+    def step(row: Held, h: Held) -> list[Held]:
+        total = dense(replace(timeline.x, stored=row), weights, bias.real) + dense(replace(hidden, stored=h), recurrent)
+        return [activated_in_cell(total, activation)]
+
+    return timeline.run(step, _variables([hidden], 1), [weights.extent(0)], is_backwards)
+
+
+@op("RNN")
+def single_step_rnn(
+    x: TfliteOperand, *operands: TfliteOperand, fused_activation_function: int = 0, walker: Walker
+) -> OnnxValue:
+    return _rnn(_Timeline(x, None, walker), operands, fused_activation_function)
+
+
+@op("UNIDIRECTIONAL_SEQUENCE_RNN")
+def sequence_rnn(
+    x: TfliteOperand,
+    *operands: TfliteOperand,
+    fused_activation_function: int = 0,
+    time_major: bool = False,
+    walker: Walker,
+) -> OnnxValue:
+    return _rnn(_Timeline(x, 0 if time_major else 1, walker), operands, fused_activation_function)
+
+
+@op("BIDIRECTIONAL_SEQUENCE_RNN")
+def bidirectional_rnn(
+    x: TfliteOperand,
+    *operands: TfliteOperand,
+    fused_activation_function: int = 0,
+    merge_outputs: bool = False,
+    time_major: bool = False,
+    walker: Walker,
 ) -> list[OnnxValue]:
-    require(activation == ActivationFunctionType.TANH, "it is in integers, and its activation is not tanh")
-    unit, zero, most = float(cell.scales.scale[0]), np.zeros((), INT16), limits(INT16)[1]
-    bits = round(-math.log2(unit))
-    require(cell.stored.dtype == INT16 and math.isclose(unit, 2**-bits, rel_tol=1e-3), "its cell is not in fixed point")
-    sums = (node("QuantizeLinear", x, 2.0**-n, zero) for x, n in ((from_input, SUM_BITS), (from_hidden, SUM_BITS - 1)))
-    require(0 <= bits <= 2 * GATE_BITS, "the scale of its cell state is out of range")
-    settings = np.array([bits, min(limit / unit, most) if limit > 0 else most], INT16)
-    gate, kept = nodes("IntegerLSTMCell", [*sums, cell.stored, settings], [INT16] * 2, domain=DOMAIN)
-    return [node("DequantizeLinear", gate, 2.0**-GATE_BITS, zero), kept]
-
-
-def _over_time(x: TfliteOperand, axis: int, states: Sequence[Held], step: Step) -> list[Held]:
-    """The last states, and the hidden states of all steps."""
-    if x.tensor.shape[axis] == 1:
-        h, c = step(x.raw, *states)
-        return [h, c, node("Unsqueeze", h, [axis])]
-    body = OnnxSubgraph(*(state.dtype for state in states), x.raw.dtype)
-    with body.open():
-        h, c = step(body.inputs[2], *body.inputs[:2])
-    axes = {"scan_input_axes": [axis], "scan_output_axes": [axis]}
-    dtypes = [h.dtype, c.dtype, h.dtype]
-    return [*nodes("Scan", [*states, x.raw], dtypes, body=body.giving([h, c, h]), num_scan_inputs=1, **axes)]
+    """Not with an auxiliary input."""
+    require(len(operands) <= 8, "it has an auxiliary input")
+    timeline = _Timeline(x, 0 if time_major else 1, walker)
+    forwards = _rnn(timeline, operands[:4], fused_activation_function)
+    backwards = _rnn(timeline, operands[4:], fused_activation_function, is_backwards=True)
+    return [node("Concat", forwards, backwards, axis=-1)] if merge_outputs else [forwards, backwards]
 
 
 @op("SVDF")
@@ -118,6 +188,7 @@ def svdf(
 ) -> OnnxValue:
     filters, memory = times.extent(0), times.extent(1)
     require(state.tensor.is_variable, "its state is not a variable")
+    require(rank > 0 and filters % rank == 0, "its rank does not divide its filters")
     newest = reshape(quantized(dense(x, features), state.tensor), [-1, filters, 1])
     history = node("Concat", part(reshape(state.raw, [-1, filters, memory]), 2, 1), newest, axis=2)
     walker.assign(state.tensor, state.tensor, history)

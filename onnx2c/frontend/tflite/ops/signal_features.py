@@ -45,6 +45,7 @@ def auto_scale(x: TfliteOperand) -> list[OnnxValue]:
 @op("SignalEnergy", is_custom=True)
 def energy(x: TfliteOperand, *, start_index: int, end_index: int, result: TfliteTensor) -> OnnxValue:
     """Bins outside its range are zero."""
+    require(len(result.shape) == 1, "its result is no vector")
     pairs = cast(node("Slice", reshape(x.raw, [-1, 2]), [start_index], [end_index]), INT32)
     powers = cast(node("ReduceSum", pairs * pairs, [1], keepdims=0), UINT32)
     return node("Pad", powers, [start_index, (result.shape[0] or 0) - end_index])
@@ -63,14 +64,18 @@ def filter_bank(
 ) -> OnnxValue:
     """Its tables must be constants."""
     # Each band of bins feeds two channels: one on its rising side, and one on its falling side.
+    tables = bins, starts, widths
+    require(all(x.rank == 1 and 0 < num_channels < x.extent(0) for x in tables), "its tables lack a channel")
     counts = widths.constant[: num_channels + 1].astype(INT64)
-    require(counts.sum() <= 2 * weights.constant.size, "its bands are wider than its weights")
+    require(counts.min() >= 0 and counts.sum() <= 2 * weights.constant.size, "its bands do not fit its weights")
     ends = np.concatenate([[0], np.cumsum(counts)])
     within = np.arange(ends[-1]) - np.repeat(ends[:-1], counts)
     at_bin, at_weight = (np.repeat(x.constant[: counts.size], counts) + within for x in (bins, starts))
     powers = cast(node("Gather", x.raw, at_bin.astype(INT32)), UINT64)
 
     def sums(factors: TfliteOperand, first: int) -> OnnxValue:
+        is_inside = factors.rank == 1 and np.all((at_weight >= 0) & (at_weight < factors.constant.size))
+        require(is_inside, "its bands do not fit its weights")
         products = powers * cast(value_of(factors.constant[at_weight]), UINT64)
         running = node("Pad", node("CumSum", products, 0), [1, 0])
         return node("Gather", running, ends[first + 1 :][:num_channels]) - node(

@@ -40,6 +40,7 @@ def framer(
     walker: Walker,
     results: Sequence[TfliteTensor],
 ) -> list[Held]:
+    require(frame_step > 0, "its frame_step is not positive")
     kept, count = frame_size - frame_step if prefill else (frame_size - 1) // frame_step * frame_step, x.extent(-1)
     require(kept >= 0 and count % frame_step == 0, "its frame_step does not fit its frames or its input")
     signal = node("Unsqueeze", _after_history(x, kept, walker, results[0]), [-2])
@@ -86,6 +87,7 @@ def overlap_add(x: TfliteOperand, *, frame_step: int, walker: Walker, result: Tf
 
 @op("SignalWindow", is_custom=True)
 def window(x: TfliteOperand, weights: TfliteOperand, *, shift: int) -> OnnxValue:
+    require(0 <= shift < 32, "its shift is out of range")
     return saturated(cast(x.raw, INT32) * cast(weights.stored, INT32) >> shift, INT16)
 
 
