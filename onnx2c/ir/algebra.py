@@ -25,6 +25,7 @@ from onnx2c.ir.dtypes import (
     is_narrow_float,
     type_name,
 )
+from onnx2c.ir.infinite import is_infinite
 from onnx2c.ir.operations import COMPARISONS, compute, convert
 from onnx2c.ir.ranges import MONOTONIC, fits, value_range
 from onnx2c.ir.scalar import (
@@ -241,7 +242,8 @@ def _keeps_every_value(expr: Expr, between: DType, final: DType) -> bool:
     if is_float(expr.dtype):
         return is_float(between) and between.itemsize >= max(4, expr.dtype.itemsize)
     if is_float(between):
-        is_exact = between.itemsize >= 4 and max(map(abs, value_range(expr))) <= 2**24
+        largest = max(map(abs, value_range(expr)))
+        is_exact = between.itemsize >= 4 and (largest <= 2**24 or is_infinite(largest))  # as in `fits`
         return is_exact and (not is_integer(final) or fits(*value_range(expr), final))
     return is_integer(between) and fits(*value_range(expr), between)
 
@@ -261,7 +263,7 @@ def _in_formulas(operation: str, operands: tuple[Expr, ...], dtype: DType) -> Ex
         result = -left if operation == "neg" else dims.maximum(left, -left)
     elif operation in ("div", "rem") and dims.lower(left) >= 0 and dims.lower(right) > 0:
         result = left // right if operation == "div" else left % right
-    if result is None or max(map(abs, dims.bounds(result))) > _DIM_LIMIT:
+    if result is None or (max(map(abs, dims.bounds(result))) > _DIM_LIMIT and not dims.is_endless(result)):
         return None
     return lift(result, dtype) if fits(*dims.bounds(result), dtype) else None
 

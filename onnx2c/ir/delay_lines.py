@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Variable
-from onnx2c.ir.nodes import Node, Producer
+from onnx2c.ir.nodes import Graph, Measure, Node, Producer
 from onnx2c.ir.scalar import Expr
+from onnx2c.ir.uses import reads, symbols_in
 from onnx2c.ir.views import Buffer, View
 
 
@@ -19,6 +20,7 @@ class DelayLine:
     name: str
     fill: Expr  # a constant, or a replaceable one
     length: int = 0
+    counts_to: int = 0  # If it holds a count of the runs, the number at which that stops.
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +78,25 @@ class Splice(Buffer):
 
     def has_whole_rows(self, length: Dim) -> bool:
         """Whether no row of so many elements is ever cut by a seam."""
-        seams = dims.terms(self.head).values(), [self.back, dims.upper(self.ring.size) * (self.back > 0)]
+        seams = dims.terms(self.head).values(), [self.back, dims.upper(self.ring.size) if self.back > 0 else 0]
         return isinstance(length, int) and length > 0 and all(seam % length == 0 for some in seams for seam in some)
+
+
+def longest_reach(graph: Graph) -> int:
+    """The runs after a reset until no result depends on what the reset left, other than through a recurrence."""
+    keeps = {node.line: node.fresh for node in graph.nodes if isinstance(node, Keep)}
+    reaches: dict[Buffer | Variable, int] = {}
+    for node in graph.nodes:
+        sources: list[Buffer | Variable] = [*reads(node), *symbols_in(node)]
+        reach = max((reaches.get(source, 0) for source in sources), default=0)
+        if isinstance(node, Recall) and node.back > 0:
+            kept = keeps[node.line]
+            delay = node.line.counts_to or -(-node.back // dims.upper(kept.size))
+            reach = reaches.get(kept.buffer, 0) + delay
+        reaches |= {view.buffer: reach for view in node.results}
+        if isinstance(node, Measure):
+            reaches[node.symbol] = reach
+    return max(reaches.values(), default=0)
 
 
 def _is_before(offset: Dim, seam: int) -> Expr:

@@ -2,6 +2,8 @@
 
 A `Dim` is an int, or a polynomial over atoms kept in a normal form, so that equal formulas compare equal. Sizes and
 loop indices share this algebra: it is what cancels a pair of transposes, and what proves two extents the same.
+
+The length of an endless signal has infinite bounds (`infinite.py`). They are only bounds, and never part of a formula.
 """
 
 from __future__ import annotations
@@ -15,6 +17,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from onnx2c.errors import CompileError
+from onnx2c.ir.infinite import is_infinite, refuse_infinite
 from onnx2c.limits import MOST_FORMULA_DEPTH, MOST_FORMULA_LEAVES
 
 Dim: TypeAlias = "int | Formula"
@@ -35,10 +38,13 @@ class Formula:
     @cached_property
     def bounds(self) -> tuple[int, int]:
         symbols = list(self.variables)
-        cases = math.prod(s.bounds[1] - s.bounds[0] + 1 for s in symbols)
         low, high = self.interval()
-        is_small = cases <= _MOST_CASES and max(-low, high) < 2**62
-        if self.is_opaque or not is_small or not all(isinstance(s, Symbol) for s in symbols):
+        if self.is_opaque or not all(isinstance(symbol, Symbol) for symbol in symbols):
+            return low, high
+        if any(map(is_endless, symbols)):
+            return _periodic_bounds(self) or (low, high)
+        cases = math.prod(s.bounds[1] - s.bounds[0] + 1 for s in symbols)
+        if cases > _MOST_CASES or max(-low, high) >= 2**62:
             return low, high
         grids = np.ix_(*(np.arange(s.bounds[0], s.bounds[1] + 1) for s in symbols))
         values = value_of(self, dict(zip(symbols, grids, strict=True)).__getitem__)
@@ -190,7 +196,9 @@ def terms(dim: Dim) -> Mapping[Monomial, int]:
         return dim.terms
     if isinstance(dim, Atom):
         return {(dim,): 1}
-    assert isinstance(dim, int), f"{dim!r} is not a dim"
+    if not isinstance(dim, int):
+        assert is_infinite(dim), f"{dim!r} is not a dim"
+        refuse_infinite()
     return {(): dim} if dim else {}
 
 
@@ -239,6 +247,26 @@ def upper(dim: Dim) -> int:
     return dim if isinstance(dim, int) else dim.bounds[1]
 
 
+def is_endless(dim: Dim) -> bool:
+    """Whether it grows without limit along an endless signal."""
+    return any(map(is_infinite, bounds(dim)))
+
+
+def is_within(dim: Dim, limit: int) -> bool:
+    """Whether a size keeps to a limit on the work of one run. A run holds only a few positions of an endless axis."""
+    return is_endless(dim) or upper(dim) <= limit
+
+
+def period_of(dim: Dim) -> int:
+    """A step of its variables by which each of its divisions by a constant comes out even."""
+    periods = [1]
+    for atom in (atom for monomial in terms(dim) for atom in monomial):
+        if isinstance(atom, Binary):
+            divisor = upper(atom.right) if _is_constant_quotient(atom) else 1
+            periods += [period_of(atom.left) * divisor, period_of(atom.right)]
+    return math.lcm(*periods)
+
+
 def variables(dim: Dim) -> frozenset[Variable]:
     return frozenset() if isinstance(dim, int) else dim.variables
 
@@ -278,6 +306,11 @@ def minimum(left: Dim, right: Dim) -> Dim:
 
 def maximum(left: Dim, right: Dim) -> Dim:
     return left if at_most(right, left) else right if at_most(left, right) else Binary("max", left, right)
+
+
+def capped(dim: Dim, bound: int) -> Dim:
+    """At most a number that `upper` gave, which is no limit if it is infinite."""
+    return dim if is_infinite(bound) else minimum(dim, bound)
 
 
 def clamp(dim: Dim, low: Dim, high: Dim) -> Dim:
@@ -326,10 +359,11 @@ def spell(dim: Dim, spell_atom: Callable[[Atom], str], times: str = "*") -> str:
     parts = []
     for monomial, coefficient in sorted(terms(dim).items(), key=lambda term: [atom.rank for atom in term[0]]):
         factors = sorted(map(spell_atom, monomial))
-        text = times.join([str(abs(coefficient))] * (abs(coefficient) != 1 or not factors) + factors)
+        text = times.join(factors if factors and abs(coefficient) == 1 else [str(abs(coefficient)), *factors])
         parts.append((coefficient < 0, not factors, -len(factors), -abs(coefficient), text))
     spelled = "".join(f" {'-' if part[0] else '+'} {part[-1]}" for part in sorted(parts))
-    return "-" * spelled.startswith(" -") + spelled[3:] or "0"
+    sign = "-" if spelled.startswith(" -") else ""
+    return sign + spelled[3:] or "0"
 
 
 def _describe(atom: Atom) -> str:
@@ -343,6 +377,30 @@ def _describe(atom: Atom) -> str:
 
 def _is_constant_quotient(dim: Dim) -> bool:
     return isinstance(dim, Binary) and dim.operator == "//" and isinstance(dim.right, int)
+
+
+def _is_linear(dim: Dim) -> bool:
+    """Whether it has only sums, multiples and divisions by constants."""
+    atoms = [atom for monomial in terms(dim) for atom in monomial]
+    return all(len(monomial) <= 1 for monomial in terms(dim)) and all(
+        _is_constant_quotient(atom) and _is_linear(atom.left) for atom in atoms if isinstance(atom, Binary)
+    )
+
+
+def _periodic_bounds(formula: Formula) -> tuple[int, int] | None:
+    """Exact bounds of a linear formula of one symbol. It rises alike in every period, so one at each end decides."""
+    period, (symbol, *others) = period_of(formula), formula.variables
+    if others or not _is_linear(formula) or period > _MOST_CASES or any(end % period != 0 for end in symbol.bounds):
+        return None
+    values = value_of(formula, lambda _: np.arange(-period, period + 1).astype(object))
+    rise = int(values[-1] - values[period])
+    stretches = values[period:], values[: period + 1]  # up from the lower bound, and down from the upper
+    extremes = [
+        rise * (end // period) + int(value)
+        for end, stretch in zip(symbol.bounds, stretches, strict=True)
+        for value in (stretch.min(), stretch.max())
+    ]
+    return min(extremes), max(extremes)
 
 
 def _without(monomial: Monomial, atom: Atom) -> Monomial:

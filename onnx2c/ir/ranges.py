@@ -7,7 +7,10 @@ from typing import Any
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import BOOL, DType, is_integer, limits
+from onnx2c.ir.infinite import is_infinite
 from onnx2c.ir.scalar import Apply, Const, Expr, Guard, Load, Reduce, Select, Size
+
+_LARGEST_COUNT = 2**31 - 1
 
 # Operations whose extremes lie at the ends of their operands' ranges.
 MONOTONIC: dict[str, Callable[[Any, Any], Any]] = {
@@ -20,7 +23,11 @@ MONOTONIC: dict[str, Callable[[Any, Any], Any]] = {
 
 
 def fits(low: int, high: int, dtype: DType) -> bool:
-    return limits(dtype)[0] <= low and high <= limits(dtype)[1]
+    least, most = limits(dtype)
+    if is_infinite(low) or is_infinite(high):
+        # Models count positions in 32 or 64 bits, and do not mean them to wrap along an endless signal.
+        low, high = (max(min(end, _LARGEST_COUNT), -_LARGEST_COUNT) if is_infinite(end) else end for end in (low, high))
+    return least <= low and high <= most
 
 
 def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:

@@ -12,7 +12,7 @@ KINDS = ("window", "past", "endless")
 class SignalNetwork:
     """Its `kind` is a fixed window, one with --hop-through-padding, or a variable axis. Its length is always `time`."""
 
-    def __init__(self, seed, kind):
+    def __init__(self, seed, kind, *, is_far=False):
         self.kind, self._random = kind, random.Random(seed)
         choice = self._random.choice
         self.net = Network(choice([np.int8, np.int8, np.uint8, np.float32, np.float32]), seed)
@@ -23,12 +23,19 @@ class SignalNetwork:
         self._stride = 1
         x = self.net.input(self._batch, *self._spatial(rank, "time", self._width), channels)
         steps = [self._conv] * 4 + [self._pool, self._pool, self._residual, self._padded, self._crop, self._activation]
-        steps += [self._concat, self._upsampled] + [self._recurrent] * (rank == 3 and not self.net.is_quantized)
-        for _ in range(self._random.randint(1, 5)):
-            x = choice(steps)(x) if self._length > 10 else x
+        steps += [self._concat, self._upsampled]
+        is_far = kind == "endless" and (is_far or self._random.random() < 0.25)
+        if rank == 3 and not self.net.is_quantized and not is_far:  # NumPy is slow to recur over a long signal
+            steps.append(self._recurrent)
+        drawn = [choice(steps) for _ in range(self._random.randint(1, 5))]
+        self.reach = 0  # of a step that reaches far, in positions of the input, at most
+        if is_far:
+            drawn.insert(self._random.randint(0, len(drawn)), self._far)
+        for step in drawn:
+            x = step(x) if self._length > 10 or step == self._far else x
         heads = [self._mean, self._peak, self._dense, self._last, None] if kind == "window" else [None]
         self.model = self.net.model((choice(heads) or self._activation)(x))
-        self.hop = choice([1, 1, 2, 3, 5, 16]) * self._stride
+        self.hop = choice([96, 128] if self.reach else [1, 1, 2, 3, 5, 16]) * self._stride
         if kind == "window" and self._random.random() < 0.25:
             self.hop = self._random.randint(1, self.window + 3)
 
@@ -86,6 +93,37 @@ class SignalNetwork:
         self._length += before + after
         x = self.net.apply("Pad", x, self._constant(pads), self._constant(np.float32(self._random.choice([0, 0, 1]))))
         return self._random.choice([self._conv, self._conv, self._pool, self._activation])(x)
+
+    def _far(self, x):
+        """It reaches thousands of positions, and dozens of hops. The length stays as it was."""
+        distance = self._random.randint(4100, 7000)
+        self.reach = distance * self._stride
+        return self._random.choice([self._delayed, self._ahead, self._echo, self._gated])(x, distance)
+
+    def _shifted(self, x, before, after):
+        pads = np.int64([0, 0, *self._spatial(x.rank, before, 0), 0, 0, *self._spatial(x.rank, after, 0)])
+        return self._sliced(self.net.apply("Pad", x, self._constant(pads)), after, before)
+
+    def _delayed(self, x, distance):
+        return self.net.apply("Add", x, self._shifted(x, distance, 0))
+
+    def _ahead(self, x, distance):
+        return self.net.apply("Add", x, self._shifted(x, 0, distance))
+
+    def _echo(self, x, distance):
+        pads = self._spatial(x.rank, distance, 0) + self._spatial(x.rank, 0, 0)
+        kernel, dilations = (self._spatial(x.rank, along, 1) for along in (2, distance))
+        return self.net.conv(x, x.channels, kernel, pads=pads, dilations=dilations)
+
+    def _gated(self, x, distance):
+        net = self.net
+        zero, one, axis, limit = (net.constant(np.int64(n)) for n in (0, 1, self.axis + 1, distance))
+        positions = net.node("Range", zero, net.node("Gather", net.node("Shape", x.name), axis), one)
+        is_open = net.node(self._random.choice(["Less", "GreaterOrEqual"]), positions, limit)
+        gate = net.node(
+            "Reshape", net.node("Cast", is_open, to=1), net.constant(np.int64(self._spatial(x.rank, -1, 1)))
+        )
+        return net.apply("Mul", x, Value(gate, 0))
 
     def _constant(self, array):
         return Value(self.net.constant(array), 0)

@@ -26,7 +26,7 @@ _MOST_LOOK_AHEAD = 600
 def check_network(case, program, run):
     """`run` takes the inputs of each run, and gives the outputs of each."""
     warmup, axis = program.hop.warmup_runs, case.axis
-    fed = (warmup + _RUNS) * case.hop
+    fed = (warmup + case.reach // case.hop + _RUNS) * case.hop
     (signal,) = case.net.data(time=fed + _MOST_LOOK_AHEAD * (case.kind == "endless"))
     outputs = [y for (y,) in run(hops_of(signal.take(range(fed), axis), axis, case.hop))][warmup:]
     if case.kind == "endless":
@@ -63,6 +63,12 @@ def check_in_c(case, **options):
 @given(SEEDS)
 def test_in_numpy(kind, seed):
     check_in_numpy(SignalNetwork(seed, kind))
+
+
+@examples(6)
+@given(SEEDS)
+def test_a_long_reach_in_numpy(seed):
+    check_in_numpy(SignalNetwork(seed, "endless", is_far=True))
 
 
 @examples(6)

@@ -204,6 +204,7 @@ def test_a_layer_that_looks_ahead_delays_every_output_by_whole_runs():
         ("y = CumSum(x, minus)", "CumSum node 'y'"),
         ("y = Concat<axis = 2>(x, x)", "Concat node 'y'"),
         ("y = Slice(x, back, far, back, back)", "it runs backward in time"),
+        ("y = Slice(x, zero, late, back)", "only a fixed stretch"),
         ("n = Size(x)  f = Cast<to = 1>(n)  y = Div(x, f)", "Div node 'y'"),
         ("y = Shape(x)", "it depends on the length of the signal"),
         ("y = MaxPool<kernel_shape = [3], strides = [3]>(x)", "stride does not divide the hop. Use --hop T=6"),
@@ -211,7 +212,8 @@ def test_a_layer_that_looks_ahead_delays_every_output_by_whole_runs():
     ],
 )
 def test_what_needs_the_whole_signal_is_refused_by_name(body, message):
-    constants = "int64 minus = {-1}, int64[1] back = {-1}, int64[1] far = {-9999999}, int64[6] pads = {0,0,2,0,0,2}"
+    constants = """int64 minus = {-1}, int64[1] back = {-1}, int64[1] far = {-9223372036854775807},
+        int64[1] zero = {0}, int64[1] late = {8000}, int64[6] pads = {0,0,2,0,0,2}"""
     with pytest.raises(CompileError, match=f"(?=.*--dim T=W).*{message}"):
         program_of(parse(f"(float[1,1,T] x) => (y, other) <{constants}> {{ {body}  other = Abs(x) }}"), hop="T=2")
 

@@ -116,7 +116,7 @@ def _joined(holds: Expr, branches: Sequence[_Branch], output: int, outputs: list
 
 def _at_largest_sizes(condition: Expr) -> bool | None:
     """None if the contents of a tensor decide."""
-    outcome = substitute(condition, {symbol: symbol.bounds[1] for symbol in condition.variables})
+    outcome = substitute(condition, {s: s.bounds[1] for s in condition.variables if not dims.is_endless(s)})
     return bool(outcome.value) if isinstance(outcome, Const) else None
 
 

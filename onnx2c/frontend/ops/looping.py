@@ -137,7 +137,7 @@ def _is_true(condition: Expr) -> bool:
 def _most_trips(limit: Expr | None) -> Dim | None:
     """Exporters write a while loop with a limit of INT64_MAX, which bounds nothing."""
     known = None if limit is None else algebra.as_dim(limit)
-    if known is None or sizes.is_from_data(known) or dims.upper(known) >= LARGEST_SIZE:
+    if known is None or sizes.is_from_data(known) or not dims.is_within(known, LARGEST_SIZE - 1):
         return None
     return dims.maximum(known, 0)
 

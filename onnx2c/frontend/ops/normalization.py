@@ -146,7 +146,7 @@ def _as_layer(
     rows = x.reshape([1, dims.product(x.shape[:axis]), 1, channels])
     result, origin = new_view(FLOAT, rows.shape), current().origin
     layer = Normalization(result, rows, -math.inf, math.inf, gains, biases, epsilon, centre, origin=origin)
-    return produce(layer).reshape(x.shape) if dims.upper(rows.shape[1]) <= MOST_LAYER_EXTENT else None
+    return produce(layer).reshape(x.shape) if dims.is_within(rows.shape[1], MOST_LAYER_EXTENT) else None
 
 
 def _stashed(x: Tensor, stash_type: int) -> Tensor:

@@ -150,7 +150,9 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor | None) -> list[tu
         extent: Dim | Expr = apply("floor", factor * x.shape[axis])
         if isinstance(factor, Const) and math.isfinite(factor.value):
             top, bottom = float(factor.value).as_integer_ratio()
-            if dims.upper(x.shape[axis]) * top <= 2**24:  # the product is exact in float, so it can stay a formula
+            # A product that is exact in float stays a formula. So does an endless length times a short fraction.
+            largest = 2**12 if dims.is_endless(x.shape[axis]) else dims.upper(x.shape[axis])
+            if largest * top <= 2**24:
                 extent = x.shape[axis] * top // bottom
         targets.append((size(extent, axis), factor))
     return targets

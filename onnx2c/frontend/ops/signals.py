@@ -116,7 +116,7 @@ def stft(
         length = window.size
     require(apply("lt", 0, step) & apply("lt", 0, length), "its step or its frame's length is not positive")
     require(apply("le", length, samples), "its frame is longer than its signal")
-    length = dims.clamp(length, 0, dims.upper(samples))
+    length = dims.capped(dims.maximum(length, 0), dims.upper(samples))
     frames = size((samples - length) // dims.maximum(step, 1) + 1, 1, most=samples)
     bins = length // 2 + 1 if onesided else length
     wide, taper = widened(x), widened(window) if window else full([length], 1, widened(x).dtype)

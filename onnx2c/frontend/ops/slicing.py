@@ -16,6 +16,9 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT64
 from onnx2c.ir.scalar import Expr
 
+# Exporters write a number at least this large for the end of an axis. An endless one would otherwise be cut there.
+_FAR = 10**9
+
 
 def part(x: Tensor, axis: int, start: Dim, count: Dim) -> Tensor:
     """`count` positions along an axis. The caller vouches that they exist."""
@@ -53,9 +56,12 @@ def slice_of(
 def _run(axis: int, extent: Dim, start: Expr, end: Expr, step: Expr) -> tuple[Dim, Dim, Dim]:
     """The first position, the step and the number of positions of a slice along one axis."""
     sizes.require(~step.eq(0), "a step is zero")
-    reach = dims.upper(extent) + 1  # operands beyond this all act alike
+    is_endless = dims.is_endless(extent)
+    reach = _FAR if is_endless else dims.upper(extent) + 1  # operands beyond this all act alike
 
     def position(given: Expr) -> Expr:
+        if is_endless and isinstance(fixed := algebra.as_dim(given), int) and abs(fixed) >= _FAR:
+            return lift(extent if fixed > 0 else -1)
         given = clip(given, -reach, reach) if not isinstance(algebra.as_dim(given), dims.Formula) else given
         return given + clip(-given, 0, 1) * extent
 

@@ -15,6 +15,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, STRING, Array, is_float, is_integer
 from onnx2c.ir.evaluate import Evaluator, RunError, repeats
+from onnx2c.ir.infinite import is_infinite
 from onnx2c.ir.nodes import Map, Node, Origin, Producer, Update
 from onnx2c.ir.rewrite import Rewriter, substitute
 from onnx2c.ir.scalar import Const, Expr, Load, Reduce, operands_of, walk
@@ -102,7 +103,7 @@ class Builder:
         if any(dims.upper(extent) < 0 for extent in view.shape):
             raise MisfitError(f"it would make a tensor of negative size, {view.describe()}. Check the input sizes.")
         extents = [view.buffer.byte_size(self.options.max_string), *map(dims.upper, view.shape)]
-        if max(extents) > MOST_TENSOR_BYTES:
+        if any(extent > MOST_TENSOR_BYTES and not is_infinite(extent) for extent in extents):
             raise CompileError(f"{view.describe()} can take more than 1 GiB. Make it smaller, or bound it with --dim.")
 
     def produce(self, node: Producer) -> View:

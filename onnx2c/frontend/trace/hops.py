@@ -15,13 +15,10 @@ from onnx2c.frontend.trace.model import trace_model
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
 from onnx2c.ir.hops import Hop, HopAxis
+from onnx2c.ir.infinite import infinite_multiple
 from onnx2c.ir.program import Program
 from onnx2c.ir.state import State
 from onnx2c.options import Options
-
-# An endless signal is traced as one of so many positions or up to twice as many. It must outlast every kernel's reach.
-_LENGTHS = (1 << 11, 1 << 15, 1 << 19)
-_FEWEST_HOPS = 16
 
 
 class _Axis(NamedTuple):
@@ -100,18 +97,16 @@ def _named(name: str, axes: list[_Axis]) -> list[_Axis]:
 
 
 def _traced(model: onnx.ModelProto, options: Options, endless: dict[str, int]) -> Program:
-    first_error = None
-    for length in _LENGTHS[: None if endless else 1]:
-        hops = max([_FEWEST_HOPS, *(-(-length // size) for size in endless.values())])
-        bounds = {name: (hops * size, 2 * hops * size) for name, size in endless.items()}
-        try:
-            return trace_model(model, replace(options, dim={**options.dim, **bounds}))
-        except CompileError as error:
-            first_error = first_error or error
+    """`endless` gives the hop of each axis that has no end. Its length lies beyond every number in the model."""
     if not endless:
-        raise first_error or AssertionError
-    pins = " ".join(f"--dim {as_item(name, '=W')}" for name in endless)
-    raise CompileError(f"{first_error}\nThat is for a signal with no end. For a window of W positions, add {pins}.")
+        return trace_model(model, options)
+    bounds = {name: (infinite_multiple(size), infinite_multiple(2 * size)) for name, size in endless.items()}
+    try:
+        return trace_model(model, replace(options, dim={**options.dim, **bounds}))
+    except CompileError as error:
+        pins = " ".join(f"--dim {as_item(name, '=W')}" for name in endless)
+        remedy = f"That is for a signal with no end. For a window of W positions, add {pins}."
+        raise CompileError(f"{error}\n{remedy}") from error
 
 
 def _check(hop: Hop, program: Program) -> None:

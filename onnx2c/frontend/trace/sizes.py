@@ -14,6 +14,7 @@ from onnx2c.ir.algebra import apply, lift
 from onnx2c.ir.dims import Dim, Index, Shape, Symbol
 from onnx2c.ir.dtypes import INT64
 from onnx2c.ir.evaluate import Evaluator, RunError
+from onnx2c.ir.infinite import refuse_infinite
 from onnx2c.ir.nodes import Check, Measure
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import substitute
@@ -84,6 +85,8 @@ def operand(value: Expr) -> Dim:
         return known
     if value in current().data_sizes:
         return current().data_sizes[value]
+    if any(map(dims.is_endless, value.variables)):
+        refuse_infinite()
     value = algebra.clip(value, -LARGEST_SIZE, LARGEST_SIZE)
     exact = _exact_range(value)
     symbol = Symbol("operand", *(exact or value_range(value)))
@@ -122,7 +125,7 @@ def size(
     source = algebra.cast(value, INT64) if isinstance(value, Expr) else None
     if isinstance(dim, Symbol) and source in current().data_sizes:
         current().dimensions.learn_alias(dim, f"{_port(output).name}_{axis}", declared_extent(axis, output))
-        return dim if most is None else dims.minimum(dim, dims.upper(most))
+        return dim if most is None else dims.capped(dim, dims.upper(most))
     if not is_from_data(dim):
         require(apply("le", 0, dim), f"axis {axis} of its output would have the negative size {dim}")
         return dim

@@ -61,7 +61,7 @@ def _has_filters_for_bins(layer: Conv) -> bool:
     )
     has_bins = layer.out_channels in (length // 2 + 1, length + 2) and length >= _SHORTEST and Spectrum.takes(length)
     has_frames = layer.rows.dilation == 1 and isinstance(layer.rows.before, int) and layer.rows.before < length
-    return is_signal and is_plain and has_bins and has_frames and dims.upper(_reach(layer)) <= MOST_LAYER_EXTENT
+    return is_signal and is_plain and has_bins and has_frames and dims.is_within(_reach(layer), MOST_LAYER_EXTENT)
 
 
 def _reach(layer: Conv) -> Dim:

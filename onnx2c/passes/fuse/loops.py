@@ -104,7 +104,10 @@ def _stays_in_row(node: Map, stack: _Stack, start: Dim) -> bool:
     stray = strays(node.body)
     if isinstance(stray, Const) or stray.buffers:
         return stray is never
-    sizes = {symbol: range(symbol.bounds[0], symbol.bounds[1] + 1) for symbol in symbols_in((stray, *node.position))}
+    symbols = symbols_in((stray, *node.position))
+    if any(map(dims.is_endless, symbols)):
+        return False
+    sizes = {symbol: range(symbol.bounds[0], symbol.bounds[1] + 1) for symbol in symbols}
     cases = (Evaluator(symbols=dict(zip(sizes, case, strict=True))) for case in itertools.product(*sizes.values()))
     # At sizes that an earlier Check refuses, an extent may be negative. The Map reads nothing there.
     cases = (case for case in cases if all(case.size(index.extent) > 0 for index in node.indices))

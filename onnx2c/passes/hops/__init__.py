@@ -11,12 +11,11 @@ from onnx2c.ir.dims import Symbol
 from onnx2c.ir.hops import Hop, Stop
 from onnx2c.ir.nodes import Check, Graph, Node, Origin
 from onnx2c.ir.program import Input, Program
-from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Const
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.analysis import analyse_endless, analyse_window, copy_of
-from onnx2c.passes.hops.messages import refuse_whole_signals, remedy_for, warnings_of
+from onnx2c.passes.hops.messages import refuse_large_tensors, refuse_whole_signals, remedy_for, warnings_of
 from onnx2c.passes.hops.readers import read_in_place
 from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.sums import emit_running_sum, is_running_sum
@@ -24,13 +23,15 @@ from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
 
 
 def make_incremental(program: Program, hop: Hop) -> Program:
-    signals = Signals(frozenset(axis.extent for axis in hop.axes if isinstance(axis.extent, Symbol)))
+    signals = Signals({axis.extent: axis.size for axis in hop.axes if isinstance(axis.extent, Symbol)})
     run = HopRun(signals)
     inputs = tuple(_next_positions(port, hop, run) for port in program.inputs)
     results, hop = (_of_window if hop.is_window else _of_endless)(program, hop, run)
+    graph = run.graph(results)
+    refuse_large_tensors(graph, program.string_bytes)
     return replace(
         program,
-        graph=read_in_place(run.graph(results)),
+        graph=read_in_place(graph),
         inputs=inputs,
         fields={name: symbol for name, symbol in program.fields.items() if symbol not in signals.lengths},
         groups=tuple(group for group in program.groups if group.dim not in signals.lengths),
@@ -88,7 +89,7 @@ def _of_window(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View],
 def _of_endless(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View], Hop]:
     """Each node computes the next rows that its sources allow, so one that looks ahead lags behind them."""
     signals = run.signals
-    nodes = [node for node in program.graph.nodes if not _holds_for_hops(node, hop)]
+    nodes = [node for node in program.graph.nodes if not _holds_for_hops(node, signals)]
     outputs = zip(program.output_names, program.graph.results, strict=True)
     copies = [copy_of(view, Origin("Output", name)) for name, view in outputs]
     graph = Graph((*nodes, *copies), tuple(copy.result for copy in copies))
@@ -110,13 +111,12 @@ def _of_endless(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View]
     return results, replace(hop, warmup_runs=runs, incremental=tuple(found.slides))
 
 
-def _holds_for_hops(node: Node, hop: Hop) -> bool:
+def _holds_for_hops(node: Node, signals: Signals) -> bool:
     """Whether it only checks the length of a signal, and passes for whole hops."""
     if not isinstance(node, Check):
         return False
-    lengths = [(axis.extent, axis.size) for axis in hop.axes if isinstance(axis.extent, Symbol)]
-    cases = (substitute(node.condition, {n: n.bounds[0] + more * size for n, size in lengths}) for more in (0, 1))
-    return all(isinstance(case, Const) and bool(case.value) for case in cases)
+    outcome = signals.in_runs().expr(node.condition)
+    return isinstance(outcome, Const) and bool(outcome.value)
 
 
 def _next_outputs(view: View, runs: int, run: HopRun) -> View:

@@ -39,7 +39,7 @@ def analyse_endless(graph: Graph, signals: Signals) -> Analysis:
             _try(node, signals, found)
             if node in found.slides and not _keeps_pace(found.slides[node], signals):
                 _stop(node, whole_axis(), signals, found)
-        elif symbols_in(node) & signals.lengths:
+        elif symbols_in(node) & signals.lengths.keys():
             found.obstacles[node] = Obstacle("it depends on the length of the signal")
     return found
 
@@ -129,7 +129,7 @@ def _stop(node: Node, obstacle: Obstacle | None, signals: Signals, found: Analys
 def _keeps_pace(slide: Slide, signals: Signals) -> bool:
     """Whether its result ends about where its sources do, unlike a Tile or a Concat along time."""
     overhangs = (slide.height * reach.stride - reach.source.size for reach in slide.reaches)
-    return all(signals.shortest(overhang) == signals.longest(overhang) for overhang in overhangs)
+    return all(signals.steady(overhang) is not None for overhang in overhangs)
 
 
 def _in_window(slide: Slide) -> Obstacle | None:

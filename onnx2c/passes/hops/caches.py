@@ -59,7 +59,7 @@ def with_compact_state(program: Program) -> Program:
     if not delayed:
         return program
 
-    run = HopRun(Signals(frozenset()))
+    run = HopRun(Signals())
     for state in fixed:
         if state.is_narrowed and state not in caches:
             run.feed_back(graph.results[state.result], state.held, state.zero, Origin("State", state.record.input))

@@ -16,6 +16,7 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
 from onnx2c.ir.uses import parts, rewritten, symbols_in
 from onnx2c.ir.views import Buffer, View, new_view
+from onnx2c.options import LARGEST_SIZE
 from onnx2c.passes.fuse.loops import counted_trips
 from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
@@ -26,17 +27,25 @@ _MOST_CASES = 1 << 22
 
 
 def map_slide(node: Map, signals: Signals) -> Slide:
-    """Along the axis of which a run adds the least share."""
+    """Along the axis that takes the most runs to renew."""
     slides, obstacles = [], []
     for axis, index in enumerate(node.position):
-        if isinstance(index, Index) and (not signals.lengths or dims.variables(index.extent) & signals.lengths):
+        if isinstance(index, Index) and (not signals.lengths or dims.is_endless(index.extent)):
             try:
                 slides.append(_along(node, axis, index, signals))
             except Obstacle as obstacle:
                 obstacles.append((-dims.upper(index.extent), axis, obstacle))
     if gainful := [slide for slide in slides if slide.count < dims.upper(slide.height)]:
-        return min(gainful, key=lambda slide: slide.count / dims.upper(slide.height))
-    raise min(obstacles)[2] if obstacles else whole_axis()
+        return max(gainful, key=_runs_to_renew)
+    if obstacles:
+        raise min(obstacles)[2]
+    if signals.lengths and not any(dims.is_endless(dim) for part in walk(node.body) for dim in _extents(part)):
+        raise Obstacle("it reads only a fixed stretch at one end of the signal")
+    raise whole_axis()
+
+
+def _runs_to_renew(slide: Slide) -> float:
+    return math.inf if dims.is_endless(slide.height) else dims.upper(slide.height) / slide.count
 
 
 def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
@@ -184,7 +193,8 @@ class _Motion(Generic[_Body]):
         time: Dim = self.settled
         if self.settled and self._signals.lengths:
             time = run.clock(-((first_row - self.settled) // self.count)) * self.count + first_row + row
-        return rewritten(body, Rewriter({self._time: time, **{n: n.bounds[1] for n in self._signals.lengths}}))
+        # The time is now finite, so each test against the end of an endless signal folds away.
+        return rewritten(body, Rewriter({self._time: time}))
 
     def _time_tests(self, roots: Sequence[Expr]) -> Iterator[Dim]:
         """Each comparison with the time, as a formula that is negative where it holds. Nothing else may use it."""
@@ -211,12 +221,14 @@ class _Motion(Generic[_Body]):
         rest = gap - slope * self._time
         if not isinstance(slope, int) or not slope or self._time in dims.variables(rest) or dims.is_opaque(rest):
             raise whole_axis()
-        if signals.lengths & dims.variables(rest):
-            at_end = rest + slope * self._height
-            if signals.shortest(at_end) != signals.longest(at_end):
+        if dims.variables(rest) & signals.lengths.keys():
+            if signals.steady(rest + slope * self._height) is None:
                 raise whole_axis()
             return 0
-        return -(dims.lower(rest) // slope) if slope > 0 else dims.upper(rest) // -slope + 1
+        row = -(dims.lower(rest) // slope) if slope > 0 else dims.upper(rest) // -slope + 1
+        if row > LARGEST_SIZE:
+            raise Obstacle(f"it changes after more than {LARGEST_SIZE:,} positions, which is more than a run can count")
+        return row
 
     def _split(self, source: Buffer, offset: Dim) -> tuple[Dim, int, Dim]:
         """The plane that a load reads, how far it moves with each row, and its offset within the plane at row 0."""
@@ -266,9 +278,11 @@ def _expressions(body: Expr | Graph) -> list[Expr]:
 
 def _formulas(part: Expr) -> list[Dim]:
     """Its own, without those of its children."""
-    if isinstance(part, Reduce):
-        return [index.extent for index in part.indices]
-    return [part.offset] if isinstance(part, Load) else [part.dim] if isinstance(part, Size) else []
+    return [part.offset] if isinstance(part, Load) else [part.dim] if isinstance(part, Size) else _extents(part)
+
+
+def _extents(part: Expr) -> list[Dim]:
+    return [index.extent for index in part.indices] if isinstance(part, Reduce) else []
 
 
 def _atoms(dim: Dim) -> list[Atom]:
@@ -289,21 +303,25 @@ def _gaps(part: Expr) -> list[Dim]:
     return [gap for order in orders if (gap := algebra.gap_of(order)) is not None]
 
 
-def _unwrapped(offset: Dim, lengths: frozenset[Symbol]) -> Dim:
+def _unwrapped(offset: Dim, lengths: Mapping[Symbol, int]) -> Dim:
     """A position divided by the length of an endless signal is 0. Such terms come from reading through a transpose."""
 
     def unwrapped(atom: Atom) -> Dim:
-        if not isinstance(atom, Binary) or atom.operator != "//" or lengths.isdisjoint(atom.variables):
+        if not isinstance(atom, Binary) or atom.operator != "//" or lengths.keys().isdisjoint(atom.variables):
             return atom
         left = _unwrapped(atom.left, lengths)
-        is_zero = lengths.isdisjoint(dims.variables(left)) and not lengths.isdisjoint(dims.variables(atom.right))
+        is_zero = lengths.keys().isdisjoint(dims.variables(left)) and not lengths.keys().isdisjoint(
+            dims.variables(atom.right)
+        )
         return 0 if is_zero else left // atom.right
 
     return dims.total(dims.product([n, *map(unwrapped, monomial)]) for monomial, n in dims.terms(offset).items())
 
 
-def _terms_with(dim: Dim, symbols: frozenset[Symbol]) -> Dim:
-    return dims.from_terms(term for term in dims.terms(dim).items() if any(a.variables & symbols for a in term[0]))
+def _terms_with(dim: Dim, symbols: Mapping[Symbol, int]) -> Dim:
+    return dims.from_terms(
+        term for term in dims.terms(dim).items() if any(a.variables & symbols.keys() for a in term[0])
+    )
 
 
 def _sites(roots: Sequence[Expr], sources: Mapping[Buffer, object]) -> Iterator[tuple[Load, tuple[Expr, ...]]]:

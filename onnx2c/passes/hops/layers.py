@@ -79,8 +79,8 @@ def is_cut_otherwise(view: View, timeline: Timeline) -> bool:
 def _reach(operand: Operand, axis: int, signals: Signals) -> Reach:
     """Time is the batch of the operand, or else its rows."""
     view, window = operand.view, operand.rows if axis else Window()
-    row, before = Timeline.of(view.shape, min(axis, 1), 1).advance, signals.shortest(window.before)
-    if not isinstance(before, int) or before != signals.longest(window.before):
+    row, before = Timeline.of(view.shape, min(axis, 1), 1).advance, signals.steady(window.before)
+    if not isinstance(before, int):
         raise Obstacle("its padding depends on the length", "give it explicit pads")
     return Reach(view.buffer, window.stride * row, -before * row, (window.span - before) * row)
 
@@ -121,7 +121,8 @@ class _Rows(Slide):
         """No value can stand for a pool's padding, so in its first runs it gets fewer rows."""
         if not (self.needs_whole_runs and run.signals.lengths and isinstance(pool := self.upright, Pool)):
             return 0
-        before = run.signals.shortest(pool.rows.before)
+        before = run.signals.steady(pool.rows.before)
+        assert before is not None
         runs = run.clock(-((first_row - self.settled) // self.count))
         return dims.clamp(before - (runs * self.count + first_row) * pool.rows.stride, 0, before)
 

@@ -104,7 +104,8 @@ class HopRun:
         """The number of runs since the reset. It stops at `most`, and so never wraps."""
         if most > 0 and most not in self._clocks:
             self._clocks[most] = symbol = Symbol("runs", 0, most)
-            line, before = DelayLine(_CLOCK.name, algebra.zero(INT32), 1), new_view(INT32, [1])
+            line = DelayLine(_CLOCK.name, algebra.zero(INT32), length=1, counts_to=most)
+            before = new_view(INT32, [1])
             after = Map.of([1], lambda _: algebra.lift(dims.minimum(symbol + 1, most), INT32), _CLOCK)
             count = algebra.clip(algebra.load(before.buffer, 0), 0, most)
             self._clock_nodes += [Recall(before, line, 1, None, origin=_CLOCK), Measure(symbol, count, origin=_CLOCK)]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.infinite import infinite_multiple
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Const
@@ -21,6 +22,8 @@ from onnx2c.ir.views import Buffer, View
 
 if TYPE_CHECKING:
     from onnx2c.passes.hops.run import HopRun
+
+_RUNS = Symbol("runs", infinite_multiple(1), infinite_multiple(2))
 
 
 class Obstacle(Exception):
@@ -71,14 +74,17 @@ class Reach:
 class Signals:
     """The tensors that move. With no `lengths` they are fixed windows, and otherwise endless."""
 
-    lengths: frozenset[Symbol]  # each stands for a whole signal's length. Both its bounds are whole hops
+    lengths: Mapping[Symbol, int] = field(default_factory=dict)  # Each endless length, with its hop.
     timelines: dict[Buffer, Timeline] = field(default_factory=dict)
 
-    def shortest(self, dim: Dim) -> Dim:
-        return Rewriter({length: length.bounds[0] for length in self.lengths}).dim(dim)
+    def in_runs(self, multiple: int = 1) -> Rewriter:
+        """Restates the lengths for a signal of whole runs, whose number is a multiple of that given."""
+        return Rewriter({length: hop * multiple * _RUNS for length, hop in self.lengths.items()})
 
-    def longest(self, dim: Dim) -> Dim:
-        return Rewriter({length: length.bounds[1] for length in self.lengths}).dim(dim)
+    def steady(self, dim: Dim) -> Dim | None:
+        """The formula for a length that every stride divides, or None if it grows with that length."""
+        restated = self.in_runs(dims.period_of(dim)).dim(dim)
+        return None if _RUNS in dims.variables(restated) else restated
 
     def rows_per_run(self, reaches: Sequence[Reach]) -> int:
         counts = set()

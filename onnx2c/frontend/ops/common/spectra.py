@@ -20,7 +20,8 @@ from onnx2c.limits import MOST_LAYER_EXTENT
 def has_kernel(x: Tensor, rows: Dim, length: Dim) -> bool:
     """For a signal whose last axis holds the parts of its samples, when it is cut into `rows`."""
     is_real = x.dtype == FLOAT and x.shape[-1] == 1
-    return is_real and isinstance(length, int) and Spectrum.takes(length) and 0 < dims.upper(rows) <= MOST_LAYER_EXTENT
+    has_rows = dims.upper(rows) > 0 and dims.is_within(rows, MOST_LAYER_EXTENT)
+    return is_real and isinstance(length, int) and Spectrum.takes(length) and has_rows
 
 
 def spectra(signals: Tensor, taper: Array, step: int, frames: Dim, bins: Dim) -> Tensor:
