@@ -9,9 +9,10 @@ import numpy as np
 
 from onnx2c.errors import printable, quoted
 from onnx2c.ir.dtypes import is_float
-from onnx2c.ir.layers import Conv, Layer
+from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Map, Node, Origin
 from onnx2c.ir.scalar import Reduce, walk
+from onnx2c.ir.uses import reads
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
@@ -19,10 +20,22 @@ from onnx2c.planner.plan import Plan, Stage
 
 _MOST_SHARE = 0.25
 _LEAST_CYCLES = 100_000  # below a millisecond or so, nobody waits
-_SOFT_FLOAT = (
-    "floats in software",
+_SOFT_FLOAT = "floats in software"
+_FLOAT_MODEL = (
+    _SOFT_FLOAT,
     "Quantise the model with `onnx2c quantize`, and compile it with --quantized-io; "
     "if the chip has an FPU, name a CPU that has it",
+)
+_FLOAT_PORT = _SOFT_FLOAT, "Pass integers with --quantized-io; if the chip has an FPU, name a CPU that has it"
+_FLOAT_ACTIVATIONS = (
+    _SOFT_FLOAT,
+    "The model is quantised, but not that layer's input. Give `onnx2c quantize` the float model that it came from; "
+    "if the chip has an FPU, name a CPU that has it",
+)
+_NO_INTEGER_FORM = (
+    _SOFT_FLOAT,
+    "The model is quantised, but that node has no form in integers. Replace it, or cut the model before it with "
+    "--only-output; if the chip has an FPU, name a CPU that has it",
 )
 _VARIABLE_WIDTH = "plain loops", "Pin the width of its input with --dim: only the height may vary in a tuned kernel"
 _SMALL_KERNELS = "the smallest kernels", "Faster ones need more --flash or --ram, and --optimize speed"
@@ -43,8 +56,9 @@ def slow_warnings(plan: Plan) -> Iterator[str]:
     """At most one sentence, for the cause that takes longest."""
     causes: Counter[tuple[str, str]] = Counter()
     origins: dict[tuple[str, str], Counter[Origin]] = {}
+    is_quantized = costs.is_quantized(plan)
     for node, stage, cycles in costs.node_cycles(plan.steps, plan.cpu):
-        if cause := _cause(node, stage, plan):
+        if cause := _cause(node, stage, plan, is_quantized):
             causes[cause] += round(cycles)
             origins.setdefault(cause, Counter())[node.origin] += round(cycles)
     slow = causes.total()
@@ -64,10 +78,10 @@ def _has_unused_zeros(layer: Conv) -> bool:
     return bool(is_sparse) and not layer.zero_weights.any()
 
 
-def _cause(node: Node, stage: Stage | None, plan: Plan) -> tuple[str, str] | None:
+def _cause(node: Node, stage: Stage | None, plan: Plan, is_quantized: bool) -> tuple[str, str] | None:
     uses_float = is_float(node.source.dtype) if isinstance(node, Layer) else bool(costs.float_operations(node))
     if uses_float and plan.cpu.has_soft_float:
-        return _SOFT_FLOAT
+        return _float_cause(node, plan) if is_quantized else _FLOAT_MODEL
     if isinstance(node, Conv) and _has_unused_zeros(node):
         return _ZEROS
     if isinstance(node, Layer):
@@ -81,3 +95,13 @@ def _cause(node: Node, stage: Stage | None, plan: Plan) -> tuple[str, str] | Non
         reduces = any(isinstance(part, Reduce) for part in walk(node.body))
         return _NO_KERNEL if reduces and not map_costs(node, plan.cpu).has_vectors else None
     return _NO_KERNEL if node.results else None
+
+
+def _float_cause(node: Node, plan: Plan) -> tuple[str, str]:
+    """Why a node of a quantised model computes in float."""
+    if isinstance(node, Conv | BlockedDense):
+        return _FLOAT_ACTIVATIONS
+    ports = {view.buffer for view in (*(port.view for port in plan.program.inputs), *plan.boundary.outputs)}
+    at_port = any(b in ports and is_float(b.dtype) for b in (*reads(node), *(view.buffer for view in node.results)))
+    only_converts = node.origin.operator in ("QuantizeLinear", "DequantizeLinear")
+    return _FLOAT_PORT if at_port and only_converts else _NO_INTEGER_FORM

@@ -21,6 +21,18 @@ def test_soft_float_is_named_and_integers_cure_it():
     assert not compiled(convolution("int8"), cpu="cortex-m3").warnings
 
 
+def test_a_quantised_model_is_not_told_to_quantise():
+    model = parse("""(float[1,4,40,40] x) => (float[1,4,40,40] y)
+        <float s = {0.1}, int8 z = {0}, float[4] ones = {1, 1, 1, 1}> {
+        levels = QuantizeLinear(x, s, z)  real = DequantizeLinear(levels, s, z)
+        n = InstanceNormalization(real, ones, ones)  q = QuantizeLinear(n, s, z)  y = DequantizeLinear(q, s, z) }""")
+    (warning,) = compiled(model, cpu="cortex-m0").warnings
+    assert "InstanceNormalization" in warning and "no form in integers" in warning and "onnx2c quantize" not in warning
+    (warning,) = compiled(model, cpu="cortex-m0", only_output="real").warnings
+    assert "Pass integers with --quantized-io" in warning
+    assert not compiled(model, cpu="cortex-m0", only_output="real", quantized_io=True).warnings
+
+
 def test_a_variable_width_is_named_and_pinning_cures_it():
     model = convolution("int8")
     model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "width"
