@@ -12,7 +12,7 @@ import numpy as np
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.tflite.emit import Held, OnnxValue, cast, filled, node, value_of, writer
 from onnx2c.frontend.tflite.file import Scales, TfliteOperator, TfliteTensor
-from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, Array, bits, is_integer, is_narrow_float, limits
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32, INT64, Array, bits, is_integer, is_narrow_float, limits
 from onnx2c.limits import MOST_RANK
 
 _LEAST_SCALE = np.finfo(FLOAT).tiny
@@ -178,5 +178,11 @@ class TfliteOperand:
         unit: Array = x.scales.scale.astype(DOUBLE) * weights.scales.scale
         if isinstance(self.stored, np.ndarray):
             require(unit.size in (1, self.stored.size), "its bias does not fit its weights")
-            return np.asarray(self.stored.ravel() * unit, FLOAT)
+            levels = self.stored.ravel()
+            if not np.array_equal(levels.astype(INT32), levels):
+                return np.asarray(levels * unit, FLOAT)
+            # The integers are passed on, since float32 drops the low bits of a large bias.
+            return node(
+                "DequantizeLinear", levels.astype(INT32), np.broadcast_to(unit, levels.shape).astype(FLOAT), axis=0
+            )
         return cast(self.stored, FLOAT) * unit

@@ -435,3 +435,14 @@ def test_a_layer_normalisation_needs_no_float(tmp_path):
     variance = net.op("MEAN", net.op("SQUARED_DIFFERENCE", x, mean, span=(0, 20)), [-1], keep_dims=True, span=(0, 8))
     y = net.op("MUL", net.op("SUB", x, mean, span=(-5, 5)), net.op("RSQRT", variance, span=(0, 1)), span=(-3, 3))
     assert not check_runs(net.file(y), tmp_path, 3, steps=2).manifest["uses_float"]
+
+
+def test_a_bias_of_more_than_24_bits_is_exact():
+    net = Graph(I8)
+    x, weights = np.full((1, 2048), 127, np.int8), net.random.integers(100, 128, (6, 2048), np.int8)
+    wanted, unit = np.arange(6) * 7 - 20, 0.0173 * 0.0031
+    bias = (wanted - 255 * weights.sum(axis=1, dtype=np.int64)).astype(np.int32)
+    net.own.inputs.append(source := net.tensor(x.shape, I8, (0.0173, -128)))
+    operands = net.tensor(weights.shape, I8, (0.0031, 0), weights), net.tensor([6], "int32", (unit, 0), bias)
+    y = net.op("FULLY_CONNECTED", source, *operands, levels=(unit * 1.125, 0))
+    np.testing.assert_array_equal(evaluated(net.file(y), [x])[0][0], np.rint(wanted / 1.125))
