@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Instruction, Opcode, Operand, Register, Shifted, Unfit, Value, opcodes
 from onnx2c.emit.routine import Frame, Namer
+from onnx2c.emit.unit import RETURN_FROM_SLOT
 from onnx2c.ir.dtypes import DType
 from onnx2c.kernels.isa.scalar import Multiplier, Operation
 from onnx2c.kernels.isa.thumb import CALLEE_SAVED, COMMON_OPCODES, CORE, GNU_CORTEX_M, LOADS, LOW, STORES, Thumb
@@ -152,7 +153,7 @@ class Thumb2(Thumb):
         if not self.parameters:
             if "lr" not in overwritten:
                 return Frame([], ["bx lr"], 0, 1)
-            return Frame(["str lr, [sp, #0]"], ["ldr pc, [sp, #0]"], 0, 3)
+            return Frame(["str lr, [sp, #0]"], [RETURN_FROM_SLOT], 0, 3)
         saved = [register for register in CALLEE_SAVED if register in overwritten]
         # s16 to s31, which are q4 to q7, belong to the caller too.
         singles = [
