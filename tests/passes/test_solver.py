@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from support import Built, compiled, oracle, parse
 
 from onnx2c.ir.evaluate import run_program
@@ -67,6 +67,33 @@ def test_scales_and_zero_points_may_differ_by_channel(body, source, target, weig
 @pytest.mark.parametrize("body", ["add", "global mean", "mean of an axis"])
 def test_a_weights_file_takes_16_bit_results_of_any_span(body, span):
     check(*summing(BODIES[body], "int8", "int16", span=span), weights_file=True)
+
+
+@pytest.mark.parametrize("depth, ratio", [(512, 2**-5), (1024, 2**-6), (4096, 2**-9)])
+def test_a_weights_file_takes_a_16_bit_layer_that_is_summed_in_pieces(depth, ratio):
+    model = parse(f"""(int16[8, {depth}] x) => (y) <float s = {{0.001}}, float t = {{{ratio}}}, int16 z = {{0}}> {{
+        a = DequantizeLinear(x, s, z)  f = DequantizeLinear(w, t)  r = MatMul(a, f)  y = QuantizeLinear(r, s, z) }}""")
+    rng = np.random.default_rng(0)
+    model.graph.initializer.append(numpy_helper.from_array(rng.integers(-127, 128, (depth, 9), np.int8), "w"))
+    x = rng.integers(-200, 200, (8, depth), np.int16)
+    x[0] = 32767
+    check(model, [x], weights_file=True)
+
+
+def test_a_division_in_an_index_is_not_taken_for_a_mean():
+    body = "j = Cast<to = 7>(n)  k = Div(last, j)  r = Gather<axis = 3>(a, k)"
+    model, inputs = summing(body, "int16", "int16", span=2)
+    model.graph.input.append(helper.make_tensor_value_info("n", TensorProto.INT32, [1]))
+    check(model, [*inputs, np.int32([2])], weights_file=True)
+
+
+@pytest.mark.parametrize("span", [8, 0.2])
+def test_a_mean_over_a_length_that_varies(span):
+    model, inputs = summing(BODIES["global mean"], "int8", "int16", span=span)
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "rows"
+    (zero_point,) = (numpy_helper.to_array(each) for each in model.graph.initializer if each.name == "xz")
+    inputs[0] = np.random.default_rng(0).integers(-3, 4, (1, 6, 7, 5), np.int8) + zero_point
+    check(model, inputs, weights_file=True, dim="rows=1..50")
 
 
 @pytest.mark.parametrize("cpu", ["cortex-m0", "cortex-m4", "cortex-m55"])

@@ -351,3 +351,13 @@ def test_a_result_that_is_slower_than_float_says_so(quantize, save, mlp):
     model = save("(float[1, 500] x) => (float[1, 500] y) { y = Relu(x) }", file="relu.onnx")
     assert "slower than the float model" in quantize(model, normal(20, 1, 500), "--cpu=cortex-m4")[2]
     assert not quantize(mlp, normal(100, 1, 64), "--cpu=cortex-m0", "--min-snr=20")[2]
+
+
+def test_a_weights_file_takes_filters_that_are_nearly_dead(quantize, save):
+    """The input is exact in 8 bits, so the bar asks for 16 bits only in the result."""
+    weights = normal(16, 8) * np.float32([1, 1, 1, 1e-3, 1e-4, 3e-5, 1e-5, 3e-6])
+    model = save("(float[1, 16] x) => (float[1, 8] y) { y = Gemm(x, w, b) }", w=weights, b=np.full(8, 9, np.float32))
+    data = np.random.default_rng(0).integers(0, 256, (64, 1, 16)).astype(np.float32) / 255
+    result, _, _ = quantize(model, data, "--min-snr", "42", "--method", "minmax")
+    (layer,) = (node for node in compiled(result, weights_file=True).plan.program.graph.nodes if isinstance(node, Conv))
+    assert (layer.source.dtype, layer.result.dtype) == (np.int8, np.int16)

@@ -26,6 +26,11 @@ def linear_form(expr: Expr, channel: Dim = 0) -> Affine | None:
     return affine_form(expr, functools.partial(_as_term, channel=channel), channel)
 
 
+def is_truncated(term: Expr) -> bool:
+    """Whether it is a mean, which lies up to one of its units from the real one."""
+    return any(operands_of(part, "div") for part in operands_of(term, "add"))
+
+
 def _as_term(expr: Expr, channel: Dim) -> Affine | None:
     if isinstance(expr, Reduce):
         return _of_sum(expr, channel)

@@ -22,8 +22,9 @@ from onnx2c.ir.nodes import Origin
 from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.ranges import fits, sum_range
 from onnx2c.ir.replaceable import parameter_expr
-from onnx2c.ir.scalar import Expr, operands_of, walk
+from onnx2c.ir.scalar import Expr
 from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized, high_multipliers, requantization
+from onnx2c.passes.integer.linear_forms import is_truncated
 from onnx2c.passes.patterns.affine import Affine
 
 _MOST_SHIFT = 22  # so that an int8 zero point, shifted, fits in 32 bits beside the products
@@ -152,9 +153,13 @@ class WeightedSum:
             return None  # a wide term suits only small ratios here, and the later forms take any
         room = (free[term] - 2 - math.frexp(max(abs(r.value).max(), 2**-60))[1] for term, r in self.ratios.items())
         shift = min(shift_for(self._products_reach + abs(self._start) + 2), *room)
-        if (served := self._served(shift, least=(_UNITS_PER_TERM * len(free) - 1).bit_length())) is None:
+        # Each product loses up to a unit. Where float cannot take over, it is enough that they all lose under a step.
+        fine = (_UNITS_PER_TERM * len(free) - 1).bit_length()
+        least = fine if self._any_number.is_known else max((len(free) - 1).bit_length(), 1)
+        if (served := self._served(shift, least)) is None:
             return None
-        total = self._number(np.ldexp(self._start + 0.5, served))
+        usual_loss = 0 if served >= fine else len(free) / 2
+        total = self._number(np.ldexp(self._start + 0.5, served) + usual_loss)
         for term, ratio in self.ratios.items():
             multiplier = self._number(high_multipliers(ratio.value, served - free[term]))
             total = apply("plus_high32", term * 2 ** free[term], multiplier, total)
@@ -177,8 +182,8 @@ class WeightedSum:
         return apply("shr", scaled, _WINDOW_SHIFT)
 
     def _has_fine_quotients(self) -> bool:
-        """A term that divides has lost its remainder, which must not show in the result."""
-        truncated = [r for term, r in self.ratios.items() if any(operands_of(part, "div") for part in walk(term))]
+        """What a mean has lost to truncation must not show in the result."""
+        truncated = [ratio for term, ratio in self.ratios.items() if is_truncated(term)]
         # Where the values are known, float can take over. Where they are not, a result within a step must do.
         most = 1 / 16 if self._any_number.is_known else 1
         return self._allows(all(abs(ratio.value).max() <= most for ratio in truncated), FAR_APART)

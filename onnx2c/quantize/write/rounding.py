@@ -12,7 +12,9 @@ from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.measure.calibration import Range
 
 _LEAST_SCALE = 1e-18  # so that the product of two is still a normal float
-_LARGEST_BIAS = 2**29  # in levels, which leaves room in 32 bits for the sum
+# In levels, by the type of the source. These leave room in 32 bits for the sum, and that of an 8-bit source for the
+# shift to the left that a 16-bit result needs.
+_LARGEST_BIAS = {np.dtype(np.int8): 2**24, np.dtype(np.int16): 2**29}
 _WIDE_HEADROOM = 2  # 16 bits can spare one, for inputs beyond the data
 # Of the scale that just holds a filter. With few levels it pays to clip the largest weights.
 _STRETCHES = {Precision.INT8: 1 + 0.3 * np.linspace(0, 1, 16) ** 1.5, Precision.INT4: np.linspace(1.05, 0.5, 12)}
@@ -39,9 +41,14 @@ def levels_on(grid: Grid, values: Array) -> Array:
     return np.asarray(np.clip(levels, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype))
 
 
-def least_scales(bias: Array, source_scale: float) -> Array:
+def largest_bias(source: Grid) -> float:
+    """The greatest bias that fits in the sum, for weights with a scale of 1."""
+    return float(source.scale) * _LARGEST_BIAS[source.zero_point.dtype]
+
+
+def least_scales(bias: Array, largest: float) -> Array:
     """For each filter, the scale of its weights below which its bias would not fit in the sum."""
-    return np.asarray(np.abs(bias, dtype=DOUBLE) / (source_scale * _LARGEST_BIAS))
+    return np.asarray(np.abs(bias, dtype=DOUBLE) / largest)
 
 
 def rounded_along(

@@ -12,7 +12,7 @@ from onnx2c.ir.dtypes import INT8, Array
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.graph.layers import WeightedNode
 from onnx2c.quantize.measure.patches import Patches
-from onnx2c.quantize.write.rounding import Grid, least_scales, rounded_along
+from onnx2c.quantize.write.rounding import Grid, largest_bias, least_scales, rounded_along
 
 
 class Rounded(NamedTuple):
@@ -31,18 +31,16 @@ class LayerWeights:
     def rounded(self, layer: WeightedNode, precision: Precision, source: Grid | None) -> Rounded:
         """A filter that is tiny beside its bias gets a scale at which the bias fits."""
         usual = self._rounded(layer, precision, math.inf)
-        if (
-            source is None
-            or layer.bias is None
-            or np.all(least_scales(layer.bias, float(source.scale)) <= usual.grid.scale)
-        ):
+        if source is None or layer.bias is None:
             return usual
-        return self._rounded(layer, precision, float(source.scale))
+        largest = largest_bias(source)
+        fits = np.all(least_scales(layer.bias, largest) <= usual.grid.scale)
+        return usual if fits else self._rounded(layer, precision, largest)
 
-    def _rounded(self, layer: WeightedNode, precision: Precision, source_scale: float) -> Rounded:
-        if (key := (layer, precision, source_scale)) not in self._known:
+    def _rounded(self, layer: WeightedNode, precision: Precision, largest: float) -> Rounded:
+        if (key := (layer, precision, largest)) not in self._known:
             patches, bias = self._patches.get(layer.node.name), layer.bias
-            least = 0 if bias is None else least_scales(bias, source_scale)
+            least = 0 if bias is None else least_scales(bias, largest)
             metric = patches.error_metric() if patches else None
             levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
             if patches and bias is not None:
