@@ -15,6 +15,7 @@ from onnx2c.frontend.trace.carried_lists import Body, loop_with_lists
 from onnx2c.frontend.trace.loops import stacks_for
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.tensor import Tensor, constant, full, tensor_of
+from onnx2c.frontend.trace.trip_counts import proved_trips
 from onnx2c.frontend.trace.values import Value, as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
@@ -37,6 +38,7 @@ class _Findings:
 
     most_added: Mapping[int, int]  # to the first axis of a carried value in one trip, where that is known beforehand
     may_stop: bool = False  # the body computes its condition
+    proved_trips: Dim | None = None  # the most that its condition allows
     # For each axis of a carried value whose extent changes: the most that a trip adds, if that is known.
     growth: dict[tuple[int, int], int | None] = field(default_factory=dict)
 
@@ -73,6 +75,8 @@ def _trace(
     builder, count = current(), len(initial)
     scans = [k for k, port in enumerate(builder.outputs) if k >= count and port.is_needed]
     most = _most_trips(limit)
+    if findings.proved_trips is not None:
+        most = findings.proved_trips if most is None else dims.minimum(most, findings.proved_trips)
     is_counted = most is not None and _is_true(starts) and not findings.may_stop
     counter = _counter(most, None if is_counted or not scans else scans[0])
     changing = {
@@ -89,6 +93,11 @@ def _trace(
         following, rows = results[:count], [results[k] for k in scans]
         if _learn(findings, goes_on.item(), carried, following):
             return None
+        if findings.may_stop and findings.proved_trips is None:
+            states = list(zip(initial, carried, following, strict=True))
+            findings.proved_trips = proved_trips(nodes, states, goes_on.item(), counter, list(changing.values()))
+            if findings.proved_trips is not None:
+                return None
         trips = most if is_counted and most is not None else counter
         stacked, carried_sizes = stacks_for(rows, trips, counter, list(changing.values()))
     if limit is None and not findings.may_stop:
