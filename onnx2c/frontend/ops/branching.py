@@ -95,7 +95,10 @@ def _joined(holds: Expr, branches: Sequence[_Branch], output: int, outputs: list
         elements = (
             a.reshape(usual) if usual and a.buffer is b.buffer else merged(*(x.reshape([x.size]) for x in (a, b)))
         )
-        return Unranked(elements.buffer, elements.shape, usual, Doubt(holds if is_then else ~holds, cause))
+        is_known_outside = all(inner.isdisjoint(dims.variables(extent)) for extent in (*a.shape, *b.shape))
+        shapes = (a.shape, b.shape) if is_then else (b.shape, a.shape)
+        doubt = Doubt(holds if is_then else ~holds, cause)
+        return Unranked(elements.buffer, elements.shape, usual, doubt, shapes if is_known_outside else None)
     if type(a) is type(b) and [x.rank for x in tensors_in(a)] == [x.rank for x in tensors_in(b)]:
         tensors = list(map(merged, tensors_in(a), tensors_in(b)))
         return (

@@ -84,7 +84,9 @@ def squeeze(x: Tensor, axes: Tensor | None = None) -> Tensor:
         cause = (
             f"{' or '.join(map(str, doubtful))} is 1, and Squeeze node {quoted(current().origin.name)} drops that axis"
         )
-        return Unranked(x.buffer, tuple(kept), tuple(kept), Doubt(is_usual, cause))
+        shapes = tuple(kept), tuple(extent for extent in kept if extent not in doubtful)
+        has_two_shapes = len(set(doubtful)) == 1
+        return Unranked(x.buffer, tuple(kept), tuple(kept), Doubt(is_usual, cause), shapes if has_two_shapes else None)
     removed = checked_axes(axes, x.rank)
     for axis, extent in enumerate(x.shape):
         is_allowed = ~is_among(axis, removed) | apply("eq", extent, 1)

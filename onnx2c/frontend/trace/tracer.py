@@ -24,7 +24,7 @@ from onnx2c.frontend.load.onnx_graph import (
 from onnx2c.frontend.load.stored import array_of
 from onnx2c.frontend.rewrite.trained import Trained
 from onnx2c.frontend.trace.builder import Output, current
-from onnx2c.frontend.trace.ranks import admit, settled
+from onnx2c.frontend.trace.ranks import reshaped_later, results_at_any_rank, settled
 from onnx2c.frontend.trace.registry import find_operator
 from onnx2c.frontend.trace.specification import (
     check_declared_type,
@@ -105,7 +105,7 @@ def trace_graph(graph: onnx.GraphProto, inputs: Mapping[str, Value], outer: Scop
 
 def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope: Scope) -> list[Value]:
     ordered, needed = needed_nodes(nodes, results)
-    builder = current()
+    builder, reshaped = current(), reshaped_later(ordered)
     builder.subgraph_nodes += (len(nodes) + 1) * scope.is_in_subgraph
     if builder.subgraph_nodes > MOST_SUBGRAPH_NODES:
         raise CompileError(f"branches and loops expand to more than {MOST_SUBGRAPH_NODES:,} nodes. Nest fewer of them.")
@@ -119,7 +119,7 @@ def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope:
                 Output(port.name, bool(name) and name in needed, port.declared)
                 for name, port in zip(node.output, ports, strict=True)
             )
-            _trace_node(node, scope)
+            _trace_node(node, scope, is_reshaped_later=not reshaped.isdisjoint(node.output))
     finally:
         builder.origin, builder.outputs, builder.opset = outer
     return [_look_up(name, scope) for name in results]
@@ -131,11 +131,13 @@ def _look_up(name: str, scope: Scope) -> Value:
     return scope.values[name] if name else None
 
 
-def _trace_node(node: onnx.NodeProto, scope: Scope) -> None:
+def _trace_node(node: onnx.NodeProto, scope: Scope, *, is_reshaped_later: bool) -> None:
     ports = current().outputs
     try:
-        inputs, finish = admit(node, [_look_up(name, scope) for name in node.input])
-        values = list(map(finish, _results_of(node, inputs, scope)))
+        inputs = [_look_up(name, scope) for name in node.input]
+        values = results_at_any_rank(
+            node, inputs, lambda taken: _results_of(node, taken, scope), is_reshaped_later=is_reshaped_later
+        )
         for value in values:
             for tensor in tensors_in(value):
                 current().check_size(tensor)

@@ -24,6 +24,7 @@ def model_of(inputs, nodes):
     [
         "y = Reshape(hits, flat)",
         "more = Add(hits, unit)  real = Cast<to = 1>(more)  wide = Unsqueeze(real, first)  y = Reshape(wide, flat)",
+        "same = Mul(hits, one)  found = Gather(x, same)  y = Reshape(found, flat)",
         "found = Gather(x, hits)  y = Reshape(found, flat)",
         "y = Size(hits)",
         "y = Flatten<axis = 0>(hits)",
@@ -51,6 +52,41 @@ def test_branches_of_two_ranks_are_joined_by_a_reshape(choice, then):
     branches = f"then_branch = a () => (p) {{ p = {then} }}, else_branch = b () => (p) {{ p = Identity(x) }}"
     model = model_of("float[n,3] x", f"{choice}  q = If(c) <{branches}>  r = Abs(q)  y = Reshape(r, flat)")
     assert_matches(model, *LENGTHS, [-LENGTHS[1][0]], dim="n=1..5")
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "n = Shape<end=1>(x) c = Equal(n, one) q = If(c) <then_branch = a () => (p) { p = Squeeze(x, first) }, OTHER>",
+        "s = ReduceSum(x)  c = Less(s, nought)  q = If(c) <then_branch = a () => (p) { p = Unsqueeze(x, one) }, OTHER>",
+        "q = Squeeze(x)",
+    ],
+)
+@pytest.mark.parametrize(
+    "between",
+    [
+        "r = Add(q, row)",
+        "r = Mul(x, q)",
+        "e = Add(q, row)  r = Unsqueeze(e, one)",
+        "e = Selu(q)  f = PRelu(e, row)  g = Sum(f, q, e)  r = Tan(g)",
+        "k = Constant<value = float[1,1,1,1] {2}>()  e = Mul(q, k)  r = Sub(e, x)",
+        "e = Greater(q, row)  f = Where(e, q, nought)  r = CastLike(f, x)",
+    ],
+)
+def test_two_ranks_broadcast_on_their_way_to_a_reshape(source, between):
+    source = source.replace("OTHER", "else_branch = b () => (p) { p = Identity(x) }")
+    row = "row = Constant<value = float[3] {0.1, -0.2, 0.3}>()"
+    model = model_of("float[n,3] x", f"{row}  {source}  {between}  y = Reshape(r, flat)")
+    assert_matches(model, *LENGTHS, *([-x] for (x,) in LENGTHS), dim="n=1..5")
+    assert not trace(model, dim="n=1..5").warnings
+
+
+def test_an_operator_that_only_the_usual_rank_suits_has_a_warning():
+    nodes = "s = Constant<value = float[3] {1, 2, 3}>()  q = Squeeze(x)  r = QuantizeLinear<axis = 1>(q, s)"
+    model = model_of("float[n,3] x", f"{nodes}  y = Reshape(r, flat)")
+    assert_matches(model, *LENGTHS[1:], dim="n=1..5")
+    assert status_of(model, LENGTHS[0], dim="n=1..5") == "BAD_DIM"
+    assert "ONNX2C_BAD_DIM" in trace(model, dim="n=1..5").warnings[0]
 
 
 def test_a_branch_that_cannot_take_its_sizes_fails_only_when_entered():
