@@ -33,14 +33,14 @@ RESERVED_BASE_REGISTER = """\
 #endif"""
 
 # No macro tells of -ffixed-r9 or -msingle-pic-base, so a function asks the compiler for the registers. The compiler
-# quotes the line that fails, which therefore holds the message. At -Os for Thumb-1, GCC never hands out high registers,
-# but it still objects when the base register is overwritten.
+# quotes the line that fails, which therefore holds the message. For Thumb-1, GCC hands out no high registers at -Os,
+# which link-time optimisation can bring in unseen. It still objects when the base register is overwritten.
 _FREE_REGISTERS = """\
 /* This is never called. It compiles only if r8, r9 and r10 are free for the assembly kernels to borrow. */
 #if ({tuned}) && defined(__arm__) && !defined(ONNX2C_BORROW_REGISTERS)
 __attribute__((used, section(".text.{prefix}_free_registers"))) static void onnx2c_free_registers(void)
 {{
-#if defined(__thumb2__) || defined(__clang__) || !defined(__OPTIMIZE_SIZE__)
+#if defined(__thumb2__) || defined(__clang__)
     int first, second, third;
     __asm__ volatile("" /* onnx2c: the flags reserve a register such as r9. Define ONNX2C_PORTABLE. */
         : "=h"(first), "=h"(second), "=h"(third) : : "r11", "r12", "lr");

@@ -79,7 +79,7 @@ def tuned(tmp_path_factory):
         ("gcc", "cortex-m4", "-O2 -ffixed-r9", "refused"),
         ("gcc", "cortex-m4", "-Os -ffixed-r10", "refused"),
         ("gcc", "cortex-m4", "-O2 -fpic -msingle-pic-base", "refused"),
-        ("gcc", "cortex-m0", "-O2 -ffixed-r9", "refused"),
+        ("clang", "cortex-m0", "-O2 -ffixed-r9", "refused"),
         ("gcc", "cortex-m0", "-Os -fpic -msingle-pic-base", "refused"),
         ("clang", "cortex-m4", "-O2 -ffixed-r9", "refused"),
         ("clang", "cortex-m4", "-O2 -frwpi", "portable"),
@@ -106,3 +106,10 @@ def test_assembly_never_borrows_a_reserved_register(tuned, capfd, compiler, cpu,
         assert "the flags reserve a register" in capfd.readouterr().err
     else:
         assert (b"model_asm_" in build().read_bytes()) == (outcome == "tuned")
+
+
+def test_a_link_for_size_is_not_taken_for_a_reserved_register(tuned, tmp_path):
+    gcc = ["arm-none-eabi-gcc", "-mcpu=cortex-m0", "-flto"]
+    subprocess.run([*gcc, "-O2", "-c", tuned["cortex-m0"], "-o", "model.o"], cwd=tmp_path, check=True)
+    subprocess.run([*gcc, "-Os", "-nostartfiles", "-Wl,-e,model_run", "model.o"], cwd=tmp_path, check=True)
+    assert b"model_asm_" in (tmp_path / "a.out").read_bytes()
