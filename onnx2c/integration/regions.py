@@ -8,8 +8,8 @@ from onnx2c.target.linker import MemoryMap, MemoryRegion
 
 AT_NULL = "starts at address 0, where a tensor could not be told from a null pointer"
 
-_FLASH = re.compile("flash|rom|spi(?!_?ram)|xip", re.IGNORECASE)
-_RAM = re.compile("ram|cm|scratch", re.IGNORECASE)
+_FLASH = re.compile("flash|rom|(spi|xip)(?!.*ram)", re.IGNORECASE)
+_RAM = re.compile("(?<!prog)(?<!pa)ram|cm|scratch", re.IGNORECASE)  # but not PROGRAM or PARAMETERS
 _EXTERNAL = re.compile(r"sdram|psram|spi_?ram|hyper|ddr|ext(?!ra\b)|^eram|f[s]?mc", re.IGNORECASE)
 _SET_ASIDE = re.compile(
     "share|shm|sh_mem|ipc|rsc|rpmsg|reserved|ret(ain|ention|ram)|backup|bkp|boot|cache|usb|otp|fuse|uicr", re.IGNORECASE

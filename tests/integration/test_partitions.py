@@ -15,6 +15,9 @@ from integration.projects import (
     save_scaling_model,
 )
 
+from onnx2c.integration.partition import in_linker_script
+from onnx2c.target.linker import MemoryMap, MemoryRegion
+
 SCRIPT = LINK_SCRIPT.replace("MEMORY {", "MEMORY { SLOT (r) : org = 0x100000, len = 4K")
 RP2040 = 0xE48BFF56
 
@@ -56,6 +59,12 @@ def test_one_build_after_retraining_puts_the_new_weights_in_the_image(tmp_path, 
 def test_a_place_that_cannot_hold_the_file_is_refused(tmp_path, places, reason):
     call = "onnx2c_add_model(m{} MODEL scale.onnx TARGET firmware WEIGHTS_PARTITION {})\n"
     assert reason in firmware(tmp_path, "".join(call.format(*each) for each in enumerate(places))).configure(fails=True)
+
+
+def test_a_region_named_for_parameters_is_not_taken_for_ram():
+    flash = MemoryRegion("PARAMS", 0x100000, 0x1000, "r")
+    layout = MemoryMap((flash,), {".bss": None}, {".rodata": None}, (), frozenset(), {}, (), ())
+    assert in_linker_script("params", layout, "WEIGHTS_PARTITION").address == 0x100000
 
 
 def merged_uf2(folder, family, address, **expect):

@@ -154,7 +154,7 @@ def test_a_region_is_free_after_its_last_section(tmp_path, statements):
     assert "> FAST" in arena_home(tmp_path, FAST, statements, ram_region="FAST").statement
 
 
-@pytest.mark.parametrize("name", ["SDRAM", "RAM_SHARED", "BKPSRAM"])
+@pytest.mark.parametrize("name", ["SDRAM", "OSPI1_PSRAM", "RAM_SHARED", "BKPSRAM"])
 def test_external_and_special_ram_is_used_only_when_named(tmp_path, name):
     region = FAST.replace("FAST", name)
     assert not arena_home(tmp_path, region, "").others
