@@ -27,11 +27,6 @@ def parameter_expr(parameter: Parameter, dtype: DType, at: Dim = 0, name: str = 
     return algebra.cast(algebra.load(table.buffer, at), dtype)
 
 
-def replaceable(value: int, dtype: DType) -> Expr:
-    """A new constant in the weights file."""
-    return parameter_expr(Parameter.ranging(value), dtype)
-
-
 def parameter_of(expr: Expr, *axes: Dim) -> Parameter:
     """The values of an expression that reads only constants, at each position along `axes`."""
     values = expr.value if isinstance(expr, Const) and not axes else Evaluator().tabulate(axes, expr)

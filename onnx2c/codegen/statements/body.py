@@ -270,7 +270,7 @@ class Body:
 
     def _loaded(self, expr: Load) -> str:
         buffer = expr.buffer
-        if buffer.is_replaceable and buffer.data is not None and buffer.size == 1 and bits(buffer.dtype) >= 8:
+        if buffer.data is not None and buffer.size == 1 and bits(buffer.dtype) >= 8:  # a lone parameter
             stored = stored_form(buffer.data, 0)
             return str(self.unit.number("value", stored[0], stored.dtype, buffer))
         pointer = self.pointer(buffer)

@@ -34,7 +34,7 @@ def recognise_fourier_filters(graph: Graph) -> Graph:
     """The real and the imaginary parts come from one convolution, or from two on the same frames."""
     groups: dict[object, list[Conv]] = {}
     for node in graph.nodes:
-        if isinstance(node, Conv) and not node.is_replaceable and _has_filters_for_bins(node):
+        if isinstance(node, Conv) and _has_filters_for_bins(node):
             groups.setdefault((node.source, node.rows, node.result.shape[1]), []).append(node)
     changed: dict[Node, list[Node]] = {}
     for layers in groups.values():
@@ -56,9 +56,8 @@ def missed_fft_warnings(graph: Graph) -> list[str]:
 def _has_filters_for_bins(layer: Conv) -> bool:
     length = layer.rows.taps
     is_signal = layer.source.shape[2:] == (1, 1) and layer.result.shape[2] == 1 and layer.columns == Window()
-    is_plain = (
-        layer.weights.dtype == FLOAT and not layer.bias.any() and (layer.low, layer.high) == (-math.inf, math.inf)
-    )
+    has_no_bias = bool(layer.parameter(layer.bias).is_zero.all())
+    is_plain = layer.weights.dtype == FLOAT and has_no_bias and (layer.low, layer.high) == (-math.inf, math.inf)
     has_bins = layer.out_channels in (length // 2 + 1, length + 2) and length >= _SHORTEST and Spectrum.takes(length)
     has_frames = layer.rows.dilation == 1 and isinstance(layer.rows.before, int) and layer.rows.before < length
     return is_signal and is_plain and has_bins and has_frames and dims.is_within(_reach(layer), MOST_LAYER_EXTENT)

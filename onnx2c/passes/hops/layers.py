@@ -10,7 +10,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.layers import Add, Conv, Layer, Operand, Pool, Spectrum, Window
 from onnx2c.ir.nodes import Node
-from onnx2c.ir.replaceable import replaceable
+from onnx2c.ir.replaceable import parameter_expr
 from onnx2c.ir.uses import transformed
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.run import HopRun
@@ -129,8 +129,7 @@ class _Rows(Slide):
     def _source(self, run: HopRun, first_row: int, operand: Operand, reach: Reach, missing: Dim) -> View:
         view, padding = operand.view, None
         if run.signals.lengths and reach.low < 0 and operand.padding is not None:
-            is_replaceable = self.upright.is_replaceable and self.upright.is_integer
-            padding = (replaceable if is_replaceable else algebra.const)(operand.padding, view.dtype)
+            padding = parameter_expr(self.upright.padding_parameter(operand.padding), view.dtype)
         rows = run.rows_read(reach, first_row, self.count, padding)
         batch = 1 if self.is_batch else dims.upper(view.shape[0])
         height = dims.upper(rows.size) // dims.upper(dims.product(self._shape(view, 1)))
