@@ -355,8 +355,8 @@ def test_a_result_that_is_slower_than_float_says_so(quantize, save, mlp):
 
 def test_a_weights_file_takes_filters_that_are_nearly_dead(quantize, save):
     """The input is exact in 8 bits, so the bar asks for 16 bits only in the result."""
-    weights = normal(4, 8) * np.float32([1, 1, 1, 1e-3, 3e-4, 1e-4, 6e-5, 2e-5])
-    model = save("(float[1, 4] x) => (float[1, 8] y) { y = Gemm(x, w, b) }", w=weights, b=np.full(8, 0.8, np.float32))
+    weights = normal(4, 32) * np.float32([1, 1, *np.geomspace(1e-3, 1e-6, 30)])
+    model = save("(float[1, 4] x) => (float[1, 32] y) { y = Gemm(x, w, b) }", w=weights, b=np.ones(32, np.float32))
     data = np.random.default_rng(0).integers(-128, 128, (256, 1, 4)).astype(np.float32) / 128
     result, _, _ = quantize(model, data, "--min-snr", "42", "--method", "minmax")
     (layer,) = (node for node in compiled(result, weights_file=True).plan.program.graph.nodes if isinstance(node, Conv))
