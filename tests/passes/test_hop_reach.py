@@ -19,6 +19,8 @@ MODELS = {
         y = Add(x, d)""",
     "look-ahead": "p = Pad(x, after)  d = Slice(p, far, end, axis)  y = Add(x, d)",
     "difference": "a = Slice(x, far, end, axis)  b = Slice(x, start, minus_far, axis)  y = Sub(a, b)",
+    "delay, padded again": """p = Pad(x, before)  d = Slice(p, start, minus_far, axis)  s = Add(x, d)
+        t = Transpose<perm = [0, 2, 1]>(s)  q = Pad(t, rows)  y = Transpose<perm = [0, 2, 1]>(q)""",
     "echo": "y = Conv<dilations = [FAR], pads = [FAR, 0]>(x, taps)",
     "echo of an echo": """e = Conv<dilations = [FAR], pads = [FAR, 0]>(x, taps)  t = Tanh(e)
         y = Conv<dilations = [FAR], pads = [FAR, 0]>(t, taps)""",
@@ -37,7 +39,8 @@ def model_of(body, far):
     constants = f"""int64[6] before = {{0, 0, {far}, 0, 0, 0}}, int64[6] after = {{0, 0, 0, 0, 0, {far}}},
         int64[1] start = {{0}}, int64[1] far = {{{far}}}, int64[1] minus_far = {{-{far}}}, int64[1] axis = {{2}},
         int64[1] end = {{9223372036854775807}}, int64 zero = {{0}}, int64 one = {{1}}, int64 two = {{2}},
-        int64 limit = {{{far}}}, float[1,1,2] taps = {{0.5, 1}}"""
+        int64 limit = {{{far}}}, int64[6] rows = {{0, 3, 0, 0, 0, 0}},
+        int64[6] few = {{0, 0, 3, 0, 0, 0}}, int64[1] minus_few = {{-3}}, float[1,1,2] taps = {{0.5, 1}}"""
     return parse(f"(float[1,1,T] x) => (y) <{constants}> {{ {body.replace('FAR', str(far))} }}")
 
 
@@ -79,6 +82,12 @@ def test_the_longest_reach_is_known(name, far, runs):
         (MODELS["delay"], 9 * 10**8, "more than 1 GiB"),
         (MODELS["gate"], 2**31, "more than a run can count"),
         (MODELS["gate"], 2**63 - 1, "more than a run can count"),
+        (
+            f"""{POSITIONS}  p = Pad<mode = "wrap">(x, few)  rolled = Slice(p, start, minus_few, axis)
+            early = Less(at, limit)  y = Where(early, rolled, x)""",
+            100,
+            "whole axis",
+        ),
         ("y = Slice(x, minus_far, end, axis)", 70_000, "only a fixed stretch"),
         (f"{POSITIONS}  k = Min(at, limit)  y = Gather<axis = 2>(x, k)", 70_000, "Gather node"),
         (f"{POSITIONS}  k = Mod(at, limit)  on = Less(k, two)  m = Neg(x)  y = Where(on, x, m)", 70_000, "Where node"),

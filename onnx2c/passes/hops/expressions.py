@@ -14,12 +14,13 @@ from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
-from onnx2c.ir.uses import parts, rewritten, symbols_in
+from onnx2c.ir.uses import parts, rewritten, symbols_in, transformed
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.options import LARGEST_SIZE
 from onnx2c.passes.fuse.loops import counted_trips
 from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
+from onnx2c.passes.hops.wraps import without_wraps
 
 _Body = TypeVar("_Body", Expr, Graph)
 _MOST_PERIOD = 1 << 12
@@ -49,11 +50,12 @@ def _runs_to_renew(slide: Slide) -> float:
 
 
 def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
-    period = _period(node.body, index, signals)
+    body = without_wraps(node.body, signals.lengths.keys())
+    period = _period(body, index, signals)
     if period > _MOST_PERIOD or (not signals.lengths and index.extent % period != 0):
         raise whole_axis()
     row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
-    body = Rewriter({index: row * period + phase}).expr(node.body)
+    body = Rewriter({index: row * period + phase}).expr(body)
     motion = _Motion(body, row, row.extent, signals)
     lead_in = Rewriter({row: positions([motion.settled])[0]}).expr(body) if motion.settled else None
     return _MapSlide(
@@ -74,12 +76,12 @@ def _period(body: Expr, index: Index, signals: Signals) -> int:
 
     An upsampling reads its source at `index // period`.
     """
-    formulas = (_unwrapped(dim, signals.lengths) for part in walk(body) for dim in _formulas(part))
+    formulas = (dim for part in walk(body) for dim in _formulas(part))
     period = math.lcm(*(divisor for dim in formulas for divisor in _divisors(dim, index)))
     row, multiple = Index(index.extent), 1
     for load in loads(body):
         if (timeline := signals.timelines.get(load.buffer)) and not dims.is_opaque(load.offset):
-            offset = Rewriter({index: row * period}).dim(_unwrapped(load.offset, signals.lengths))
+            offset = Rewriter({index: row * period}).dim(load.offset)
             if isinstance(slope := dims.coefficient_of(offset, row), int):
                 multiple = math.lcm(multiple, timeline.inner // math.gcd(slope, timeline.inner))
     return period * multiple
@@ -113,7 +115,9 @@ def loop_slide(node: Loop, signals: Signals) -> Slide:
     is_whole = any(isinstance(part, View) and part.buffer in signals.timelines for part in others)
     if is_whole or symbols_in(others) & {node.counter, *signals.lengths}:
         raise whole_axis()
-    motion = _Motion(node.body, node.counter, trips, signals)
+    lengths = signals.lengths.keys()
+    body = transformed(node.body, lambda part: without_wraps(part, lengths) if isinstance(part, Expr) else part)
+    motion = _Motion(body, node.counter, trips, signals)
     return _LoopSlide(
         node=node,
         reaches=motion.reaches,
@@ -171,7 +175,7 @@ class _Motion(Generic[_Body]):
         in_loads = Rewriter({time: self._row})
 
         def read(source: Buffer, offset: Dim) -> Expr:
-            return Load(source, _unwrapped(in_loads.dim(offset), signals.lengths))
+            return Load(source, in_loads.dim(offset))
 
         body = rewritten(body, Rewriter(buffers=signals.timelines, read=read))
         self.settled = max([0, *map(self._settles_at, self._time_tests(_expressions(body)))])
@@ -301,21 +305,6 @@ def _gaps(part: Expr) -> list[Dim]:
     equated = operands_of(part, "eq")
     orders = [Apply(operation, equated, BOOL) for operation in ("lt", "le")] if equated else [part]
     return [gap for order in orders if (gap := algebra.gap_of(order)) is not None]
-
-
-def _unwrapped(offset: Dim, lengths: Mapping[Symbol, int]) -> Dim:
-    """A position divided by the length of an endless signal is 0. Such terms come from reading through a transpose."""
-
-    def unwrapped(atom: Atom) -> Dim:
-        if not isinstance(atom, Binary) or atom.operator != "//" or lengths.keys().isdisjoint(atom.variables):
-            return atom
-        left = _unwrapped(atom.left, lengths)
-        is_zero = lengths.keys().isdisjoint(dims.variables(left)) and not lengths.keys().isdisjoint(
-            dims.variables(atom.right)
-        )
-        return 0 if is_zero else left // atom.right
-
-    return dims.total(dims.product([n, *map(unwrapped, monomial)]) for monomial, n in dims.terms(offset).items())
 
 
 def _terms_with(dim: Dim, symbols: Mapping[Symbol, int]) -> Dim:
