@@ -12,11 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from onnx2c.codegen.files import generate
-from onnx2c.frontend.trace.model import trace_model
+from onnx2c.compiler import translate
 from onnx2c.options import Options
-from onnx2c.passes.pipeline import optimize
-from onnx2c.planner.search import Planner
 
 
 def _model(nodes: list[onnx.NodeProto], weights: dict[str, tuple[int, ...]], shape: list[int]) -> onnx.ModelProto:
@@ -47,25 +44,21 @@ def dense_layer(count: int) -> onnx.ModelProto:
     return _model([helper.make_node("MatMul", ["x0", "w"], ["y"])], {"w": (500, count // 500)}, [1, 500])
 
 
-def measure(make: Callable[[int], onnx.ModelProto], count: int) -> tuple[float, float, float]:
-    """Seconds in all, seconds of planning, and megabytes."""
+def measure(make: Callable[[int], onnx.ModelProto], count: int) -> tuple[float, float]:
+    """Seconds and megabytes."""
     options = Options.parse(cpu="cortex-m4")
     at_rest = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     model = make(count)
     start = time.process_time()
-    program = optimize(trace_model(model, options))
-    traced = time.process_time()
-    plan = next(Planner(program, options).plans())
-    planned = time.process_time()
-    generate(plan, "growth", options)
+    translate(model, options)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return time.process_time() - start, planned - traced, (peak - at_rest) / 1024
+    return time.process_time() - start, (peak - at_rest) / 1024
 
 
 if __name__ == "__main__":
-    print(f"{'model':<22}{'seconds':>9}{'planning':>10}{'MB':>7}")
+    print(f"{'model':<22}{'seconds':>9}{'MB':>7}")
     for what, maker, size in ("nodes", residual_blocks, 500), ("weights", dense_layer, 200_000):
         for each in size, 10 * size:
             with multiprocessing.Pool(1) as pool:
-                seconds, planning, megabytes = pool.apply(measure, (maker, each))
-            print(f"{f'{each:,} {what}':<22}{seconds:>9.2f}{planning:>10.2f}{megabytes:>7.0f}", flush=True)
+                seconds, megabytes = pool.apply(measure, (maker, each))
+            print(f"{f'{each:,} {what}':<22}{seconds:>9.2f}{megabytes:>7.0f}", flush=True)

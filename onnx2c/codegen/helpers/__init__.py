@@ -5,10 +5,13 @@ A helper's name is its macro's, then the suffix of a type if it takes one: `exp_
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import Any
 
+import jinja2
 import ml_dtypes
 import numpy as np
 import onnx
@@ -41,7 +44,8 @@ def helper_source(name: str, c_name: str, helper: Callable[[str], str], string_b
     """The definition of a function called `c_name`. `helper` gives the C names of those that it calls."""
     macro, dtype = _macro_and_type(name)
     facts = {"name": c_name, "string_bytes": string_bytes} | (_facts(dtype) if dtype is not None else {})
-    return str(_MACROS[macro](facts, helper)).strip()
+    module = _environment().get_template(_template_names()[macro]).module
+    return str(getattr(module, macro)(facts, helper)).strip()
 
 
 def helper_bytes(name: str) -> int:
@@ -51,7 +55,7 @@ def helper_bytes(name: str) -> int:
 def _macro_and_type(name: str) -> tuple[str, DType | None]:
     for suffix, dtype in _types().items():
         macro = name.removesuffix(f"_{suffix}")
-        if macro != name and macro in _MACROS:
+        if macro != name and macro in _template_names():
             return macro, dtype
     return name, None
 
@@ -62,14 +66,21 @@ def _types() -> dict[str, DType]:
     return {type_suffix(dtype): dtype for dtype in dtypes}
 
 
-def _load_macros() -> dict[str, Any]:
+@cache
+def _environment() -> jinja2.Environment:
     environment = environment_beside(__file__)
     environment.filters["float"] = float_literal
-    modules = [environment.get_template(name).module for name in environment.list_templates(["j2"])]
-    return {name: macro for module in modules for name, macro in vars(module).items() if callable(macro)}
+    return environment
 
 
-_MACROS = _load_macros()
+@cache
+def _template_names() -> dict[str, str]:
+    """The template of each macro. Jinja is slow to compile one, so it gets only those that a model needs."""
+    return {
+        macro: path.name
+        for path in Path(__file__).parent.glob("*.j2")
+        for macro in re.findall(r"{% macro (\w+)", path.read_text("utf-8"))
+    }
 
 
 def _facts(dtype: DType) -> dict[str, Any]:
