@@ -21,7 +21,7 @@ _REPEATS = 3
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.compile_time", description=__doc__)
     add = parser.add_argument
-    add("--networks", nargs="+", choices=NETWORKS, default=["vww_int8", "resnet8_int8"], metavar="NETWORK")
+    add("--networks", nargs="+", choices=NETWORKS, default=["vww_int8"], metavar="NETWORK")
     add("--cores", nargs="+", default=["cortex-m4", "cortex-m0plus", "cortex-m55", "rv32imac"], metavar="CPU")
     add("--against", type=os.path.abspath, metavar="PYTHON", help="a Python that has another onnx2c installed")
     arguments = parser.parse_args()
