@@ -9,8 +9,8 @@ from onnx2c.target.timing import CORTEX_M4, CORTEX_M7
 
 
 class Listing:
-    def assembly(self, hint, parameters, directives, lines):
-        return lines
+    def assembly(self, hint, parameters, directives, write, code_bytes):
+        return write()
 
 
 def mnemonics(code):
