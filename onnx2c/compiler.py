@@ -17,7 +17,7 @@ from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.fielded import describe_layer, first_other_layer
 from onnx2c.frontend.load.fingerprint import model_hash
-from onnx2c.frontend.load.model_file import load_model
+from onnx2c.frontend.load.model_file import Source, load_model
 from onnx2c.frontend.rewrite.annotations import annotated_scales, with_variables_as_ports
 from onnx2c.frontend.rewrite.made_up import with_made_up_values
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
@@ -47,10 +47,11 @@ class Compilation:
     files: Files
     manifest: dict[str, Any]
     planner: Planner | None = None  # to ask for other plans
+    source: Source | None = None
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return *self.plan.program.warnings, *slow_warnings(self.plan)
+        return *(self.source.warnings if self.source else ()), *self.plan.program.warnings, *slow_warnings(self.plan)
 
     @property
     def summary(self) -> str:
@@ -73,8 +74,20 @@ class Compilation:
 
     def write(self, directory: str | os.PathLike[str]) -> None:
         name, manifest = self.manifest["name"], json.dumps(self.manifest, indent=2) + "\n"
+        if self.source and self.source.c_file:
+            _require_apart(self.source.c_file, directory, name)
         texts = {f"{name}.c": self.files.source, f"{name}.h": self.files.header, **self.files.others}
         write_files(directory, texts | {f"{name}.json": manifest})
+
+
+def _require_apart(c_file: Path, directory: str | os.PathLike[str], name: str) -> None:
+    """The source of a model's array, or its header, may be the only copy."""
+    is_beside = os.path.isdir(directory) and c_file.parent.samefile(directory)
+    if is_beside and c_file.stem.lower() == name.lower():
+        raise CompileError(
+            f"{name}.c and {name}.h would take the place of {printable(str(c_file))} or its header. "
+            "Give another --name, or another folder."
+        )
 
 
 def effective_model(
@@ -122,14 +135,15 @@ def optimized_program(
 
 
 def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
-    source, name = load_model(model), prefix_of(model, options)
+    source, name = load_model(model, options), prefix_of(model, options)
     compilation = _compiled(source.model, name, options)
     if options.weights_file:
         with assumptions_waived():
             _require_same_code(compilation, _compiled(with_made_up_values(source.model), name, options))
     if options.like:
         options.like.require_fit(compilation.manifest)
-    return replace(compilation, manifest=compilation.manifest | ({"files": list(source.files)} if source.files else {}))
+    manifest = compilation.manifest | ({"files": list(source.files)} if source.files else {})
+    return replace(compilation, manifest=manifest, source=source)
 
 
 def _compiled(model: onnx.ModelProto, name: str, options: Options) -> Compilation:

@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+from onnx2c.formats import C_SUFFIXES
+
 LONGEST = 48
 
 # Keywords of C and C++, and the lower-case macros of their standard headers and of GCC.
@@ -52,7 +54,10 @@ def prefix(text: str) -> str:
 
 
 def model_name(path: str | os.PathLike[str]) -> str:
-    return prefix(Path(path).stem)
+    """`kws.tflite.cc`, which holds `kws.tflite` as an array, is named as that file is."""
+    file = Path(path)
+    stem = re.sub(r"(?i)\.(?:tflite|onnx)$", "", file.stem) if file.suffix.lower() in C_SUFFIXES else file.stem
+    return prefix(stem)
 
 
 def _standing_alone(name: str) -> str:

@@ -28,6 +28,7 @@ class Options:
     max_string: int = 32
     state: Mapping[str, str] = field(default_factory=dict)
     stateless: bool = False
+    signature: str | None = None
     only_output: tuple[str, ...] = ()
     hop: Mapping[str, int] = field(default_factory=dict)
     hop_through_padding: bool = False
@@ -153,6 +154,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "max_string": _count,
     "state": lambda value: _pairs(value, "INPUT=OUTPUT", str),
     "stateless": _switch,
+    "signature": str,
     "hop": lambda value: _pairs(value, "DIM=N", _count),
     "hop_through_padding": _switch,
     "fast_ram": parse_size,

@@ -6,7 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from onnx2c.cli.arguments import add_compile_options, compile_options
+from onnx2c.cli.arguments import MODEL_FORMS, add_compile_options, compile_options
 from onnx2c.cli.progress import warn
 from onnx2c.errors import UsageError, printable
 from onnx2c.options import Options
@@ -15,7 +15,7 @@ from onnx2c.options import Options
 def add_parser(commands: Any) -> None:
     about = "write a library for the Arduino IDE, with an example sketch"
     parser = commands.add_parser("arduino", help=about, description=f"Compile a model, and {about}.")
-    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_FORMS)
     parser.add_argument(
         "-o", "--output", metavar="DIR", required=True, help="your sketchbook's libraries folder; it gets a folder NAME"
     )

@@ -12,6 +12,7 @@ from typing import Any
 from onnx2c.errors import UsageError, printable, quoted
 from onnx2c.options import Options
 
+MODEL_FORMS = "an .onnx or .tflite file, or C source that holds one as an array"
 DATA_FORMS = (
     "a .npy file with one sample or a stack of them, a .npz file with such an array under each input's name, "
     "a folder of either, or a model-zoo folder"
@@ -51,6 +52,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--fast-ram", metavar="SIZE", help="size of a second, faster memory for the hottest buffers")
     add("--external", action="append", metavar="NAME", help="an input or output in the caller's own buffer")
     add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
+    add("--signature", metavar="NAME", help="which signature of a .tflite file to take (default: the first)")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
     add("--like", metavar="OLD.json", help="make a weights file for that firmware, with its options, or say why not")
     switches = {

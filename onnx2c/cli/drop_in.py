@@ -9,6 +9,7 @@ import sys
 from typing import TYPE_CHECKING
 
 from onnx2c import __version__
+from onnx2c.cli.arguments import MODEL_FORMS
 from onnx2c.errors import UsageError, quoted
 from onnx2c.options import Options
 
@@ -30,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
         epilog="`onnx2c --help` lists the other commands.",
     )
     add, weights = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("model", metavar="MODEL", nargs="?", help="an .onnx or .tflite file")
+    add("model", metavar="MODEL", nargs="?", help=MODEL_FORMS)
     add("-d", "--define", action="append", default=[], metavar="DIM:SIZE", help="size of a dimension (default: 1)")
     add("-f", "--func-name", default="entry", metavar="NAME", help="name of the function (default: entry)")
     add("-n", "--no-globals", action="store_true", help="put the arena on the stack")
@@ -43,6 +44,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--cpu", help="use the kernels for a CPU, such as cortex-m4 (default: generic)")
     add("--ram", metavar="SIZE", help="budget for the arena and the stack, such as 64K")
     add("--optimize", metavar="speed|ram|flash", help="what to favour (default: speed)")
+    add("--signature", metavar="NAME", help="which signature of a .tflite file to take (default: the first)")
     add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
     parser.set_defaults(run=_run)
     return parser
@@ -60,7 +62,11 @@ def _run(arguments: argparse.Namespace) -> None:
     for name in filter(lambda name: name and name not in _PASSES, arguments.optimizations.split(",")):
         log(_WARNING, f"there is no pass {quoted(name)}. See -p help.")
     options = Options.parse(
-        cpu=arguments.cpu, ram=arguments.ram, optimize=arguments.optimize, only_output=arguments.only_output
+        cpu=arguments.cpu,
+        ram=arguments.ram,
+        optimize=arguments.optimize,
+        only_output=arguments.only_output,
+        signature=arguments.signature,
     )
     given = dict(map(_definition, arguments.define))
 
@@ -71,8 +77,8 @@ def _run(arguments: argparse.Namespace) -> None:
     from onnx2c.frontend.load.onnx_graph import declared_shape
     from onnx2c.frontend.rewrite.outputs import with_only_outputs
 
-    model = load_model(arguments.model).model
-    model = with_only_outputs(model, options)
+    source = load_model(arguments.model, options)
+    model = with_only_outputs(source.model, options)
     axes = dict.fromkeys(axis for port in fed_inputs(model.graph) for axis in axes_of(port) if isinstance(axis, Axis))
     for name in given.keys() - {name for axis in axes for name in (axis.name, axis.placeholder)}:
         log(_WARNING, f"-d names {quoted(name)}, but no input has that dimension.")
@@ -82,7 +88,7 @@ def _run(arguments: argparse.Namespace) -> None:
     options = dataclasses.replace(options, dim={name: (size or 1,) * 2 for name, size in sizes.items()})
     style = Style(arguments.func_name, arguments.no_globals, arguments.extern_init, arguments.only_init)
     compilation = translate(model, dataclasses.replace(options, name=style.prefix, external=_in_place(model, options)))
-    for warning in compilation.warnings:
+    for warning in (*source.warnings, *compilation.warnings):
         log(_WARNING, warning)
     shapes = {value.name: declared_shape(value) or () for value in model.graph.output}
     declared = {name: tuple(n for n in shape if isinstance(n, int)) for name, shape in shapes.items()}

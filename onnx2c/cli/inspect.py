@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from onnx2c.cli.arguments import add_clock, add_compile_options, compile_options, require_other_file
+from onnx2c.cli.arguments import MODEL_FORMS, add_clock, add_compile_options, compile_options, require_other_file
 from onnx2c.cli.progress import warn
 from onnx2c.options import Options
 
@@ -20,7 +20,7 @@ def add_parser(commands: Any) -> None:
         "live RAM of each layer. For a model that does not compile yet it shows what it can and says why, and exits "
         "with 0.",
     )
-    parser.add_argument("model", metavar="MODEL", help="an .onnx or .tflite file")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_FORMS)
     instead = parser.add_mutually_exclusive_group().add_argument
     instead("--json", action="store_true", help="print everything as JSON")
     instead("--dims", action="store_true", help="print each group of equal dimensions, and the graph in their names")

@@ -8,7 +8,7 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from onnx2c.cli.arguments import DATA_FORMS, add_compile_options, compile_options, require_other_file
+from onnx2c.cli.arguments import DATA_FORMS, MODEL_FORMS, add_compile_options, compile_options, require_other_file
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.options import Options
 
@@ -27,7 +27,7 @@ def add_parser(commands: Any) -> None:
         parser.add_argument,
         functools.partial(parser.add_argument, nargs="+", action="extend", metavar="PATH"),
     )
-    add("model", metavar="MODEL", help="a float .onnx or .tflite file")
+    add("model", metavar="MODEL", help=f"a float model: {MODEL_FORMS}")
     add("-o", "--output", metavar="FILE", required=True, help="the .onnx file to write")
     add_paths("--data", required=True, help=f"real inputs, prepared as for the model: {DATA_FORMS}")
     add_paths("--test-data", help="other inputs, to measure the error on (default: those of --data)")
@@ -77,7 +77,9 @@ def _run(arguments: argparse.Namespace) -> None:
     request = QuantizeRequest(
         **{flag.name: getattr(arguments, flag.name) for flag in dataclasses.fields(QuantizeRequest)}
     )
-    outcome = quantize(load_model(arguments.model).model, request, options, Progress())
+    source = load_model(arguments.model, options)
+    warn(*source.warnings)
+    outcome = quantize(source.model, request, options, Progress())
     write_files(Path(arguments.output).parent, {Path(arguments.output).name: outcome.model.SerializeToString()})
     samples = f"{outcome.samples:,} sample{'s' * (outcome.samples > 1)}"
     print(f"Wrote {arguments.output}, calibrated on {samples}.", *outcome.report, sep="\n\n", flush=True)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnx2c.cli.arguments import DATA_FORMS, add_clock, add_compile_options, compile_options
+from onnx2c.cli.arguments import DATA_FORMS, MODEL_FORMS, add_clock, add_compile_options, compile_options
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.options import Options
@@ -39,7 +39,7 @@ def add_parser(commands: Any) -> None:
         "instructions, stack and flash. On a mismatch it names the first layer that differs, and exits with status 1.",
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="an .onnx or .tflite file")
+    add("model", metavar="MODEL", help=MODEL_FORMS)
     add("--data", nargs="+", action="extend", metavar="PATH", help=f"inputs, in place of random ones: {DATA_FORMS}")
     add("--samples", type=_at_least(int, 1), metavar="N", help="how many to run (default: 3 random, or all the data)")
     add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
@@ -82,7 +82,7 @@ def _run(arguments: argparse.Namespace) -> int:
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
-    source = load_model(arguments.model)
+    source = load_model(arguments.model, options)
     if not source.tflite:
         import_runtime()
     progress("compiling the model")

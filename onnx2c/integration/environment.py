@@ -14,6 +14,8 @@ from pathlib import Path
 
 from onnx2c.errors import CompileError
 from onnx2c.formats import is_tflite
+from onnx2c.frontend.load.c_array import model_in_source
+from onnx2c.limits import MOST_STORED_BYTES
 
 PACKAGE = Path(__file__).resolve().parents[1]
 COMPILER = tuple(Path(__file__).with_name("requirements.txt").read_text().split())
@@ -39,8 +41,9 @@ def cmake_directory() -> Path:
 
 def needs(model: Path, *, verifies: bool = False) -> tuple[str, ...]:
     """A build needs only the packages for the formats that it has."""
-    with contextlib.suppress(OSError), model.open("rb") as file:  # the compiler reports a file that cannot be read
-        if is_tflite(file.read(8)):
+    with contextlib.suppress(OSError, CompileError), model.open("rb") as file:  # the compiler reports those
+        contents = file.read(MOST_STORED_BYTES)
+        if is_tflite(model_in_source(contents, model.suffix) or contents):
             return *COMPILER, TFLITE_SCHEMA, *[LITERT] * verifies
     return *COMPILER, *[ONNX_RUNTIME] * verifies
 

@@ -43,7 +43,8 @@ class Inspection:
 
 def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Inspection:
     """Goes as far as the model allows. What stands in the way of compiling it is in `problems`."""
-    model, name = load_model(path).model, prefix_of(path, options)
+    source, name = load_model(path, options), prefix_of(path, options)
+    model = source.model
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
     facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "cycles": None, "layers": [], "buffers": []}
     facts["weights_file"] = None
@@ -66,7 +67,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
             translate(path, options)  # it also refuses code that depends on the weights, or that --like does not fit
     except CompileError as error:
         facts["problems"].append(str(error))
-    return Inspection(facts, program, (*(program.warnings if program else ()), *slow))
+    return Inspection(facts, program, (*source.warnings, *(program.warnings if program else ()), *slow))
 
 
 def _with_one_item(model: onnx.ModelProto, program: Program, options: Options) -> Program:

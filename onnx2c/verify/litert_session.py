@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import flatbuffers
-import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.tflite.file import TfliteOperator, TfliteTensor
-from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
+from onnx2c.frontend.tflite.operand import is_quantized
 from onnx2c.frontend.tflite.translation import Translation
 from onnx2c.frontend.tflite.walker import Resource
-from onnx2c.ir.dtypes import FLOAT, Array, is_float
+from onnx2c.ir.dtypes import Array, is_float
+from onnx2c.verify.litert_model import comparable_model, new_operator
 
 _DETECTION = "TFLite_Detection_PostProcess"
 
@@ -25,23 +25,7 @@ class Session:
     def __init__(self, translation: Translation) -> None:
         self._variables, self._main = translation.variables, translation.file.subgraphs[0]
         self._indices = {tensor: index for index, tensor in enumerate(self._main.tensors)}
-        self._model = schema.ModelT.InitFromPackedBuf(bytearray(translation.contents), 0)
-        self._model.signatureDefs = None
-        for buffer in filter(lambda buffer: buffer.offset > 1, self._model.buffers):
-            buffer.data = np.frombuffer(translation.contents, np.uint8, buffer.size, buffer.offset)
-            buffer.offset = buffer.size = 0
-        for graph, entries in zip(translation.file.subgraphs, self._model.subgraphs, strict=True):
-            for operator in filter(_is_beyond_litert, graph.operators):
-                raise CompileError(
-                    f"LiteRT has no kernel for this model's {operator.name}, so there is nothing to compare with. "
-                    "Compile it with --self-test, which checks the C on your board against onnx2c's own arithmetic."
-                )
-            hybrid = {tensor for operator in graph.operators for tensor in weights_of_float_layer(operator)}
-            for tensor, entry in zip(graph.tensors, entries.tensors or (), strict=True):
-                if tensor.scales:
-                    entry.quantization.quantizedDimension = tensor.scales.axis  # LiteRT refuses a bias's wrong one
-                if tensor in hybrid:
-                    self._store_as_float(tensor, entry)
+        self._model = comparable_model(translation)
 
     def run(
         self,
@@ -75,16 +59,6 @@ class Session:
                 operator, computed, int(interpreter.get_tensor(self._indices[operator.outputs[3]])[0])
             )
         return computed, {name: interpreter.get_tensor(k).reshape(state[name].shape) for name, k in kept.items()}
-
-    def _store_as_float(self, tensor: TfliteTensor, entry: Any) -> None:
-        """LiteRT would round such a layer's input to 8 bits in each run. onnx2c does not."""
-        assert tensor.scales and tensor.data is not None
-        along = [-1, *[1] * (tensor.data.ndim - 1 - tensor.scales.axis)]
-        real = (tensor.data.astype(FLOAT) - tensor.scales.zero_point.reshape(along)) * tensor.scales.scale.reshape(
-            along
-        )
-        entry.type, entry.quantization, entry.buffer = schema.TensorType.FLOAT32, None, len(self._model.buffers)
-        self._model.buffers.append(schema.BufferT(np.frombuffer(real.astype(FLOAT).tobytes(), np.uint8)))
 
 
 class _Rewired:
@@ -123,9 +97,7 @@ class _Rewired:
         return len(self.graph.tensors) - 1
 
     def _operator(self, name: str, inputs: list[int], outputs: list[int]) -> Any:
-        number, codes = getattr(schema.BuiltinOperator, name), self.model.operatorCodes
-        codes.append(schema.OperatorCodeT(schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES, builtinCode=number))
-        return schema.OperatorT(len(codes) - 1, inputs, outputs)
+        return new_operator(self.model, name, inputs, outputs)
 
 
 def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
@@ -143,16 +115,6 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
         interpreter.set_tensor(index, array)
     interpreter.invoke()
     return interpreter
-
-
-def _is_beyond_litert(operator: TfliteOperator) -> bool:
-    """Only TensorFlow Lite Micro has these. LiteRT would overrun such an SVDF's state, and skip such an LSTM's tanh."""
-    states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
-    if operator.name == "SVDF":
-        return states[-1].type_name == "INT8"
-    if operator.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
-        return bool(states[-1].scales and states[-1].scales.scale[0] < 2**-15)
-    return operator.is_custom and operator.name.startswith("Signal")
 
 
 def _clear_unwritten_rows(operator: TfliteOperator, computed: Mapping[TfliteTensor, Array], count: int) -> None:

@@ -109,3 +109,45 @@ def test_verify_says_what_litert_cannot_run(cli, saved):
         "verify", saved(net.file(svdf(net, net.input(1, 6), 6, 4, kept="int8"), infers_shapes=False))
     )
     assert status == 1 and "LiteRT has no kernel for this model's SVDF" in error
+
+
+def resized(dtype):
+    net = Graph(dtype)
+    return net.file(net.op("RESIZE_BILINEAR", net.input(1, 13, 13, 1), [100, 100], half_pixel_centers=True))
+
+
+def lstm_with_three_scales():
+    """As the converter writes each direction of a bidirectional layer."""
+    net = Graph("int8")
+    y = lstm(net, net.input(1, 8, 6), 6, 7)
+    operator = net.own.operators[-1]
+    for tensor, scale, zero_point in (operator.inputs[18], 0.006, 13), (operator.intermediates[4], 0.01, -9):
+        levels = net.own.tensors[tensor].quantization
+        levels.scale, levels.zeroPoint = [scale], [zero_point]
+    return net.file(y)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_verify_holds_bilinear_resizing_to_one_step(cli, saved, dtype):
+    assert cli("verify", saved(resized(dtype)), QUICK, "--samples=1", "--max-steps=1")[0] == 0
+
+
+def test_verify_sees_a_resize_that_samples_elsewhere(cli, saved, monkeypatch):
+    honest = BUILTINS["RESIZE_BILINEAR"]
+    monkeypatch.setitem(BUILTINS, "RESIZE_BILINEAR", lambda x, size, *, result: honest(x, size, result=result))
+    status, out, _ = cli("verify", saved(resized("int8")), QUICK, "--samples=1")
+    assert status == 1 and "The first that differs is the RESIZE_BILINEAR operator" in out
+
+
+def test_verify_follows_a_bidirectional_lstm_and_sees_a_fault_in_it(cli, saved, monkeypatch):
+    path = saved(lstm_with_three_scales())
+    assert cli("verify", path, QUICK, "--max-steps=2")[0] == 0
+    honest = BUILTINS["UNIDIRECTIONAL_SEQUENCE_LSTM"]
+
+    def with_two_gates_swapped(x, *weights, fused_activation_function, walker, result):
+        swapped = [*weights[:4], weights[5], weights[4], *weights[6:]]
+        return honest(x, *swapped, fused_activation_function=fused_activation_function, walker=walker, result=result)
+
+    monkeypatch.setitem(BUILTINS, "UNIDIRECTIONAL_SEQUENCE_LSTM", with_two_gates_swapped)
+    status, out, _ = cli("verify", path, QUICK, "--samples=1")
+    assert status == 1 and "The first that differs is the UNIDIRECTIONAL_SEQUENCE_LSTM operator" in out

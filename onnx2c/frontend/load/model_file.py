@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,12 +14,14 @@ from google.protobuf.message import DecodeError
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.formats import is_tflite
+from onnx2c.frontend.load.c_array import model_in_source
 from onnx2c.frontend.load.census import check_census, too_many_records
 from onnx2c.frontend.load.old_opsets import upgraded
 from onnx2c.frontend.load.onnx_graph import opsets_of
 from onnx2c.frontend.load.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
 from onnx2c.frontend.load.structure import check_structure
 from onnx2c.limits import MOST_RECORDS, MOST_STORED_BYTES
+from onnx2c.options import Options
 
 if TYPE_CHECKING:
     from onnx2c.frontend.tflite.translation import Translation
@@ -51,23 +53,41 @@ class Source:
     model: onnx.ModelProto
     files: tuple[str, ...] = ()  # external data that was read, relative to the model's folder
     tflite: Translation | None = None  # what it was made from, which `verify` runs
+    c_file: Path | None = None  # the source that holds it as an array
+    warnings: tuple[str, ...] = ()
 
 
-def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
+def load_model(given: str | os.PathLike[str] | onnx.ModelProto, options: Options | None = None) -> Source:
+    """The options choose which part of a .tflite file is read."""
     if isinstance(given, onnx.ModelProto):
-        model, folder = onnx.ModelProto(), None
+        model = onnx.ModelProto()
         model.CopyFrom(given)
-    elif is_tflite(contents := _read(Path(given))):
-        return _from_tflite(contents)
+        return _from_onnx(model, None)
+    path, options = Path(given), options or Options()
+    contents = _read(path)
+    try:
+        array = model_in_source(contents, path.suffix)
+    except CompileError as error:
+        raise CompileError(f"{printable(str(path))} {error}") from None
+    contents = array or contents
+    if is_tflite(contents):
+        source = _from_tflite(contents, options)
     else:
-        model, folder = _parsed(contents, Path(given)), Path(given).parent
+        source = _from_onnx(_parsed(contents, path), path.parent)
+    if options.signature and not source.tflite:
+        raise CompileError(f"--signature is for a .tflite file, and {printable(str(path))} is ONNX. Drop that option.")
+    return replace(source, c_file=path if array else None)
+
+
+def _from_onnx(model: onnx.ModelProto, folder: Path | None) -> Source:
     if not model.graph.output or not model.opset_import:
         missing = "opset" if model.graph.output else "outputs"
         raise CompileError(f"the model has no {missing}: it is cut short or damaged. Export or copy it again.")
     tensors = []
     for record in _records(model):
         _repair_text(record)
-        tensors += [record] * isinstance(record, Stored)
+        if isinstance(record, Stored):
+            tensors.append(record)
     sizes = [stored_bytes(tensor) for tensor in tensors]
     if sum(sizes) > MOST_STORED_BYTES:
         raise _too_large(f"the model declares {sum(sizes):,} bytes of weights")
@@ -78,15 +98,18 @@ def load_model(given: str | os.PathLike[str] | onnx.ModelProto) -> Source:
     return Source(upgraded(model), tuple(sorted(files)))
 
 
-def _from_tflite(contents: bytes) -> Source:
+def _from_tflite(contents: bytes, options: Options) -> Source:
     try:
         # Imported here, so that an ONNX model never pays for loading that schema.
+        from onnx2c.frontend.tflite.selection import default_notice
         from onnx2c.frontend.tflite.translation import translate
     except ModuleNotFoundError as error:
         raise CompileError(f"a .tflite file needs a package ({error}). Run `pip install tflite`.") from None
-    translation = translate(contents)
+    only_outputs = [*options.only_output, *options.state.values()] if options.only_output else []
+    translation = translate(contents, options.signature, only_outputs)
     check_structure(translation.model)
-    return Source(translation.model, tflite=translation)
+    notice = "" if options.signature else default_notice(translation.file, translation.selection.signature)
+    return Source(translation.model, tflite=translation, warnings=(notice,) if notice else ())
 
 
 def _read(path: Path) -> bytes:
@@ -163,5 +186,5 @@ def _check_opsets(model: onnx.ModelProto) -> None:
     opsets = opsets_of(model)
     for domain, newest in (("", onnx.defs.onnx_opset_version()), ("ai.onnx.ml", onnx.defs.onnx_ml_opset_version())):
         if not 1 <= opsets.get(domain, 1) <= newest:
-            which = f"opset {opsets[domain]}" + f" of {quoted(domain)}" * bool(domain)
+            which = f"opset {opsets[domain]}" + (f" of {quoted(domain)}" if domain else "")
             raise CompileError(f"the model has {which}, and the newest known is {newest}. Export it with that one.")

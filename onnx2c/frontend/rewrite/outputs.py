@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import onnx
 
@@ -27,12 +27,7 @@ def with_only_outputs(original: onnx.ModelProto, options: Options) -> onnx.Model
         *(n for node in whole.node for n in node.output),
     ]
     if missing := [name for name in names if not name or name not in tensors]:
-        near = difflib.get_close_matches(missing[0], set(tensors), cutoff=0.8)
-        hint = f" Did you mean {quoted(near[0])}?" if near else ""
-        raise CompileError(
-            f"--only-output names {quoted(missing[0])}, which is no tensor of the model's main graph.{hint} "
-            f"Its outputs are: {', '.join(quoted(value.name) for value in whole.output)}."
-        )
+        raise no_such_tensor(missing[0], tensors, [value.name for value in whole.output])
     declared = {value.name for value in whole.output}
     kept = list(dict.fromkeys([*names, *(name for name in options.state.values() if name in declared)]))
     nodes, needed = needed_nodes(
@@ -45,6 +40,15 @@ def with_only_outputs(original: onnx.ModelProto, options: Options) -> onnx.Model
     graph.input.extend(value for value in whole.input if value.name in needed)
     graph.output.extend(known.get(name) or onnx.ValueInfoProto(name=name) for name in kept)
     return model
+
+
+def no_such_tensor(name: str, tensors: Iterable[str], outputs: Iterable[str]) -> CompileError:
+    near = difflib.get_close_matches(name, set(tensors), cutoff=0.8)
+    hint = f" Did you mean {quoted(near[0])}?" if near else ""
+    return CompileError(
+        f"--only-output names {quoted(name)}, which is no tensor of the model's main graph.{hint} "
+        f"Its outputs are: {', '.join(map(quoted, outputs))}."
+    )
 
 
 def offer(graph: onnx.GraphProto, refused: Sequence[onnx.NodeProto]) -> str:

@@ -93,10 +93,19 @@ class TfliteSubgraph:
 
 
 @dataclass(frozen=True)
-class File:
-    subgraphs: tuple[TfliteSubgraph, ...]  # a run is one of the first
-    input_names: dict[TfliteTensor, str] = field(default_factory=dict)  # from its signature
+class Signature:
+    """A way into a file. One that lists none is run from its first subgraph."""
+
+    name: str = ""
+    subgraph: int = 0
+    input_names: dict[TfliteTensor, str] = field(default_factory=dict)
     output_names: dict[TfliteTensor, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class File:
+    subgraphs: tuple[TfliteSubgraph, ...]
+    signatures: tuple[Signature, ...]
 
 
 def read_file(contents: bytes) -> File:
@@ -127,10 +136,8 @@ class _Reader:
         subgraphs = tuple(self._subgraph(graph) for graph in self._records(model, "Subgraphs"))
         if not subgraphs or not subgraphs[0].outputs:
             raise Damage("it has no outputs")
-        for signature in self._records(model, "SignatureDefs"):
-            if signature.SubgraphIndex() == 0:
-                return File(subgraphs, *(self._ports(signature, side, subgraphs[0]) for side in ("Inputs", "Outputs")))
-        return File(subgraphs)
+        signatures = (self._signature(entry, subgraphs) for entry in self._records(model, "SignatureDefs"))
+        return File(subgraphs, tuple(signatures))
 
     def _spend(self, kind: str, count: int) -> None:
         if count > len(self._contents) * 2:
@@ -153,6 +160,11 @@ class _Reader:
     def _text(self, raw: bytes | None) -> str:
         self._spend("bytes", len(raw or b""))
         return (raw or b"").decode(errors="backslashreplace")
+
+    def _signature(self, entry: Any, subgraphs: tuple[TfliteSubgraph, ...]) -> Signature:
+        graph = _at(subgraphs, entry.SubgraphIndex(), "subgraph")
+        inputs, outputs = (self._ports(entry, side, graph) for side in ("Inputs", "Outputs"))
+        return Signature(self._text(entry.SignatureKey()), entry.SubgraphIndex(), inputs, outputs)
 
     def _ports(self, signature: Any, side: str, graph: TfliteSubgraph) -> dict[TfliteTensor, str]:
         entries = self._records(signature, side)

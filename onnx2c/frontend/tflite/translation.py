@@ -10,17 +10,18 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnx2c.frontend.tflite.ops  # noqa: F401  (fills the registry)
-from onnx2c.errors import CompileError, printable, quoted, shortened
+from onnx2c.errors import quoted
 from onnx2c.frontend.rewrite.annotations import annotate_scale, declare_variable
 from onnx2c.frontend.tflite.emit import OPSET, Held, OnnxValue, OnnxWriter, described, node, reshape, writer
 from onnx2c.frontend.tflite.file import File, TfliteTensor, read_file
+from onnx2c.frontend.tflite.hidden_scales import with_one_hidden_scale
 from onnx2c.frontend.tflite.operand import require
-from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
+from onnx2c.frontend.tflite.refusals import check_operators
+from onnx2c.frontend.tflite.selection import Selection, select
 from onnx2c.frontend.tflite.walker import TfliteVariable, Walker
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Quantization
 
-_ACCELERATORS = {"ethos-u": "an Ethos-U, by Vela", "edgetpu-custom-op": "an Edge TPU"}
 _IR_VERSION = 10
 
 
@@ -28,18 +29,23 @@ _IR_VERSION = 10
 class Translation:
     model: onnx.ModelProto
     contents: bytes
-    file: File
+    selection: Selection
     tensors: dict[str, TfliteTensor]  # of the first subgraph, by the names of the ONNX values that they became
     variables: dict[str, TfliteVariable]  # by their names in the ONNX model
 
+    @property
+    def file(self) -> File:
+        return self.selection.file
 
-def translate(contents: bytes) -> Translation:
-    file = read_file(contents)
-    _check_operators(file)
+
+def translate(contents: bytes, signature: str | None = None, only_outputs: Sequence[str] = ()) -> Translation:
+    selection = select(with_one_hidden_scale(read_file(contents)), signature, only_outputs)
+    check_operators(selection, only_outputs)
+    file = selection.file
     main, walker, made = file.subgraphs[0], Walker(file), OnnxWriter()
     with made.active(), np.errstate(all="ignore"):
-        inputs = _ports(main.inputs, file.input_names, "input")
-        outputs = _ports(main.outputs, file.output_names, "output")
+        inputs = _ports(main.inputs, selection.signature.input_names, "input")
+        outputs = _ports(main.outputs, selection.signature.output_names, "output")
         for tensor, value in zip(main.inputs, inputs, strict=True):
             made.shapes.declare(value.name, value.dtype, tensor.shape)
         for result, output in zip(walker.call(0, inputs), outputs, strict=True):
@@ -62,34 +68,7 @@ def translate(contents: bytes) -> Translation:
             annotate_scale(model.graph, value.name, levels, [made.unique(f"{value.name}/{k}") for k in levels._fields])
     for name, value in following.items():
         declare_variable(model, name, value.name)
-    return Translation(model, contents, file, walker.tensors, variables)
-
-
-def _check_operators(file: File) -> None:
-    """In the subgraphs that a run can reach."""
-    reached, missing = [0], dict[str, list[str]]()
-    seen = {0}
-    for index in reached:  # which grows as it is read
-        for operator in file.subgraphs[index].operators:
-            is_custom = operator.is_custom
-            if is_custom and operator.name in _ACCELERATORS:
-                raise CompileError(
-                    f"the model was compiled for {_ACCELERATORS[operator.name]}, and holds that accelerator's "
-                    "commands in place of its layers. Give the .tflite file from before that step."
-                )
-            if operator.name not in (CUSTOM if is_custom else BUILTINS):
-                what = shortened(printable(operator.name), 80) + " (custom)" * is_custom
-                missing.setdefault(what, []).extend(quoted(tensor.name) for tensor in operator.outputs[:1])
-            for key, called in operator.options.items():
-                if key.endswith("_subgraph_index") and called in range(len(file.subgraphs)) and called not in seen:
-                    seen.add(called)
-                    reached.append(int(called))
-    if missing:
-        lines = "".join(f"\n  {what}: {', '.join(names)}" for what, names in missing.items())
-        raise CompileError(
-            f"the model has operators that onnx2c does not take from a .tflite file:{lines}\n"
-            "Export it to ONNX, where more are known, or cut it before them and do that part in the firmware."
-        )
+    return Translation(model, contents, selection, walker.tensors, variables)
 
 
 def _ports(tensors: Sequence[TfliteTensor], signature: dict[TfliteTensor, str], kind: str) -> list[OnnxValue]:

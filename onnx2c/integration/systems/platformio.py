@@ -54,7 +54,8 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
 
 def model_lines(text: str) -> list[str]:
     """PlatformIO's lists may also stand on one line, split by a comma and a space."""
-    suffix, after_suffix = r"\.(?:onnx|tflite)", r"(?:(?<=\.onnx)|(?<=\.tflite))"
+    suffix = r"\.(?:onnx|tflite|cc\b|cpp\b)"  # not .c or .h, in which the names of an LSTM's tensors may end
+    after_suffix = r"(?:(?<=\.onnx)|(?<=\.tflite)|(?<=\.cc)|(?<=\.cpp))"
     between = rf"""\n|{after_suffix}[,\s]+(?=[^\s,-][^,\n]*{suffix})|,\s+(?=[^,="'\n]*{suffix}(?!\S*["']))"""
     return list(filter(None, map(str.strip, re.split(between, text, flags=re.IGNORECASE))))
 

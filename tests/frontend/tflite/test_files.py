@@ -109,7 +109,10 @@ def test_unknown_operators_are_named_together(compile_file):
     assert lines == ["  SKIP_GRAM: 't0_1'", "  FlexErf (custom): 't0_2'", "  HASHTABLE_SIZE: 't1_1'"]
 
 
-@pytest.mark.parametrize(("name", "chip"), [("ethos-u", "Ethos-U"), ("edgetpu-custom-op", "Edge TPU")])
+@pytest.mark.parametrize(
+    ("name", "chip"),
+    [("ethos-u", "Ethos-U"), ("edgetpu-custom-op", "Edge TPU"), ("NeutronGraph", "NXP"), ("XC_conv2d_v2", "XMOS")],
+)
 def test_a_model_for_an_accelerator_is_told_apart(compile_file, name, chip):
     net = Graph("int8")
     with pytest.raises(CompileError, match=f"compiled for an {chip}.*from before that step"):

@@ -6,6 +6,7 @@ from frontend.tflite.agreement import assert_close, built, check_runs, evaluated
 from tflite_files import (
     RELU,
     Graph,
+    LiteRt,
     add_to,
     counted_loop,
     dense,
@@ -56,8 +57,11 @@ def test_lstm(tmp_path, dtype, shape, options):
 def test_an_lstm_whose_result_has_another_scale_than_its_state(tmp_path):
     net = Graph("int8")
     y = lstm(net, net.input(1, 5, 6), 6, 7)
-    net.own.tensors[net.own.operators[-1].inputs[18]].quantization.scale = [0.006]
-    check_runs(net.file(y), tmp_path, 3, steps=2)
+    consistent = net.file(y)
+    levels = net.own.tensors[net.own.operators[-1].inputs[18]].quantization
+    levels.scale, levels.zeroPoint = [0.006], [13]
+    inputs = LiteRt(consistent).random_inputs(net.random)
+    assert_close(built(net.file(y), tmp_path).outputs(*inputs)[:1], LiteRt(consistent).run(inputs), steps=2)
 
 
 @pytest.mark.parametrize("dtype", ["int8", "float32"])

@@ -80,7 +80,7 @@ def sequence_lstm(
     result: TfliteTensor,
 ) -> OnnxValue:
     """In integers, four gates with no peepholes, projection or layer normalisation. Where the result and the hidden
-    state have different scales, as in a bidirectional layer, it rounds to the result's, as LiteRT does.
+    state have different scales, as in a bidirectional layer, both take the result's.
     """
     settings = LstmSettings(fused_activation_function, cell_clip, proj_clip)
     return _lstm(_Timeline(x, 0 if time_major else 1, walker), operands, settings, result)

@@ -1,0 +1,112 @@
+"""Restate a .tflite file for LiteRT: only the part that is compiled, and without the kernels that stray."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from onnx2c.errors import CompileError
+from onnx2c.frontend.tflite.file import TfliteOperator, TfliteSubgraph, TfliteTensor
+from onnx2c.frontend.tflite.hidden_scales import quantized_hidden_state
+from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
+from onnx2c.frontend.tflite.translation import Translation
+from onnx2c.ir.dtypes import FLOAT
+
+_HIDDEN_INTERMEDIATE = 4  # of an integer LSTM: LiteRT rounds the hidden state to its scale
+
+
+def comparable_model(translation: Translation) -> Any:
+    """The model in the schema's objects. Its tensors keep their indices."""
+    model = schema.ModelT.InitFromPackedBuf(bytearray(translation.contents), 0)
+    for buffer in filter(lambda buffer: buffer.offset > 1, model.buffers):
+        buffer.data = np.frombuffer(translation.contents, np.uint8, buffer.size, buffer.offset)
+        buffer.offset = buffer.size = 0
+    _keep_selection(model, translation)
+    for graph, entries in zip(translation.file.subgraphs, model.subgraphs, strict=True):
+        _restate_tensors(model, graph, entries)
+        pairs = zip(graph.operators, entries.operators, strict=True)
+        entries.operators = [new for operator, entry in pairs for new in _restated(model, entries, operator, entry)]
+    return model
+
+
+def new_operator(model: Any, name: str, inputs: list[int], outputs: list[int]) -> Any:
+    number, codes = getattr(schema.BuiltinOperator, name), model.operatorCodes
+    old_field = min(number, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
+    codes.append(schema.OperatorCodeT(old_field, builtinCode=number))
+    return schema.OperatorT(len(codes) - 1, inputs, outputs)
+
+
+def _keep_selection(model: Any, translation: Translation) -> None:
+    """LiteRT refuses a file that so much as lists an operator that it lacks."""
+    selection = translation.selection
+    main = model.subgraphs[0] = copy.deepcopy(model.subgraphs[selection.signature.subgraph])
+    main.operators = [main.operators[k] for k in selection.operators]
+    model.signatureDefs = None
+    for graph, entries in zip(translation.file.subgraphs, model.subgraphs, strict=True):
+        entries.operators = entries.operators if graph.operators else []
+    used = {entry.opcodeIndex for entries in model.subgraphs for entry in entries.operators}
+    model.operatorCodes = [c if k in used else schema.OperatorCodeT() for k, c in enumerate(model.operatorCodes or ())]
+
+
+def _restate_tensors(model: Any, graph: TfliteSubgraph, entries: Any) -> None:
+    hybrid = {tensor for operator in graph.operators for tensor in weights_of_float_layer(operator)}
+    hidden_states = set(map(quantized_hidden_state, graph.operators))
+    for tensor, entry in zip(graph.tensors, entries.tensors or (), strict=True):
+        if tensor.scales:
+            entry.quantization.quantizedDimension = tensor.scales.axis  # LiteRT refuses a bias's wrong one
+        if tensor.scales and tensor in hidden_states:
+            entry.quantization.scale, entry.quantization.zeroPoint = tensor.scales.scale, tensor.scales.zero_point
+        if tensor in hybrid:
+            _store_as_float(model, tensor, entry)
+
+
+def _store_as_float(model: Any, tensor: TfliteTensor, entry: Any) -> None:
+    """LiteRT would round such a layer's input to 8 bits in each run. onnx2c does not."""
+    assert tensor.scales and tensor.data is not None
+    along = [-1, *[1] * (tensor.data.ndim - 1 - tensor.scales.axis)]
+    real = (tensor.data.astype(FLOAT) - tensor.scales.zero_point.reshape(along)) * tensor.scales.scale.reshape(along)
+    entry.type, entry.quantization, entry.buffer = schema.TensorType.FLOAT32, None, len(model.buffers)
+    model.buffers.append(schema.BufferT(np.frombuffer(real.astype(FLOAT).tobytes(), np.uint8)))
+
+
+def _restated(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> list[Any]:
+    if _is_beyond_litert(operator):
+        raise CompileError(
+            f"LiteRT has no kernel for this model's {operator.name}, so there is nothing to compare with. "
+            "Compile it with --self-test, which checks the C on your board against onnx2c's own arithmetic."
+        )
+    if operator.name == "RESIZE_BILINEAR" and is_quantized(operator.outputs[0]):
+        return _resized_in_float(model, graph, entry)
+    has_intermediates = entry.intermediates is not None and len(entry.intermediates) > _HIDDEN_INTERMEDIATE
+    if quantized_hidden_state(operator) and has_intermediates:
+        # With any other scale, LiteRT's levels would not mean what the result says that they mean.
+        hidden = graph.tensors[entry.intermediates[_HIDDEN_INTERMEDIATE]]
+        hidden.quantization = graph.tensors[entry.outputs[0]].quantization
+    return [entry]
+
+
+def _resized_in_float(model: Any, graph: Any, resize: Any) -> list[Any]:
+    """The integer kernel keeps 10 bits of the step between pixels, so it samples further off with each one."""
+    source, size, result = *resize.inputs, resize.outputs[0]
+    widened, resized, rounded = range(len(graph.tensors), len(graph.tensors) + 3)
+    graph.tensors += [schema.TensorT(graph.tensors[k].shape) for k in (source, result, result)]
+    resize.inputs, resize.outputs = [widened, size], [resized]
+    return [
+        new_operator(model, "CAST", [source], [widened]),
+        resize,
+        new_operator(model, "ROUND", [resized], [rounded]),
+        new_operator(model, "CAST", [rounded], [result]),
+    ]
+
+
+def _is_beyond_litert(operator: TfliteOperator) -> bool:
+    """Only TensorFlow Lite Micro has these. LiteRT would overrun such an SVDF's state, and skip such an LSTM's tanh."""
+    states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
+    if operator.name == "SVDF":
+        return states[-1].type_name == "INT8"
+    if operator.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
+        return bool(states[-1].scales and states[-1].scales.scale[0] < 2**-15)
+    return operator.is_custom and operator.name.startswith("Signal")
