@@ -15,21 +15,36 @@ from onnx2c.options import Options
 MODEL_FORMS = "an .onnx or .tflite file, or C source that holds one as an array"
 DATA_FORMS = (
     "a .npy file with one sample or a stack of them, a .npz file with such an array under each input's name, "
-    "a folder of either, or a model-zoo folder"
+    "a CSV or WAV file, a folder of those or with a subfolder for each class, or a model-zoo folder"
 )
 
 
+def add_sample_rate(parser: argparse.ArgumentParser) -> None:
+    about = "the rate that the model was trained at, which WAV files must have; write it like 16000 or 16k"
+    parser.add_argument("--sample-rate", type=_sample_rate, metavar="HZ", help=about)
+
+
 def add_clock(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--clock", type=_hertz, metavar="HZ", help="also give times in ms; write it like 80M or 80MHz")
+    parser.add_argument("--clock", type=_clock, metavar="HZ", help="also give times in ms; write it like 80M or 80MHz")
+
+
+def _clock(text: str) -> float:
+    if _hertz(text) < 10_000:  # a bare 80 more likely means MHz
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a CPU's clock. Write it like 80M, 80MHz or 80000000.")
+    return _hertz(text)
+
+
+def _sample_rate(text: str) -> int:
+    if _hertz(text) < 50:  # a bare 16 more likely means kHz
+        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a sample rate. Write it like 16000, 16k or 44.1kHz.")
+    return round(_hertz(text))
 
 
 def _hertz(text: str) -> float:
+    """Zero for what is no frequency."""
     plain = re.sub(r"[,_](?=[0-9]{3}(?![0-9]))", "", text.strip().lower())
     found = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?(?:e[0-9])?)\s*([kmg]?)(?:hz)?", plain)
-    hertz = float(found[1]) * 1000 ** " kmg".index(found[2] or " ") if found else 0
-    if hertz < 10_000:  # a bare 80 more likely means MHz
-        raise argparse.ArgumentTypeError(f"{quoted(text)} is not a CPU's clock. Write it like 80M, 80MHz or 80000000.")
-    return hertz
+    return float(found[1]) * 1000.0 ** " kmg".index(found[2] or " ") if found else 0
 
 
 def add_compile_options(parser: argparse.ArgumentParser) -> None:

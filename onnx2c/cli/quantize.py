@@ -8,7 +8,14 @@ import functools
 from pathlib import Path
 from typing import Any
 
-from onnx2c.cli.arguments import DATA_FORMS, MODEL_FORMS, add_compile_options, compile_options, require_other_file
+from onnx2c.cli.arguments import (
+    DATA_FORMS,
+    MODEL_FORMS,
+    add_compile_options,
+    add_sample_rate,
+    compile_options,
+    require_other_file,
+)
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.options import Options
 
@@ -31,6 +38,7 @@ def add_parser(commands: Any) -> None:
     add("-o", "--output", metavar="FILE", required=True, help="the .onnx file to write")
     add_paths("--data", required=True, help=f"real inputs, prepared as for the model: {DATA_FORMS}")
     add_paths("--test-data", help="other inputs, to measure the error on (default: those of --data)")
+    add_sample_rate(parser)
     add("--labels", metavar="FILE", help="a .npy file with the class of each input that the error is measured on")
     add(
         "--min-snr",

@@ -12,7 +12,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from onnx2c.cli.arguments import DATA_FORMS, MODEL_FORMS, add_clock, add_compile_options, compile_options
+from onnx2c.cli.arguments import (
+    DATA_FORMS,
+    MODEL_FORMS,
+    add_clock,
+    add_compile_options,
+    add_sample_rate,
+    compile_options,
+)
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
 from onnx2c.options import Options
@@ -24,8 +31,9 @@ if TYPE_CHECKING:
 
     from onnx2c.compiler import Compilation
     from onnx2c.frontend.tflite.translation import Translation
+    from onnx2c.ir.program import Quantization
     from onnx2c.planner.plan import Plan
-    from onnx2c.verify.data import Sample
+    from onnx2c.verify.data import Data
     from onnx2c.verify.reference import Reference
     from onnx2c.verify.verification import Findings, MeasuredCosts
 
@@ -41,6 +49,7 @@ def add_parser(commands: Any) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_FORMS)
     add("--data", nargs="+", action="extend", metavar="PATH", help=f"inputs, in place of random ones: {DATA_FORMS}")
+    add_sample_rate(parser)
     add("--samples", type=_at_least(int, 1), metavar="N", help="how many to run (default: 3 random, or all the data)")
     add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
     add("--cflags", default="", metavar="FLAGS", help="C flags, after -O2; write it as --cflags='-Os -ffast-math'")
@@ -94,7 +103,9 @@ def _run(arguments: argparse.Namespace) -> int:
     has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]
-    samples = _samples_for(plan, model, declared, reference, arguments, options)
+    data = _data_for(plan, model, declared, reference, arguments)
+    samples = data.samples
+    warn(*data.notes)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
     limits = {key: value for key, value in limits.items() if value is not None}
 
@@ -122,30 +133,53 @@ def _run(arguments: argparse.Namespace) -> int:
         for port in compilation.files.interface.outputs
     ]
     print(table(["output", "type", *columns], rows), end="\n\n")
+    if not findings.failure:
+        _print_accuracy(data, findings, program.quantization.get(("output", verification.first_output)))
     print(_verdict(findings, options, reference.name))
     return int(bool(findings.failure))
 
 
-def _samples_for(
-    plan: Plan,
-    model: onnx.ModelProto,
-    declared: list[str],
-    reference: Reference,
-    arguments: argparse.Namespace,
-    options: Options,
-) -> list[Sample]:
-    from onnx2c.verify.data import read_samples
+def _data_for(
+    plan: Plan, model: onnx.ModelProto, declared: list[str], reference: Reference, arguments: argparse.Namespace
+) -> Data:
+    from onnx2c.verify.data import Data, read_data
+    from onnx2c.verify.data.sound import stated_rate
     from onnx2c.verify.random_inputs import random_samples
     from onnx2c.verify.signals import random_runs, runs_from_data
 
     program, count = plan.program, arguments.samples
-    if program.hop and arguments.data:
-        return runs_from_data(arguments.data, program, program.hop, count)
+    if program.hop and not arguments.data:
+        return Data(random_runs(program, program.hop, model, reference, count, arguments.seed))
+    if not arguments.data:
+        return Data(random_samples(plan, model, reference, count or 3, arguments.seed))
     if program.hop:
-        return random_runs(program, program.hop, model, reference, count, arguments.seed)
-    if arguments.data:
-        return read_samples(arguments.data, program, [state.input for state in program.states], declared)[:count]
-    return random_samples(plan, model, reference, count or 3, arguments.seed)
+        return Data(runs_from_data(arguments.data, program, program.hop, count))
+    sample_rate = arguments.sample_rate or stated_rate(model)
+    data = read_data(arguments.data, program, [state.input for state in program.states], declared, sample_rate)
+    total = len(data.samples)
+    count = min(count or total, total)
+    is_spread = data.class_names and not program.states  # the first few would all be of one class
+    return data.at([k * total // count for k in range(count)] if is_spread else range(count))
+
+
+def _print_accuracy(data: Data, findings: Findings, levels: Quantization | None) -> None:
+    from onnx2c.report.confusion import confusion_text, share_right
+    from onnx2c.verify.data.labels import NoLabels, answers, labels_in_data, threshold_for
+
+    if not data.class_names:
+        return
+    outputs = list(findings.first_outputs.values())
+    if levels and outputs[0].dtype.kind != "f":
+        outputs = [(output.astype(float) - levels.zero_point) * levels.scale for output in outputs]
+    try:
+        labels = labels_in_data(data.at(list(findings.first_outputs)), outputs)
+    except NoLabels as reason:
+        warn(f"no accuracy is given: {reason}")
+        return
+    assert labels
+    given = answers(outputs, threshold_for(outputs))
+    print(f"Accuracy of the C on {len(given):,} labels: {share_right(given, labels)}.")
+    print(confusion_text(given, labels, "the C"), end="\n\n")
 
 
 def _litert(translation: Translation, options: Options) -> Reference:

@@ -27,13 +27,15 @@ from onnx2c.quantize.graph.network import Network
 from onnx2c.quantize.graph.variables import with_variables_hidden
 from onnx2c.quantize.measure.accuracy import accuracy
 from onnx2c.quantize.measure.data_checks import check_variety, require_finite
-from onnx2c.quantize.measure.labels import read_labels, share_right
 from onnx2c.quantize.measure.parts import Judge
 from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.quantizer import Quantizer, Settings, Verdict
+from onnx2c.report.confusion import confusion_text, share_right
 from onnx2c.report.facts import inspect_model
 from onnx2c.report.terminal import problems_text
-from onnx2c.verify.data import read_samples
+from onnx2c.verify.data import Data, read_data
+from onnx2c.verify.data.labels import Labels, NoLabels, answers, labels_in_data, labels_in_file, threshold_for
+from onnx2c.verify.data.sound import state_rate, stated_rate
 
 _Facts = Mapping[str, Any]
 _Outputs = Mapping[str, Sequence[Array]]  # of each run
@@ -50,6 +52,7 @@ class QuantizeRequest:
     min_snr: float | None
     int8: bool
     exclude: Sequence[str]
+    sample_rate: int | None = None
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,7 @@ def quantize(
     model: onnx.ModelProto, request: QuantizeRequest, options: Options, progress: Callable[[str], None]
 ) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
+    sample_rate = request.sample_rate or stated_rate(model)
     model = with_only_outputs(model, options)
     require_float(model)
     progress("planning the float model")
@@ -78,20 +82,26 @@ def quantize(
     carries = {state.input: state.output for state in program.states}
     model = with_variables_as_ports(model) if program.variables else model
 
-    def read(paths: Sequence[str], flag: str) -> Dataset:
-        require_finite(found := Dataset(read_samples(paths, program, carries, declared), state, carries), flag)
-        return found
+    def read(paths: Sequence[str], flag: str) -> tuple[Data, Dataset]:
+        files = read_data(paths, program, carries, declared, sample_rate)
+        require_finite(runs := Dataset(files.samples, state, carries), flag)
+        return files, runs
 
     def planned(assignment: Assignment) -> _Facts:
         progress("planning the quantised model")
         return inspect_model(with_variables_hidden(quantizer.write(assignment), program.variables), options).facts
 
-    data = read(request.data, "--data")
-    tests = read(request.test_data, "--test-data") if request.test_data else data
-    warnings, network = check_variety(data), Network(folded(model))
+    files, data = read(request.data, "--data")
+    test_files, tests = read(request.test_data, "--test-data") if request.test_data else (files, data)
+    warnings = [*dict.fromkeys([*files.notes, *test_files.notes]), *check_variety(data)]
+    network = Network(folded(model))
     excluded = excluded_nodes(request.exclude, Network(model), program, network)
     expected = _outputs(model, tests)
-    labels = read_labels(request.labels, _answers(expected, tests)) if request.labels else None
+    scores, labels = _scores(expected, tests), None
+    try:
+        labels = labels_in_file(request.labels, scores) if request.labels else labels_in_data(test_files, scores)
+    except NoLabels as reason:
+        warnings.append(f"no accuracy is given: {reason}")
 
     settings = Settings(request.method, request.min_snr, request.int8, excluded)
     quantizer = Quantizer(network, data, settings, options, progress)
@@ -101,23 +111,28 @@ def quantize(
     report += [summary.precisions_table(assignment), *summary.sizes_table(before.facts, after)]
     warnings += [*_shortfall(verdict, request), *_slowdown(before.facts, after)]
     result = with_variables_hidden(quantizer.write(assignment), program.variables)
+    if sample_rate:
+        state_rate(result, sample_rate)
     return QuantizeOutcome(result, len(data), [*report, *_advice(after, network, options)], warnings)
 
 
 def _measured(
-    quantizer: Quantizer, assignment: Assignment, tests: Dataset, expected: _Outputs, labels: Array | None
+    quantizer: Quantizer, assignment: Assignment, tests: Dataset, expected: _Outputs, labels: Labels | None
 ) -> tuple[list[str], Verdict]:
     """The paragraphs about the error."""
 
-    def share(outputs: _Outputs, labels: Array) -> str:
-        return f"{share_right(_answers(outputs, tests), _answers(expected, tests), labels):.1%}"
+    def answers_in(outputs: _Outputs) -> Array:
+        return answers(_scores(outputs, tests), threshold_for(_scores(expected, tests)))
+
+    def share(outputs: _Outputs, labels: Labels) -> str:
+        return share_right(answers_in(outputs), labels)
 
     judge, got = quantizer.judge_of(tests), _outputs(quantizer.write(assignment), tests)
     verdict = quantizer.verdict(assignment, judge)
     lines = [f"Worst for its bar: {summary.verdict_text(verdict)}"]
     if labels is not None:
         before, after = share(expected, labels), share(got, labels)
-        lines.append(f"Accuracy on {len(labels):,} labels: {before} in float, {after} quantised.")
+        lines.append(f"Accuracy on {len(labels.expected):,} labels: {before} in float, {after} quantised.")
     if max(assignment.values()) > Precision.INT8:
         lines.append(f"With --int8, {summary.verdict_text(quantizer.verdict(quantizer.all_int8, quantizer.judge))}")
         if labels is not None:
@@ -126,7 +141,8 @@ def _measured(
     errors = {name: accuracy(got[name], expected[name]) for name in expected}
     table = summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge)))
     which = "the same data" if judge is quantizer.judge else "the test data"
-    return [f"Against the float model, on {which}:\n{table}", "\n".join(lines)], verdict
+    matrix = [confusion_text(answers_in(got), labels, "the quantised model")] if labels else []
+    return [f"Against the float model, on {which}:\n{table}", "\n".join(lines), *matrix], verdict
 
 
 def _fitted(
@@ -155,7 +171,7 @@ def _outputs(model: onnx.ModelProto, data: Dataset) -> _Outputs:
     return {value.name: [run[value.name] for run in runs] for value in model.graph.output}
 
 
-def _answers(outputs: _Outputs, data: Dataset) -> Sequence[Array]:
+def _scores(outputs: _Outputs, data: Dataset) -> Sequence[Array]:
     """The first output that is not state, which labels are for."""
     return outputs[min(outputs, key=lambda name: name in data.carries.values())]
 

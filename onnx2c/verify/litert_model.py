@@ -90,7 +90,7 @@ def _restated(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> l
 
 def _resized_in_float(model: Any, graph: Any, resize: Any) -> list[Any]:
     """The integer kernel keeps 10 bits of the step between pixels, so it samples further off with each one."""
-    source, size, result = *resize.inputs, resize.outputs[0]
+    (source, size), (result,) = resize.inputs, resize.outputs
     widened, resized, rounded = range(len(graph.tensors), len(graph.tensors) + 3)
     graph.tensors += [schema.TensorT(graph.tensors[k].shape) for k in (source, result, result)]
     resize.inputs, resize.outputs = [widened, size], [resized]

@@ -48,6 +48,7 @@ class Findings:
     stack_bytes: int = 0
     step_calls: int = 0
     moved: dict[str, float] = field(default_factory=dict)  # how far --hop-through-padding takes each output, at most
+    first_outputs: dict[int, Array] = field(default_factory=dict)  # by the number of each sample that was compared
     failure: str = ""
 
 
@@ -76,6 +77,12 @@ class Verification:
             if ("output", name) in self._program.quantization and not is_float(view.dtype)
         }
 
+    @property
+    def first_output(self) -> str:
+        """The first that is not state, which labels are for."""
+        carried = {state.output for state in self._program.states}
+        return min(self._program.output_names, key=lambda name: name in carried)
+
     def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
         """Stops at the first mismatch. With no `tolerance`, outputs may stray as far as rounding explains."""
         return self.judge(samples, self.outcomes(samples), reference, tolerance)
@@ -90,6 +97,7 @@ class Verification:
             inputs, history = samples[number] | state, samples[0 if state else number : number + 1]
             if outcome.status == "OK":
                 findings.failure = self._check(inputs, history, outcome, reference, tolerance, findings)
+                findings.first_outputs[number] = outcome.outputs[self._program.output_names.index(self.first_output)]
                 state = next_state(self._plan, outcome.outputs)
             elif self._is_refused(inputs):
                 findings.refused.append(outcome.status)

@@ -1,5 +1,6 @@
 """Every command takes a .tflite file."""
 
+import functools
 import json
 import subprocess
 
@@ -49,6 +50,7 @@ def test_verify_follows_variables(cli, saved):
 def test_verify_sees_a_variable_that_is_not_kept(cli, saved, monkeypatch):
     honest = BUILTINS["ASSIGN_VARIABLE"]
 
+    @functools.wraps(honest)
     def stale(handle, x, *, walker):
         is_first = handle not in walker.variables
         return honest(handle, x if is_first else type(x)(x.tensor, walker.read(handle, x.tensor)), walker=walker)
@@ -134,7 +136,12 @@ def test_verify_holds_bilinear_resizing_to_one_step(cli, saved, dtype):
 
 def test_verify_sees_a_resize_that_samples_elsewhere(cli, saved, monkeypatch):
     honest = BUILTINS["RESIZE_BILINEAR"]
-    monkeypatch.setitem(BUILTINS, "RESIZE_BILINEAR", lambda x, size, *, result: honest(x, size, result=result))
+
+    @functools.wraps(honest)
+    def from_the_corners(x, size, **options):
+        return honest(x, size, **options | {"half_pixel_centers": False})
+
+    monkeypatch.setitem(BUILTINS, "RESIZE_BILINEAR", from_the_corners)
     status, out, _ = cli("verify", saved(resized("int8")), QUICK, "--samples=1")
     assert status == 1 and "The first that differs is the RESIZE_BILINEAR operator" in out
 
@@ -144,9 +151,10 @@ def test_verify_follows_a_bidirectional_lstm_and_sees_a_fault_in_it(cli, saved, 
     assert cli("verify", path, QUICK, "--max-steps=2")[0] == 0
     honest = BUILTINS["UNIDIRECTIONAL_SEQUENCE_LSTM"]
 
-    def with_two_gates_swapped(x, *weights, fused_activation_function, walker, result):
+    @functools.wraps(honest)
+    def with_two_gates_swapped(x, *weights, **options):
         swapped = [*weights[:4], weights[5], weights[4], *weights[6:]]
-        return honest(x, *swapped, fused_activation_function=fused_activation_function, walker=walker, result=result)
+        return honest(x, *swapped, **options)
 
     monkeypatch.setitem(BUILTINS, "UNIDIRECTIONAL_SEQUENCE_LSTM", with_two_gates_swapped)
     status, out, _ = cli("verify", path, QUICK, "--samples=1")

@@ -11,7 +11,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.trace import tracer
 from onnx2c.ir.program import Quantization
 from onnx2c.verify.comparison import Tolerance
-from onnx2c.verify.data import read_samples
+from onnx2c.verify.data import read_data
 
 QUICK = "--cflags=-O0"
 
@@ -166,7 +166,7 @@ class TestData:
             onnx.save_tensor(numpy_helper.from_array(row[None]), folder / "input_0.pb")
             onnx.save_tensor(numpy_helper.from_array(b), folder / "input_1.pb")
         for name in "stack.npz", "batches.npz", "files", "zoo":
-            samples = read_samples([tmp_path / name], program)
+            samples = read_data([tmp_path / name], program).samples
             assert [sample["a"].tolist() for sample in samples] == a[:, None].tolist()
             assert {(s["a"].dtype.name, s["b"].dtype.name, *s["b"]) for s in samples} == {("float32", "int32", 7, 8)}
 
@@ -184,13 +184,13 @@ class TestData:
     def test_bad_data_is_refused(self, program, tmp_path, arrays, message):
         np.savez(tmp_path / "data.npz", **arrays)
         with pytest.raises(CompileError, match=message):
-            read_samples([tmp_path / "data.npz"], program)
+            read_data([tmp_path / "data.npz"], program)
 
     def test_floats_for_a_quantised_input_are_real_values(self, program, tmp_path):
 
         program = dataclasses.replace(program, quantization={("input", "b"): Quantization(0.5, 3)})
         np.savez(tmp_path / "data.npz", a=np.zeros(3), b=[1.0, -2.0])
-        assert read_samples([tmp_path / "data.npz"], program)[0]["b"].tolist() == [5, -1]
+        assert read_data([tmp_path / "data.npz"], program).samples[0]["b"].tolist() == [5, -1]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,8 @@ from onnx2c.formats import C_SUFFIXES, is_onnx, is_tflite
 
 _STRING = r'"[^"\\\n]*(?:\\.[^"\\\n]*)*"'
 _CHARACTER = r"'(?:\\[^\n][0-9a-fA-F]{0,2}|[^'\\\n])'"
-_COMMENT_OR_LITERAL = re.compile(rf"//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|{_STRING}|{_CHARACTER}")
+# A string may lack its end here, or the search would start again at each of its quotation marks.
+_COMMENT_OR_LITERAL = re.compile(rf"//[^\n]*|/\*[\s\S]*?(?:\*/|\Z)|{_STRING}?|{_CHARACTER}")
 # What follows a declarator: braces that hold no others, or string literals.
 _INITIALIZER = re.compile(rf"\{{((?:[^{{}}\"']+|{_STRING}|{_CHARACTER})*)(\}})?|=((?:\s*{_STRING})+)\s*(;)?")
 _ATTRIBUTE = re.compile(r"\[\[[^\]]*\]\]|\w+\s*\((?:[^()]|\((?:[^()]|\([^()]*\))*\))*\)")
@@ -88,7 +89,7 @@ def _initialized(initializer: str, element_bytes: int) -> tuple[bytes, str]:
     """The bytes up to the first element that is no plain number, and what is wrong with that."""
     is_text = initializer.lstrip().startswith('"')
     elements = re.findall(rf"{_STRING}|\S+" if is_text else rf"(?:{_CHARACTER}|[^,])+", initializer.strip())
-    parts = []
+    parts: list[bytes] = []
     for element in elements:
         part = _string(element) if is_text else _element(element.strip(), element_bytes)
         if part is None:

@@ -19,7 +19,8 @@ def with_one_hidden_scale(file: File) -> File:
 
 def quantized_hidden_state(operator: TfliteOperator) -> TfliteTensor | None:
     """None unless the operator is an integer LSTM."""
-    if operator.name != "UNIDIRECTIONAL_SEQUENCE_LSTM" or len(operator.inputs) <= _HIDDEN_STATE or not operator.outputs:
+    is_lstm = operator.name in ("UNIDIRECTIONAL_SEQUENCE_LSTM", "LSTM")
+    if not is_lstm or len(operator.inputs) <= _HIDDEN_STATE or not operator.outputs:
         return None
     hidden = operator.inputs[_HIDDEN_STATE]
     return hidden if hidden and hidden.is_variable and hidden.scales and operator.outputs[0].scales else None

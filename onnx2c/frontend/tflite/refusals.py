@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from onnx2c.errors import CompileError, printable, quoted, shortened
 from onnx2c.frontend.rewrite.outputs import as_item, no_such_tensor
-from onnx2c.frontend.tflite.file import TfliteOperator
+from onnx2c.frontend.tflite.file import TfliteOperator, TfliteTensor
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 from onnx2c.frontend.tflite.selection import Selection, tensors_by_name
 
@@ -56,7 +56,8 @@ def _flags_that_cut(selection: Selection) -> str:
     main, *others = selection.file.subgraphs
     if not all(_is_known(operator) for graph in others for operator in graph.operators):
         return ""
-    lost, read = set(), []
+    lost: set[TfliteTensor] = set()
+    read: list[TfliteTensor] = []
     for operator in main.operators:
         if not _is_known(operator) or any(tensor in lost for tensor in operator.inputs):
             lost.update(operator.outputs)

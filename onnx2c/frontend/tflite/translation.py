@@ -10,7 +10,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 import onnx2c.frontend.tflite.ops  # noqa: F401  (fills the registry)
-from onnx2c.errors import quoted
+from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.rewrite.annotations import annotate_scale, declare_variable
 from onnx2c.frontend.tflite.emit import OPSET, Held, OnnxValue, OnnxWriter, described, node, reshape, writer
 from onnx2c.frontend.tflite.file import File, TfliteTensor, read_file

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import onnx
+from google.protobuf.message import DecodeError
 from onnx import numpy_helper, version_converter
 
 from onnx2c.errors import CompileError, printable
@@ -81,23 +82,39 @@ def _upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
         ) from None
 
 
-def _optimized(model: onnx.ModelProto) -> onnx.ModelProto:
+def _optimized(original: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX Runtime hands its result over only through a file."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            saved = str(Path(folder, "folded.onnx"))
+            model = None if _refusal(original, saved) else onnx.load(saved)
+    except (OSError, DecodeError):
+        model = None
+    if model is None and (refusal := _refusal(original, "")):
+        raise CompileError(
+            f"ONNX Runtime cannot load the model: {refusal}\nTry a newer version of it, or export the model again."
+        )
+    if model is None:
+        raise CompileError(
+            "cannot write a copy of the model into the temporary folder. "
+            "Free some space there, or set TMPDIR to another folder."
+        )
+    import_used_domains(model)
+    return model
+
+
+def _refusal(model: onnx.ModelProto, saved: str) -> str:
+    """Why ONNX Runtime cannot optimise the model, and save it if a path is given. Empty if it can."""
     runtime = import_runtime()
     settings = runtime.SessionOptions()
     settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-    with tempfile.TemporaryDirectory() as folder:
-        settings.optimized_model_filepath = str(Path(folder, "folded.onnx"))
-        try:
-            runtime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
-        except Exception as error:  # its errors have no base class of their own
-            raise CompileError(
-                f"ONNX Runtime cannot load the model: {printable(str(error).strip())[-400:]}\n"
-                "Try a newer version of it, or export the model again."
-            ) from None
-        model = onnx.load(settings.optimized_model_filepath)
-    import_used_domains(model)
-    return model
+    settings.optimized_model_filepath = saved
+    try:
+        runtime.InferenceSession(model.SerializeToString(), settings, ["CPUExecutionProvider"])
+    except Exception as error:  # its errors have no base class of their own
+        return printable(str(error).strip())[-400:]
+    return ""
 
 
 def import_used_domains(model: onnx.ModelProto) -> None:
