@@ -54,8 +54,8 @@ class Interface:
         given = program.given_inputs
         self.inputs = self._ports("input", [(port.name, port.view, port.axes) for port in given])
         shapes = [tuple(n if isinstance(n, int) else str(n) for n in view.shape) for view in boundary.outputs]
-        outputs = list(zip(program.output_names, boundary.outputs, shapes, strict=True))
-        self.outputs = self._ports("output", outputs[: program.shown_outputs])
+        outputs = list(zip(program.output_names, boundary.outputs, shapes, strict=False))
+        self.outputs = self._ports("output", outputs)
         named = {axis for port in given for axis in port.axes}
         c_names = distinct(map(field_name, program.fields))
         self.fields = [

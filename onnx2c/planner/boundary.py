@@ -5,53 +5,75 @@ from __future__ import annotations
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.nodes import Check, Origin
+from onnx2c.ir.nodes import Check, Graph, Origin
 from onnx2c.ir.program import Program
 from onnx2c.ir.scalar import Const, Status
 from onnx2c.ir.state import StateStorage
 from onnx2c.ir.views import View, new_view
 from onnx2c.options import Options
+from onnx2c.planner.commits import Commit, first_safe_step, with_commits
 from onnx2c.planner.delay_lines import DelayLines
 from onnx2c.planner.lowering import Lowering
-from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step
+from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step, buffer_written
 
 
 def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:
-    input_names = [port.name for port in program.inputs]
-    carries = tuple(
-        Carry(state, input_names.index(state.input), program.output_names.index(state.output))
-        for state in program.states
-        if state.storage is StateStorage.TENSOR
-    )
     for name in options.external:
         _check_external(name, program)
+    input_names, shown = [port.name for port in program.inputs], program.shown_outputs
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
+    is_stepped = options.step is not None
+
     lines = DelayLines(program.graph)
-    steps = list(Lowering(program.string_bytes).steps(lines.graph))
+    steps = _lowered(program, lines.graph, is_stepped=is_stepped)
+    outputs, copies = _own_outputs(program, external_outputs)
+    steps += copies
 
-    # An output needs a buffer of its own if it is an input or a constant, or would have to be in two places.
-    outputs = list(program.graph.results)
-    given = {port.view.buffer for port in program.inputs}
-    for k, view in enumerate(outputs):
-        is_shared = k in external_outputs and sum(other.buffer is view.buffer for other in outputs) > 1
-        is_larger = k in external_outputs and dims.upper(view.buffer.size) > dims.upper(view.size)
-        if view.buffer.data is not None or view.buffer in given or is_shared or is_larger:
-            outputs[k] = new_view(view.dtype, view.shape, program.output_names[k])
-            steps.append(Copy(view, outputs[k].buffer, Origin("Identity", program.output_names[k])))
-
-    # The state changes last, so a run that fails leaves it as it was.
+    carries = []
     sizes: dict[Symbol, Dim] = {}
-    for carry in carries:
-        steps += _check_carry(program, carry, outputs[carry.output], sizes)
-    steps = lines.completed(steps, is_stepped=options.step is not None)
-    for carry in carries:
-        port = program.inputs[carry.input]
-        steps.append(Copy(outputs[carry.output], port.view.buffer, Origin("State", port.name)))
+    for state in program.states:
+        if state.storage is StateStorage.TENSOR:
+            output = program.output_names.index(state.output)
+            carries.append(Carry(state, input_names.index(state.input), output, outputs[output]))
+            steps += _check_carry(program, carries[-1], sizes)
+    steps = lines.completed(steps, is_stepped=is_stepped)
+    steps = with_commits(steps, [_commit(program, carry) for carry in carries], is_stepped=is_stepped)
+
     rings = tuple(lines.rings.values())
     has_state = bool(carries or rings or program.hop)
-    externals = external_inputs, external_outputs
-    return Boundary(tuple(outputs), *externals, carries, sizes | lines.heads, rings, has_state), steps
+    ports = tuple(outputs[:shown]), external_inputs, external_outputs
+    return Boundary(*ports, tuple(carries), sizes | lines.heads, rings, has_state), steps
+
+
+def _lowered(program: Program, graph: Graph, *, is_stepped: bool) -> list[Step]:
+    """If the outputs that only the state needs can leave the arena at once, the steps are ordered to gain from that."""
+    hidden = program.graph.results[program.shown_outputs :]
+    if hidden:
+        lasting = tuple(view for view in graph.results if view not in hidden)
+        steps = list(Lowering(program.string_bytes).steps(Graph(graph.nodes, lasting)))
+        unsafe = steps[: first_safe_step(steps, is_stepped=is_stepped)]
+        if {view.buffer for view in hidden}.isdisjoint(map(buffer_written, unsafe)):
+            return steps
+    return list(Lowering(program.string_bytes).steps(graph))
+
+
+def _own_outputs(program: Program, external: tuple[int, ...]) -> tuple[list[View], list[Step]]:
+    """An output needs a buffer of its own if it is an input or a constant, or would have to be in two places."""
+    outputs, copies = list(program.graph.results), list[Step]()
+    given = {port.view.buffer for port in program.inputs}
+    for k, view in enumerate(outputs):
+        is_shared = k in external and sum(other.buffer is view.buffer for other in outputs) > 1
+        is_larger = k in external and dims.upper(view.buffer.size) > dims.upper(view.size)
+        if view.buffer.data is not None or view.buffer in given or is_shared or is_larger:
+            outputs[k] = new_view(view.dtype, view.shape, program.output_names[k])
+            copies.append(Copy(view, outputs[k].buffer, Origin("Identity", program.output_names[k])))
+    return outputs, copies
+
+
+def _commit(program: Program, carry: Carry) -> Commit:
+    stored = program.inputs[carry.input].view.buffer
+    return Commit(stored, carry.fresh.buffer, [Copy(carry.fresh, stored, Origin("State", carry.state.input))])
 
 
 def _check_external(name: str, program: Program) -> None:
@@ -69,9 +91,9 @@ def _check_external(name: str, program: Program) -> None:
     raise CompileError(f"--external names {quoted(name)}, which is no input or output of the model. It has: {known}.")
 
 
-def _check_carry(program: Program, carry: Carry, output: View, sizes: dict[Symbol, Dim]) -> list[Step]:
+def _check_carry(program: Program, carry: Carry, sizes: dict[Symbol, Dim]) -> list[Step]:
     """Adds to `sizes` the dimensions that change from run to run, and checks that the others do not."""
-    port = program.inputs[carry.input]
+    port, output = program.inputs[carry.input], carry.fresh
     mismatch = CompileError(
         f"--state cannot carry {quoted(program.output_names[carry.output])}, {output.describe()}, into "
         f"{quoted(port.name)}, {port.view.describe()}. Pair them by type and shape, and give a growing "

@@ -15,15 +15,15 @@ from onnx2c.ir.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.evaluate import repeats
 from onnx2c.ir.layers import Layer
-from onnx2c.ir.nodes import Check, Graph, Map, Measure, Node
+from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Guard, walk
+from onnx2c.ir.scalar import Expr
 from onnx2c.ir.uses import Uses, parts, transformed
 from onnx2c.ir.views import Buffer, View
-from onnx2c.planner.plan import Compute, Control, Copy, StateRing, Step, buffer_written, buffers_read, nodes_of
+from onnx2c.planner.commits import Commit, with_commits
+from onnx2c.planner.plan import Compute, Copy, StateRing, Step
 
 _MOST_READS = 8  # of each element by a Map; beyond that, one copy is faster than the tests for the seams
-_GROWTH_TO_STREAM = 4
 
 
 class DelayLines:
@@ -45,14 +45,11 @@ class DelayLines:
     def completed(self, steps: Sequence[Step], *, is_stepped: bool) -> list[Step]:
         """The steps of `graph`, with the copies into and out of the rings."""
         steps = [part for step in steps for part in self._copied_out(step)]
-        # A stepped run can be abandoned at any pause.
-        safe = (
-            len(steps) if is_stepped else max((at + 1 for at, step in enumerate(steps) if _may_fail(step)), default=0)
-        )
-        commits: list[list[Step]] = [[] for _ in range(len(steps) + 1)]
-        for keep in self._keeps:
-            commits[max(safe, self._free_from(keep, steps))] += self._commit(keep)
-        return [*(part for due, step in zip(commits, steps, strict=False) for part in (*due, step)), *commits[-1]]
+        commits = [
+            Commit(self.rings[keep.line].buffer, keep.fresh.buffer, list(self._copies_into_ring(keep)))
+            for keep in self._keeps
+        ]
+        return with_commits(steps, commits, is_stepped=is_stepped)
 
     def _splice(self, node: Recall) -> Splice:
         whole, fresh = node.result.buffer, node.fresh.buffer if node.fresh else None
@@ -91,22 +88,12 @@ class DelayLines:
         if splice.fresh:
             yield Copy(View(splice.fresh, (size - old,)), node.result.buffer, node.origin, old, old - node.back)
 
-    def _commit(self, keep: Keep) -> Iterator[Step]:
+    def _copies_into_ring(self, keep: Keep) -> Iterator[Copy]:
         ring, head, line = self.rings[keep.line]
         advance = dims.upper(keep.fresh.size)
         kept = min(advance, line.length)
         for start, done, count in _wrapped(head, kept, line.length):
             yield Copy(replace(keep.fresh, shape=(count,)), ring, keep.origin, start, advance - kept + done)
-
-    def _free_from(self, keep: Keep, steps: Sequence[Step]) -> int:
-        """The step before which the ring is best written: early, so that the fresh elements need not stay alive."""
-        ring, fresh = self.rings[keep.line].buffer, keep.fresh.buffer
-        users = (at for at, step in enumerate(steps) if ring in buffers_read(step) or buffer_written(step) is fresh)
-        last = max(users, default=len(steps) - 1)
-        result = buffer_written(steps[last]) if steps else None
-        # A copy would cut a stream short, and one that recomputes the window saves more than the copy does.
-        is_large = result and dims.upper(result.size) > _GROWTH_TO_STREAM * dims.upper(fresh.size)
-        return len(steps) if is_large else last + 1
 
 
 def _wrapped(start: Dim, count: int, size: Dim) -> Iterator[tuple[Dim, Dim, Dim]]:
@@ -125,11 +112,3 @@ def _reads_in_place(node: Node, whole: Buffer, splice: Splice) -> bool:
     if isinstance(node, Map):
         return dims.upper(node.result.size) * repeats(node.body) <= _MOST_READS * dims.upper(whole.size)
     return not views
-
-
-def _may_fail(step: Step) -> bool:
-    """Branches and loops count too, so that no ring is written within one."""
-    nodes = nodes_of(step)
-    expressions = walk(*(part for part in parts(tuple(nodes)) if isinstance(part, Expr)))
-    is_test = isinstance(step, Control) or any(isinstance(node, Check | Measure) for node in nodes)
-    return is_test or any(isinstance(part, Guard) for part in expressions)

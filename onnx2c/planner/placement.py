@@ -61,7 +61,7 @@ def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Ite
     offsets, end = {}, 0
     for carry in boundary.carries:
         item = items[program.inputs[carry.input].view.buffer]
-        carried = boundary.outputs[carry.output].buffer.byte_size(program.string_bytes)
+        carried = carry.fresh.buffer.byte_size(program.string_bytes)
         item.size = max(item.size, aligned(carried, 4))  # a cache grows once more
         offsets[item] = aligned(end, item.alignment)
         end = offsets[item] + item.size

@@ -163,6 +163,7 @@ class Carry:
     state: State
     input: int
     output: int
+    fresh: View  # where a run computes the next value
 
 
 class StateRing(NamedTuple):
@@ -177,7 +178,7 @@ class StateRing(NamedTuple):
 class Boundary:
     """What a run exchanges with its caller."""
 
-    outputs: tuple[View, ...]
+    outputs: tuple[View, ...]  # only those that are shown
     external_inputs: tuple[int, ...]
     external_outputs: tuple[int, ...]
     carries: tuple[Carry, ...]

@@ -210,7 +210,7 @@ class Verification:
         if differing:
             return _blamed(differing[0], "the reference")
         wrong = [name for name, found in self._differences(outcome, expected, Tolerance()).items() if found.wrong]
-        buffer = self._plan.boundary.outputs[self._program.output_names.index(wrong[0])].buffer
+        buffer = self._program.graph.results[self._program.output_names.index(wrong[0])].buffer
         last = [result.layer for result in results if result.layer.node.result.buffer is buffer]
         where = f": layer {last[0].number}, {last[0].label}" if last else ""
         return f"No inner tensor differs. Look at what writes the output{where}."

@@ -53,6 +53,38 @@ def test_a_paired_output_is_shown_only_if_it_is_named_or_no_other_is_left(option
     ]
 
 
+def layers_with_state(tail):
+    """Each of six layers has a state of 1 KiB. The input `k` is for a tail that may fail."""
+    layers = "  ".join(
+        f"m{k} = MatMul(h{k}, w)  s{k} = Add(m{k}, x{k})  n{k} = Tanh(s{k})  x{k + 1} = MatMul(n{k}, w)"
+        for k in range(6)
+    )
+    ports = ", ".join(f"float[128,2] h{k}" for k in range(6))
+    model = parse(f"""(float[128,2] x0, int64 k, {ports}) => (y, n0, n1, n2, n3, n4, n5)
+        <float[2,2] w = {{0.5, -0.7, 0.9, 0.2}}> {{ {layers}  y = {tail} }}""")
+    return model, {f"h{k}": f"n{k}" for k in range(6)}
+
+
+def test_a_hidden_output_leaves_the_arena_once_the_state_has_it():
+    model, state = layers_with_state("Neg(x6)")
+    hidden = compiled(model, state=state).manifest["arena_bytes"]
+    shown = compiled(model, state=state, only_output=["y", *state.values()]).manifest["arena_bytes"]
+    assert hidden < 4 * 1024 and shown >= 7 * 1024
+
+
+@pytest.mark.parametrize("tail", ["Neg(x6)", "Gather(x6, k)"])
+def test_states_are_written_early_only_if_nothing_can_fail_afterwards(tail, tmp_path):
+    model, state = layers_with_state(tail)
+    runs = [[np.random.default_rng(k).normal(size=(128, 2)).astype(np.float32), k] for k in (1, 2, 999, 3)]
+    held = [np.zeros((128, 2), np.float32)] * 6
+    for inputs, outcome in zip(runs, Built(model, tmp_path, state=state).run(*runs), strict=True):
+        if "Gather" in tail and inputs[1] == 999:
+            assert outcome.status == "BAD_INDEX"
+        else:
+            y, *held = oracle(model, [*inputs, *held])
+            np.testing.assert_allclose(outcome.outputs[0], y, atol=1e-5)
+
+
 def test_a_paired_output_can_be_external_only_if_it_is_shown():
     with pytest.raises(CompileError, match=r"only --state reads.*--only-output"):
         compiled(parse(ACCUMULATOR), state="total=next", external="next")
