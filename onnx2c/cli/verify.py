@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
     from onnx2c.compiler import Compilation
     from onnx2c.frontend.tflite.translation import Translation
-    from onnx2c.ir.program import Quantization
+    from onnx2c.ir.program import Program, Quantization
     from onnx2c.planner.plan import Plan
     from onnx2c.verify.data import Data
     from onnx2c.verify.reference import Reference
@@ -103,7 +103,7 @@ def _run(arguments: argparse.Namespace) -> int:
     has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]
-    data = _data_for(plan, model, declared, reference, arguments)
+    data = _data_for(plan, program, model, declared, reference, arguments)
     samples = data.samples
     warn(*data.notes)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
@@ -140,18 +140,24 @@ def _run(arguments: argparse.Namespace) -> int:
 
 
 def _data_for(
-    plan: Plan, model: onnx.ModelProto, declared: list[str], reference: Reference, arguments: argparse.Namespace
+    plan: Plan,
+    compiled: Program,
+    model: onnx.ModelProto,
+    declared: list[str],
+    reference: Reference,
+    arguments: argparse.Namespace,
 ) -> Data:
+    """`plan` has every state as a tensor, where `compiled` may have rings."""
     from onnx2c.verify.data import Data, read_data
     from onnx2c.verify.data.sound import stated_rate
     from onnx2c.verify.random_inputs import random_samples
-    from onnx2c.verify.signals import random_runs, runs_from_data
+    from onnx2c.verify.signals import random_runs, runs_from_data, usual_runs
 
     program, count = plan.program, arguments.samples
     if program.hop and not arguments.data:
         return Data(random_runs(program, program.hop, model, reference, count, arguments.seed))
     if not arguments.data:
-        return Data(random_samples(plan, model, reference, count or 3, arguments.seed))
+        return Data(random_samples(plan, model, reference, count or usual_runs(compiled), arguments.seed))
     if program.hop:
         return Data(runs_from_data(arguments.data, program, program.hop, count))
     sample_rate = arguments.sample_rate or stated_rate(model)

@@ -10,6 +10,7 @@ import onnx
 
 from onnx2c.codegen.samples import STYLES, input_shape, random_values
 from onnx2c.errors import CompileError
+from onnx2c.ir.delay_lines import longest_reach
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Input, Program
@@ -19,14 +20,20 @@ from onnx2c.verify.data import Sample, read_samples
 from onnx2c.verify.random_inputs import known_ranges
 from onnx2c.verify.reference import Reference, RefusedInputs
 
+_SAMPLES = 3  # compared by default, without --hop
+_MOST_RUNS_FOR_RINGS = 200  # more where a state has rings. To explain one run, verify repeats all those before it
 _WINDOWS = 8  # compared by default
-_POSITIONS = 1000  # of an endless signal, likewise
+_POSITIONS = 1000  # of an endless signal, likewise, beyond its longest reach
+_MOST_ELEMENTS = 1 << 18  # in those positions. Where each is large, as a frame of video is, there are fewer
 _FEWEST_RUNS = 32
 _MOST_RUNS = 99_999  # the driver numbers its files in five digits
 
 
 def runs_from_data(paths: Sequence[str], program: Program, hop: Hop, count: int | None) -> list[Sample]:
-    """Samples of any length follow each other. Data that is too short for the warm-up is repeated before itself."""
+    """Samples of any length follow each other. Data is repeated before itself if it is too short for the warm-up.
+
+    With no `count`, it is also repeated until it outlasts the longest reach.
+    """
     axes = {axis.input: axis for axis in hop.axes}
 
     def of_any_length(port: Input) -> Input:
@@ -37,7 +44,9 @@ def runs_from_data(paths: Sequence[str], program: Program, hop: Hop, count: int 
 
     samples = read_samples(paths, replace(program, inputs=tuple(map(of_any_length, program.inputs))))
     signal = joined(samples, hop)
-    runs = max(min(signal[axis.input].shape[axis.axis] // axis.size for axis in hop.axes), hop.warmup_runs + 1)
+    reach = 0 if count or hop.is_window else longest_reach(program.graph)  # a window's warm-up covers all that it reads
+    fewest = _checked(hop.warmup_runs + reach + 1)
+    runs = max(min(signal[axis.input].shape[axis.axis] // axis.size for axis in hop.axes), fewest)
     for axis in hop.axes:
         signal[axis.input] = signal[axis.input].take(range(-runs * axis.size, 0), axis.axis, mode="wrap")
     return _cut(signal, hop, min(runs, hop.warmup_runs + (count or runs)))
@@ -47,8 +56,7 @@ def random_runs(
     program: Program, hop: Hop, model: onnx.ModelProto, reference: Reference, count: int | None, seed: int
 ) -> list[Sample]:
     generator, ranges = np.random.RandomState(seed), known_ranges(model)
-    usual = _WINDOWS if hop.is_window else max(_POSITIONS // hop.axes[0].size, _FEWEST_RUNS)
-    runs = _checked(hop.warmup_runs + (count or usual))
+    runs = _checked(hop.warmup_runs + (count or usual_runs(program)))
     for style in STYLES:
         samples = [
             {
@@ -64,6 +72,17 @@ def random_runs(
         except RefusedInputs as error:
             refusal = error
     raise CompileError(f"no random inputs suit the model, so give some with --data. {refusal}")
+
+
+def usual_runs(program: Program) -> int:
+    """How many runs on random inputs are compared by default."""
+    if not (hop := program.hop):
+        return _SAMPLES + min(longest_reach(program.graph), _MOST_RUNS_FOR_RINGS)
+    if hop.is_window:
+        return _WINDOWS
+    elements = sum(port.view.most_elements for port in program.inputs)
+    beyond = max(min(_POSITIONS // hop.axes[0].size, _MOST_ELEMENTS // elements), _FEWEST_RUNS)
+    return longest_reach(program.graph) + beyond
 
 
 def joined(samples: Sequence[Sample], hop: Hop) -> Sample:
@@ -91,7 +110,7 @@ def _cut(signal: Sample, hop: Hop, runs: int) -> list[Sample]:
 def _checked(runs: int) -> int:
     if runs > _MOST_RUNS:
         raise CompileError(
-            f"with its warm-up that is {runs:,} runs, and verify makes at most {_MOST_RUNS:,}. "
+            f"with its warm-up and its longest delay that is {runs:,} runs, and verify makes at most {_MOST_RUNS:,}. "
             "Compare fewer with --samples, or use a longer hop."
         )
     return runs

@@ -24,6 +24,26 @@ def test_a_signal_of_any_length_is_verified_run_by_run(cli, save, tmp_path):
     assert "The self-test passes.\nOK: on 25 samples" in out
 
 
+@pytest.mark.parametrize("has_data", [False, True])
+def test_verify_runs_past_the_longest_reach(has_data, cli, save, tmp_path, monkeypatch):
+    model = save("""(float[1, 1, T] x) => (y) <int64[6] pads = {0, 0, 9000, 0, 0, -9000}> {
+        late = Pad(x, pads)  y = Add(x, late) }""")
+    np.save(tmp_path / "signal.npy", np.random.default_rng(0).normal(size=(1, 500)))
+    command = ["verify", model, QUICK, "--hop", "T=100", *(["--data", tmp_path / "signal.npy"] if has_data else [])]
+    assert cli(*command)[0] == 0
+    monkeypatch.setattr(DelayLines, "_copies_into_ring", lambda *_: iter(()))
+    status, out, _ = cli(*command)
+    assert (status, "in run 91," in out) == (1, True)
+
+
+def test_verify_turns_the_ring_of_a_state(cli, save, monkeypatch):
+    model = save("""(float[1] x, float[20] c) => (y, next) <int64[1] a = {0}, int64[1] b = {1}, int64[1] z = {21}> {
+        u = Concat<axis = 0>(c, x)  next = Slice(u, b, z)  oldest = Slice(u, a, b)  y = Add(x, oldest) }""")
+    assert cli("verify", model, QUICK, "--state", "c=next")[0] == 0
+    monkeypatch.setattr(DelayLines, "_copies_into_ring", lambda *_: iter(()))
+    assert cli("verify", model, QUICK, "--state", "c=next")[0] == 1
+
+
 def test_a_bound_on_an_endless_axis_with_a_placeholder_does_not_limit_the_signal(cli, save):
     model = save(CAUSAL.replace("TIME", "any"), **WEIGHTS)
     assert cli("verify", model, QUICK, "--hop", "x_2=4", "--dim", "x_2=1..9")[0] == 0
@@ -52,7 +72,11 @@ def test_verify_says_how_far_the_past_moves_the_outputs(cli, save):
     ("text", "flags"), [(CAUSAL, "--dim TIME=12 --hop TIME=2"), (CACHE, "--state c=next --only-output y")]
 )
 def test_a_ring_that_is_never_written_is_found(text, flags, cli, save, monkeypatch):
-    monkeypatch.setattr(DelayLines, "_commit", lambda self, keep, real=DelayLines._commit: _emptied(real(self, keep)))
+    monkeypatch.setattr(
+        DelayLines,
+        "_copies_into_ring",
+        lambda self, keep, real=DelayLines._copies_into_ring: _emptied(real(self, keep)),
+    )
     status, out, _ = cli("verify", save(text, **WEIGHTS), QUICK, *flags.split())
     assert status == 1
     assert "the fault lies in what is kept between runs" in out
