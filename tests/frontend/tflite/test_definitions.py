@@ -170,7 +170,7 @@ moving("REDUCE_MIN", SIGNED, (2, 5, 6), np.array(-1))
 moving("REDUCE_ALL", ["bool"], (9, 2), [1])
 moving("REDUCE_ANY", ["bool"], (9, 2), [1], keep_dims=True)
 moving("REDUCE_PROD", [F, I8, "int32"], (9, 2), [1], span=(-12, 16))
-moving("ARG_MAX", [F, I8, U8], (4, 30), np.array(-1), dtype="int32", output_type=2)
+moving("ARG_MAX", [F, I8, U8, "bool"], (4, 30), np.array(-1), dtype="int32", output_type=2)
 moving("ARG_MIN", [F, I8], (30, 4), [0], dtype="int64", output_type=4)
 moving("CUMSUM", [F, "int32"], (3, 5), np.array(-1), exclusive=True, reverse=True)
 
@@ -326,8 +326,16 @@ def spectrum(net, lengths):
     return [net.op(name, bins, dtype=F) for name in ("REAL", "IMAG", "COMPLEX_ABS", "CAST")]
 
 
+def cepstrum(net):
+    powers = net.op("AudioSpectrogram", net.input(200, 1), window_size=100, stride=50, magnitude_squared=True)
+    options = {"lower_frequency_limit": 20, "upper_frequency_limit": 4000, "filterbank_channel_count": 10}
+    return net.op("Mfcc", powers, [16000], dct_coefficient_count=6, **options)
+
+
 for lengths in [1, 16], [1, 8], [4, 8], [2, 16]:
     case(f"RFFT2D-{lengths}", [F], lambda n, lengths=lengths: spectrum(n, lengths))
+moving("AudioSpectrogram", [F], (50, 2), window_size=12, stride=7, magnitude_squared=False)
+case("Mfcc", [F], cepstrum)
 case("CAST-complex", [F], lambda n: n.op("COMPLEX_ABS", n.op("CAST", n.input(5), dtype="complex64")))
 
 
@@ -421,6 +429,12 @@ def test_local_response_normalization():
     contents = file_of(F, lambda n: n.op("LOCAL_RESPONSE_NORMALIZATION", n.input(1, 2, 3, 7), **options))
     inputs = LiteRt(contents).random_inputs(np.random.default_rng(1))
     assert_close(evaluated(contents, inputs), LiteRt(contents, OPTIMIZED).run(inputs))
+
+
+def test_a_floored_quotient_is_not_rounded_first():
+    contents = file_of(F, lambda n: n.op("FLOOR_DIV", n.input(7), n.input(7)))
+    inputs = np.float32([[1, -1, 6, -1e-30, np.inf, 3, -3], [0.1, -0.1, 3, 1e30, 2, 0, np.inf]])
+    check(contents, inputs=list(inputs))
 
 
 def test_detection_in_c(tmp_path):

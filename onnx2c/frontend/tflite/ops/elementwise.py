@@ -134,7 +134,10 @@ def leaky_relu(x: TfliteOperand, *, alpha: float = 0.0) -> OnnxValue:
 def floor_div(a: TfliteOperand, b: TfliteOperand) -> OnnxValue:
     quotient = a.raw / b.raw
     if is_float(quotient.dtype):
-        return node("Floor", quotient)
+        # The quotient may have been rounded up to a whole number, as in 1 / 0.1. Then most of the divisor remains.
+        whole = node("Floor", quotient)
+        is_too_high = whole.equals(quotient) & (node("Abs", floor_mod(a, b)) > node("Abs", b.raw) * 0.5)
+        return whole - cast(is_too_high, whole.dtype)
     # The quotient is rounded towards zero. Taking the remainder off first could leave the type's range.
     rest = a.raw - quotient * b.raw
     return quotient - cast(_signs_differ(rest, b.raw), quotient.dtype)

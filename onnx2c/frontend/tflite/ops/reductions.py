@@ -10,7 +10,7 @@ from onnx2c.frontend.tflite.file import TfliteTensor
 from onnx2c.frontend.tflite.operand import TfliteOperand, require
 from onnx2c.frontend.tflite.ops.layers import channels_first, channels_last
 from onnx2c.frontend.tflite.registry import op
-from onnx2c.ir.dtypes import INT32, INT64, DType, bits, is_integer
+from onnx2c.ir.dtypes import BOOL, INT32, INT64, UINT8, DType, bits, is_integer
 from onnx2c.limits import MOST_LAYER_EXTENT
 
 _LEAST_NORM = 1e-6
@@ -40,7 +40,8 @@ op("REDUCE_ANY")(functools.partial(_reduce, "ReduceMax"))
 
 
 def _position(op_type: str, x: TfliteOperand, axis: TfliteOperand, *, result: TfliteTensor) -> Held:
-    return cast(node(op_type, x.raw, axis=axis.integer, keepdims=0), result.dtype)
+    levels = cast(x.raw, UINT8) if x.raw.dtype == BOOL else x.raw
+    return cast(node(op_type, levels, axis=axis.integer, keepdims=0), result.dtype)
 
 
 op("ARG_MAX")(functools.partial(_position, "ArgMax"))
