@@ -38,16 +38,20 @@ A `.tflite` file has [operators of its own](#tensorflow-lite).
 _TFLITE = """\
 ## TensorFlow Lite
 
-These are the operators that TensorFlow Lite Micro registers. They take float32, int8, uint8 and 16-bit activations,
-with fused activations, a scale for each channel of the weights, and 4-bit weights. Each becomes a few ONNX nodes while
-the file is loaded, and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants.
-Sparse, compressed and blockwise weights are refused, and so are strings and complex numbers.
+These are the operators of TensorFlow Lite Micro, and those that the converters of TensorFlow and PyTorch write for
+LiteRT. They take floats, integers, and int8, uint8 and 16-bit activations, with fused activations and a scale for each
+channel of the weights. Weights may have 4 bits, or be sparse. Each operator becomes a few ONNX nodes while the file is
+loaded, and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants. Complex numbers
+and tensor lists may stand inside a model. Strings, and compressed or blockwise weights, are refused.
 
 {names}
 
-Its `CIRCULAR_BUFFER`, which ends a run early, and `TFLM_DECODE`, which unpacks compressed weights, are refused. LiteRT
-lacks the `Signal` operators, an SVDF with 8-bit state, and an LSTM with 16-bit activations or a cell scale below 2⁻¹⁵.
-Those follow TensorFlow Lite Micro, and `onnx2c verify` cannot check a model that has them.
+The others are refused. Among them are those for random numbers, hash tables and text, the `Flex` operators apart from
+tensor lists, and TensorFlow Lite Micro's `CIRCULAR_BUFFER` and `TFLM_DECODE`.
+
+LiteRT has no sound kernel for the `Signal` operators, an SVDF with 8-bit state, or an integer LSTM with 16-bit
+activations or a cell scale outside 2⁻¹⁵ to 2⁻⁹. Those follow TensorFlow Lite Micro. `onnx2c verify` cannot check a
+model that has them, tensor lists or `LOCAL_RESPONSE_NORMALIZATION`.
 """
 
 

@@ -16,6 +16,7 @@ from onnx2c.frontend.tflite.translation import Translation
 from onnx2c.ir.dtypes import FLOAT
 
 _HIDDEN_INTERMEDIATE = 4  # of an integer LSTM: LiteRT rounds the hidden state to its scale
+_COMPARISONS = ("EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL")
 
 
 def comparable_model(translation: Translation) -> Any:
@@ -69,17 +70,20 @@ def _store_as_float(model: Any, tensor: TfliteTensor, entry: Any) -> None:
     along = [-1, *[1] * (tensor.data.ndim - 1 - tensor.scales.axis)]
     real = (tensor.data.astype(FLOAT) - tensor.scales.zero_point.reshape(along)) * tensor.scales.scale.reshape(along)
     entry.type, entry.quantization, entry.buffer = schema.TensorType.FLOAT32, None, len(model.buffers)
+    entry.sparsity = None
     model.buffers.append(schema.BufferT(np.frombuffer(real.astype(FLOAT).tobytes(), np.uint8)))
 
 
 def _restated(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> list[Any]:
     if _is_beyond_litert(operator):
         raise CompileError(
-            f"LiteRT has no kernel for this model's {operator.name}, so there is nothing to compare with. "
+            f"LiteRT has no sound kernel for this model's {operator.name}, so there is nothing to compare with. "
             "Compile it with --self-test, which checks the C on your board against onnx2c's own arithmetic."
         )
     if operator.name == "RESIZE_BILINEAR" and is_quantized(operator.outputs[0]):
         return _resized_in_float(model, graph, entry)
+    if operator.name in ("NEG", *_COMPARISONS) and all(x and is_quantized(x) for x in operator.inputs):
+        return _on_real_numbers(model, graph, entry, is_quantized(operator.outputs[0]))
     has_intermediates = entry.intermediates is not None and len(entry.intermediates) > _HIDDEN_INTERMEDIATE
     if quantized_hidden_state(operator) and has_intermediates:
         # With any other scale, LiteRT's levels would not mean what the result says that they mean.
@@ -102,11 +106,29 @@ def _resized_in_float(model: Any, graph: Any, resize: Any) -> list[Any]:
     ]
 
 
+def _on_real_numbers(model: Any, graph: Any, entry: Any, gives_levels: bool) -> list[Any]:
+    """These kernels ignore the scales or the zero points of their inputs, or round them to 256ths."""
+
+    def float_like(index: int) -> int:
+        graph.tensors.append(schema.TensorT(graph.tensors[index].shape))
+        return len(graph.tensors) - 1
+
+    before = [new_operator(model, "DEQUANTIZE", [k], [float_like(k)]) for k in entry.inputs]
+    entry.inputs = [operator.outputs[0] for operator in before]
+    if not gives_levels:
+        return [*before, entry]
+    after = new_operator(model, "QUANTIZE", [float_like(entry.outputs[0])], list(entry.outputs))
+    entry.outputs = after.inputs
+    return [*before, entry, after]
+
+
 def _is_beyond_litert(operator: TfliteOperator) -> bool:
-    """Only TensorFlow Lite Micro has these. LiteRT would overrun such an SVDF's state, and skip such an LSTM's tanh."""
+    """LiteRT lacks these, or would overrun such an SVDF's state, skip such an LSTM's tanh, or shorten a window."""
     states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
     if operator.name == "SVDF":
         return states[-1].type_name == "INT8"
-    if operator.name == "UNIDIRECTIONAL_SEQUENCE_LSTM":
-        return bool(states[-1].scales and states[-1].scales.scale[0] < 2**-15)
-    return operator.is_custom and operator.name.startswith("Signal")
+    if operator.name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM") and (scales := states[-1].scales):
+        return not 2**-15.5 < scales.scale[0] < 2**-8.5
+    if operator.is_custom:
+        return operator.name.startswith(("Signal", "Flex", "TensorList"))
+    return operator.name == "LOCAL_RESPONSE_NORMALIZATION"

@@ -110,7 +110,7 @@ def test_verify_says_what_litert_cannot_run(cli, saved):
     status, _, error = cli(
         "verify", saved(net.file(svdf(net, net.input(1, 6), 6, 4, kept="int8"), infers_shapes=False))
     )
-    assert status == 1 and "LiteRT has no kernel for this model's SVDF" in error
+    assert status == 1 and "LiteRT has no sound kernel for this model's SVDF" in error
 
 
 def resized(dtype):

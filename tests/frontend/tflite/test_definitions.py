@@ -433,7 +433,7 @@ def test_local_response_normalization():
 
 def test_a_floored_quotient_is_not_rounded_first():
     contents = file_of(F, lambda n: n.op("FLOOR_DIV", n.input(7), n.input(7)))
-    inputs = np.float32([[1, -1, 6, -1e-30, np.inf, 3, -3], [0.1, -0.1, 3, 1e30, 2, 0, np.inf]])
+    inputs = np.float32([[1, -1, 6, -1e-30, np.inf, 3, -3], [0.1, -0.1, 3, 1e30, 2, -2, np.inf]])
     check(contents, inputs=list(inputs))
 
 
