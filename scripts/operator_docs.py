@@ -9,9 +9,9 @@ from pathlib import Path
 
 import onnx
 
-import onnx2c.frontend.ops
 import onnx2c.frontend.tflite.ops  # noqa: F401  (these fill the registries)
 from onnx2c.frontend.load.old_opsets import OLDEST_OPSET
+from onnx2c.frontend.ops import qonnx
 from onnx2c.frontend.tflite.integer_cell import DOMAIN
 from onnx2c.frontend.tflite.registry import BUILTINS, CUSTOM
 from onnx2c.frontend.trace.registry import OPERATORS, REFUSED
@@ -62,7 +62,7 @@ def page() -> str:
     refused: dict[str, list[str]] = defaultdict(list)
     for key in sorted({*schemas, *OPERATORS, *REFUSED}):
         domain, name = key
-        if domain == DOMAIN:
+        if domain == DOMAIN or domain in qonnx.DOMAINS[1:]:
             continue
         if key in REFUSED or not (key in OPERATORS or _has_body(schemas[key])):
             refused[REFUSED.get(key, "it is not implemented")].append(name)

@@ -15,6 +15,8 @@ _SETTINGS = {
     **dict.fromkeys(["Clip", "Dropout", "OneHot", "Resize", "Pad"], (1, 2)),
     **dict.fromkeys(["Pow", "Upsample", "GridSample", "RoiAlign", "MaxRoiPool", "CropAndResize"], (1,)),
     **dict.fromkeys(["Range", "MelWeightMatrix"], (0, 1, 2, 3, 4)),
+    **dict.fromkeys(["Quant", "IntQuant"], (2, 3)),
+    "Trunc": (1, 2, 3, 4, 5),
     "DeformConv": (2,),
     "NonMaxSuppression": (3, 4),
 }

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import onnx
 
-import onnx2c.frontend.ops  # noqa: F401  (fills the registry)
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.frontend.load.onnx_graph import (
     FunctionKey,
@@ -18,6 +17,7 @@ from onnx2c.frontend.load.onnx_graph import (
     opsets_of,
     subgraphs,
 )
+from onnx2c.frontend.ops import qonnx  # Importing its package fills the registry.
 from onnx2c.frontend.rewrite.outputs import offer
 from onnx2c.frontend.trace.registry import REFUSED, find_operator
 
@@ -75,12 +75,12 @@ def _why_not(node: onnx.NodeProto, opsets: Mapping[str, int]) -> str | None:
     domain = domain_name(node.domain)
     if (domain, node.op_type) in REFUSED:
         return REFUSED[domain, node.op_type]
-    if domain not in opsets:
+    if domain not in opsets and domain not in qonnx.DOMAINS:  # QONNX's own tools do not ask for the import.
         return "the model imports no opset for its domain"
     schema = schema_of(node, opsets)
     if schema is None and onnx.defs.has(node.op_type, domain) and node.op_type not in _EARLY:
         return f"not in opset {opsets[domain]}"
-    if find_operator(domain, node.op_type, opsets[domain]):
+    if find_operator(domain, node.op_type, opsets.get(domain, 1)):
         return None
     if schema is None:
         return "not a known operator"
