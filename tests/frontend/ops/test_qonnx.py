@@ -11,6 +11,7 @@ from support import Built, parse
 
 from onnx2c import CompileError
 from onnx2c.ir.layers import Conv
+from onnx2c.verify.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
 MODES = {
@@ -31,13 +32,22 @@ def on_grid(x, scale, low, high, zero=0, mode="ROUND"):
     return (rounded(np.clip(x / F(scale) + F(zero), low, high), mode) - F(zero)) * F(scale)
 
 
+def both_give(model, arrays, expected):
+    """The compiler, and the reference that `verify` uses."""
+    agree(model, arrays, expected, atol=0)
+    reference = Reference(model)
+    assert reference.name.startswith("ONNX Runtime")
+    results = reference.run({port.name: array for port, array in zip(model.graph.input, arrays, strict=True)})
+    np.testing.assert_array_equal(results["y0"], expected[0])
+
+
 @pytest.mark.parametrize("zero", [0, 3, 0.25])
 @pytest.mark.parametrize("mode", MODES)
 def test_rounding_modes(mode, zero):
     expected = [on_grid(QUARTERS, 0.5, -8, 7, zero, mode)]
     inputs = [Fed(QUARTERS), F(0.5), F(zero), F(4)]
-    agree(one_node("Quant", inputs, domain=QONNX, rounding_mode=mode), [QUARTERS], expected, atol=0)
-    agree(one_node("Quant", [QUARTERS, *inputs[1:]], domain=QONNX, rounding_mode=mode), [], expected, atol=0)
+    both_give(one_node("Quant", inputs, domain=QONNX, rounding_mode=mode), [QUARTERS], expected)
+    both_give(one_node("Quant", [QUARTERS, *inputs[1:]], domain=QONNX, rounding_mode=mode), [], expected)
 
 
 @pytest.mark.parametrize("scale", [0.013, 2**-7, [[0.013], [0.2]]])
@@ -58,7 +68,7 @@ def test_rounding_modes(mode, zero):
 def test_ranges(bits, signed, narrow, low, high, scale):
     x = normal(2, 48) * 3
     model = one_node("IntQuant", [Fed(x), F(scale), F(0), F(bits)], domain=QONNX, signed=signed, narrow=narrow)
-    agree(model, [x], [on_grid(x, scale, low, high)], atol=0)
+    both_give(model, [x], [on_grid(x, scale, low, high)])
 
 
 @pytest.mark.parametrize("domain", [QONNX, "finn.custom_op.general", "onnx.brevitas"])
@@ -67,7 +77,7 @@ def test_one_bit_gives_signs(domain):
     check_node("BipolarQuant", QUARTERS, F(0.3), domain=domain, expected=expected)
     model = one_node("Quant", [Fed(QUARTERS), F(0.3), F(0), F(1)], domain=domain)
     del model.opset_import[-1]
-    agree(model, [QUARTERS], expected, atol=0)
+    both_give(model, [QUARTERS], expected)
 
 
 @pytest.mark.parametrize("mode", ["FLOOR", "ROUND"])
@@ -75,9 +85,9 @@ def test_truncation(mode):
     levels = rounded(QUARTERS / F(0.125) + 4)
     start = [Fed(QUARTERS), F(0.125), F(4), F(8)]
     first = one_node("Trunc", [*start, F(6)], domain=QONNX, rounding_mode=mode)
-    agree(first, [QUARTERS], [(rounded(levels / 4, mode) - 4) * F(0.125)], atol=0)
+    both_give(first, [QUARTERS], [(rounded(levels / 4, mode) - 4) * F(0.125)])
     second = one_node("Trunc", [*start, F(0.5), F(4)], domain=QONNX, rounding_mode=mode)
-    agree(second, [QUARTERS], [(rounded(np.clip(levels / 4, -8, 7), mode) - 1) * F(0.5)], atol=0)
+    both_give(second, [QUARTERS], [(rounded(np.clip(levels / 4, -8, 7), mode) - 1) * F(0.5)])
 
 
 @pytest.mark.parametrize(
