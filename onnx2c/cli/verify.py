@@ -151,16 +151,17 @@ def _data_for(
     from onnx2c.verify.data import Data, read_data
     from onnx2c.verify.data.sound import stated_rate
     from onnx2c.verify.random_inputs import random_samples
-    from onnx2c.verify.signals import random_runs, runs_from_data, usual_runs
+    from onnx2c.verify.signals import random_runs, runs_from_data, usual_runs, with_any_length
 
     program, count = plan.program, arguments.samples
     if program.hop and not arguments.data:
         return Data(random_runs(program, program.hop, model, reference, count, arguments.seed))
     if not arguments.data:
         return Data(random_samples(plan, model, reference, count or usual_runs(compiled), arguments.seed))
-    if program.hop:
-        return Data(runs_from_data(arguments.data, program, program.hop, count))
     sample_rate = arguments.sample_rate or stated_rate(model)
+    if program.hop:
+        data = read_data(arguments.data, with_any_length(program, program.hop), sample_rate=sample_rate)
+        return Data(runs_from_data(data.samples, program, program.hop, count), notes=data.notes)
     data = read_data(arguments.data, program, [state.input for state in program.states], declared, sample_rate)
     total = len(data.samples)
     count = min(count or total, total)

@@ -16,7 +16,7 @@ from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Input, Program
 from onnx2c.ir.views import new_view
 from onnx2c.options import LARGEST_SIZE
-from onnx2c.verify.data import Sample, read_samples
+from onnx2c.verify.data import Sample
 from onnx2c.verify.random_inputs import known_ranges
 from onnx2c.verify.reference import Reference, RefusedInputs
 
@@ -29,11 +29,8 @@ _FEWEST_RUNS = 32
 _MOST_RUNS = 99_999  # the driver numbers its files in five digits
 
 
-def runs_from_data(paths: Sequence[str], program: Program, hop: Hop, count: int | None) -> list[Sample]:
-    """Samples of any length follow each other. Data is repeated before itself if it is too short for the warm-up.
-
-    With no `count`, it is also repeated until it outlasts the longest reach.
-    """
+def with_any_length(program: Program, hop: Hop) -> Program:
+    """Its inputs are those that the data must fit."""
     axes = {axis.input: axis for axis in hop.axes}
 
     def of_any_length(port: Input) -> Input:
@@ -42,7 +39,14 @@ def runs_from_data(paths: Sequence[str], program: Program, hop: Hop, count: int 
             shape[axis.axis] = Symbol(axis.dimension, 1, LARGEST_SIZE)
         return replace(port, view=new_view(port.view.dtype, shape))
 
-    samples = read_samples(paths, replace(program, inputs=tuple(map(of_any_length, program.inputs))))
+    return replace(program, inputs=tuple(map(of_any_length, program.inputs)))
+
+
+def runs_from_data(samples: Sequence[Sample], program: Program, hop: Hop, count: int | None) -> list[Sample]:
+    """Samples of any length follow each other. Data is repeated before itself if it is too short for the warm-up.
+
+    With no `count`, it is also repeated until it outlasts the longest reach.
+    """
     signal = joined(samples, hop)
     reach = 0 if count or hop.is_window else longest_reach(program.graph)  # a window's warm-up covers all that it reads
     fewest = _checked(hop.warmup_runs + reach + 1)

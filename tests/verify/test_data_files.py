@@ -175,6 +175,12 @@ class TestWav:
         with pytest.raises(CompileError, match=r"b.wav: its sample rate is 16,000 Hz"):
             read(tmp_path, "float[1, 30]")
 
+    def test_a_recording_is_the_signal_of_a_model_that_hops(self, cli, save, wav):
+        model = save("(float[1, 1, n] x) => (float[1, 2, m] y) { y = Conv(x, w) }", w=(2, 1, 3))
+        words = "verify", model, QUICK, "--hop=n=4", "--data", wav(np.arange(64) * 100)
+        assert cli(*words, "--sample-rate=8k")[0] == 0
+        assert "the model's is 16,000 Hz" in cli(*words, "--sample-rate=16k")[2]
+
     def test_damage_and_a_missing_package_are_named(self, tmp_path, monkeypatch):
         (tmp_path / "a.wav").write_bytes(b"RIFF")
         with pytest.raises(CompileError, match="it is damaged"):

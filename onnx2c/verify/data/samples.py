@@ -73,10 +73,6 @@ def read_data(
     return data
 
 
-def read_samples(paths: Sequence[str], program: Program) -> list[Sample]:
-    return read_data(paths, program).samples
-
-
 @contextlib.contextmanager
 def blaming(path: Path) -> Iterator[None]:
     try:
