@@ -5,17 +5,17 @@ from __future__ import annotations
 import json
 import os
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from onnx2c import names
+from onnx2c import __version__, names
 from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
-from onnx2c.fielded import describe_layer, first_other_layer
+from onnx2c.fielded import Fielded, describe_layer, first_other_layer
 from onnx2c.frontend.load.fingerprint import model_hash
 from onnx2c.frontend.load.model_file import Source, load_model
 from onnx2c.frontend.rewrite.annotations import annotated_scales, with_variables_as_ports
@@ -39,6 +39,8 @@ from onnx2c.target.cpu import Feature
 
 _SCRATCH = ".onnx2c-"
 _DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
+
+FlashMeasure = Callable[[Files], int]  # gives the flash that they take, in place of its estimate
 
 
 @dataclass(frozen=True)
@@ -134,20 +136,39 @@ def optimized_program(
     return replace(program, quantization={**program.quantization, **scales})
 
 
-def translate(model: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Compilation:
+def translate(
+    model: str | os.PathLike[str] | onnx.ModelProto, options: Options, measure: FlashMeasure | None = None
+) -> Compilation:
     source, name = load_model(model, options), prefix_of(model, options)
-    compilation = _compiled(source.model, name, options)
-    if options.weights_file:
-        with assumptions_waived():
-            _require_same_code(compilation, _compiled(with_made_up_values(source.model), name, options))
     if options.like:
-        options.like.require_fit(compilation.manifest)
+        compilation = _like_firmware(source.model, name, options, options.like)
+    else:
+        compilation = _checked(source.model, name, options, measure)
     manifest = compilation.manifest | ({"files": list(source.files)} if source.files else {})
     return replace(compilation, manifest=manifest, source=source)
 
 
-def _compiled(model: onnx.ModelProto, name: str, options: Options) -> Compilation:
-    return best_fit(planner_for(model, optimized_program(model, options), options), name, options)
+def _like_firmware(model: onnx.ModelProto, name: str, options: Options, firmware: Fielded) -> Compilation:
+    """Nothing is measured, since the options that the firmware recorded give its plan by the estimate."""
+    try:
+        compilation = _checked(model, name, options)
+        firmware.require_fit(compilation.manifest)
+    except CompileError:
+        firmware.require_version(__version__)
+        raise
+    return compilation
+
+
+def _checked(model: onnx.ModelProto, name: str, options: Options, measure: FlashMeasure | None = None) -> Compilation:
+    compilation = _compiled(model, name, options, measure)
+    if options.weights_file:
+        with assumptions_waived():
+            _require_same_code(compilation, _compiled(with_made_up_values(model), name, compilation.files.options))
+    return compilation
+
+
+def _compiled(model: onnx.ModelProto, name: str, options: Options, measure: FlashMeasure | None = None) -> Compilation:
+    return best_fit(planner_for(model, optimized_program(model, options), options), name, options, measure)
 
 
 def _require_same_code(own: Compilation, made_up: Compilation) -> None:
@@ -178,23 +199,39 @@ def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options)
     return names.prefix(options.name) if options.name else default_name
 
 
-def best_fit(planner: Planner, name: str, options: Options) -> Compilation:
-    tried = []
+def best_fit(planner: Planner, name: str, options: Options, measure: FlashMeasure | None = None) -> Compilation:
+    """The options of its files give the same plan with no `measure`, which `verify` and `--like` rely on."""
+    too_large: list[Compilation] = []
     for plan in planner.plans():
         files = generate(plan, name, options)
-        if options.flash is None or files.manifest["flash_bytes"] <= options.flash:
-            return Compilation(plan, files, files.manifest, planner)
-        tried.append(files)
-    raise _too_much_flash(min(tried, key=lambda files: files.manifest["flash_bytes"]), options.flash or 0)
+        estimate = files.manifest["flash_bytes"]
+        if any(other.files.manifest["flash_bytes"] <= estimate for other in too_large):
+            continue  # by the estimate, no budget would reach it
+        compilation = _measured(files, measure, planner)
+        if options.flash is None:
+            return compilation
+        if compilation.manifest["flash_bytes"] > options.flash:
+            too_large.append(compilation)
+        elif measure and (too_large or estimate > options.flash):
+            return _measured(generate(plan, name, replace(options, flash=estimate)), measure, planner)
+        else:
+            return compilation
+    raise _too_much_flash(min(too_large, key=lambda each: each.manifest["flash_bytes"]), options.flash or 0)
 
 
-def with_spare_flash(compilation: Compilation, options: Options) -> Compilation | None:
+def with_spare_flash(
+    compilation: Compilation, options: Options, measure: FlashMeasure | None = None
+) -> Compilation | None:
     """What a generous flash budget would give instead, if that is faster."""
     plan = compilation.planner.with_spare_flash() if compilation.planner else None
     if plan is None or plan.cycles > 0.98 * compilation.plan.cycles:
         return None
-    files = generate(plan, compilation.manifest["name"], options)
-    return Compilation(plan, files, files.manifest)
+    return _measured(generate(plan, compilation.manifest["name"], options), measure)
+
+
+def _measured(files: Files, measure: FlashMeasure | None, planner: Planner | None = None) -> Compilation:
+    manifest = files.manifest | {"flash_bytes": measure(files)} if measure else files.manifest
+    return Compilation(files.interface.plan, files, manifest, planner)
 
 
 def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | bytes]) -> None:
@@ -213,10 +250,10 @@ def write_files(directory: str | os.PathLike[str], texts: Mapping[str, str | byt
         raise CompileError(f"cannot write into {place}: {error.strerror}. {remedy}.") from None
 
 
-def _too_much_flash(smallest: Files, budget: int) -> BudgetError:
+def _too_much_flash(smallest: Compilation, budget: int) -> BudgetError:
     needed, about = smallest.manifest["flash_bytes"], smallest.manifest.get("weights_file", {})
     weights = smallest.manifest["weight_bytes"] + (about["bytes"] if about.get("linked") else 0)
-    nodes = smallest.interface.plan.program.graph.walk()
+    nodes = smallest.plan.program.graph.walk()
     is_float = any(isinstance(node, Conv) and node.weights.dtype.kind == "f" for node in nodes)
     remedy = "quantise it with `onnx2c quantize`" if is_float else "use a model with fewer weights"
     return BudgetError(

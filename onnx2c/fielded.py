@@ -64,7 +64,6 @@ class Fielded(NamedTuple):
 
     def require_fit(self, new: Manifest) -> None:
         if new["weights_file"]["layout_hash"] != self.manifest["weights_file"]["layout_hash"]:
-            self.require_version(new["weights_file"]["version"])
             found = list(_differences(self.manifest, new)) or ["its graph differs in how its layers are connected"]
             raise CompileError(
                 f"this model does not fit the firmware of {self.path}:\n"

@@ -55,6 +55,12 @@ class Files:
             head += f"\n\n{guards.NO_FINITE_MATH}"
         return c_source(self.unit, head, tail)
 
+    @property
+    def flash_bytes_beside_object(self) -> int:
+        """What the model takes besides the object of NAME.c: the library's routines, and any linked weights file."""
+        linked = self.unit.file.size if self.unit.file and self.options.link_weights else 0
+        return linked + library_bytes(self.interface.plan, self.options.cpu)
+
     def inventory(self) -> dict[str, dict[str, Any]]:
         """What other models may share, as `DigestUnit.inventory` gives it. A linked weights file is one constant."""
         digests = _digests(self.interface, self.options)

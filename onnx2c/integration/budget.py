@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from onnx2c.errors import BudgetError, CompileError, UsageError
 from onnx2c.integration.cache import Cache, Compiled
+from onnx2c.integration.flash import FlashMeter
 from onnx2c.integration.job import Home, Memory
 from onnx2c.integration.request import KINDS, Model, parse_reserve
 
@@ -35,7 +36,7 @@ class Use:
 class Budget:
     """The models of one firmware, each with the memory that holds its arena ("ram") and its weights ("flash").
 
-    Models that have the same value in `groups` store equal constants once.
+    Models that have the same value in `groups` store equal constants once. `meters` measure their flash.
     """
 
     def __init__(
@@ -43,8 +44,9 @@ class Budget:
         homes: Sequence[tuple[Model, Mapping[str, Home]]],
         spell: Callable[[str], str],
         groups: Mapping[str, Hashable] = {},
+        meters: Mapping[str, FlashMeter] = {},
     ) -> None:
-        self.spell, self.groups = spell, groups
+        self.spell, self.groups, self.meters = spell, groups, meters
         self.models = {model.name: model for model, _ in homes}
         self.homes = {model.name: its_homes for model, its_homes in homes}
         self.claims = [
@@ -82,7 +84,7 @@ class Budget:
         return _total(self.uses, memory) - self.available(memory)
 
     def describe(self, kind: str, memory: Memory) -> str:
-        keyword = f" ({self.spell(kind + '_reserve')})" * (kind in KINDS)
+        keyword = f" ({self.spell(kind + '_reserve')})" if kind in KINDS else ""
         return (
             f"{TITLES[kind]} budget {self.available(memory):,} bytes: {memory.size:,} in {memory.source}, "
             f"less a reserve of {self.reserves[memory]:,}{keyword}"
@@ -106,9 +108,10 @@ class Budget:
         for name, item in sorted(plan.inventory.items(), key=lambda pair: -pair[1]["bytes"]):
             claim = first if self.shortfall(first.memory) + item["bytes"] <= 0 else second
             self.uses[claim] = Use(self.uses[claim].own + item["bytes"])
-            self.overflows[first.model] += [name] * (claim is second and item["bytes"] > 0)
+            if claim is second and item["bytes"] > 0:
+                self.overflows[first.model].append(name)
         if (excess := self.shortfall(second.memory)) > 0:
-            whole = f"\nThe linked weights are one array of {plan.linked_bytes:,} bytes." * bool(plan.linked_bytes)
+            whole = f"\nThe linked weights are one array of {plan.linked_bytes:,} bytes." if plan.linked_bytes else ""
             raise BudgetError(
                 f"{first.model}: with each array whole in one region, the weights are {excess:,} bytes over the "
                 f"budget.\n{self.describe('flash', first.memory)}.\n{self.describe('overflow', second.memory)}.\n"
@@ -143,10 +146,11 @@ class Budget:
                 others[claims[kind]] = Use(budgets[kind])
         # A flash budget would be spent on speed, so what the chip has is passed on only when it is in the way.
         ceiling = {"flash": budgets.pop("flash")} if "flash" in budgets else {}
+        meter = self.meters.get(name)
         try:
-            compiled = cache.compile(model.path, model.options | budgets, least)
+            compiled = cache.compile(model.path, model.options | budgets, least, meter)
             if ceiling and compiled.manifest["flash_bytes"] > ceiling["flash"]:
-                return cache.compile(model.path, model.options | budgets | ceiling, least)
+                return cache.compile(model.path, model.options | budgets | ceiling, least, meter)
             return compiled
         except BudgetError as error:
             origin = f"\n{self._advice(claims[error.memory], error.needed)}" if error.memory in claims else ""

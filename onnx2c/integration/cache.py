@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from onnx2c.errors import BudgetError
 from onnx2c.integration import environment
+from onnx2c.integration.flash import FlashMeter
 from onnx2c.options import Options
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Compiled:
     inputs: dict[str, str | None]  # the digest of the model and of each file of external data
     offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
     inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `Files.inventory`
+    why_estimated: str = ""  # what kept the compiler from measuring its flash
 
     @property
     def linked_bytes(self) -> int:
@@ -44,31 +46,36 @@ class Cache:
         self.used: set[Path] = set()
         self._plans: dict[Path, Plan] = {}  # those made in this run, by the folder of their files
 
-    def compile(self, model: Path, options: Mapping[str, Any], least: str | None = None) -> Compiled:
-        """With `least`, the budget of that memory is the smallest that works."""
-        entry = self._entry(model, options, least)
+    def compile(
+        self, model: Path, options: Mapping[str, Any], least: str | None = None, meter: FlashMeter | None = None
+    ) -> Compiled:
+        """With `least`, the budget of that memory is the smallest that works. With no `meter`, flash is estimated."""
+        entry = self._entry(model, options, least, meter and (repr(meter.toolchain), meter.arguments))
         if known := _read(entry):
             return known
 
         environment.require(environment.needs(model))
         from onnx2c.compiler import translate, with_spare_flash
 
-        inputs = digests([model])
+        inputs, measure = digests([model]), meter.flash_bytes if meter else None
         options = {**options, least: 1} if least else dict(options)
         try:
-            compilation = translate(model, Options.parse(**options))
+            compilation = translate(model, Options.parse(**options), measure)
         except BudgetError as error:
             if error.memory != least:
                 raise
             options[error.memory] = error.needed
-            compilation = translate(model, Options.parse(**options))
+            compilation = translate(model, Options.parse(**options), measure)
+        if compilation.files.options.flash != Options.parse(**options).flash:
+            options["flash"] = compilation.files.options.flash  # the budget that gives this plan with no compiler
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
         facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
         facts["inventory"] = compilation.files.inventory()
-        if faster := with_spare_flash(compilation, Options.parse(**options)):
+        if faster := with_spare_flash(compilation, Options.parse(**options), measure):
             speedup = compilation.plan.cycles / faster.plan.cycles
             facts["offer"] = {"flash_bytes": faster.manifest["flash_bytes"], "speedup": speedup}
+        facts["why_estimated"] = meter.failure if meter else ""
         self._plans[entry / "files"] = compilation.plan
         return _write(entry, compilation, facts)
 

@@ -10,7 +10,8 @@ from onnx2c.errors import BudgetError, UsageError
 from onnx2c.integration import sharing
 from onnx2c.integration.budget import TITLES, Budget
 from onnx2c.integration.cache import Cache, Compiled
-from onnx2c.integration.flags import chosen_cpu
+from onnx2c.integration.flags import chosen_cpu, extra_flags
+from onnx2c.integration.flash import FlashMeter
 from onnx2c.integration.job import Built, Job, Memory, Report
 from onnx2c.integration.partition import check_partitions
 from onnx2c.options import parse_size
@@ -19,10 +20,11 @@ from onnx2c.options import parse_size
 def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     _check_names([job.model.name for job in jobs], report)
     models = [replace(job.model, options=job.model.options | {"cpu": chosen_cpu(job, report)}) for job in jobs]
+    meters = {job.model.name: meter for job in jobs if (meter := _flash_meter(job))}
 
     def fit(jobs: Sequence[Job]) -> tuple[Budget, dict[str, Compiled]]:
         homes = [(model, job.homes) for model, job in zip(models, jobs, strict=True)]
-        budget = Budget(homes, report.spell, {job.model.name: sharing.group_of(job) for job in jobs})
+        budget = Budget(homes, report.spell, {job.model.name: sharing.group_of(job) for job in jobs}, meters)
         return budget, budget.fit(cache)
 
     can_fall_back = any(job.homes["flash"].fallback for job in jobs)
@@ -44,12 +46,20 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     return built
 
 
+def _flash_meter(job: Job) -> FlashMeter | None:
+    """Measuring compiles the model once more, so it is done only where there is a budget to hold it to."""
+    has_budget = "flash" in job.model.options or isinstance(job.homes["flash"].memory, Memory)
+    return FlashMeter(job.toolchain, tuple(extra_flags(job))) if job.toolchain and has_budget else None
+
+
 def _describe(jobs: Sequence[Job], budget: Budget, plans: Mapping[str, Compiled], report: Report) -> None:
     for job in jobs:
         for kind in job.homes:
             report.note(_budget_origin(job, kind, budget))
     for name, plan in plans.items():
         report.note(plan.summary)
+        if plan.why_estimated:
+            report.note(f"the flash of {name} is an estimate, as the compiler failed on it: {plan.why_estimated}")
         for warning in plan.warnings:
             report.warn(f"{name}: {warning}")
         _offer_speed(name, plan, budget, report)

@@ -5,6 +5,7 @@ import zlib
 from pathlib import Path
 
 import onnx
+import pytest
 
 import onnx2c
 from onnx2c.options import Options
@@ -31,3 +32,9 @@ def test_like_gives_the_same_file_or_names_the_version_that_does(tmp_path):
     assert onnx2c.__version__ != "0.2.0"
     assert "Use onnx2c 0.2.0 for this firmware" in message
     assert not list(tmp_path.iterdir())
+
+
+def test_a_budget_that_this_version_misses_is_not_blamed_on_the_model(tmp_path):
+    model = onnx.parser.parse_model((STORED / "gate.txt").read_text())
+    with pytest.raises(onnx2c.CompileError, match=r"Use onnx2c 0\.2\.0 for this firmware"):
+        onnx2c.compile_model(model, tmp_path, like=STORED / "gate.json", flash=100)

@@ -19,7 +19,7 @@ class TableCompiler:
     def __init__(self, state):
         self.state = state
 
-    def compile(self, path, options, least=None):
+    def compile(self, path, options, least=None, meter=None):
         plans = [int(size) for size in path.name.split()]
         fitting = [size for size in plans if size <= int(options["ram"])]
         if not fitting:
