@@ -24,14 +24,14 @@ _ALIGNMENT_BYTES = 3  # before each function and constant
 
 
 class _Margins(NamedTuple):
-    """The bytes that a declared byte may take: over a tenth more than GCC 12 took for any model that was tried."""
+    """The bytes that a declared byte may take: about a tenth more than GCC 12 took for any of 200 models."""
 
     plain: float
     soft_float: float  # in a model that computes in float, with no FPU
     assembly: float = 1.0
 
 
-_THUMB2 = _Margins(1.1, 1.2)
+_THUMB2 = _Margins(1.2, 1.25)
 _THUMB1 = _Margins(1.3, 1.6)
 _COMPRESSED_RISCV = _Margins(1.5, 1.7, assembly=0.85)  # our figures for assembly are those before compression
 _PLAIN_RISCV = _Margins(2.1, 2.4)
@@ -58,7 +58,7 @@ _ARITHMETIC = {
 }
 # The functions of the maths library in single precision, at most. In double they take up to twice as much.
 _MATHS = {
-    **dict.fromkeys(["sin", "cos", "tan"], 5700),
+    **dict.fromkeys(["sin", "tan"], 5900),
     **dict.fromkeys(["pow", "asinh", "acosh", "erf"], 4100),
     **dict.fromkeys(["sinh", "cosh", "atanh"], 2400),
     **dict.fromkeys(["asin", "acos", "expm1", "log1p", "exp", "log", "tanh", "sigmoid"], 1700),
@@ -105,6 +105,7 @@ def library_bytes(plan: Plan, cpu: Cpu) -> int:
             groups.add("double")
         if STRING in types:
             groups.add("strings")
+        operation = "sin" if operation == "cos" else operation  # they share nearly all their code
         if has_float and operation in _MATHS and (DOUBLE in types or operation not in _OWN_IN_SINGLE):
             functions.add((operation, DOUBLE in types))
     if functions:
