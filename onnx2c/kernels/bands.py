@@ -31,7 +31,7 @@ _Variant = TypeVar("_Variant")
 
 def band_parameters(source: DType, result: DType, band: int = 1) -> list[str]:
     pointers = [f"const {value_type(source)} *const *rows", f"{value_type(result)} *out", "const void *weights"]
-    return [*pointers, "void *scratch", *["int32_t count"] * (band > 1)]
+    return [*pointers, "void *scratch", "int32_t count"] if band > 1 else [*pointers, "void *scratch"]
 
 
 def those_that_fit(build: Callable[[_Variant], Kernel], variants: Iterable[_Variant]) -> Iterator[Kernel]:

@@ -31,7 +31,7 @@ class Kernel:
     name: str  # for reports, such as "dsp conv 4x2"
     write: Callable[[Unit], str]  # packs the weights and returns the function's body; called only if chosen
     cycles: Callable[[int], float]  # of one call, given `count`, from memory with no wait states
-    code_bytes: int
+    code_bytes: int  # with all that it calls; of C, in Thumb-2 with an FPU. `--flash` relies on it
     weight_bytes: int  # estimated; the exact figure is taken from what `write` stores
     band: int = 1
     scratch_bytes: int = 0

@@ -38,6 +38,7 @@ def rowwise_kernel(
             unit.include("arm_mve.h")
         return render(template, layer=layer, unit=unit, n=length, is_helium=is_helium, **values)
 
+    helium_requires = Mve.requires if layer.is_integer else FLOAT_REQUIRES
     return Kernel(
         name,
         write,
@@ -46,5 +47,5 @@ def rowwise_kernel(
         weight_bytes,
         stack_bytes=_STACK_BYTES + more_stack + 96 * is_helium,
         in_place=True,
-        requires=(Mve.requires if layer.is_integer else FLOAT_REQUIRES) * is_helium,
+        requires=helium_requires if is_helium else "",
     )

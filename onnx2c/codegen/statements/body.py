@@ -54,7 +54,7 @@ class Body:
 
     def parameters(self, *, is_disjoint: bool = False) -> list[str]:
         return [
-            f"{memory_type(buffer.dtype)} *{'restrict ' * is_disjoint}{name}"
+            f"{memory_type(buffer.dtype)} *{'restrict ' if is_disjoint else ''}{name}"
             if buffer is self._result
             else f"const {memory_type(buffer.dtype)} *{name}"
             for buffer, name in self.pointers.items()
@@ -133,7 +133,7 @@ class Body:
             return f"{self.pointer(target)}[{self.dim(offset)}]"
         cursors, run = self._blocks[-1].cursors, (target, offset - constant)
         if run not in cursors:
-            c_type = f"{'const ' * bool(buffer)}{memory_type(target.dtype)} *const"
+            c_type = f"{'const ' if buffer else ''}{memory_type(target.dtype)} *const"
             cursors[run] = self.declared(c_type, self.address(buffer, offset)), constant
         return f"{cursors[run][0]}[{constant - cursors[run][1]}]"
 
@@ -174,8 +174,8 @@ class Body:
 
     def named(self, text: str, dtype: DType, *, is_constant: bool = True) -> str:
         name, c_type = f"t{next(self._numbers)}", value_type(dtype)
-        declared = c_type if dtype == STRING else f"{'const ' * is_constant}{c_type} "
-        self.lines.append(f"{declared}{name}{f' = {bare(text)}' * bool(text)};")
+        declared = c_type if dtype == STRING else f"{'const ' if is_constant else ''}{c_type} "
+        self.lines.append(f"{declared}{name} = {bare(text)};" if text else f"{declared}{name};")
         return name
 
     def dim(self, dim: Dim, *, is_bare: bool = True) -> str:
@@ -295,7 +295,8 @@ class Body:
             with self._block(_Scope(is_barrier=True)) as block:
                 sides.append((self.value(side), block))
                 # GCC would make the conversion conditional, and for Helium its assembler misreads `vcvtne`.
-                block.lines += ["ONNX2C_APART"] * any(map(_makes_float, walk(side)))
+                if any(map(_makes_float, walk(side))):
+                    block.lines.append("ONNX2C_APART")
         if not any(block.lines for _, block in sides):
             return Grouped(f"{condition} ? {sides[0][0]} : {sides[1][0]}")
         chosen = self.named("", expr.dtype, is_constant=False)

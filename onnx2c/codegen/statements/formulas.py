@@ -25,11 +25,11 @@ def bare(text: str) -> str:
 
 def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str], *, is_bare: bool = False) -> str:
     """In 32 bits wherever the bounds allow. A sum or product has parentheses unless it is asked for `is_bare`."""
-    is_wide = _is_wide(dim)
+    cast = "(int64_t)" if _is_wide(dim) else ""
 
     def spell_atom(atom: Atom) -> str:
         if not isinstance(atom, Binary):
-            return "(int64_t)" * is_wide + leaf(atom)
+            return cast + leaf(atom)
         suffix = "i64" if _is_wide(atom.left) or _is_wide(atom.right) else "i32"
         if atom.operator == "//" and dims.lower(atom.left) >= 0 and dims.lower(atom.right) > 0:
             text = f"({c_formula(atom.left, leaf, helper)} / {c_formula(atom.right, leaf, helper)})"
@@ -40,7 +40,7 @@ def c_formula(dim: Dim, leaf: Callable[[Atom], str], helper: Callable[[str], str
             sides = [c_formula(side, leaf, helper, is_bare=True) for side in ordered]
             name, sides = ("floor_divide", sides) if atom.operator == "//" else (atom.operator, sorted(sides))
             text = f"{helper(f'{name}_{suffix}')}({', '.join(sides)})"
-        return "(int64_t)" * is_wide + text
+        return cast + text
 
     text = dims.spell(dim, spell_atom, " * ")
     needs_parentheses = isinstance(dim, Polynomial) or (isinstance(dim, int) and dim < 0)

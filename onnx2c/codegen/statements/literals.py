@@ -38,7 +38,7 @@ def literal(value: Array) -> str:
     if dtype.itemsize >= 4 and number == low < 0:
         return f"INT{bits(dtype)}_MIN"
     if dtype.itemsize == 8:
-        return f"{'U' * (low == 0)}INT64_C({number})"
+        return f"{'U' if low == 0 else ''}INT64_C({number})"
     return f"{number}u" if dtype.itemsize == 4 and low == 0 else str(number)
 
 

@@ -33,7 +33,7 @@ def c_operation(expr: Apply, operands: Sequence[str], unit: TranslationUnit) -> 
         return _call(unit.helper(f"{name}_{type_suffix(expr.dtype)}"), operands)
     if operation == "dequantize":
         zero = expr.operands[2]
-        wide = "(int64_t)" * (source.itemsize >= 4)
+        wide = "(int64_t)" if source.itemsize >= 4 else ""
         is_centred = isinstance(zero, Const) and not zero.value
         steps = operands[0] if is_centred else f"({wide}{operands[0]} - {operands[2]})"
         return Grouped(f"(float){steps} * {operands[1]}")
@@ -70,7 +70,7 @@ def _on_floats(operation: str, dtype: DType, operands: Sequence[str], unit: Tran
         return Grouped(f"-{operands[0]}")
     if operation in ("min", "max", "sigmoid") or (dtype == FLOAT and has_helper(operation)):
         return _call(unit.helper(f"{operation}_{type_suffix(dtype)}"), operands)
-    return _call(_LIBM_NAMES.get(operation, operation) + "f" * (dtype == FLOAT), operands)
+    return _call(_LIBM_NAMES.get(operation, operation) + ("f" if dtype == FLOAT else ""), operands)
 
 
 def has_helper(operation: str) -> bool:
@@ -98,7 +98,7 @@ def _on_integers(expr: Apply, operands: Sequence[str], unit: TranslationUnit) ->
     elif operation == "not":
         return f"({c_type})~{operands[0]}"
     elif operation == "shr" and isinstance(count, Const) and 0 <= count.value < bits(dtype):
-        wide = f"({c_type})" * (int(count.value) >= 32)  # an int64 that holds a size is printed in 32 bits
+        wide = f"({c_type})" if int(count.value) >= 32 else ""  # an int64 that holds a size is printed in 32 bits
         return f"({c_type})({wide}{operands[0]} >> {int(count.value)})"
     elif operation == "shr" and dtype == INT32 and value_range(count) == (0, 31):
         return Grouped(f"{operands[0]} >> {operands[1]}")
