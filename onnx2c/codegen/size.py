@@ -65,6 +65,7 @@ _MATHS = {
     **dict.fromkeys(["atan", "rem", "sqrt"], 850),
     **dict.fromkeys(["floor", "ceil", "rint"], 300),
 }
+_MATHS_ON_ARM_FPU = 0.75  # the share of that which they take there, at most
 _OWN_IN_SINGLE = ("exp", "log", "tanh", "sigmoid", "erf")  # these are helpers
 _WITHOUT_SUBTRACTION = ("product", "mul", "min", "max", "eq", "lt", "le", "cast", "dequantize")
 
@@ -112,7 +113,9 @@ def library_bytes(plan: Plan, cpu: Cpu) -> int:
         groups.add("errno")
     family = "thumb2" if cpu.has(Feature.THUMB2) else "thumb1" if cpu.has(Feature.THUMB) else "other"
     arithmetic: int = sum(getattr(_ARITHMETIC[group], family) for group in groups)
-    return arithmetic + sum(_MATHS[operation] * (2 if is_double else 1) for operation, is_double in functions)
+    maths = sum(_MATHS[operation] * (2 if is_double else 1) for operation, is_double in functions)
+    is_arm_with_fpu = cpu.has(Feature.THUMB2) and cpu.has(Feature.FPU)
+    return arithmetic + (math.ceil(maths * _MATHS_ON_ARM_FPU) if is_arm_with_fpu else maths)
 
 
 def _operations(plan: Plan) -> Iterator[tuple[str, tuple[DType, ...]]]:
