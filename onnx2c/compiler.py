@@ -27,8 +27,8 @@ from onnx2c.frontend.trace.dimensions import BATCH
 from onnx2c.frontend.trace.hops import require_no_state, trace_with_hops
 from onnx2c.frontend.trace.model import require_bounds, trace_model
 from onnx2c.ir.layers import Conv
+from onnx2c.ir.parameter import assumptions_waived
 from onnx2c.ir.program import Program, Quantization
-from onnx2c.ir.replaceable import assumptions_waived
 from onnx2c.ir.state import State
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize

@@ -9,7 +9,6 @@ from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import BOOL, UINT8, Array, DType
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.parameter import Parameter
-from onnx2c.ir.parameter import assumptions_waived as assumptions_waived
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.views import View, constant_view
 
