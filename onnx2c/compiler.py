@@ -30,12 +30,12 @@ from onnx2c.ir.layers import Conv
 from onnx2c.ir.parameter import assumptions_waived
 from onnx2c.ir.program import Program, Quantization
 from onnx2c.ir.state import State
+from onnx2c.kernels.choices import vector_unit
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings
-from onnx2c.target.cpu import Feature
 
 _SCRATCH = ".onnx2c-"
 _DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
@@ -131,7 +131,7 @@ def optimized_program(
     if needs_bounds:
         require_bounds(program)
     program = optimize(
-        program, options.step, has_vectors=options.cpu.has(Feature.MVE_FLOAT), compacts_state=not is_plain
+        program, options.step, has_vectors=vector_unit(options.cpu).has_floats, compacts_state=not is_plain
     )
     return replace(program, quantization={**program.quantization, **scales})
 

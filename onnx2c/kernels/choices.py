@@ -23,23 +23,32 @@ from onnx2c.ir.layers import (
     Softmax,
     Spectrum,
 )
-from onnx2c.kernels import add, channelwise, fourier, normalization, portable, products, softmax, sparse, winograd
+from onnx2c.kernels import add, channelwise, fourier, portable, products, softmax, sparse, winograd
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
-from onnx2c.kernels.depthwise import helium as helium_depthwise
 from onnx2c.kernels.depthwise import sliding
 from onnx2c.kernels.gemm import blocked, pairs, single
 from onnx2c.kernels.gemm import dsp as dsp_gemm
 from onnx2c.kernels.gemm import floats as float_gemm
-from onnx2c.kernels.gemm import helium as helium_gemm
+from onnx2c.kernels.gemm.floats.fpu import FpuTiles
+from onnx2c.kernels.gemm.floats.plain import PlainTiles
+from onnx2c.kernels.gemm.floats.tile import Engine
 from onnx2c.kernels.isa import scalar_isa
+from onnx2c.kernels.isa.mve.offers import Helium
+from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.products import assembly as product_assembly
 from onnx2c.kernels.reduce import dsp as dsp_reduce
-from onnx2c.kernels.reduce import helium as helium_reduce
 from onnx2c.kernels.shared import dsp as shared_dsp
 from onnx2c.kernels.shared import floats as shared_floats
 from onnx2c.target.cpu import Cpu, Feature
+
+_VECTOR_UNITS: dict[Feature, type[VectorUnit]] = {Feature.MVE: Helium}
+
+
+def vector_unit(cpu: Cpu) -> VectorUnit:
+    return next((unit for feature, unit in _VECTOR_UNITS.items() if cpu.has(feature)), VectorUnit)(cpu)
 
 
 def kernels_for(layer: Layer, cpu: Cpu) -> list[Kernel]:
@@ -55,7 +64,7 @@ def _tuned(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
-    yield from sparse.kernels(layer, cpu)
+    yield from sparse.kernels(layer, cpu, vector_unit(cpu).float_lanes().dialect)
     if not layer.is_integer:
         yield from _float_convolution(layer, cpu)
         return
@@ -66,8 +75,8 @@ def _convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
 
 
 def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
-    if cpu.has(Feature.MVE):
-        yield from helium_gemm.kernels(conv, cpu)
+    if found := list(vector_unit(cpu).convolutions(conv)):
+        yield from found
     elif cpu.has(Feature.DSP):
         yield from dsp_gemm.kernels(conv, cpu)
         if not conv.layer.is_replaceable:  # it would more than triple every update
@@ -78,56 +87,89 @@ def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
 
 
 def _depthwise(conv: FixedConv, cpu: Cpu) -> list[Kernel]:
-    found = list(helium_depthwise.kernels(conv, cpu)) if cpu.has(Feature.MVE) else []
+    if found := list(vector_unit(cpu).depthwise(conv)):
+        return found
     if cpu.has(Feature.DSP):
-        return found or list(dsp_depthwise.kernels(conv, cpu))
+        return list(dsp_depthwise.kernels(conv, cpu))
     return list(sliding.kernels(conv, scalar_isa(cpu), cpu))
 
 
 def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
     if cpu.has_soft_float or layer.padding != 0:  # library calls take all the time, however the loops are laid out
         return
-    yield from float_gemm.kernels(layer, cpu)
+    vectors = vector_unit(cpu)
+    yield from float_gemm.kernels(layer, cpu, vectors.float_tiles() or _float_tiles(cpu))
     if shared_floats.skips_padding_safely(layer):
         yield shared_floats.kernel(layer, cpu)
         if layer.is_depthwise:
-            yield from channelwise.kernels(layer, cpu)
-        if layer.is_depthwise and cpu.has(Feature.THUMB2) and not cpu.has(Feature.MVE_FLOAT):
+            yield from channelwise.kernels(layer, cpu, vectors.float_lanes())
+        if layer.is_depthwise and cpu.has(Feature.THUMB2) and not vectors.has_floats:
             yield from fpu_depthwise.kernels(layer, cpu)
+
+
+def _float_tiles(cpu: Cpu) -> Engine:
+    return FpuTiles(cpu.timing) if cpu.has(Feature.THUMB2) else PlainTiles(cpu)
 
 
 @_tuned.register
 def _pool(layer: Pool, cpu: Cpu) -> Iterator[Kernel]:
     has_assembly = layer.source.dtype == INT8 and not (layer.is_mean and layer.is_replaceable)
-    if cpu.has(Feature.MVE) and has_assembly:
-        yield helium_reduce.pool(layer, cpu)
+    vectors = vector_unit(cpu)
+    if has_assembly:
+        yield from vectors.pools(layer)
     if cpu.has(Feature.DSP) and has_assembly:
         yield from dsp_reduce.pools(layer, cpu)
     else:
-        yield from channelwise.kernels(layer, cpu)
+        yield from channelwise.kernels(layer, cpu, vectors.float_lanes())
 
 
 @_tuned.register
 def _channel_sum(layer: ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
-    if cpu.has(Feature.MVE) and layer.is_integer:
-        yield helium_reduce.channel_sum(layer, cpu)
+    vectors = vector_unit(cpu)
+    yield from vectors.channel_sums(layer)
     if cpu.has(Feature.DSP) and layer.source.dtype == INT8:
         yield from dsp_reduce.channel_sums(layer, cpu)
     else:
-        yield from channelwise.kernels(layer, cpu)
+        yield from channelwise.kernels(layer, cpu, vectors.float_lanes())
 
 
 @_tuned.register
 def _add(layer: Add, cpu: Cpu) -> Iterator[Kernel]:
-    if cpu.has(Feature.MVE):
-        yield add.helium(layer, cpu)
+    if found := list(vector_unit(cpu).adds(layer)):
+        yield from found
     elif isa := scalar_isa(cpu):
         yield from add.scalar(layer, isa, cpu)
 
 
-_tuned.register(BlockedDense, blocked.kernels)
-_tuned.register(Attention, products.kernels)
-_tuned.register(MatMul, products.kernels)
-_tuned.register(Normalization, normalization.kernels)
-_tuned.register(Softmax, softmax.kernels)
-_tuned.register(Spectrum, fourier.kernels)
+@_tuned.register
+def _blocked_dense(layer: BlockedDense, cpu: Cpu) -> Iterator[Kernel]:
+    return blocked.kernels(layer, cpu, vector_unit(cpu).float_lanes().dialect)
+
+
+@_tuned.register(Attention)
+@_tuned.register(MatMul)
+def _products(layer: Attention | MatMul, cpu: Cpu) -> Iterator[Kernel]:
+    if family := vector_unit(cpu).products(layer.is_integer):
+        yield products.kernel(layer, cpu, family)
+    elif layer.is_integer and cpu.has(Feature.DSP):
+        yield products.kernel(layer, cpu, product_assembly.DSP)
+    elif not layer.is_integer and cpu.has(Feature.FPU | Feature.THUMB2):
+        yield products.kernel(layer, cpu, product_assembly.FPU)
+
+
+@_tuned.register
+def _normalization(layer: Normalization, cpu: Cpu) -> Iterator[Kernel]:
+    yield from vector_unit(cpu).normalizations(layer)
+
+
+@_tuned.register
+def _softmax(layer: Softmax, cpu: Cpu) -> Iterator[Kernel]:
+    yield from softmax.kernels(layer, cpu)
+    yield from vector_unit(cpu).softmaxes(layer)
+
+
+@_tuned.register
+def _spectrum(layer: Spectrum, cpu: Cpu) -> Iterator[Kernel]:
+    yield from vector_unit(cpu).spectra(layer)
+    if cpu.has(Feature.FPU | Feature.THUMB2):
+        yield from fourier.unfused(layer, cpu)

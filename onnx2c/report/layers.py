@@ -10,6 +10,7 @@ from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Map, Node
 from onnx2c.ir.uses import reads
+from onnx2c.kernels.choices import vector_unit
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
 from onnx2c.planner.lifetimes import live_bytes
@@ -20,7 +21,8 @@ from onnx2c.target.cpu import Cpu
 def kernel_name(layer: NumberedLayer, cpu: Cpu) -> str:
     if layer.stage and layer.stage.kernel:
         return layer.stage.kernel.name
-    return "helium loops" if isinstance(layer.node, Map) and map_costs(layer.node, cpu).has_vectors else "loops"
+    has_vectors = isinstance(layer.node, Map) and map_costs(layer.node, cpu).has_vectors
+    return f"{vector_unit(cpu).name} loops" if has_vectors else "loops"
 
 
 def layer_facts(plan: Plan) -> list[dict[str, Any]]:

@@ -41,6 +41,10 @@ class Cpu:
         return self.name.partition("+")[0]
 
     @property
+    def has_fpu(self) -> bool:
+        return self.has(Feature.FPU)
+
+    @property
     def has_soft_float(self) -> bool:
         """Whether arithmetic on floats is library calls. Of `generic` nothing is known."""
         return self.features != Feature.NONE and not self.has(Feature.FPU)

@@ -1,5 +1,7 @@
 """Small C functions that generated code calls. Each is a macro in one of the templates here.
 
+An instruction set adds its own in `kernels/isa/*/helpers.c.j2`.
+
 A helper's name is its macro's, then the suffix of a type if it takes one: `exp_f32`, `div_i64`, `high32`.
 """
 
@@ -16,6 +18,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 
+import onnx2c
 from onnx2c.codegen.statements.literals import literal
 from onnx2c.ir.c_types import type_suffix, value_type
 from onnx2c.ir.dtypes import FLOAT, DType, bits, is_float, is_integer, is_narrow_float, limits
@@ -68,7 +71,7 @@ def _types() -> dict[str, DType]:
 
 @cache
 def _environment() -> jinja2.Environment:
-    environment = environment_beside(__file__)
+    environment = environment_beside(onnx2c.__file__)
     environment.filters["float"] = float_literal
     return environment
 
@@ -76,9 +79,10 @@ def _environment() -> jinja2.Environment:
 @cache
 def _template_names() -> dict[str, str]:
     """The template of each macro. Jinja is slow to compile one, so it gets only those that a model needs."""
+    package = Path(onnx2c.__file__).parent
     return {
-        macro: path.name
-        for path in Path(__file__).parent.glob("*.j2")
+        macro: path.relative_to(package).as_posix()
+        for path in [*Path(__file__).parent.glob("*.j2"), *package.glob("kernels/isa/*/helpers.c.j2")]
         for macro in re.findall(r"{% macro (\w+)", path.read_text("utf-8"))
     }
 

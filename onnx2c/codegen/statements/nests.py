@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 
 from onnx2c.codegen.statements import sizes
@@ -11,17 +10,17 @@ from onnx2c.codegen.statements.vectors import write_vector_loop
 from onnx2c.ir.scalar import Reduce, operands_of, walk
 from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, vector_loops
 from onnx2c.kernels.maps.nest import Nest
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 
 def write_nest(body: Body, nest: Nest, cpu: Cpu, elements: int) -> None:
     """`elements` is the size of the whole Map, of which the nest may be a row."""
     statements = arranged(nest, cpu, elements)
-    requires = max((loop.requires for loop in vector_loops(statements)), key=len, default="")
+    requires = max((loop.dialect.requires for loop in vector_loops(statements)), key=len, default="")
     if not requires:
         _write(body, statements)
         return
-    plain = arranged(nest, dataclasses.replace(cpu, features=cpu.features & ~Feature.MVE), elements)
+    plain = arranged(nest, cpu, elements, in_vectors=False)
 
     def lines(chosen: Sequence[Statement]) -> list[str]:
         with body.apart() as found:

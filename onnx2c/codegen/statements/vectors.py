@@ -1,9 +1,9 @@
-"""A loop of Helium vectors as C. What is the same in every lane is a scalar, and leaves the loop."""
+"""A loop of vectors as C. What is the same in every lane is a scalar, and leaves the loop."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.body import Body
@@ -16,16 +16,16 @@ from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Step, Tot
 
 def write_vector_loop(body: Body, loop: VectorLoop) -> None:
     """The whole vectors, and then the rest under a predicate."""
-    body.unit.include("arm_mve.h")
-    extent, lanes = loop.variable.extent, loop.lanes
+    loop.dialect.include(body.unit)
+    extent, lanes, predicate = loop.variable.extent, loop.lanes, loop.predicate
     whole = extent // lanes * lanes
     if dims.upper(whole) > 0:
         with body.loops([loop.variable], end=body.dim(whole), step=lanes):
-            _Writer(body, "").write(loop)
+            _Writer(body, dict.fromkeys(predicate.fields, "")).write(loop)
     if dims.upper(extent - whole) > 0:
         with body.loops([loop.variable], body.dim(whole), step=lanes):
-            mask = body.declared("const mve_pred16_t", f"vctp{128 // lanes}q((uint32_t){_rest(body, loop.variable)})")
-            _Writer(body, mask).write(loop)
+            mask = body.declared(f"const {predicate.c_type}", predicate.template.format(_rest(body, loop.variable)))
+            _Writer(body, {name: text.format(mask) for name, text in predicate.fields.items()}).write(loop)
 
 
 def _rest(body: Body, index: Index) -> str:
@@ -33,8 +33,8 @@ def _rest(body: Body, index: Index) -> str:
 
 
 class _Writer:
-    def __init__(self, body: Body, mask: str, known: dict[Step, str] | None = None) -> None:
-        self._body, self._mask, self._known = body, mask, dict(known or {})
+    def __init__(self, body: Body, fields: Mapping[str, str], known: dict[Step, str] | None = None) -> None:
+        self._body, self._fields, self._known = body, fields, dict(known or {})
 
     def write(self, loop: VectorLoop) -> None:
         for value in loop.values:
@@ -65,10 +65,8 @@ class _Writer:
         return self._body.declared(f"const {step.c_type}", self._text(step))
 
     def _text(self, step: Step, **more: str) -> str:
-        predicate = {"z": "_z", "p": "_p", "mask": f", {self._mask}"}
-        fields = {name: text if self._mask else "" for name, text in predicate.items()}
         self._body.unit.declare_code(sizes.VECTOR_INSTRUCTION * step.instructions + sizes.VECTOR_STEP)
-        return step.template.format(*map(self._operand, step.operands), **fields, **more)
+        return step.template.format(*map(self._operand, step.operands), **self._fields, **more)
 
     def _total(self, step: Total, levels: Sequence[Sequence[Span]]) -> str:
         body = self._body
@@ -76,9 +74,9 @@ class _Writer:
         with contextlib.ExitStack() as loops:
             for span in levels[0]:
                 loops.enter_context(body.loops([span.index], body.dim(span.first), body.dim(span.end)))
-            inner = _Writer(body, self._mask, self._known)
+            inner = _Writer(body, self._fields, self._known)
             if levels[1:]:
-                text = f"vaddq_f32({total}, {inner._total(step, levels[1:])})"
+                text = step.join.format(total, inner._total(step, levels[1:]))
             else:
                 text = inner._text(step, total=total)
             body.lines.append(f"{total} = {text};")

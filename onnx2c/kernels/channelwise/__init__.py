@@ -11,21 +11,21 @@ from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.layers import ChannelSum, Conv, Pool
-from onnx2c.kernels.channelwise.lanes import Integers, ScalarLanes, VectorLanes
+from onnx2c.kernels.channelwise.lanes import Integers, ScalarLanes
 from onnx2c.kernels.gemm.floats.tile import constant_bytes
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import cut, groups_of
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _COLUMN_BAND = 8  # rows of a single pixel are too short to be worth a call each
 _VARIABLE_BYTES = {"depthwise": 48, "mean": 28, "max": 48, "sum": 28}  # of code
 
 
-def kernels(layer: Conv | Pool | ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
+def kernels(layer: Conv | Pool | ChannelSum, cpu: Cpu, float_lanes: ScalarLanes) -> Iterator[Kernel]:
     if not layer.is_integer and cpu.has_soft_float:
         return
-    lanes = Integers() if layer.is_integer else VectorLanes() if cpu.has(Feature.MVE_FLOAT) else ScalarLanes()
+    lanes = Integers() if layer.is_integer else float_lanes
     yield _kernel(layer, cpu, lanes, 1)
     if layer.source.shape[2] == 1 and upper(layer.source.shape[1]) > 1 and layer.sums_rows:
         yield _kernel(layer, cpu, lanes, _COLUMN_BAND)
@@ -34,8 +34,8 @@ def kernels(layer: Conv | Pool | ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
 def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: ScalarLanes, band: int) -> Kernel:
     # Each block is how often it runs, and the first channel and the lanes of each of its variables.
     blocks = [
-        (number, [(channels.start, len(channels)) for channels in cut(size, lanes.width)])
-        for size, number in groups_of(lanes.width * lanes.held, layer.channels)
+        (number, [(channels.start, len(channels)) for channels in cut(size, lanes.dialect.lanes)])
+        for size, number in groups_of(lanes.dialect.lanes * lanes.held, layer.channels)
     ]
     if isinstance(layer, ChannelSum):
         kind, pixels, rows, columns = "sum", 1, 1, upper(layer.source.shape[2])
@@ -51,8 +51,7 @@ def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: ScalarLanes, band:
         return 6 * loop + pixels * (4 * loop + sum(number * of_block(len(variables)) for number, variables in blocks))
 
     def write(unit: Unit) -> str:
-        if lanes.header:
-            unit.include(lanes.header)
+        lanes.dialect.include(unit)
         values = {"layer": layer, "unit": unit, "lanes": lanes, "kind": kind, "blocks": blocks}
         if isinstance(layer, Conv):
             values["W"] = value_type(layer.weights.dtype)
@@ -60,12 +59,12 @@ def _kernel(layer: Conv | Pool | ChannelSum, cpu: Cpu, lanes: ScalarLanes, band:
         return render("channelwise/channelwise.c.j2", T=value_type(layer.source.dtype), **values)
 
     return Kernel(
-        name=f"{lanes.name} {kind}",
+        name=f"{lanes.dialect.name} {kind}",
         write=write,
         cycles=cycles,
         code_bytes=100 + sum(80 + _VARIABLE_BYTES[kind] * len(variables) for _, variables in blocks),
         weight_bytes=constant_bytes(layer) if isinstance(layer, Conv) else 0,
         band=band,
         stack_bytes=176 if layer.is_integer else 280,
-        requires=lanes.requires,
+        requires=lanes.dialect.requires,
     )

@@ -1,19 +1,19 @@
-"""C expressions for one channel at a time, or for four in a Helium vector.
+"""C expressions for one channel at a time. A vector unit overrides them for several.
 
 `number` is how many lanes count. `bounds` are a layer's, and every operation keeps a NaN.
 """
 
 from __future__ import annotations
 
-from onnx2c.ir.dtypes import FLOAT, INT8, DType
-from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES
-from onnx2c.kernels.spelling import plus
+from onnx2c.ir.dtypes import FLOAT, DType
+from onnx2c.kernels.isa.dialect import PLAIN
 from onnx2c.target.cpu import Cpu
 
 
 class ScalarLanes:
-    name, requires, header, type = "plain", "", "", "float"
-    width, held = 1, 8  # lanes in a variable, and variables that are summed together
+    dialect = PLAIN
+    type = "float"
+    held = 8  # variables that are summed together
     zero, least = "0.0f", "-INFINITY"
 
     def tap_cycles(self, cpu: Cpu, kind: str) -> float:
@@ -64,39 +64,3 @@ class Integers(ScalarLanes):
 
     def maximum(self, a: str, b: str) -> str:
         return self.if_greater(b, a, b, a)
-
-
-class VectorLanes(ScalarLanes):
-    name, requires, header, type = "helium", FLOAT_REQUIRES, "arm_mve.h", "float32x4_t"
-    width, held = FLOAT_LANES, 4
-
-    def tap_cycles(self, cpu: Cpu, kind: str) -> float:
-        return cpu.cycles(vector_access=1 + (kind == "depthwise"), vector_float=5 if kind == "max" else 1.5)
-
-    def splat(self, value: str) -> str:
-        return f"vdupq_n_f32({value})"
-
-    def load(self, array: str, at: int | str, number: int, dtype: DType = FLOAT) -> str:
-        tail, mask = ("", "") if number == self.width else ("_z", f", vctp32q({number})")
-        if dtype == FLOAT:
-            return f"vldrwq{tail}_f32({array}{plus(at)}{mask})"
-        return f"vcvtq_f32_s32(vldr{'b' if dtype == INT8 else 'h'}q{tail}_s32({array}{plus(at)}{mask}))"
-
-    def store(self, array: str, at: int | str, number: int, value: str) -> str:
-        tail, mask = ("", "") if number == self.width else ("_p", f", vctp32q({number})")
-        return f"vstrwq{tail}_f32({array}{plus(at)}, {value}{mask})"
-
-    def add(self, a: str, b: str) -> str:
-        return f"vaddq_f32({a}, {b})"
-
-    def multiply(self, a: str, b: str) -> str:
-        return f"vmulq_f32({a}, {b})"
-
-    def multiply_add(self, total: str, a: str, b: str) -> str:
-        return f"vfmaq_f32({total}, {a}, {b})"
-
-    def if_greater(self, a: str, b: str, then: str, otherwise: str) -> str:
-        return f"vpselq_f32({then}, {otherwise}, vcmpgtq_f32({a}, {b}))"
-
-    def maximum(self, a: str, b: str) -> str:
-        return f"vpselq_f32({self.if_greater(b, a, b, a)}, {b}, vcmpeqq_f32({b}, {b}))"

@@ -12,12 +12,12 @@ import numpy as np
 
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import FLOAT
-from onnx2c.ir.layers import Layer, Spectrum
-from onnx2c.kernels.fourier.arithmetic import Arithmetic, ScalarArithmetic, Unfused, VectorArithmetic
+from onnx2c.ir.layers import Spectrum
+from onnx2c.kernels.fourier.arithmetic import Arithmetic, ScalarArithmetic, Unfused
 from onnx2c.kernels.fourier.passes import as_floats, passes, places
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 # The last loop's instructions, without and with vectors.
 _JOIN = (
@@ -31,13 +31,15 @@ def portable(layer: Spectrum, cpu: Cpu) -> Kernel:
     return _kernel(layer, cpu, ScalarArithmetic, widest=4 if cpu.has_soft_float else 8)
 
 
-def kernels(layer: Layer, cpu: Cpu) -> Iterator[Kernel]:
-    if not isinstance(layer, Spectrum):
-        return
-    if cpu.has(Feature.MVE_FLOAT) and layer.length % 16 == 0:  # then every loop takes whole vectors
-        yield _kernel(layer, cpu, VectorArithmetic, widest=4)
-    if cpu.has(Feature.FPU | Feature.THUMB2) and cpu.cycles(float_multiply_add=1) > cpu.cycles(float=2):
+def unfused(layer: Spectrum, cpu: Cpu) -> Iterator[Kernel]:
+    """For an Arm FPU."""
+    if cpu.cycles(float_multiply_add=1) > cpu.cycles(float=2):
         yield _kernel(layer, cpu, Unfused, widest=8)
+
+
+def in_vectors(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic]) -> Iterator[Kernel]:
+    if layer.length % (4 * arithmetic.dialect.lanes) == 0:  # then every loop takes whole vectors
+        yield _kernel(layer, cpu, arithmetic, widest=4)
 
 
 def _radices(length: int, widest: int) -> list[int]:
@@ -51,11 +53,11 @@ def _radices(length: int, widest: int) -> list[int]:
 
 def _kernel(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic], widest: int) -> Kernel:
     radices = _radices(layer.length // 2, widest)
-    length, width, is_vector = layer.length, arithmetic.width, arithmetic is VectorArithmetic
+    length, width, dialect = layer.length, arithmetic.width, arithmetic.dialect
     steps = passes((layer.taper * 0.5).astype(FLOAT), radices, arithmetic)  # the join gives twice each bin
     order = (places(radices)[:, None] + np.arange(width)).astype(np.uint16)
     # The join has twice the lanes, as it keeps real and imaginary parts apart.
-    lanes = 4 if is_vector else 1
+    lanes = dialect.lanes
     turns = as_floats(-1j * np.exp(-2j * np.pi * np.arange(1, length // 4 + 1) / length))
     turns = turns.reshape(-1, lanes, 2).swapaxes(1, 2)
     # Rows that do not hold whole vectors are copied into one.
@@ -64,12 +66,11 @@ def _kernel(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic], widest: int
     run = math.gcd(row, length // radices[0])
 
     def write(unit: Unit) -> str:
-        if is_vector:
-            unit.include("arm_mve.h")
+        dialect.include(unit)
         values = {"passes": steps, "order": order, "turns": turns, "is_copied": is_copied, "row": row, "run": run}
-        return render("fourier/frame.c.j2", layer=layer, unit=unit, width=width, lanes=lanes, **values)
+        return render("fourier/frame.c.j2", layer=layer, unit=unit, width=width, dialect=dialect, **values)
 
-    cycles = _cycles(cpu, _JOIN[is_vector], len(turns))
+    cycles = _cycles(cpu, _JOIN[dialect.is_vector], len(turns))
     cycles += (
         cpu.cycles(alu=5, load=1) * length / run + cpu.cycles(load=1, store=1, alu=1, branch=1) * length * is_copied
     )
@@ -78,14 +79,14 @@ def _kernel(layer: Spectrum, cpu: Cpu, arithmetic: type[Arithmetic], widest: int
         cycles += _cycles(cpu, step.loads.instructions, step.span / width)
     written = sum((step.body.instructions + step.loads.instructions).total() + 12 for step in steps)
     return Kernel(
-        name=f"{arithmetic.name} fft",
+        name=f"{dialect.name} fft",
         write=write,
         cycles=lambda count: 60 + count * cycles,
         code_bytes=320 + written * (12 if cpu.has_soft_float else 5),
         weight_bytes=order.nbytes + turns.nbytes + sum(step.factors.nbytes for step in steps),
         scratch_bytes=4 * length * (layer.is_power + is_copied),
         stack_bytes=200 + 24 * width * max(radices),
-        requires=arithmetic.requires,
+        requires=dialect.requires,
     )
 
 

@@ -7,9 +7,8 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import ClassVar, TypeAlias
 
-from onnx2c.kernels.isa.mve import FLOAT_REQUIRES
+from onnx2c.kernels.isa.dialect import Dialect
 from onnx2c.kernels.isa.thumb2 import Thumb2
-from onnx2c.kernels.spelling import plus
 from onnx2c.kernels.templates import float_literal
 from onnx2c.target.timing import Kind
 
@@ -19,8 +18,7 @@ Number: TypeAlias = tuple[str, ...]  # the C variables that hold it
 class Arithmetic(abc.ABC):
     """Each operation appends its statements to `lines`. An address is a pointer and an offset in floats."""
 
-    name: ClassVar[str]
-    requires: ClassVar[str]
+    dialect: ClassVar[Dialect]
     width: ClassVar[int]  # the complex numbers that an operation works on at once
     type: ClassVar[str]
     kind: ClassVar[Kind]  # of an add or a multiply
@@ -81,7 +79,7 @@ class Arithmetic(abc.ABC):
 
 
 class ScalarArithmetic(Arithmetic):
-    name, requires = "portable", ""
+    dialect = Dialect("portable")
     width, type, kind = 1, "float", "float"
 
     def load(self, pointer: str, at: int) -> Number:
@@ -107,7 +105,7 @@ class ScalarArithmetic(Arithmetic):
 class Unfused(ScalarArithmetic):
     """For an FPU that takes longer over a fused multiply-add than over a multiply and an add."""
 
-    name, requires = "fpu", f"{Thumb2.requires} && defined(__ARM_FP)"
+    dialect = Dialect("fpu", f"{Thumb2.requires} && defined(__ARM_FP)")
 
     def times(self, a: Number, b: Number) -> Number:
         straight, crossed = self.tapered(a, b), self.tapered(a, b[::-1])
@@ -118,29 +116,3 @@ class Unfused(ScalarArithmetic):
         # A compiler does not fuse across a statement of assembly, even an empty one.
         self.lines.append(" ".join(f'__asm__("" : "+t"({name}));' for name in names))
         return names
-
-
-class VectorArithmetic(Arithmetic):
-    """Two numbers in a Helium vector."""
-
-    name, requires = "helium", FLOAT_REQUIRES
-    width, type, kind = 2, "float32x4_t", "vector_float"
-
-    def load(self, pointer: str, at: int) -> Number:
-        return self._let(f"vldrwq_f32({pointer}{plus(at)})", kind="vector_access")
-
-    def store(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_f32({pointer}{plus(at)}, {x[0]});", "vector_access", 1)
-
-    def scatter(self, pointer: str, at: int, x: Number) -> None:
-        self._do(f"vstrwq_scatter_shifted_offset_f32({pointer}{plus(at)}, places, {x[0]});", "vector_access", 2)
-
-    def times(self, a: Number, b: Number) -> Number:
-        (half,) = self._let(f"vcmulq_f32({a[0]}, {b[0]})")
-        return self._let(f"vcmlaq_rot90_f32({half}, {a[0]}, {b[0]})")
-
-    def plus_i(self, a: Number, b: Number) -> Number:
-        return self._let(f"vcaddq_rot90_f32({a[0]}, {b[0]})")
-
-    def minus_i(self, a: Number, b: Number) -> Number:
-        return self._let(f"vcaddq_rot270_f32({a[0]}, {b[0]})")

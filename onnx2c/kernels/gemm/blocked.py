@@ -15,28 +15,27 @@ from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, INT16
 from onnx2c.ir.layers import BlockedDense
 from onnx2c.ir.layers.blocked_dense import GROUP
-from onnx2c.kernels.isa.mve import FLOAT_REQUIRES
+from onnx2c.kernels.isa.dialect import PLAIN, Dialect
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _PIXELS = 3
 
 
 def portable(layer: BlockedDense, cpu: Cpu) -> Kernel:
-    return _kernel(layer, cpu, 1, is_vector=False)
+    return _kernel(layer, cpu, PLAIN, 1)
 
 
-def kernels(layer: BlockedDense, cpu: Cpu) -> Iterator[Kernel]:
-    is_vector = cpu.has(Feature.MVE_FLOAT)
-    if is_vector:
-        yield _kernel(layer, cpu, 1, is_vector=True)
+def kernels(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> Iterator[Kernel]:
+    if dialect.is_vector:
+        yield _kernel(layer, cpu, dialect, 1)
     if upper(layer.result.shape[1] * layer.result.shape[2]) > 1:
-        yield _kernel(layer, cpu, _PIXELS, is_vector=is_vector)
+        yield _kernel(layer, cpu, dialect, _PIXELS)
 
 
-def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> Kernel:
+def _kernel(layer: BlockedDense, cpu: Cpu, dialect: Dialect, pixels: int) -> Kernel:
     most, width = 2 ** (layer.weight_bits - 1) - 1, layer.result.shape[2]
     # Weights come as int16 where a zero point could take them beyond their bits.
     weights = layer.parameter(layer.weights, None if layer.weights.dtype == INT16 else (~most, most))
@@ -48,28 +47,28 @@ def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> K
         offsets = (tops.astype(INT16) - most) * has_offsets
         codes = (layer.weights - np.repeat(offsets, layer.block, axis=1)[:, : layer.channels]).astype(INT8)
         codes = nibbles(codes.reshape(-1, 2, GROUP // 2), 1) if layer.weight_bits == 4 else codes
-        if is_vector:
-            unit.include("arm_mve.h")
+        dialect.include(unit)
         return render(
             "gemm/blocked.c.j2",
             layer=layer,
             unit=unit,
             pixels=pixels,
-            is_vector=is_vector,
+            dialect=dialect,
             weights=unit.weights("weights", codes),
             offsets=unit.weights("weight_offsets", offsets) if has_offsets else None,
         )
 
     unpacking = (layer.weight_bits == 4) * 1.5 + has_offsets
-    if is_vector:
-        weight = cpu.cycles(vector_access=0.5 + pixels, vector_alu=unpacking, vector_multiply=1.5 * (1 + pixels)) / 4
+    if dialect.is_vector:
+        weight = cpu.cycles(vector_access=0.5 + pixels, vector_alu=unpacking, vector_multiply=1.5 * (1 + pixels))
+        weight /= dialect.lanes
     else:
         weight = cpu.cycles(load=0.5, alu=unpacking, float=2, float_load=pixels * 0.6, float_multiply_add=pixels)
     block = cpu.cycles(float_load=1, float_multiply_add=pixels, float=pixels, alu=4, branch=2)
     tile = layer.weights.size * (weight + cpu.cycles(alu=2 + pixels, branch=1) / GROUP) + layer.scales.size * block
-    tile += layer.out_channels * pixels * cpu.cycles(float=2 + 6 * is_vector, float_store=1, alu=4)
+    tile += layer.out_channels * pixels * cpu.cycles(float=2 * dialect.lanes, float_store=1, alu=4)
     return Kernel(
-        name=f"{'helium' if is_vector else 'plain'} blocked {pixels}x1",
+        name=f"{dialect.name} blocked {pixels}x1",
         write=write,
         cycles=lambda count: tile * -(-count * upper(width) // pixels),
         code_bytes=300 + 200 * pixels,
@@ -78,5 +77,5 @@ def _kernel(layer: BlockedDense, cpu: Cpu, pixels: int, *, is_vector: bool) -> K
         + layer.bias.nbytes,
         band=band,
         stack_bytes=256,
-        requires=FLOAT_REQUIRES if is_vector else "",
+        requires=dialect.requires,
     )

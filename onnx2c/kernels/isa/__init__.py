@@ -20,3 +20,8 @@ _BY_FEATURE: dict[Feature, type[Scalar]] = {
 def scalar_isa(cpu: Cpu) -> type[Scalar] | None:
     """The best that the CPU has for its core registers. None means plain C."""
     return next((isa for feature, isa in _BY_FEATURE.items() if cpu.has(feature)), None)
+
+
+def has_few_registers(cpu: Cpu) -> bool:
+    """Whether C must keep to about a dozen values at a time."""
+    return cpu.has(Feature.THUMB)

@@ -1,5 +1,5 @@
 """A Map needs no kernel of its own: its loops are compiled from its scalar expression.
 
-`loops` shapes them for a CPU, `helium` puts the innermost in vectors, and `costs` prices the result for the planner.
-`onnx2c.codegen.statements.nests` prints it.
+`loops` shapes them for a CPU, a vector unit may take the innermost, and `costs` prices them for the planner.
+`onnx2c.codegen.statements.nests` prints them.
 """

@@ -14,10 +14,11 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, STRING, UINT8, bits, is_integer
 from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands_of, walk
-from onnx2c.kernels.maps.helium import vectorised
+from onnx2c.kernels.choices import vector_unit
+from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
 from onnx2c.kernels.maps.steps import VectorLoop
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _GROUP = 4
 _MOST_PARTS_TOGETHER = 16  # of an expression that is worth many copies
@@ -50,9 +51,10 @@ class Move(NamedTuple):
 Statement: TypeAlias = CountedLoop | Group | Move | VectorLoop
 
 
-def arranged(nest: Nest, cpu: Cpu, elements: int) -> list[Statement]:
+def arranged(nest: Nest, cpu: Cpu, elements: int, *, in_vectors: bool = True) -> list[Statement]:
     """`elements` is the size of the whole Map, of which the nest may be a row."""
-    return list(_Arranger(cpu, elements >= _FEWEST_ELEMENTS).statements(nest, SPARE_PARTS))
+    vectors = vector_unit(cpu) if in_vectors else VectorUnit(cpu)
+    return list(_Arranger(cpu, vectors, elements >= _FEWEST_ELEMENTS).statements(nest, SPARE_PARTS))
 
 
 def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
@@ -64,8 +66,10 @@ def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
 
 
 class _Arranger:
-    def __init__(self, cpu: Cpu, is_large: bool) -> None:
-        self._cpu, self._is_large = cpu, is_large
+    def __init__(self, cpu: Cpu, vectors: VectorUnit, is_large: bool) -> None:
+        self._has_fpu = cpu.has_fpu
+        self._vectors = vectors
+        self._is_large = is_large
 
     def statements(self, nest: Nest, spare_parts: int) -> Iterator[Statement]:
         nest = nest.merged()
@@ -77,7 +81,7 @@ class _Arranger:
         elif len(nest.indices) == 1:
             yield from self._innermost(nest)
         elif stores := self._pixel(nest):
-            loop = vectorised(nest.indices[0], stores, self._cpu)
+            loop = self._vectors.map_loop(nest.indices[0], stores)
             yield from [loop] if loop else _unrolled(nest.indices[0], stores, _GROUP if self._quantizes(nest) else 1)
         else:
             yield CountedLoop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
@@ -94,7 +98,7 @@ class _Arranger:
 
     def _innermost(self, nest: Nest) -> Iterator[Statement]:
         (index,), store = nest.indices, nest.store
-        if loop := vectorised(index, [store], self._cpu):
+        if loop := self._vectors.map_loop(index, [store]):
             yield loop
         elif self._is_large and _is_run_of_bytes(nest):
             offset, source = store.at(index, 0)
@@ -107,9 +111,7 @@ class _Arranger:
         """Whether it only rounds many floats, as the first node of a quantised model does."""
         x, *constants = operands_of(nest.value, "quantize") or (nest.value,)
         is_plain = isinstance(x, Load) and bool(constants) and all(value_of(part) is not None for part in constants)
-        return (
-            is_plain and self._is_large and self._cpu.has(Feature.FPU) and dims.upper(nest.indices[0].extent) >= _GROUP
-        )
+        return is_plain and self._is_large and self._has_fpu and dims.upper(nest.indices[0].extent) >= _GROUP
 
     def _unrolling(self, nest: Nest) -> int:
         """How many elements go together. It pays where one takes little longer than the loop's branch."""
@@ -121,7 +123,7 @@ class _Arranger:
             return 1
         operations = {part.operation for part in varying if isinstance(part, Apply)}
         is_in_integers = all(is_integer(part.dtype) for part in parts)
-        is_in_hardware = is_in_integers or (self._cpu.has(Feature.FPU) and all(part.dtype != DOUBLE for part in parts))
+        is_in_hardware = is_in_integers or (self._has_fpu and all(part.dtype != DOUBLE for part in parts))
         if self._is_large and dims.upper(extent) >= _GROUP and is_in_hardware and operations <= _QUICK:
             longest = 4 * _GROUP if len(varying) <= _MOST_LOOKUP_PARTS else 2 * _GROUP if is_in_integers else _GROUP
             counts = (n for n in (4 * _GROUP, 2 * _GROUP) if n <= longest and len(varying) <= _MOST_PARTS_TOGETHER)

@@ -1,14 +1,15 @@
-"""A vector loop as data: the steps that `helium` makes of an expression, to be priced and printed."""
+"""A vector loop as data: the steps that a vector unit makes of an expression, to be priced and printed."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.scalar import Expr, Reduce
 from onnx2c.ir.views import Buffer
+from onnx2c.kernels.isa.dialect import Dialect
 
 
 class ElementAddress(NamedTuple):
@@ -22,7 +23,7 @@ class Helper(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A vector as C. `{0}` is its first operand. In a partial vector, `{z}`, `{p}` and `{mask}` add a predicate."""
+    """A vector as C. `{0}` is its first operand. Any named field is one of the loop's `Predicate`."""
 
     c_type: str
     template: str
@@ -37,9 +38,18 @@ class Total(Step):
     reduction: Reduce
     start: Step
     hoisted: Sequence[Step]  # those that are the same for every term, and come before its loop
+    join: str  # adds two partial sums, `{0}` and `{1}`
 
 
 Operand: TypeAlias = "Step | Expr | Dim | ElementAddress | Helper"  # an Expr or a Dim is the same in every lane
+
+
+class Predicate(NamedTuple):
+    """How a last, partial vector leaves out the lanes past the end."""
+
+    c_type: str
+    template: str  # of its value, where `{}` is the number of elements that are left
+    fields: Mapping[str, str]  # for the steps, where `{}` is its name. In a whole vector they are empty
 
 
 class VectorLoop(NamedTuple):
@@ -47,7 +57,8 @@ class VectorLoop(NamedTuple):
     lanes: int
     values: Sequence[Step]
     stores: Sequence[Step]
-    requires: str  # a preprocessor condition
+    dialect: Dialect
+    predicate: Predicate
 
 
 def steps_of(roots: Sequence[Operand]) -> list[Step]:

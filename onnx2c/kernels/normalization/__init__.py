@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from onnx2c.ir.layers import Normalization
+from onnx2c.kernels.isa.dialect import Dialect
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.rowwise import has_helium_for, rowwise_kernel
+from onnx2c.kernels.rowwise import rowwise_kernel
 from onnx2c.target.cpu import Cpu
 
 
@@ -15,23 +14,18 @@ def portable(layer: Normalization, cpu: Cpu) -> Kernel:
         each = cpu.cycles(load=4, multiply_add=2, long_multiply=1, alu=4, store=1, branch=0.5)
     else:
         each = cpu.cycles(float_load=5, float=5, float_multiply_add=2, float_store=1, alu=2, branch=0.75)
-    return _kernel("portable", layer, cpu, each)
+    return kernel(layer, cpu, Dialect("portable"), each)
 
 
-def kernels(layer: Normalization, cpu: Cpu) -> Iterator[Kernel]:
-    if has_helium_for(layer, cpu):
-        yield _kernel("helium", layer, cpu, 6)
-
-
-def _kernel(family: str, layer: Normalization, cpu: Cpu, element_cycles: float) -> Kernel:
+def kernel(layer: Normalization, cpu: Cpu, dialect: Dialect, element_cycles: float) -> Kernel:
     root = cpu.cycles(divide=4, long_multiply=4, alu=90, branch=8) if layer.is_integer else cpu.cycles(float_divide=4)
     return rowwise_kernel(
-        f"{family} normalization",
+        f"{dialect.name} normalization",
         f"normalization/{'integer' if layer.is_integer else 'float'}.c.j2",
         layer,
         root + layer.channels * element_cycles,
         code_bytes=600,
         weight_bytes=layer.gains.nbytes + layer.biases.nbytes,
         more_stack=112 * layer.is_integer,  # for 64-bit values, of which a Cortex-M0 spills many
-        is_helium=family == "helium",
+        dialect=dialect,
     )

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Iterator
 
 from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.unit import Unit
@@ -13,26 +12,19 @@ from onnx2c.ir.layers import Attention, MatMul
 from onnx2c.ir.layers.products import Matrices
 from onnx2c.kernels import softmax
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.products import assembly, compiled, varying
+from onnx2c.kernels.products import compiled, varying
 from onnx2c.kernels.products.multiplier import Family
 from onnx2c.kernels.templates import render
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _FRAME_BYTES = 128
 
 
 def portable(layer: MatMul | Attention, cpu: Cpu) -> Kernel:
-    return _kernel(layer, cpu, compiled.PORTABLE)
+    return kernel(layer, cpu, compiled.PORTABLE)
 
 
-def kernels(layer: MatMul | Attention, cpu: Cpu) -> Iterator[Kernel]:
-    if layer.is_integer and cpu.has(Feature.DSP):
-        yield _kernel(layer, cpu, compiled.HELIUM_INT8 if cpu.has(Feature.MVE) else assembly.DSP)
-    elif not layer.is_integer and cpu.has(Feature.FPU) and cpu.has(Feature.THUMB2):
-        yield _kernel(layer, cpu, assembly.HELIUM_FLOAT if cpu.has(Feature.MVE_FLOAT) else assembly.FPU)
-
-
-def _kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
+def kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
     if isinstance(layer, Attention) and layer.varying:
         return varying.kernel(layer, cpu, family)
     band, weigh, score_bytes, weight_bytes = family.band, None, 0, 0
@@ -71,21 +63,21 @@ def _kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
 def _weigh(layer: Attention, cpu: Cpu, family: Family) -> tuple[Function, int]:
     """A function that turns a band of scores into weights where they lie, and the bytes of its tables."""
     weighting, band, element = layer.weighting, family.band, value_type(layer.source.dtype)
-    kernel = softmax.fastest(weighting.softmax, cpu, family.requires)
+    rowwise = softmax.fastest(weighting.softmax, cpu, family.softmaxes(weighting.softmax))
     has_table = weighting.table is not None
     each_score = has_table * cpu.cycles(load=2, store=1, alu=1)
     each_score += bool(weighting.mask) * cpu.cycles(float_load=2, float=1, float_store=1, alu=1)
 
     def body(unit: Unit) -> str:
-        values = {"T": element, "band": band, "columns": weighting.softmax.channels, "softmax": kernel.write(unit)}
+        values = {"T": element, "band": band, "columns": weighting.softmax.channels, "softmax": rowwise.write(unit)}
         return render("products/weigh.c.j2", weighting=weighting, unit=unit, **values)
 
     function = c_function(
         "weigh",
         [f"{element} *out", *["const float *mask"] * bool(weighting.mask)],
         body,
-        code_bytes=kernel.code_bytes + 100,
-        frame_bytes=kernel.stack_bytes + 4 * band,
-        cycles=kernel.cycles(band) + band * weighting.softmax.channels * each_score,
+        code_bytes=rowwise.code_bytes + 100,
+        frame_bytes=rowwise.stack_bytes + 4 * band,
+        cycles=rowwise.cycles(band) + band * weighting.softmax.channels * each_score,
     )
-    return function, kernel.weight_bytes + 256 * has_table
+    return function, rowwise.weight_bytes + 256 * has_table

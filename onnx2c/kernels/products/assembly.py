@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -11,9 +12,9 @@ import numpy as np
 from onnx2c.emit.function import c_function
 from onnx2c.emit.instruction import Address, Register, Value
 from onnx2c.emit.unit import Unit
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32
+from onnx2c.ir.dtypes import INT8, INT16, INT32
 from onnx2c.ir.layers.products import Product
-from onnx2c.kernels.isa import fpu, mve
+from onnx2c.kernels.isa import fpu
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.isa.scalar import Pointer, Scalar
 from onnx2c.kernels.products.multiplier import Family, Multiplier, Packing, parameters
@@ -25,20 +26,20 @@ from onnx2c.target.cpu import Cpu
 _Code = TypeVar("_Code", bound=Scalar)
 
 
-class _Count(NamedTuple):
+class Count(NamedTuple):
     """The terms of a sum after its first, where only the run knows them. There is at least one, and just one tile."""
 
     register: Register
     most: int
 
 
-def _routine(isa: type[_Code], product: Product[int], cpu: Cpu, varies: bool) -> tuple[_Code, int | _Count]:
+def routine(isa: type[_Code], product: Product[int], cpu: Cpu, varies: bool) -> tuple[_Code, int | Count]:
     """And the terms of its sums. If those vary, their number takes the place of `work`."""
     code = isa("multiply", [*parameters(product)[:3], "int32_t depth"] if varies else parameters(product), cpu.timing)
-    return code, _Count(code.operate("sub", code.arguments[3], 1), product.depth - 1) if varies else product.depth
+    return code, Count(code.operate("sub", code.arguments[3], 1), product.depth - 1) if varies else product.depth
 
 
-class _Lines:
+class Lines:
     """The rows or the columns of a tile, `apart` bytes from each other. They share a pointer if it reaches them all."""
 
     def __init__(self, code: Scalar, base: Register, count: int, apart: int, reach: range, step: int = 0) -> None:
@@ -62,28 +63,28 @@ class _Lines:
 
 
 @contextmanager
-def _repeat(code: Scalar, trips: int | _Count, moving: Sequence[_Lines]) -> Iterator[None]:
+def _repeat(code: Scalar, trips: int | Count, moving: Sequence[Lines]) -> Iterator[None]:
     starts = [(pointer, pointer.moved) for lines in moving for pointer in lines.pointers if trips != 1]
     with code.repeat(trips, code.slot()) if isinstance(trips, int) else code.loop(trips.most) as again:
         yield
         for pointer, start in starts:
             pointer.move_to(start)
-        if isinstance(trips, _Count):
+        if isinstance(trips, Count):
             code.count(trips.register, -1, str(again))
 
 
-def _tiles(
+def each_tile(
     code: Scalar,
-    lines: tuple[_Lines, _Lines, _Lines],
+    lines: tuple[Lines, Lines, Lines],
     columns: Sequence[tuple[int, int]],
-    terms: int | _Count,
+    terms: int | Count,
     unroll: int,
     add_term: Callable[[int, bool], None],
     finish: Callable[[int], None],
 ) -> None:
     """`columns` are the widths of tiles, each with their number. `add_term` gets the width, and if it is the first."""
     left, right, out = lines
-    if isinstance(terms, _Count):
+    if isinstance(terms, Count):
         ((width, _),) = columns
         for is_first in True, False:
             with nullcontext() if is_first else _repeat(code, terms, [left, right]):
@@ -123,8 +124,8 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     code.keep_on_stack(scaling.rounding)
     reach, apart = code.reach(INT32, is_load=True), 2 * rows.padded
     tile = 3 if 2 * apart <= reach.stop // 2 else 2  # a pointer for each line takes the registers of a column
-    left, right = (_Lines(code, code.arguments[n], count, apart, reach, 4) for n, count in enumerate((band, tile)))
-    out = _Lines(code, code.arguments[2], 1, 1, reach)
+    left, right = (Lines(code, code.arguments[n], count, apart, reach, 4) for n, count in enumerate((band, tile)))
+    out = Lines(code, code.arguments[2], 1, 1, reach)
     sums: dict[tuple[int, int], Value] = {}
 
     def add_term(width: int, is_first: bool) -> None:
@@ -143,7 +144,7 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
                 level = code.requantize(sums[row, column], [code.shared_constant(multiplier)], scaling)
                 code.store(INT8, level, out[row * product.out.row_step + column])
 
-    _tiles(code, (left, right, out), groups_of(tile, product.columns), rows.padded // 2, 8, add_term, finish)
+    each_tile(code, (left, right, out), groups_of(tile, product.columns), rows.padded // 2, 8, add_term, finish)
     widen, tiles = rows.function(cpu), code.finish()
 
     def body(unit: Unit) -> str:
@@ -156,12 +157,12 @@ def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
     return Multiplier(multiply, columns.function(cpu), columns.size, rows.size)
 
 
-def fpu_multiplier(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
+def _fpu(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
     """It reads both factors where they lie."""
-    band, tile, (code, depth) = FPU.band, 4, _routine(fpu.Fpu, product, cpu, varies)
-    left = _Lines(code, code.arguments[0], band, 4 * product.left.row_step, fpu.REACH, 4 * product.left.column_step)
-    right = _Lines(code, code.arguments[1], tile, 4 * product.right.column_step, fpu.REACH, 4 * product.right.row_step)
-    out = _Lines(code, code.arguments[2], 1, 4, fpu.REACH)
+    band, tile, (code, depth) = FPU.band, 4, routine(fpu.Fpu, product, cpu, varies)
+    left = Lines(code, code.arguments[0], band, 4 * product.left.row_step, fpu.REACH, 4 * product.left.column_step)
+    right = Lines(code, code.arguments[1], tile, 4 * product.right.column_step, fpu.REACH, 4 * product.right.row_step)
+    out = Lines(code, code.arguments[2], 1, 4, fpu.REACH)
     rows, columns, scale = fpu.singles(2, band), fpu.singles(2 + band, tile), f"s{2 + band + tile}"
     sums = [fpu.singles(3 + band + tile * (1 + row), tile) for row in range(band)]
     if product.scale != 1:
@@ -183,43 +184,9 @@ def fpu_multiplier(product: Product[int], cpu: Cpu, varies: bool = False) -> Mul
                     code("vmul.f32", total, total, scale)
                 code("vstr", total, out[row * product.out.row_step + column])
 
-    _tiles(code, (left, right, out), groups_of(tile, product.columns), depth, 3, add_term, finish)
+    each_tile(code, (left, right, out), groups_of(tile, product.columns), depth, 3, add_term, finish)
     return Multiplier(code.finish())
 
 
-def helium_multiplier(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
-    """A tile is one vector wide. The right factor is packed unless its rows are whole vectors already."""
-    band, lanes, (code, depth) = HELIUM_FLOAT.band, mve.FLOAT_LANES, _routine(mve.Mve, product, cpu, varies)
-    packing = Packing(product.depth, product.right.row_step, product.columns, product.right.column_step, FLOAT, lanes)
-    is_packed = packing.step != 1 or packing.padded != packing.length
-    reach = code.reach(INT32, is_load=True)
-    left = _Lines(code, code.arguments[0], band, 4 * product.left.row_step, reach, 4 * product.left.column_step)
-    right = _Lines(
-        code, code.arguments[1], 1, 4, mve.reach(4), 4 * (packing.padded if is_packed else packing.line_step)
-    )
-    out = _Lines(code, code.arguments[2], 1, 4, mve.reach(4))
-    sums: dict[int, Value] = {}
-
-    def add_term(_: int, is_first: bool) -> None:
-        vector = code.load_vector(right[0], 4, 32)
-        for row in range(band):
-            if is_first:
-                sums[row] = code.vector("vmul.f32", vector, code.load_word(left[row]))
-            else:
-                code("vfma.f32", sums[row], vector, code.load_word(left[row]))
-
-    def finish(width: int) -> None:
-        if width < lanes:
-            code.keep_lanes(width, 32)
-        for row, total in sums.items():
-            if product.scale != 1:
-                total = code.vector("vmul.f32", total, code.shared_constant(fpu.float_bits(product.scale)))
-            code.store_vector(total, out[row * product.out.row_step], 4, 32, masked=width < lanes)
-
-    _tiles(code, (left, right, out), groups_of(lanes, product.columns), depth, 8, add_term, finish)
-    return Multiplier(code.finish(), packing.function(cpu), packing.size) if is_packed else Multiplier(code.finish())
-
-
 DSP = Family(Dsp.name, Dsp.requires, 2, _dsp)
-FPU = Family(fpu.Fpu.name, fpu.Fpu.requires, 4, fpu_multiplier)
-HELIUM_FLOAT = Family("helium", mve.FLOAT_REQUIRES, 4, helium_multiplier)
+FPU = Family(fpu.Fpu.name, fpu.Fpu.requires, 4, _fpu, partial(_fpu, varies=True))

@@ -1,20 +1,18 @@
-"""Bands of a product in C: for any CPU, and for int8 on Helium, whose dot products leave a compiler little to spoil."""
+"""Bands of a product in C, for any CPU."""
 
 from __future__ import annotations
 
 from onnx2c.emit.function import c_function
-from onnx2c.emit.unit import Unit
-from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers.products import Product
-from onnx2c.kernels.isa.mve import VECTOR_BYTES, Mve
-from onnx2c.kernels.products.multiplier import Family, Multiplier, Packing, parameters
+from onnx2c.kernels.isa import has_few_registers
+from onnx2c.kernels.products.multiplier import Family, Multiplier, parameters
 from onnx2c.kernels.templates import render
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 
 def _portable(product: Product[int], cpu: Cpu) -> Multiplier:
     """It packs nothing, so it needs no scratch."""
-    band, width = PORTABLE.band, 2 if cpu.has(Feature.THUMB) else 4
+    band, width = PORTABLE.band, 2 if has_few_registers(cpu) else 4
     if product.requantization:
         step = cpu.cycles(load=band + width, alu=band + width + 3, multiply_add=band * width, branch=1)
     else:
@@ -32,29 +30,4 @@ def _portable(product: Product[int], cpu: Cpu) -> Multiplier:
     )
 
 
-def _helium_int8(product: Product[int], cpu: Cpu) -> Multiplier:
-    """The factors keep their zero points. A term for each row and one for each column take those out of the sums."""
-    band, left, right, (left_zero, right_zero) = HELIUM_INT8.band, product.left, product.right, product.zero_points
-    columns = Packing(product.columns, right.column_step, product.depth, right.row_step, INT8, VECTOR_BYTES)
-    rows = Packing(band, left.row_step, product.depth, left.column_step, INT8, VECTOR_BYTES)
-    gather, sums = rows.function(cpu) if left.column_step != 1 else None, -(-product.columns // 4) * 4
-    vectors = columns.padded // VECTOR_BYTES
-
-    def body(unit: Unit) -> str:
-        unit.include("arm_mve.h")
-        values = {"band": band, "columns": columns, "gather": gather, "sums": sums}
-        return render("products/helium.c.j2", product=product, unit=unit, **values)
-
-    cycles = 60 + product.columns * (band * (3 * vectors + 2) + 4) + band * sums * 5
-    return Multiplier(
-        c_function(
-            "multiply", parameters(product), body, code_bytes=500, frame_bytes=192, cycles=cycles, calls=[(gather, 1)]
-        ),
-        columns.function(cpu, (-left_zero, left_zero * right_zero * product.depth)),
-        columns.size + 4 * sums,
-        4 * band * sums + bool(gather) * rows.size,
-    )
-
-
 PORTABLE = Family("portable", "", 2, _portable)
-HELIUM_INT8 = Family("helium", Mve.requires, 4, _helium_int8)

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from onnx2c.emit.function import Function, c_function
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dtypes import FLOAT, INT8, DType
+from onnx2c.ir.layers import Softmax
 from onnx2c.ir.layers.products import Product
+from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
@@ -27,6 +29,9 @@ class Family(NamedTuple):
     requires: str
     band: int  # from 2, so that the portable kernel fits its scratch, to FEWEST_LINES
     multiplier: Callable[[Product[int], Cpu], Multiplier]
+    varying_multiplier: Callable[[Product[int], Cpu], Multiplier] | None = None  # takes the depth in place of `work`
+    reads_columns_together: bool = False  # whether the right factor must be packed unless its columns are neighbours
+    softmaxes: Callable[[Softmax], Iterable[Kernel]] = lambda _: ()  # its own, for attention
 
 
 class Packing(NamedTuple):

@@ -12,20 +12,18 @@ from onnx2c.ir.layers import Attention
 from onnx2c.ir.layers.products import FEWEST_LINES, Matrices
 from onnx2c.kernels import softmax
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.products import assembly
 from onnx2c.kernels.products.multiplier import Family
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
 _TILE = FEWEST_LINES
 _FRAME_BYTES = 192
-_TILED = {assembly.FPU: assembly.fpu_multiplier, assembly.HELIUM_FLOAT: assembly.helium_multiplier}
 
 
 def kernel(layer: Attention, cpu: Cpu, family: Family) -> Kernel:
     """With fewer queries or keys than fill a tile, and in the portable kernel, each query runs in plain loops."""
     scores, mix, weighing = layer.scores.sized(), layer.mix.sized(), layer.weighting.softmax
-    keys, rowwise = scores.columns, softmax.fastest(weighing, cpu, family.requires)
+    keys, rowwise = scores.columns, softmax.fastest(weighing, cpu, family.softmaxes(weighing))
 
     def weigh_row(unit: Unit) -> str:
         lines = ["const float *const rows[] = {out};", "const int32_t count = 1;", "(void)length;"]
@@ -42,12 +40,12 @@ def kernel(layer: Attention, cpu: Cpu, family: Family) -> Kernel:
         cycles=rowwise.cycles(1),
     )
     tiles: list[Function] = []
-    is_packed = family is assembly.HELIUM_FLOAT and scores.right.column_step != 1
+    is_packed = family.reads_columns_together and scores.right.column_step != 1
     held = Matrices(0, (), keys, 1)
-    if multiplier := _TILED.get(family):
+    if family.varying_multiplier:
         first = dataclasses.replace(scores, columns=_TILE, right=held if is_packed else scores.right, out=held)
         second = dataclasses.replace(mix, columns=_TILE, left=held)
-        tiles = [multiplier(first, cpu, False).multiply, multiplier(second, cpu, True).multiply]
+        tiles = [family.multiplier(first, cpu).multiply, family.varying_multiplier(second, cpu).multiply]
         query = sum(tile.cycles * -(-n // _TILE) for tile, n in zip(tiles, (keys, mix.columns), strict=True)) / _TILE
     else:
         query = keys * (scores.depth + mix.columns) * cpu.cycles(float_load=2, float_multiply_add=1, alu=2, branch=1)

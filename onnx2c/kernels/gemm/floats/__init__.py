@@ -15,13 +15,10 @@ from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv
 from onnx2c.kernels import portable
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS
-from onnx2c.kernels.gemm.floats.fpu import FpuTiles
-from onnx2c.kernels.gemm.floats.helium import HeliumTiles
-from onnx2c.kernels.gemm.floats.plain import PlainTiles
 from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, Engine, Epilogue, FloatTile, constant_bytes, filters_together
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _MOST_RUNS = 250  # every pixel's row of the table is within reach of an immediate offset
 _SHALLOW = 16  # with fewer channels, a run for each tap costs more than copying the edges of a row
@@ -29,28 +26,21 @@ _POINTER_BYTES = 8  # at most, on a host
 _CALL_EFFORT = 90
 
 
-def kernels(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
-    engine = _engine(cpu)
+def kernels(layer: Conv, cpu: Cpu, engine: Engine) -> Iterator[Kernel]:
     if (layer.scales is None) != (layer.weights.dtype == FLOAT) or not engine.blocks(1, layer.is_depthwise):
         return
     for is_rolled in (False, True):
         if layer.source.shape[2] == layer.result.shape[2] == layer.columns.taps == 1 and not layer.pads_columns:
             if layer.rows.taps <= _MOST_RUNS:
-                yield from _columns(layer, cpu, 1, is_rolled)
+                yield from _columns(layer, cpu, engine, 1, is_rolled)
             if layer.groups == 1 < layer.rows.taps and (layer.channels < _SHALLOW or layer.rows.taps > _MOST_RUNS):
-                yield from _columns(layer, cpu, layer.rows.taps, is_rolled)
+                yield from _columns(layer, cpu, engine, layer.rows.taps, is_rolled)
             continue
         if layer.rows.taps * layer.columns.taps <= _MOST_RUNS:
-            yield _row(layer, cpu, 1, is_rolled)
+            yield _row(layer, cpu, engine, 1, is_rolled)
         is_seamless = layer.groups == layer.columns.dilation == 1 < layer.columns.taps
         if is_seamless and layer.rows.taps <= _MOST_RUNS and (layer.channels < _SHALLOW or not layer.pads_columns):
-            yield _row(layer, cpu, layer.columns.taps, is_rolled)
-
-
-def _engine(cpu: Cpu) -> Engine:
-    if cpu.has(Feature.MVE_FLOAT):
-        return HeliumTiles(cpu.timing)
-    return FpuTiles(cpu.timing) if cpu.has(Feature.THUMB2) else PlainTiles(cpu)
+            yield _row(layer, cpu, engine, layer.columns.taps, is_rolled)
 
 
 # Networks repeat their layers' shapes, and so their tiles.
@@ -154,12 +144,12 @@ def _best(tilings: list[_Tiling], pixels: int, is_rolled: bool) -> _Tiling:
     return min(tilings, key=lambda tiling: tiling.effort(pixels) * (100 + len(tiling.shapes)))
 
 
-def _columns(layer: Conv, cpu: Cpu, taps: int, is_rolled: bool) -> Iterator[Kernel]:
+def _columns(layer: Conv, cpu: Cpu, engine: Engine, taps: int, is_rolled: bool) -> Iterator[Kernel]:
     """With one column the tiles go down the band.
 
     The caller's row pointers are already their table, unless several `taps` are to be copied into one run.
     """
-    height, engine = layer.result.shape[1], _engine(cpu)
+    height = layer.result.shape[1]
     yield _column(layer, cpu, _best(_tilings(layer, engine, 1, 0, taps, 0), 1, is_rolled), taps)
     sizes = range(2, min(upper(height), MOST_PIXELS) + 1)
     if tilings := [tiling for pixels in sizes for tiling in _tilings(layer, engine, pixels, 1, taps, 0)]:
@@ -185,8 +175,8 @@ def _column(layer: Conv, cpu: Cpu, tiling: _Tiling, taps: int) -> Kernel:
     )
 
 
-def _row(layer: Conv, cpu: Cpu, taps: int, is_rolled: bool) -> Kernel:
-    width, columns, engine = layer.result.shape[2], layer.columns, _engine(cpu)
+def _row(layer: Conv, cpu: Cpu, engine: Engine, taps: int, is_rolled: bool) -> Kernel:
+    width, columns = layer.result.shape[2], layer.columns
     tilings = []
     for pixels in range(1, min(upper(width), MOST_PIXELS) + 1):
         left = width % pixels if isinstance(width, int) else int(pixels > 1)

@@ -1,4 +1,4 @@
-"""The loops of a tile in Thumb-2, around the arithmetic that an FPU or Helium supplies."""
+"""The loops of a tile in Thumb-2, around the arithmetic that an FPU or a vector unit supplies."""
 
 from __future__ import annotations
 

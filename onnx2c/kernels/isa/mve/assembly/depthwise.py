@@ -1,4 +1,4 @@
-"""On Helium, with 8 or 16 channels to a vector.
+"""Depthwise convolutions, with 8 or 16 channels to a vector.
 
 There is no multiply-add of two vectors, so products of int8 are summed in 16 bits for as long as they are proved to
 fit, and only then widened. The last block of channels overlaps the one before it, so it needs no mask.
@@ -17,7 +17,7 @@ from onnx2c.emit.instruction import Address, Register, Value
 from onnx2c.ir.dtypes import INT8, INT16, INT32, Array, DType
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.convolution import ConvShape, FixedConv
-from onnx2c.kernels.isa.mve import Mve, reach
+from onnx2c.kernels.isa.mve.code import Mve, reach
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel

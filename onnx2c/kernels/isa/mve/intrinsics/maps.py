@@ -18,9 +18,9 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT8, DType, limits
 from onnx2c.ir.ranges import fits, value_range
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
+from onnx2c.kernels.isa.mve.intrinsics import INTEGERS
 from onnx2c.kernels.maps.nest import Store
-from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Step, Total, VectorLoop, steps_of
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Predicate, Step, Total, VectorLoop, steps_of
 
 _REQUIRES = "defined(__GNUC__) && defined(__ARMEL__) && defined(__ARM_FEATURE_MVE)"
 _REQUIRES_FLOAT = f"{_REQUIRES} && (__ARM_FEATURE_MVE & 2)"
@@ -46,13 +46,13 @@ class _NoVectorError(Exception):
     """The expression has a part that Helium cannot compute."""
 
 
-def vectorised(index: Index, stores: Sequence[Store], cpu: Cpu) -> VectorLoop | None:
+def vectorised(index: Index, stores: Sequence[Store], *, takes_floats: bool) -> VectorLoop | None:
     extent = dims.upper(index.extent)
-    if not cpu.has(Feature.MVE) or extent < 4:
+    if extent < 4:
         return None
     parts = list(walk(*(store.value for store in stores)))
     has_floats = any(p.dtype == FLOAT and index in p.variables for p in parts) or stores[0].value.dtype == FLOAT
-    if (has_floats and not cpu.has(Feature.MVE_FLOAT)) or any(isinstance(part, Guard) for part in parts):
+    if (has_floats and not takes_floats) or any(isinstance(part, Guard) for part in parts):
         return None
     # Narrower vectors with no remainder beat a few wide ones and a predicate.
     for lanes in (n for n in (16, 8, 4) if n == 4 or index.extent % n == 0 or extent > 2 * n):
@@ -63,8 +63,13 @@ def vectorised(index: Index, stores: Sequence[Store], cpu: Cpu) -> VectorLoop | 
         except _NoVectorError:
             continue
         if len(steps_of(stored)) <= _MOST_STEPS:
-            return VectorLoop(index, lanes, values, stored, _REQUIRES_FLOAT if has_floats else _REQUIRES)
+            dialect = INTEGERS._replace(requires=_REQUIRES_FLOAT if has_floats else _REQUIRES)
+            return VectorLoop(index, lanes, values, stored, dialect, _predicate(lanes))
     return None
+
+
+def _predicate(lanes: int) -> Predicate:
+    return Predicate("mve_pred16_t", f"vctp{128 // lanes}q((uint32_t){{}})", {"z": "_z", "p": "_p", "mask": ", {}"})
 
 
 def _need(condition: object) -> None:
@@ -232,7 +237,10 @@ class _Lowering:
         _need(not may_be_empty or all(map(_is_safe_anywhere, walk(*fixed))))
         hoisted = [self._done[part] for part in fixed if part in self._done]
         c_type = self._type(dtype)
-        return Total(c_type, template, operands, instructions, reduction=reduction, start=start, hoisted=hoisted)
+        join = f"vaddq_{suffix}({{0}}, {{1}})"
+        return Total(
+            c_type, template, operands, instructions, reduction=reduction, start=start, hoisted=hoisted, join=join
+        )
 
     def _factors(self, expr: Expr) -> tuple[Step, Expr] | None:
         """Those of a vector times a scalar."""

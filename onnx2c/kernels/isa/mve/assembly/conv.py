@@ -1,4 +1,4 @@
-"""On Helium, whose VMLADAVA adds 16 products of int8, or 8 of int16, to a core register.
+"""Convolutions. Helium's VMLADAVA adds 16 products of int8, or 8 of int16, to a core register.
 
 The input columns under some output pixels are copied to a strip, as [column][row tap][channel]. Each pixel's patch is
 then one piece of the strip, and neighbours share most of theirs. A window of one row is read where it lies.
@@ -16,8 +16,8 @@ from onnx2c.emit.instruction import Address
 from onnx2c.emit.unit import Unit
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.convolution import ConvShape, FixedConv
-from onnx2c.kernels.gemm.helium import multiply
-from onnx2c.kernels.isa.mve import VECTOR_BYTES, Mve
+from onnx2c.kernels.isa.mve.assembly import multiply
+from onnx2c.kernels.isa.mve.code import VECTOR_BYTES, Mve
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.settings import PADDING
 from onnx2c.kernels.templates import render
@@ -60,12 +60,12 @@ def _kernel(conv: FixedConv, cpu: Cpu, run: int, band: int) -> Kernel:
         fill = copy and unit.function(
             "strip",
             parameters,
-            lambda: render("gemm/helium/strip.c.j2", copy=copy.define(unit), **values),
+            lambda: render("isa/mve/assembly/strip.c.j2", copy=copy.define(unit), **values),
             code_bytes=0,  # they count as its caller's
             kind=FunctionKind.LOCAL,
         )
         names = {"pair": pair and pair.define(unit), "single": single and single.define(unit)}
-        return render("gemm/helium/conv.c.j2", strip=fill, **names, **values)
+        return render("isa/mve/assembly/conv.c.j2", strip=fill, **names, **values)
 
     def cycles(count: int) -> float:
         pairs, singles = divmod(count, 2) if row.out_width == 1 else divmod(row.out_width, 2)

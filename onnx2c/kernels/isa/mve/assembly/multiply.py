@@ -15,7 +15,7 @@ from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Lane, Register, Value
 from onnx2c.ir.dtypes import INT8, INT32, Array
 from onnx2c.kernels.convolution import ConvShape, FixedConv
-from onnx2c.kernels.isa.mve import VECTOR_BYTES, VECTORS, Mve, reach
+from onnx2c.kernels.isa.mve.code import VECTOR_BYTES, VECTORS, Mve, reach
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import CORE, LOW
 from onnx2c.kernels.tiling import cut, groups_of

@@ -12,7 +12,7 @@ from onnx2c.ir.dtypes import FLOAT, DType
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS, Assembler, Sums
 from onnx2c.kernels.gemm.floats.tile import FloatTile
 from onnx2c.kernels.isa.fpu import float_bits
-from onnx2c.kernels.isa.mve import FLOAT_LANES, FLOAT_REQUIRES, VECTOR_BYTES, Mve
+from onnx2c.kernels.isa.mve.code import FLOAT_LANES, FLOAT_REQUIRES, VECTOR_BYTES, Mve
 from onnx2c.kernels.tiling import cut
 
 _SUM_VECTORS = 6  # the other two take weights in turn, so that a load can overlap a multiply

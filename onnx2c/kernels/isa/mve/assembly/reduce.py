@@ -1,4 +1,4 @@
-"""On Helium. Rows may have any width, a formula too."""
+"""Pools and sums of channels. Rows may have any width, a formula too."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from onnx2c.emit.unit import Unit
 from onnx2c.ir.dims import upper
 from onnx2c.ir.layers import ChannelSum, Pool
 from onnx2c.kernels.bands import sized_kernel
-from onnx2c.kernels.isa.mve import VECTOR_BYTES, Mve
+from onnx2c.kernels.isa.mve.code import VECTOR_BYTES, Mve
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.scaling import Scaling
@@ -28,7 +28,7 @@ def pool(layer: Pool, cpu: Cpu) -> Kernel:
     def write(unit: Unit) -> str:
         multipliers = rule and unit.constant("multipliers", rule.multipliers)
         return render(
-            "reduce/helium_pool.c.j2", layer=layer, unit=unit, multipliers=multipliers, reduce=function.define(unit)
+            "isa/mve/assembly/pool.c.j2", layer=layer, unit=unit, multipliers=multipliers, reduce=function.define(unit)
         )
 
     return Kernel(
