@@ -90,7 +90,7 @@ class Evaluator:
         elif isinstance(node, Layer):
             self._store(node.result, node.evaluate([self.array(each.view) for each in node.operands], self.size))
         elif isinstance(node, Update):
-            self._store(node.result, self.array(node.initial).copy())
+            self._store(node.result, np.resize(self.array(node.initial), self.size(node.result.size)))
             self._update(node, node.indices)
         elif isinstance(node, Sort):
             order = _sorted_positions(self.array(node.source), node.descending)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnx2c.ir.dims import Dim, Index, Symbol
+from onnx2c.ir.dims import Dim, Index, Symbol, at_most
 from onnx2c.ir.rewrite import substitute
-from onnx2c.ir.scalar import Expr, Status
+from onnx2c.ir.scalar import Expr, Size, Status
 from onnx2c.ir.views import View, flatten, new_view, unflatten
 
 
@@ -79,6 +79,7 @@ class Update(Producer):
     """A copy of `initial`, then for each value of `indices` in order: `if condition: result[offset] = value`.
 
     The expressions may read `result`, which makes this a scatter, a running sum or any other recurrence.
+    `initial` may be only the start of the result, and then the writes fill the rest.
     """
 
     initial: View
@@ -86,6 +87,11 @@ class Update(Producer):
     condition: Expr
     offset: Expr
     value: Expr
+
+    @property
+    def appends(self) -> bool:
+        """Whether it is proved to change no element of `initial`."""
+        return isinstance(self.offset, Size) and at_most(self.initial.size, self.offset.dim)
 
 
 @dataclass(frozen=True, eq=False)

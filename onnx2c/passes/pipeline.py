@@ -32,6 +32,8 @@ from onnx2c.passes.simplify.flatten import fold_shuffles
 from onnx2c.passes.simplify.layout import settle_layout
 from onnx2c.passes.simplify.prune import prune
 from onnx2c.passes.simplify.windows import drop_cropped_rows, fold_padding, stand_signals_upright
+from onnx2c.passes.state.checks import with_checks_first
+from onnx2c.passes.state.writes import with_caches_as_updates
 
 Pass = Callable[[Graph], Graph]
 
@@ -92,6 +94,7 @@ def optimize(
     graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
     program = dataclasses.replace(program, graph=graph, quantization=scales)
     program = make_incremental(program, program.hop) if program.hop else program
+    program = with_checks_first(with_caches_as_updates(program)) if compacts_state else program
     program = dataclasses.replace(program, graph=_shape_for_kernels(program.graph, step, has_vectors))
     return with_compact_state(program) if compacts_state else program
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
@@ -13,6 +15,7 @@ from onnx2c.ir.views import View, new_view
 from onnx2c.options import Options
 from onnx2c.planner.commits import Commit, first_safe_step, with_commits
 from onnx2c.planner.delay_lines import DelayLines
+from onnx2c.planner.in_place import updated_in_place
 from onnx2c.planner.lowering import Lowering
 from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step, buffer_written
 
@@ -37,8 +40,14 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
             output = program.output_names.index(state.output)
             carries.append(Carry(state, input_names.index(state.input), output, outputs[output]))
             steps += _check_carry(program, carries[-1], sizes)
+    for number, carry in enumerate(carries):
+        stored, fresh = program.inputs[carry.input].view.buffer, carry.fresh.buffer
+        is_only_state = carry.output >= shown and sum(view.buffer is fresh for view in outputs) == 1
+        if is_only_state and (reordered := updated_in_place(steps, stored, fresh, is_stepped=is_stepped)):
+            steps, carries[number] = reordered, replace(carry, is_in_place=True)
     steps = lines.completed(steps, is_stepped=is_stepped)
-    steps = with_commits(steps, [_commit(program, carry) for carry in carries], is_stepped=is_stepped)
+    commits = [_commit(program, carry) for carry in carries if not carry.is_in_place]
+    steps = with_commits(steps, commits, is_stepped=is_stepped)
 
     rings = tuple(lines.rings.values())
     has_state = bool(carries or rings or program.hop)

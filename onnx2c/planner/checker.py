@@ -20,7 +20,8 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.planner.plan import Call, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
+from onnx2c.planner.commits import may_fail
+from onnx2c.planner.plan import Call, Carry, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
 
 _GARBAGE = -1
 
@@ -37,6 +38,8 @@ def check_plan(plan: Plan, sizes: Mapping[Symbol, int] | None = None) -> None:
     for ring in plan.boundary.rings:
         replay.write(ring.buffer)
     replay.run(plan.steps)
+    for carry in plan.boundary.carries:
+        replay.read_carried(plan.program.inputs[carry.input].view.buffer, carry)
     externals = [plan.program.inputs[k].view for k in plan.boundary.external_inputs]
     for view in (*plan.boundary.outputs, *externals):
         replay.read(view.buffer, "the caller")
@@ -59,6 +62,8 @@ class _Replay:
                 raise PlanError(f"{buffer} lies at {block.offset}")
         self._memory = np.full(end, _GARBAGE)
         self._seen: set[Step] = set()  # the copies that have run in the present loop
+        self._old_sizes: dict[Buffer, Dim] = {}  # of the tensors that have taken the place of a state
+        self._has_changed_state = False
 
     def _size(self, dim: Dim) -> int:
         """At the given sizes, and at the bound for any other."""
@@ -85,6 +90,23 @@ class _Replay:
         if buffer.data is None:
             self._expect(self._span(buffer), self._tags(buffer, 0, self._bytes(buffer)), buffer, reader)
 
+    def read_carried(self, stored: Buffer, carry: Carry) -> None:
+        if carry.is_in_place and self._starts[stored] != self._starts[carry.fresh.buffer]:
+            raise PlanError(f"{carry.fresh.buffer} is not left in the state")
+        self.read(carry.fresh.buffer if carry.is_in_place else stored, "the next run")
+
+    def _guard_state(self, step: Step) -> None:
+        """No run may end early once an Update has written over the old values of a state."""
+        if isinstance(step, Copy) and self._plan.blocks[step.target].region is Region.STATE:
+            is_in_place = self._starts.get(step.source.buffer) == self._starts[step.target]
+            self._old_sizes[step.target] = step.source.size if is_in_place else step.target.size
+        elif isinstance(step, Compute) and isinstance(node := step.node, Update):
+            old_size, offset = self._old_sizes.get(node.result.buffer), algebra.as_dim(node.offset)
+            if old_size is not None and (offset is None or not dims.at_most(old_size, offset)):
+                self._has_changed_state = True
+        if self._has_changed_state and (may_fail(step) or self._plan.is_stepped):
+            raise PlanError("a run can end early with its state changed")
+
     def _expect(self, span: slice, tags: Array, buffer: Buffer, reader: object) -> None:
         if not np.array_equal(self._memory[span], tags):
             raise PlanError(f"{reader} reads {buffer}, which is not there")
@@ -94,6 +116,7 @@ class _Replay:
         at = 0
         while at < len(steps):
             step = steps[at]
+            self._guard_state(step)
             if isinstance(step, Control) and step.flow in (Flow.IF, Flow.LOOP):
                 middle, end = matching(steps, at)
                 before = self._memory.copy()

@@ -35,7 +35,7 @@ def with_commits(steps: Sequence[Step], commits: Sequence[Commit], *, is_stepped
 
 def first_safe_step(steps: Sequence[Step], *, is_stepped: bool) -> int:
     """From this step on, a run is certain to end well. A stepped one can be abandoned at any pause."""
-    return len(steps) if is_stepped else max((at + 1 for at, step in enumerate(steps) if _may_fail(step)), default=0)
+    return len(steps) if is_stepped else max((at + 1 for at, step in enumerate(steps) if may_fail(step)), default=0)
 
 
 def _free_from(commit: Commit, steps: Sequence[Step]) -> int:
@@ -52,7 +52,7 @@ def _free_from(commit: Commit, steps: Sequence[Step]) -> int:
     return len(steps) if is_large else last + 1
 
 
-def _may_fail(step: Step) -> bool:
+def may_fail(step: Step) -> bool:
     """Branches and loops count too, so that the state is never written within one."""
     nodes = nodes_of(step)
     expressions = walk(*(part for part in parts(tuple(nodes)) if isinstance(part, Expr)))

@@ -172,7 +172,7 @@ def stack_of(node: Node, cpu: Cpu) -> int:
 
 
 def step_cycles(step: Step, cpu: Cpu) -> float:
-    if isinstance(step, Copy):
+    if isinstance(step, Copy) and not step.is_in_place:
         words = dims.upper(step.source.size) * step.source.dtype.itemsize / 4
         return 20 + words * cpu.cycles(load=1, store=1, alu=1)
     return cycles_of(step.node, cpu) if isinstance(step, Compute) else 4

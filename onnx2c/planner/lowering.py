@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from onnx2c.ir.algebra import apply, cast, lift
 from onnx2c.ir.dims import Dim, Symbol, bounds
@@ -28,9 +29,11 @@ class Lowering:
                 yield from self._branches(node)
             elif isinstance(node, Loop):
                 yield from self._loop(node)
+            elif isinstance(node, Update):
+                # The writes no longer name `initial`, so the result may take its place if it dies in the copy.
+                yield Copy(node.initial, node.result.buffer, node.origin)
+                yield Compute(replace(node, initial=node.result))
             else:
-                if isinstance(node, Update):
-                    yield Copy(node.initial, node.result.buffer, node.origin)
                 yield Compute(node)
 
     def _test(self, flow: Flow, condition: Expr, origin: Origin) -> Iterator[Step]:

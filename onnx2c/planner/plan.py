@@ -38,6 +38,7 @@ class Copy:
     origin: Origin
     offset: Dim = 0  # in the target
     source_offset: Dim = 0
+    is_in_place: bool = False  # The target lies where the source does, so it takes no time.
 
 
 class Flow(enum.Enum):
@@ -164,6 +165,7 @@ class Carry:
     input: int
     output: int
     fresh: View  # where a run computes the next value
+    is_in_place: bool = False  # That is within the state.
 
 
 class StateRing(NamedTuple):

@@ -104,12 +104,19 @@ def _in_stored_form(node: Map) -> list[Map]:
     return [stored, dataclasses.replace(restoring, result=View(node.result.buffer, node.result.shape))]
 
 
+def _is_matrix_product(expr: Expr) -> bool:
+    """The result of a product of two activations keeps its order, in which the kernels of attention need it."""
+    factors = operands_of(expr.body, "mul") if isinstance(expr, Reduce) and expr.operation == "add" else ()
+    tensors = [{buffer for buffer in factor.buffers if buffer.data is None} for factor in factors]
+    return bool(factors) and all(tensors) and factors[0].variables != factors[1].variables
+
+
 def _axis_order(node: Map) -> list[int]:
     """The axes from slowest to fastest, as the largest input that varies along all of them has them."""
     natural = list(range(node.result.rank))
     indices = set(node.indices)
     whole = [load for load in loads(node.body) if load.buffer.data is None and indices <= load.variables]
-    if len(indices) < 2 or not whole:
+    if len(indices) < 2 or not whole or any(map(_is_matrix_product, walk(node.body))):
         return natural
     terms = dims.terms(max(whole, key=lambda load: dims.upper(load.buffer.size)).offset)
     strides: dict[Dim, int] = {}

@@ -1,0 +1,1 @@
+"""Passes that let a run change its state where it lies."""
