@@ -15,6 +15,8 @@ provided() {
         libstdc++-arm-none-eabi-newlib) arm_has libstdc++.a ;;
         gcc-riscv64-unknown-elf) command -v riscv64-unknown-elf-gcc ;;
         picolibc-riscv64-unknown-elf) [[ $(riscv64-unknown-elf-gcc -print-file-name=picolibc.specs) == /* ]] ;;
+        gcc-xtensa-lx106) command -v xtensa-lx106-elf-gcc ;;
+        picolibc-xtensa-lx106-elf) [[ $(xtensa-lx106-elf-gcc -print-file-name=libc.a) == /* ]] ;;
         qemu-system-misc) command -v qemu-system-riscv32 ;;
         llvm-19) command -v llvm-mca-19 ;;
         libc6-dev) echo '#include <stdio.h>' | gcc -E - ;;

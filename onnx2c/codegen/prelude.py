@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from onnx2c.codegen import guards
+from onnx2c.target import chips
 
 _PRELUDE = """\
 #if defined(__GNUC__)
@@ -101,4 +102,6 @@ def prelude(prefix: str, switches: Mapping[str, str], includes: str, *, has_asse
     if has_assembly:
         check = guards.free_registers(prefix, list(switches.values()))
         sections = [guards.RESERVED_BASE_REGISTER, *sections, _ASSEMBLY_PRELUDE, check]
+    if any(chips.IDF_TARGET in condition for condition in switches):
+        sections.insert(0, chips.IDF_CONFIGURATION)
     return [guards.EXACT_ARITHMETIC, *sections, includes, _PRELUDE.format(macro=prefix.upper())]

@@ -22,6 +22,10 @@ class Feature(enum.Flag):
     MVE_FLOAT = enum.auto()
     RISCV = enum.auto()
     RV32IM = enum.auto()  # RISC-V with 32 registers and a multiplier
+    XTENSA = enum.auto()
+    XTENSA_LOOPS = enum.auto()  # zero-overhead loops, with the windowed ABI, `mulsh`, `clamps` and `sext`
+    MAC16 = enum.auto()  # Xtensa's multiply-add of 16 bits into 40
+    PIE = enum.auto()  # the vectors of the ESP32-S3
 
 
 _SOFT_FLOAT_CYCLES: dict[Kind, int] = {"float": 50, "float_multiply_add": 100, "float_divide": 180, "float_compare": 30}
@@ -64,6 +68,7 @@ class Cpu:
 _MAINLINE = Feature.THUMB | Feature.THUMB2
 _DSP = _MAINLINE | Feature.DSP | Feature.FPU
 _HELIUM = _DSP | Feature.MVE | Feature.MVE_FLOAT
+_ESP32 = Feature.XTENSA | Feature.XTENSA_LOOPS | Feature.MAC16 | Feature.FPU
 
 CORES = {
     "generic": Feature.NONE,
@@ -71,6 +76,9 @@ CORES = {
     "cortex-m3": _MAINLINE,
     **dict.fromkeys(["cortex-m4", "cortex-m7", "cortex-m33", "cortex-m35p"], _DSP),
     **dict.fromkeys(["cortex-m52", "cortex-m55", "cortex-m85"], _HELIUM),
+    **dict.fromkeys(["esp8266", "esp32s2"], Feature.XTENSA),
+    "esp32": _ESP32,
+    "esp32s3": _ESP32 | Feature.PIE,
 }
 
 # A core without a table of its own takes that of its nearest relative.
@@ -80,9 +88,10 @@ _TIMINGS = {
     **dict.fromkeys(["cortex-m4", "cortex-m33", "cortex-m35p"], timing.CORTEX_M4),
     "cortex-m7": timing.CORTEX_M7,
     **dict.fromkeys(["cortex-m52", "cortex-m55", "cortex-m85"], timing.CORTEX_M55),
+    **dict.fromkeys(["esp8266", "esp32", "esp32s2", "esp32s3"], timing.ESP32),
 }
 
-# GCC's modifiers, and what each takes away.
+# What each modifier takes away. Those for Arm are GCC's.
 MODIFIERS = {
     "nodsp": Feature.DSP | Feature.MVE | Feature.MVE_FLOAT,
     "nofp": Feature.FPU | Feature.MVE_FLOAT,
@@ -90,6 +99,8 @@ MODIFIERS = {
     "nomve": Feature.MVE | Feature.MVE_FLOAT,
     "nomve.fp": Feature.MVE_FLOAT,
     "nopacbti": Feature.NONE,
+    "nomac16": Feature.MAC16,
+    "nopie": Feature.PIE,
 }
 
 
@@ -112,6 +123,7 @@ def parse_cpu(text: str) -> Cpu:
 
 def _as_gcc_spells(name: str) -> str:
     """Data sheets write Cortex-M0+, Cortex M7 or CM4, and add an F for the FPU that GCC's name implies."""
+    name = re.sub(r"^esp32[-_ ]", "esp32", name)
     found = re.fullmatch(r"(?:arm[-_ ])?(?:cortex[-_ ]?|c)?m(0(?:\+(?!\w)|p|plus)|\d+p?)(fd?)?(\+.+)?", name)
     if not found:
         return name

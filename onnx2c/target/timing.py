@@ -1,6 +1,7 @@
 """How long each kind of instruction takes on each core. Every estimate of time starts from these tables.
 
 The figures are from Arm's technical reference manuals, and for the M7 and M55 from LLVM's pipeline models.
+Those of the ESP32 are from the ESP32-S3's manual.
 """
 
 from __future__ import annotations
@@ -155,7 +156,22 @@ CORTEX_M55 = Timing(
     compiled=1.15,
 )
 
-# A short in-order pipeline, as in most RISC-V and Xtensa microcontrollers.
+# The result of a load or a multiplication comes an instruction late, but an accumulator can take a product each cycle.
+ESP32 = Timing(
+    "ESP32",
+    _costs(
+        **_all(Cost(latency=2), "load", "narrow_load", "float_load", "multiply", "long_multiply"),
+        **_all(Cost(latency=2), "vector_access", "vector_multiply"),
+        **_all(Cost(2), "multiply_add", "shifted"),
+        divide=Cost(13),
+        **_all(Cost(latency=4), "float", "float_multiply_add"),
+        float_divide=Cost(60),
+    ),
+    taken_branch=2,
+    compiled=1.3,
+)
+
+# A short in-order pipeline, as in most RISC-V microcontrollers.
 IN_ORDER = Timing(
     "a simple in-order core",
     _costs(

@@ -15,7 +15,7 @@ _API_VERSIONS = (1, 2)  # a QEMU takes only some, and the calls that the plugin 
 def marks(executable: Executable, requests: Sequence[Request], host_compiler: str) -> list[int] | None:
     """The instructions run before each `board_mark`. None if the plugin cannot be built, or QEMU takes none."""
     plugin = executable.path.with_name("count.so")
-    flags = ["-O2", "-shared", "-fPIC"]
+    flags = ["-O2", "-shared", "-fPIC", f"-DFIRST_COUNTED={executable.board.code}u"]
     if sys.platform == "darwin":
         flags.append("-Wl,-undefined,dynamic_lookup")
     for version in _API_VERSIONS:

@@ -81,6 +81,11 @@ class Executable:
                 "without -DONNX2C_PORTABLE or flags that change the CPU, or check portable C with --cpu generic."
             ) from None
 
+    @property
+    def board(self) -> qemu.Board:
+        assert self._cpu
+        return qemu.board_for(self._cpu)
+
     def use_weights(self, contents: bytes) -> None:
         """The weights file of the runs that follow."""
         self.path.with_name("weights").write_bytes(contents)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx2c.errors import CompileError
-from onnx2c.target.cpu import Cpu, Feature, riscv_extensions
+from onnx2c.target.cpu import Cpu, Feature, parse_cpu, riscv_extensions
+from onnx2c.verify.xtensa import sources as xtensa_sources
 
 BOARD_FOLDER = Path(__file__).parent / "board"
 STACK_BYTES = 256 << 10
 
 _LINK = ("-nostartfiles", "-Wl,--gc-sections")
-_STATUSES = {98: "could not read or write one of its files", 99: "ended in a CPU fault"}
+_STATUSES = {97: "met {said}", 98: "could not read or write one of its files", 99: "ended in a CPU fault"}
 
 
 class FirmwareError(CompileError):
@@ -27,7 +31,7 @@ class CrossCompiler:
     gcc: str
     size: str
     qemu: str
-    library: str  # the flag that chooses the C library
+    specs: str  # the file that chooses the C library, unless the compiler has one of its own
     debian_packages: str
 
 
@@ -35,15 +39,22 @@ ARM = CrossCompiler(
     "arm-none-eabi-gcc",
     "arm-none-eabi-size",
     "qemu-system-arm",
-    "--specs=nosys.specs",
+    "nosys.specs",
     "gcc-arm-none-eabi, libnewlib-arm-none-eabi and qemu-system-arm",
 )
 RISCV = CrossCompiler(
     "riscv64-unknown-elf-gcc",
     "riscv64-unknown-elf-size",
     "qemu-system-riscv32",
-    "--specs=picolibc.specs",
+    "picolibc.specs",
     "gcc-riscv64-unknown-elf, picolibc-riscv64-unknown-elf and qemu-system-misc",
+)
+XTENSA = CrossCompiler(
+    "xtensa-lx106-elf-gcc",
+    "xtensa-lx106-elf-size",
+    "qemu-system-xtensa",
+    "",
+    "gcc-xtensa-lx106, picolibc-xtensa-lx106-elf and qemu-system-misc",
 )
 
 
@@ -57,12 +68,26 @@ class Board:
     code_bytes: int = (4 << 20) - 0x400
     data: int = 0x2000_0000
     data_bytes: int = 4 << 20
+    script: str = "link.ld"
+    loader: tuple[str, str] = ("-kernel", "{}")  # how QEMU is given the firmware
 
 
 _M3, _M4, _M7 = Board("mps2-an385"), Board("mps2-an386"), Board("mps2-an500")
 _M33 = Board("mps2-an505", boot=0x1000_0000, code=0x1000_0400, data=0x3800_0000)
 _M55 = Board("mps3-an547", code=0x6000_0000, code_bytes=256 << 20, data=0x2100_0000)
 _VIRT = Board("virt", RISCV, ("-bios", "none"), 0x8000_0000, 0x8000_0400, (64 << 20) - 0x400, 0x8400_0000, 32 << 20)
+_SIM = Board(
+    "sim",
+    XTENSA,
+    ("-cpu", "de233_fpu"),
+    boot=0x1_0000,
+    code=0x4_0000,
+    code_bytes=63 << 20,
+    data=0x410_0000,
+    data_bytes=32 << 20,
+    script="xtensa/link.ld",
+    loader=("-device", "loader,file={},cpu-num=0"),
+)
 
 # A core that QEMU has no roomy board for runs on a larger one with the same instructions.
 BOARDS = {
@@ -71,6 +96,7 @@ BOARDS = {
     "cortex-m7": _M7,
     **dict.fromkeys(["cortex-m23", "cortex-m33", "cortex-m35p"], _M33),
     **dict.fromkeys(["cortex-m52", "cortex-m55", "cortex-m85"], _M55),
+    **dict.fromkeys(["esp8266", "esp32", "esp32s2", "esp32s3"], _SIM),
 }
 
 
@@ -86,6 +112,9 @@ def board_for(cpu: Cpu) -> Board:
 def cpu_flags(cpu: Cpu) -> list[str]:
     if cpu.has(Feature.RISCV):
         return _riscv_flags(riscv_extensions(cpu.name))
+    if cpu.has(Feature.XTENSA):
+        # The compiler is the same for every chip, and these macros are how ESP-IDF tells them apart.
+        return ["-mabi=windowed", "-DESP_PLATFORM", f"-DCONFIG_IDF_TARGET_{cpu.core.upper()}=1"]
     # "soft" would turn Helium off too.
     abi = "hard" if cpu.has(Feature.FPU) else "softfp" if cpu.has(Feature.MVE) else "soft"
     return ["-mthumb", f"-mcpu={cpu.name}", f"-mfloat-abi={abi}"]
@@ -116,8 +145,24 @@ def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str
     }
     command = [f"-I{BOARD_FOLDER}", *_LINK]
     command += [f"-Wl,--defsym=BOARD_{name}={value}" for name, value in memory.items()]
-    command += [f"-T{BOARD_FOLDER / 'link.ld'}", str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
+    command += [f"-T{BOARD_FOLDER / board.script}", str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
+    if board.tools is XTENSA:
+        command.append(f"-DHOST_OPEN_TO_WRITE={os.O_WRONLY | os.O_CREAT | os.O_TRUNC}")
+        for name in ("emulator", "library"):
+            part = firmware.with_name(f"onnx2c-{name}.o")
+            part.write_bytes(_xtensa_object(name))
+            command.append(str(part))
     _gcc(cpu, flags, [*command, "-lm", "-o", str(firmware)])
+
+
+@functools.cache
+def _xtensa_object(name: str) -> bytes:
+    """A part of the board that has the call0 ABI of the libraries, and flags of its own."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, result = BOARD_FOLDER / "xtensa" / f"{name}.c", Path(folder, "part.o")
+        flags = ["-O2", "-mabi=call0", "-ffreestanding", "-Wall", "-Werror=incompatible-pointer-types"]
+        _gcc(parse_cpu("esp32s3"), flags, ["-c", str(source), "-o", str(result)])
+        return result.read_bytes()
 
 
 def compile_object(cpu: Cpu, source: Path, flags: Sequence[str]) -> Path:
@@ -139,10 +184,13 @@ def flash_bytes(cpu: Cpu, code: Path, roots: Sequence[str], flags: Sequence[str]
 
 def _gcc(cpu: Cpu, flags: Sequence[str], arguments: Sequence[str]) -> None:
     tools = board_for(cpu).tools
-    own = [flag for flag in flags if not flag.endswith(tools.library.partition("=")[2])]  # GCC refuses it twice
-    command = [_found(tools.gcc, tools), tools.library, *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections"]
-    command += [*own, *arguments]
-    built = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    command = [_found(tools.gcc, tools), *cpu_flags(cpu), "-ffunction-sections", "-fdata-sections", *flags]
+    if tools.specs and not any(flag.endswith(tools.specs) for flag in flags):  # GCC refuses it twice
+        command.append(f"--specs={tools.specs}")
+    with tempfile.TemporaryDirectory() as folder:
+        if tools is XTENSA:
+            command += xtensa_sources.flags_with_sources(Path(folder))
+        built = subprocess.run([*command, *arguments], capture_output=True, text=True, errors="replace")
     if built.returncode:
         raise FirmwareError(f"{tools.gcc} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
 
@@ -151,24 +199,15 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
     """The program's files are those in the folder of `firmware`. Its `main` must return 0. `options` go to QEMU."""
     board = board_for(cpu)
     command = [_found(board.tools.qemu, board.tools), "-M", board.machine, *board.options, "-display", "none"]
-    command += [
-        "-serial",
-        "none",
-        "-monitor",
-        "none",
-        "-nic",
-        "none",
-        "-semihosting",
-        *options,
-        "-kernel",
-        firmware.name,
-    ]
+    command += ["-serial", "none", "-monitor", "none", "-nic", "none", "-semihosting", *options]
+    command += [word.format(firmware.name) for word in board.loader]
     try:
         ran = subprocess.run(command, cwd=firmware.parent, timeout=timeout_seconds, capture_output=True, text=True)
     except subprocess.TimeoutExpired:
         raise FirmwareError(f"the program did not end on QEMU within {timeout_seconds:g} seconds.") from None
     if ran.returncode:
-        cause = _STATUSES.get(ran.returncode, f"exited with status {ran.returncode}:\n{ran.stderr.strip()}")
+        cause = _STATUSES.get(ran.returncode, "exited with status {status}:\n{said}")
+        cause = cause.format(status=ran.returncode, said=ran.stderr.strip())
         raise FirmwareError(f"the program for {cpu.name} on QEMU {cause}")
 
 

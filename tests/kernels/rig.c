@@ -23,7 +23,14 @@ static union {
 
 /* Calls `kernel` with its four `arguments`, with `registers` in those that a callee must keep, and stores them back. */
 void call_with_registers(Kernel *kernel, const uintptr_t *arguments, uint32_t *registers);
-#ifdef __riscv
+#if defined(__XTENSA__)
+/* The window keeps the caller's registers, unless the kernel writes over the place where they are saved. */
+enum { REGISTER_WORDS = 5, CALL_FRAME_BYTES = 32 };
+__asm__(".pushsection .text.call_with_registers, \"ax\"\n .balign 4\n call_with_registers: entry sp, 32\n"
+        "mov a8, a2\n l32i a10, a3, 0\n l32i a11, a3, 4\n l32i a12, a3, 8\n l32i a13, a3, 12\n mov a2, a4\n"
+        ".irp n,3,4,5,6,7\n l32i a\\n, a2, 4*\\n-12\n .endr\n callx8 a8\n"
+        ".irp n,3,4,5,6,7\n s32i a\\n, a2, 4*\\n-12\n .endr\n retw\n .popsection");
+#elif defined(__riscv)
 enum { REGISTER_WORDS = 12, CALL_FRAME_BYTES = 64 };
 #define EACH_SAVED(access, base) ".irp n,0,1,2,3,4,5,6,7,8,9,10,11\n" access " s\\n, 4*\\n(" base ")\n .endr\n"
 __asm__(".pushsection .text.call_with_registers, \"ax\"\n call_with_registers:\n"

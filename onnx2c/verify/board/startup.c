@@ -1,4 +1,4 @@
-/* Start-up and semihosting for QEMU's boards. What depends on the instruction set is in cortex_m.h or riscv.h. */
+/* Start-up and semihosting for QEMU's boards. What depends on the instruction set is in a header for each. */
 #include <stdint.h>
 #include <string.h>
 
@@ -9,16 +9,18 @@ static void start(void), fault(void);
 
 extern char board_data_load[], board_data_start[], board_data_end[], board_bss_start[], board_bss_end[];
 
-#ifdef __riscv
-#include "riscv.h"
-#else
-#include "cortex_m.h"
-#endif
-
 enum { SYS_OPEN = 1, SYS_CLOSE = 2, SYS_WRITE = 5, SYS_READ = 6, SYS_FLEN = 12, SYS_EXIT_EXTENDED = 0x20 };
 enum { READ_BINARY = 1, WRITE_BINARY = 5, APPLICATION_EXIT = 0x20026 };
 enum { STATUS_FILE = 98, STATUS_FAULT = 99 }; /* qemu.py knows these */
 enum { STACK_PAINT = 0x5AFEC0DE };
+
+#if defined(__riscv)
+#include "riscv.h"
+#elif defined(__XTENSA__)
+#include "xtensa/startup.h"
+#else
+#include "cortex_m.h"
+#endif
 
 static int semihost(int operation, uintptr_t first, uintptr_t second, uintptr_t third)
 {
@@ -53,8 +55,10 @@ void board_log(const void *data, size_t size)
     if (file < 0 || semihost(SYS_WRITE, file, (uintptr_t)data, size)) leave(STATUS_FILE);
 }
 
+#ifdef RETURN
 /* One instruction whatever the flags, so that QEMU sees one block for each call. */
 __attribute__((naked, noinline, used)) void board_mark(void) { __asm__ volatile(RETURN); }
+#endif
 
 static volatile uint32_t *paint_bottom, *paint_top;
 
