@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from onnx2c.errors import CompileError, UsageError, quoted
 from onnx2c.fielded import Fielded
+from onnx2c.stage_settings import FITS, Pixels
 from onnx2c.target.cpu import Cpu, parse_cpu
 
 GOALS = ("speed", "ram", "flash")
@@ -41,6 +43,9 @@ class Options:
     weights_file: bool = False
     link_weights: bool = False
     like: Fielded | None = None
+    pixels: Pixels | None = None
+    fit: str = "crop"
+    classes: str | None = None
 
     @classmethod
     def parse(cls, **given: Any) -> Options:
@@ -66,7 +71,7 @@ class Options:
         """Those that were changed, as JSON that `parse` takes."""
         defaults = vars(Options()) | {"like": self.like}
         changed = {key: value for key, value in vars(self).items() if value != defaults[key]}
-        return dict(json.loads(json.dumps(changed | {"cpu": self.cpu.name})))
+        return dict(json.loads(json.dumps(changed | {"cpu": self.cpu.name}, default=str)))
 
 
 def _as_recorded(like: Fielded) -> dict[str, Any]:
@@ -117,10 +122,16 @@ def _switch(value: bool) -> bool:
     return value
 
 
-def _goal(value: str) -> str:
-    if (goal := str(value).strip().lower()) not in GOALS:
-        raise UsageError(f"{quoted(str(value))} is not one of: {', '.join(GOALS)}.")
-    return goal
+def _choice(value: str, choices: Sequence[str]) -> str:
+    if (choice := str(value).strip().lower()) not in choices:
+        raise UsageError(f"{quoted(str(value))} is not one of: {', '.join(choices)}.")
+    return choice
+
+
+def _path(value: str | os.PathLike[str]) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise UsageError("give the path of a file.")
+    return os.fspath(value)
 
 
 def _bounds(value: str | int | tuple[int, int]) -> tuple[int, int]:
@@ -148,7 +159,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "cpu": parse_cpu,
     "ram": parse_size,
     "flash": parse_size,
-    "optimize": _goal,
+    "optimize": lambda value: _choice(value, GOALS),
     "dim": lambda value: _pairs(value, "NAME=N or NAME=MIN..MAX", _bounds),
     "default_max": _count,
     "max_string": _count,
@@ -167,4 +178,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "weights_file": _switch,
     "link_weights": _switch,
     "like": Fielded.read,
+    "pixels": Pixels.parse,
+    "fit": lambda value: _choice(value, FITS),
+    "classes": _path,
 }

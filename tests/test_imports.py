@@ -12,8 +12,8 @@ import onnx2c
 PACKAGE = Path(onnx2c.__file__).parent
 # Each may import those before it.
 ORDER = [
-    *("collector", "errors", "formats", "limits", "names", "templates", "target", "fielded", "options", "ir"),
-    *("frontend", "passes", "emit", "kernels", "planner", "codegen", "compiler"),
+    *("collector", "errors", "formats", "limits", "names", "templates", "target", "fielded", "stage_settings"),
+    *("options", "ir", "frontend", "passes", "emit", "kernels", "planner", "codegen", "compiler"),
     *("verify", "report", "quantize", "integration", "cli", "__main__"),
 ]
 

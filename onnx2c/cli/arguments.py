@@ -11,11 +11,12 @@ from typing import Any
 
 from onnx2c.errors import UsageError, printable, quoted
 from onnx2c.options import Options
+from onnx2c.stage_settings import PIXELS_FORMS
 
 MODEL_FORMS = "an .onnx or .tflite file, or C source that holds one as an array"
 DATA_FORMS = (
     "a .npy file with one sample or a stack of them, a .npz file with such an array under each input's name, "
-    "a CSV or WAV file, a folder of those or with a subfolder for each class, or a model-zoo folder"
+    "an image, a CSV or WAV file, a folder of those or with a subfolder for each class, or a model-zoo folder"
 )
 
 
@@ -81,6 +82,25 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     }
     for flag, about in switches.items():
         add(flag, action="store_true", default=None, help=about)
+    _add_stage_options(parser)
+
+
+def _add_stage_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("from the sensor to the decision").add_argument
+    add("--pixels", metavar="RANGE", help=f"the values that the model was trained on: {PIXELS_FORMS}")
+    add("--fit", metavar="crop|stretch|pad", help="how a picture gets the model's proportions (default: crop)")
+    add("--classes", metavar="FILE", help="a name on each line (default: those in the model's metadata)")
+
+
+def with_ranges_attached(words: Iterable[str]) -> list[str]:
+    """argparse would take the value in `--pixels -1..1` for a flag."""
+    attached: list[str] = []
+    for word in words:
+        if attached[-1:] == ["--pixels"] and re.match(r"-[0-9.]", word):
+            attached[-1] += f"={word}"
+        else:
+            attached.append(word)
+    return attached
 
 
 def compile_options(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from onnx2c import __version__
 from onnx2c.cli import arduino, drop_in, inspect, quantize, verify
 from onnx2c.cli import compile as compile_command
+from onnx2c.cli.arguments import with_ranges_attached
 from onnx2c.cli.standard_output import checked_output
 from onnx2c.collector import collect_seldom
 from onnx2c.errors import CompileError, InternalError, UsageError
@@ -54,7 +55,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with checked_output():
             parser = drop_in.make_parser() if words and _is_drop_in(words[0]) else _make_parser()
-            arguments = parser.parse_args(words)
+            arguments = parser.parse_args(with_ranges_attached(words))
             return int(arguments.run(arguments) or 0)
     except CompileError as error:
         print(f"onnx2c: error: {error}", file=sys.stderr)

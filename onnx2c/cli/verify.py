@@ -8,7 +8,7 @@ import math
 import os
 import shlex
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -86,12 +86,14 @@ def _run(arguments: argparse.Namespace) -> int:
     from onnx2c.compiler import effective_model, translate
     from onnx2c.frontend.load.input_axes import fed_inputs
     from onnx2c.frontend.load.model_file import load_model
+    from onnx2c.frontend.stages.classes import class_names
     from onnx2c.verify.comparison import Tolerance
     from onnx2c.verify.delays import HopVerification, StateVerification, needs_plain_twin, plain_compilation
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
     source = load_model(arguments.model, options)
+    names = class_names(source.model, options)
     if not source.tflite:
         import_runtime()
     progress("compiling the model")
@@ -103,7 +105,7 @@ def _run(arguments: argparse.Namespace) -> int:
     has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]
-    data = _data_for(plan, program, model, declared, reference, arguments)
+    data = _data_for(plan, program, model, declared, reference, arguments, options)
     samples = data.samples
     warn(*data.notes)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
@@ -134,7 +136,7 @@ def _run(arguments: argparse.Namespace) -> int:
     ]
     print(table(["output", "type", *columns], rows), end="\n\n")
     if not findings.failure:
-        _print_accuracy(data, findings, program.quantization.get(("output", verification.first_output)))
+        _print_accuracy(data, findings, program.quantization.get(("output", verification.first_output)), names)
     print(_verdict(findings, options, reference.name))
     return int(bool(findings.failure))
 
@@ -146,6 +148,7 @@ def _data_for(
     declared: list[str],
     reference: Reference,
     arguments: argparse.Namespace,
+    options: Options,
 ) -> Data:
     """`plan` has every state as a tensor, where `compiled` may have rings."""
     from onnx2c.verify.data import Data, read_data
@@ -160,16 +163,19 @@ def _data_for(
         return Data(random_samples(plan, model, reference, count or usual_runs(compiled), arguments.seed))
     sample_rate = arguments.sample_rate or stated_rate(model)
     if program.hop:
-        data = read_data(arguments.data, with_any_length(program, program.hop), sample_rate=sample_rate)
+        data = read_data(
+            arguments.data, with_any_length(program, program.hop), sample_rate=sample_rate, options=options
+        )
         return Data(runs_from_data(data.samples, program, program.hop, count), notes=data.notes)
-    data = read_data(arguments.data, program, [state.input for state in program.states], declared, sample_rate)
+    held = [state.input for state in program.states]
+    data = read_data(arguments.data, program, held, declared, sample_rate, options)
     total = len(data.samples)
     count = min(count or total, total)
     is_spread = data.class_names and not program.states  # the first few would all be of one class
     return data.at([k * total // count for k in range(count)] if is_spread else range(count))
 
 
-def _print_accuracy(data: Data, findings: Findings, levels: Quantization | None) -> None:
+def _print_accuracy(data: Data, findings: Findings, levels: Quantization | None, names: Sequence[str]) -> None:
     from onnx2c.report.confusion import confusion_text, share_right
     from onnx2c.verify.data.labels import NoLabels, answers, labels_in_data, threshold_for
 
@@ -179,7 +185,7 @@ def _print_accuracy(data: Data, findings: Findings, levels: Quantization | None)
     if levels and outputs[0].dtype.kind != "f":
         outputs = [(output.astype(float) - levels.zero_point) * levels.scale for output in outputs]
     try:
-        labels = labels_in_data(data.at(list(findings.first_outputs)), outputs)
+        labels = labels_in_data(data.at(list(findings.first_outputs)), outputs, names)
     except NoLabels as reason:
         warn(f"no accuracy is given: {reason}")
         return

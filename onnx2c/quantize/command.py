@@ -16,6 +16,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.rewrite.annotations import with_variables_as_ports
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
+from onnx2c.frontend.stages.classes import class_names
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
 from onnx2c.planner.boundary import lower_program
@@ -68,6 +69,7 @@ def quantize(
 ) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
     sample_rate = request.sample_rate or stated_rate(model)
+    names = class_names(model, options)
     model = with_only_outputs(model, options)
     require_float(model)
     progress("planning the float model")
@@ -83,7 +85,7 @@ def quantize(
     model = with_variables_as_ports(model) if program.variables else model
 
     def read(paths: Sequence[str], flag: str) -> tuple[Data, Dataset]:
-        files = read_data(paths, program, carries, declared, sample_rate)
+        files = read_data(paths, program, carries, declared, sample_rate, options)
         require_finite(runs := Dataset(files.samples, state, carries), flag)
         return files, runs
 
@@ -99,7 +101,7 @@ def quantize(
     expected = _outputs(model, tests)
     scores, labels = _scores(expected, tests), None
     try:
-        labels = labels_in_file(request.labels, scores) if request.labels else labels_in_data(test_files, scores)
+        labels = labels_in_file(request.labels, scores) if request.labels else labels_in_data(test_files, scores, names)
     except NoLabels as reason:
         warnings.append(f"no accuracy is given: {reason}")
 

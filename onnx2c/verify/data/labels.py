@@ -45,35 +45,46 @@ def labels_in_file(path: str, outputs: Sequence[Array]) -> Labels:
     return Labels(labels.ravel().astype(INT64) if scores else labels.ravel(), {})
 
 
-def labels_in_data(data: Data, outputs: Sequence[Array]) -> Labels | None:
-    """From subfolders or a column of labels. None if the data has neither."""
+def labels_in_data(data: Data, outputs: Sequence[Array], known: Sequence[str] = ()) -> Labels | None:
+    """From subfolders or a column of labels. None if the data has neither. `known` names the model's classes."""
     if not data.class_names:
         return None
     if None in data.classes:
         raise NoLabels("only some of the samples have a class.")
     if len(answers(outputs, 0)) != len(data.classes):
         raise NoLabels("the model's first output is not one answer for each sample.")
-    meanings = _meanings(data.class_names, outputs)
-    return Labels(np.array([meanings[str(name)] for name in data.classes]), {v: k for k, v in meanings.items()})
+    meanings = _meanings(data.class_names, outputs, known)
+    names = {answer: name for name, answer in meanings.items()} | dict(enumerate(known))
+    return Labels(np.array([meanings[str(name)] for name in data.classes]), names)
 
 
-def _meanings(names: set[str], outputs: Sequence[Array]) -> dict[str, object]:
+def _meanings(names: set[str], outputs: Sequence[Array], known: Sequence[str]) -> dict[str, object]:
     """The answer that each name stands for."""
     scores, ordered = _score_count(outputs), sorted(names)
     if outputs[0].dtype.kind in "OUT":
         return {name: name for name in names}
     count = scores and max(scores, 2)
+    if known and count and len(known) != count:
+        raise NoLabels(f"{len(known):,} classes are named, and the model has {count:,}. Name each with --classes.")
+    unknown = [name for name in ordered if known.count(name) != 1]
+    if not unknown:
+        return {name: known.index(name) for name in names}
     if all(re.fullmatch(r"-?[0-9]{1,9}(\.0*)?", name) for name in names):
         numbers: dict[str, object] = {name: int(float(name)) for name in names}
         if not count or all(number in range(count) for number in numbers.values()):
             return numbers
         ordered.sort(key=float)
+    if known:
+        raise NoLabels(
+            f"{quoted(unknown[0])} is not the name of just one of the model's classes, which start with "
+            f"{quoted(known[0])}. Rename it, or give other names with --classes."
+        )
     given = answers(outputs, 0)
     is_complete = len(names) == count if count else np.isin(given, range(len(names))).all()
     if not is_complete:
         raise NoLabels(
             f"the data has {len(names):,} classes, from {quoted(ordered[0])} to {quoted(ordered[-1])}, and the model "
-            f"has {count or 'others'}. Give each of its classes a folder, even an empty one, or name them by number."
+            f"has {count or 'others'}. Give each of its classes a folder, even an empty one, or add --classes."
         )
     return {name: number for number, name in enumerate(ordered)}
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Input, Program
+from onnx2c.options import Options
 
 Sample = dict[str, Array]  # by the name of the input
 
@@ -20,6 +21,7 @@ class Destination:
     ports: Sequence[Input]  # those that need data
     numbered: Sequence[str]  # the inputs as a model-zoo folder counts them
     sample_rate: int | None
+    options: Options
 
     def only_port(self, remedy: str = "Save an array for each, under the input's name, with numpy.savez.") -> Input:
         if len(self.ports) != 1:

@@ -9,9 +9,11 @@ from pathlib import Path
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.ir.program import Program
+from onnx2c.options import Options
 from onnx2c.verify.data.arrays import read_numpy, read_zoo_folder
 from onnx2c.verify.data.csv_samples import read_csv
 from onnx2c.verify.data.folders import listed
+from onnx2c.verify.data.pictures import PICTURE_SUFFIXES, read_picture
 from onnx2c.verify.data.reading import Destination, Reading, Sample
 from onnx2c.verify.data.sound import read_sound
 
@@ -21,6 +23,7 @@ _READERS: dict[str, Callable[[Path, Destination], Reading]] = {
     ".csv": read_csv,
     ".tsv": read_csv,
     ".wav": read_sound,
+    **dict.fromkeys(PICTURE_SUFFIXES, read_picture),
 }
 _LOGS = (".txt", ".log", ".dat")  # read as CSV when they are named, but in a folder they may be anything
 _ARCHIVES = (".zip", ".gz", ".tgz", ".tar")
@@ -44,6 +47,7 @@ def read_data(
     held: Collection[str] = (),
     declared: Sequence[str] = (),
     sample_rate: int | None = None,
+    options: Options | None = None,
 ) -> Data:
     """The inputs in `held` come from the state, so need no data.
 
@@ -59,7 +63,7 @@ def read_data(
         data.notes += listing.notes
         for file, folder_class in listing.files.items():
             with blaming(file):
-                reading = _reader(file)(file, Destination(program, ports, numbered, sample_rate))
+                reading = _reader(file)(file, Destination(program, ports, numbered, sample_rate, options or Options()))
                 _require_order(reading.channels, orders.setdefault(frozenset(reading.channels), reading.channels))
             if not reading.classes:  # a column of labels overrules the folders, which may then be subjects or days
                 data.class_names.update(listing.classes)

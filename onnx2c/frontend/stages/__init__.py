@@ -1,0 +1,1 @@
+"""The stages between a sensor and a model, and between the model and a decision. Each is plain ONNX."""
