@@ -9,7 +9,7 @@ from onnx2c.emit.instruction import Instruction
 from onnx2c.target.timing import Kind, Timing
 
 _SINGLE_LOADS = frozenset(["load", "narrow_load", "float_load"])
-_TOTALS = {"multiply_add": -1, "float_multiply_add": 0}  # the operand that each adds to
+_TOTALS = {"multiply_add": -1, "float_multiply_add": 0, "accumulate": 0}  # the operand that each adds to
 
 
 class Outline(NamedTuple):

@@ -36,12 +36,14 @@ class _Block:
     label: str = ""
     instructions: list[Instruction] = field(default_factory=list)
     callee: Function | None = None  # that its last instruction calls
+    end_label: str = ""  # if it starts a loop that has no branch
 
 
 class _Loop(NamedTuple):
     blocks: range
     entries: float
     trips: float
+    has_branch: bool
 
 
 class Frame(NamedTuple):
@@ -73,6 +75,7 @@ class Routine(ABC):
         self.hint, self.parameters, self.timing, self.frame_bytes = hint, parameters, timing, frame_bytes
         self._blocks = [_Block(1)]
         self._loops: list[_Loop] = []
+        self._open_loops: list[int] = []  # the first block of each
         self._pinned: dict[Register, str] = {}
         self._labels = 0
         self._taken_branches = self._weight_bytes = 0.0
@@ -125,12 +128,26 @@ class Routine(ABC):
 
     @contextmanager
     def loop(self, trips: float) -> Iterator[str]:
-        """Code that runs `trips` times, and ends with a branch to the label that this gives."""
+        """Code that runs `trips` times. It ends with a branch to the label that this gives, or `loop_in_hardware`."""
         label, entries, first = self.label(), self._blocks[-1].runs, len(self._blocks)
         self._blocks.append(_Block(entries * trips, label))
+        self._open_loops.append(first)
         yield f"{label}b"
-        self._loops.append(_Loop(range(first, len(self._blocks)), entries, trips))
-        self._blocks.append(_Block(entries))
+        self._open_loops.pop()
+        end = self._blocks[first].end_label
+        self._loops.append(_Loop(range(first, len(self._blocks)), entries, trips, has_branch=not end))
+        self._blocks.append(_Block(entries, end))
+
+    def open_loop_body(self) -> list[Instruction]:
+        """What the innermost loop that is being written has so far."""
+        return [each for block in self._blocks[self._open_loops[-1] :] for each in block.instructions]
+
+    def loop_in_hardware(self, mnemonic: str, counter: Register) -> None:
+        """That loop needs no branch, since this instruction before it gives the core its count and its end."""
+        before, first = self._blocks[self._open_loops[-1] - 1 : self._open_loops[-1] + 1]
+        first.end_label = self.label()
+        operands = (counter, f"{first.end_label}f")
+        before.instructions.append(Instruction(mnemonic, self.opcode(mnemonic, operands, ""), operands))
 
     @contextmanager
     def skipped(self, mnemonic: str, *operands: Operand, share: float = 1) -> Iterator[None]:
@@ -197,7 +214,7 @@ class Routine(ABC):
         frame = self.frame({*named, *registers.values(), *(everything if calls else ())})
         sizes = [sum(self.size(each, name) for each in block.instructions) for block in self._blocks]
         taken = self._taken_branches + 2 * sum(runs for _, runs in calls)
-        taken += sum(loop.entries * (loop.trips - 1) for loop in self._loops)
+        taken += sum(loop.entries * (loop.trips - 1) for loop in self._loops if loop.has_branch)
         cycles += frame.cycles + taken * self.timing.taken_branch + sum(callee.cycles * runs for callee, runs in calls)
         cycles += sum(loop.entries for loop in self._loops) * self.timing.missed_branch
         code_bytes = sum(sizes) + 4 * len(frame.entry + frame.exit)

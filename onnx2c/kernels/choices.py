@@ -6,6 +6,7 @@ Each algorithm gives every variant that it has for the layer: none, or several t
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import singledispatch
 
 from onnx2c.ir.dims import upper
@@ -46,6 +47,9 @@ from onnx2c.target.cpu import Cpu, Feature
 
 _VECTOR_UNITS: dict[Feature, type[VectorUnit]] = {Feature.MVE: Helium}
 
+# On Xtensa each frame of C has 32 bytes for a window of registers, and a kernel's calls go up to four deep.
+_WINDOWS_STACK_BYTES = 4 * 32
+
 
 def vector_unit(cpu: Cpu) -> VectorUnit:
     return next((unit for feature, unit in _VECTOR_UNITS.items() if cpu.has(feature)), VectorUnit)(cpu)
@@ -54,7 +58,10 @@ def vector_unit(cpu: Cpu) -> VectorUnit:
 def kernels_for(layer: Layer, cpu: Cpu) -> list[Kernel]:
     """The portable kernel comes first. It takes any `count` and the least scratch, so it can stand in for others."""
     is_empty = not (upper(layer.source.size) and upper(layer.result.size))
-    return [portable.kernel(layer, cpu), *([] if is_empty else _tuned(layer, cpu))]
+    found = [portable.kernel(layer, cpu), *([] if is_empty else _tuned(layer, cpu))]
+    if cpu.has(Feature.XTENSA):
+        return [replace(kernel, stack_bytes=kernel.stack_bytes + _WINDOWS_STACK_BYTES) for kernel in found]
+    return found
 
 
 @singledispatch

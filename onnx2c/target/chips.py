@@ -10,7 +10,7 @@ IDF_CONFIGURATION = """\
 #endif
 #endif"""
 
-_WINDOWED = "defined(__GNUC__) && defined(__XTENSA_WINDOWED_ABI__) && defined(__XTENSA_EL__)"
+_WINDOWED = "defined(__GNUC__) && !defined(__clang__) && defined(__XTENSA_WINDOWED_ABI__) && defined(__XTENSA_EL__)"
 _S3 = f"defined({IDF_TARGET}ESP32S3)"
 _EITHER = f"defined({IDF_TARGET}ESP32) || {_S3}"
 _EITHER_ON_ZEPHYR = "defined(CONFIG_SOC_SERIES_ESP32) || defined(CONFIG_SOC_SERIES_ESP32S3)"

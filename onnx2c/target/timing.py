@@ -16,6 +16,7 @@ Kind: TypeAlias = Literal[
     "multiply",
     "multiply_add",
     "long_multiply",
+    "accumulate",  # a multiply-add into an accumulator, which is its first operand
     "divide",
     "simd",  # on the bytes or halves of a word
     "pack",
@@ -163,6 +164,7 @@ ESP32 = Timing(
         **_all(Cost(latency=2), "load", "narrow_load", "float_load", "multiply", "long_multiply"),
         **_all(Cost(latency=2), "vector_access", "vector_multiply"),
         **_all(Cost(2), "multiply_add", "shifted"),
+        accumulate=Cost(latency=2, late=1),
         divide=Cost(13),
         **_all(Cost(latency=4), "float", "float_multiply_add"),
         float_divide=Cost(60),

@@ -25,7 +25,7 @@ static union {
 void call_with_registers(Kernel *kernel, const uintptr_t *arguments, uint32_t *registers);
 #if defined(__XTENSA__)
 /* The window keeps the caller's registers, unless the kernel writes over the place where they are saved. */
-enum { REGISTER_WORDS = 5, CALL_FRAME_BYTES = 32 };
+enum { REGISTER_WORDS = 5, CALL_FRAME_BYTES = 64 }; /* with that of the case, as there are no tail calls */
 __asm__(".pushsection .text.call_with_registers, \"ax\"\n .balign 4\n call_with_registers: entry sp, 32\n"
         "mov a8, a2\n l32i a10, a3, 0\n l32i a11, a3, 4\n l32i a12, a3, 8\n l32i a13, a3, 12\n mov a2, a4\n"
         ".irp n,3,4,5,6,7\n l32i a\\n, a2, 4*\\n-12\n .endr\n callx8 a8\n"

@@ -18,6 +18,7 @@ FAMILIES = {
     "cortex-m3": "thumb2",
     "cortex-m55": "helium",
     "rv32imc": "rv32",
+    "esp32+nomac16": "xtensa",
     "generic": "plain",
 }
 each_cpu = pytest.mark.parametrize("cpu", FAMILIES)

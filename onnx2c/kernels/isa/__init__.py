@@ -7,6 +7,7 @@ from onnx2c.kernels.isa.rv32 import Rv32
 from onnx2c.kernels.isa.scalar import Scalar
 from onnx2c.kernels.isa.thumb1 import Thumb1
 from onnx2c.kernels.isa.thumb2 import Thumb2
+from onnx2c.kernels.isa.xtensa.core import Xtensa
 from onnx2c.target.cpu import Cpu, Feature
 
 _BY_FEATURE: dict[Feature, type[Scalar]] = {
@@ -14,6 +15,7 @@ _BY_FEATURE: dict[Feature, type[Scalar]] = {
     Feature.THUMB2: Thumb2,
     Feature.THUMB: Thumb1,
     Feature.RV32IM: Rv32,
+    Feature.XTENSA_LOOPS: Xtensa,
 }
 
 
