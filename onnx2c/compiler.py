@@ -33,6 +33,7 @@ from onnx2c.ir.state import State
 from onnx2c.kernels.choices import vector_unit
 from onnx2c.options import Options
 from onnx2c.passes.pipeline import optimize
+from onnx2c.planner.cores.idle import idle_warnings
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings
@@ -53,14 +54,16 @@ class Compilation:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        return *(self.source.warnings if self.source else ()), *self.plan.program.warnings, *slow_warnings(self.plan)
+        of_model = *(self.source.warnings if self.source else ()), *self.plan.program.warnings
+        return *of_model, *slow_warnings(self.plan), *idle_warnings(self.plan)
 
     @property
     def summary(self) -> str:
         figures = self.manifest
         pinned = [quoted(group.name, 40) for group in self.plan.program.groups if group.source == BATCH]
-        kinds = ["arena", "stack", *(kind for kind in ("state", "fast") if figures[f"{kind}_bytes"])]
-        memories = ", ".join(f"{kind} {figures[f'{kind}_bytes']:,} B" for kind in kinds)
+        others = [kind for kind in ("second_stack", "state", "fast") if figures.get(f"{kind}_bytes")]
+        kinds = ["arena", "stack", *others]
+        memories = ", ".join(f"{kind.replace('_', ' ')} {figures[f'{kind}_bytes']:,} B" for kind in kinds)
         weights = f"weights {figures['weight_bytes']:,} B"
         if about := figures.get("weights_file"):
             weights = f"{about['file']} {about['bytes']:,} B, other constants {figures['weight_bytes']:,} B"

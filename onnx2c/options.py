@@ -37,6 +37,7 @@ class Options:
     fast_ram: int | None = None
     external: tuple[str, ...] = ()
     step: int | None = None
+    cores: int = 1
     quantized_io: bool = False
     hooks: bool = False
     self_test: bool = False
@@ -116,6 +117,12 @@ def _count(value: str | int, least: int = 1) -> int:
     return int(text)
 
 
+def _cores(value: str | int) -> int:
+    if (text := str(value).strip()) not in ("1", "2"):
+        raise UsageError(f"{quoted(text)} is not 1 or 2.")
+    return int(text)
+
+
 def _switch(value: bool) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{quoted(str(value))} is not True or False.")
@@ -172,6 +179,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "external": lambda value: tuple(split_list(value)),
     "only_output": lambda value: tuple(split_list(value)),
     "step": _count,
+    "cores": _cores,
     "quantized_io": _switch,
     "hooks": _switch,
     "self_test": _switch,

@@ -70,6 +70,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--only-output", action="append", metavar="NAME", help="keep this output or inner tensor, and drop the rest")
     add("--signature", metavar="NAME", help="which signature of a .tflite file to take (default: the first)")
     add("--step", metavar="N", help="also write NAME_step, which does about N multiply-adds a call")
+    add("--cores", metavar="1|2", help="with 2, share the work with a second core through NAME_run_on_cores")
     add("--like", metavar="OLD.json", help="make a weights file for that firmware, with its options, or say why not")
     switches = {
         "--stateless": "start the variables of a .tflite model afresh in each run, so that it takes no state",

@@ -222,15 +222,23 @@ def _times(plan: Plan, costs: MeasuredCosts | None, clock: float | None) -> str:
     return f"{table(head, rows)}\n\ntime {total_time(plan.cycles, clock)}, as the planner estimates"
 
 
+def _against_bound(name: str, used: int, bound: int) -> str:
+    return f"{name} {used:,} B, {'ABOVE' if used > bound else 'within'} the bound of {bound:,} B"
+
+
 def _costs(compilation: Compilation, costs: MeasuredCosts, findings: Findings) -> str:
-    bound = compilation.plan.stack_bytes
-    relation = "ABOVE" if findings.stack_bytes > bound else "within"
+    plan = compilation.plan
+    stacks = [_against_bound("stack", findings.stack_bytes, plan.stack_bytes)]
+    if plan.second_stack_bytes and findings.second_stack_bytes:
+        stacks.append(_against_bound("second stack", findings.second_stack_bytes, plan.second_stack_bytes))
     counted = "not counted: that needs a host C compiler, and a QEMU with plugins"
     lines = [
         f"instructions {counted if costs.instructions is None else f'{costs.instructions:,}, on the first sample'}",
-        f"stack {findings.stack_bytes:,} B, {relation} the bound of {bound:,} B",
+        *stacks,
         f"flash {costs.flash_bytes:,} B, with what the model needs of the C library",
     ]
+    if plan.second_stack_bytes and costs.instructions is not None:
+        lines[0] += ", with the longer half of each job"
     if about := compilation.manifest.get("weights_file"):
         lines[-1] += f", and {about['bytes']:,} B more for {about['file']}"
     return "\n".join(lines)

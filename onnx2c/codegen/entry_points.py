@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 
+from onnx2c.codegen.cores.jobs import split_map_function
 from onnx2c.codegen.functions import Callee, node_function, write_test
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
@@ -20,7 +20,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import STRING, Array, DType, bits, is_integer
-from onnx2c.ir.nodes import Check, Measure
+from onnx2c.ir.nodes import Check, Map, Measure
 from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
@@ -228,9 +228,12 @@ class EntryPoints:
             more = [self._interface.address(step.workspace)]
         else:
             is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
-            is_split = work > (self._options.step or math.inf) / 4
+            is_split = costs.pauses(step.node, self._options.step)
             with self._unit.owned_by(owner):
-                callee = node_function(self._unit, step.node, cpu, is_disjoint=is_disjoint, is_split=is_split)
+                if isinstance(step.node, Map) and step.cut is not None:
+                    callee = split_map_function(self._unit, step.node, step.cut, cpu, is_disjoint=is_disjoint)
+                else:
+                    callee = node_function(self._unit, step.node, cpu, is_disjoint=is_disjoint, is_split=is_split)
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
         return ["", *self._unit.comments(owner), *self._calls(number, callee, arguments, work)]

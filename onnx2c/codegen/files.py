@@ -9,6 +9,7 @@ from typing import Any
 
 from onnx2c import __version__
 from onnx2c.codegen import guards, self_test
+from onnx2c.codegen.cores.platforms import ready_made_source
 from onnx2c.codegen.digests import DigestUnit
 from onnx2c.codegen.entry_points import EntryPoints
 from onnx2c.codegen.hooks import Hooks
@@ -43,7 +44,7 @@ class Files:
     unit: TranslationUnit
     header: str
     manifest: dict[str, Any]
-    others: Mapping[str, str | bytes] = field(default_factory=dict)  # by name: the weights file, and a copy of it as C
+    others: Mapping[str, str | bytes] = field(default_factory=dict)  # by name, such as the weights file
 
     @cached_property
     def source(self) -> str:
@@ -107,10 +108,12 @@ def generate(plan: Plan, name: str, options: Options, linkage: Linkage = ALONE) 
     )
     other_flash_bytes = code_bytes(unit, options.cpu, uses_float=_uses_float(plan)) + library_bytes(plan, options.cpu)
     manifest = _manifest(interface, options, unit.weight_bytes, other_flash_bytes)
-    if not update:
-        return Files(interface, options, unit, header, manifest)
-    others = update.files(options, _banner(options))
-    return Files(interface, options, unit, header, update.added_to(manifest, options), others)
+    others: dict[str, str | bytes] = {**ready_made_source(manifest, _banner(options))}
+    manifest["sources"] += others
+    if update:
+        others |= update.files(options, _banner(options))
+        manifest = update.added_to(manifest, options)
+    return Files(interface, options, unit, header, manifest, others)
 
 
 def _write_code(unit: TranslationUnit, interface: Interface, options: Options) -> dict[str, int]:
@@ -148,6 +151,7 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int, other_f
         "state_bytes": plan.state_bytes,
         "fast_bytes": plan.fast_bytes,
         "stack_bytes": plan.stack_bytes,
+        **({} if plan.second_stack_bytes is None else {"second_stack_bytes": plan.second_stack_bytes}),
         "ram_bytes": plan.ram_bytes,
         "weight_bytes": weight_bytes,
         "flash_bytes": weight_bytes + other_flash_bytes,

@@ -26,6 +26,7 @@ _AT = "#define AT(region, offset) ((void *)((region)->memory.bytes + (offset)))"
 _QUALIFIERS = {
     FunctionKind.APART: "static ONNX2C_NOINLINE ",
     FunctionKind.LOCAL: "static ",
+    FunctionKind.JOB: "static ",
     FunctionKind.INLINE: "static inline ",
     FunctionKind.ASSEMBLY: "",
     FunctionKind.PUBLIC: "",
@@ -99,7 +100,7 @@ class _Printer:
         )
 
     def _function(self, function: CFunction) -> str:
-        takes_pointer = function.reads_file and function.kind is not FunctionKind.PUBLIC
+        takes_pointer = function.reads_file and function.kind not in (FunctionKind.PUBLIC, FunctionKind.JOB)
         pointer = [f"const uint8_t *{FILE_POINTER}"] if takes_pointer else []
         parameters = ", ".join([*pointer, *function.parameters]) or "void"
         head = f"{function.returns} {function.name}({parameters})"

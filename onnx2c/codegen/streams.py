@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
+from onnx2c.codegen.cores.jobs import by_core, define_job
 from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.owners import Owners
@@ -81,18 +85,29 @@ def _single(unit: TranslationUnit, stream: Stream, cpu: Cpu) -> Callee:
     item, band = unflatten(piece, [batch, bands])
     band = bands - 1 - band if stream.is_backward else band
     with function_body(unit, stage.rows.result.buffer) as body:
-        kernel = _kernel(unit, stage, cpu)
+        if stage.is_split:
+            write_band = partial(_call_band, body, _band_function(unit, stream, stage, cpu), batch)
+        else:
+            write_band = partial(_write_layer_band, body, stream, stage, _kernel(unit, stage, cpu))
         if piece.extent == 1:
             body.lines.append("const int32_t top = 0;")
-            _write_layer_band(body, stream, stage, kernel, 0)
+            write_band(0)
         else:
             with body.loops([piece], "first", "end"):
                 body.lines.append(f"const int32_t top = {body.dim(band * stage.band)};")
-                _write_layer_band(body, stream, stage, kernel, item)
+                write_band(item)
     hint = function_hint(stage.rows.node.origin)
     if piece.extent == 1:
         return define(unit, hint, body, ["uint8_t *work"])
     return define(unit, hint, body, ["uint8_t *work", *PIECE_PARAMETERS], pieces=piece.extent)
+
+
+def _call_band(body: Body, band: Callee, batch: Dim, item: Dim) -> None:
+    arguments = [*map(body.pointer, band.buffers), *map(body.unit.symbol, band.symbols), "work"]
+    if batch != 1:
+        arguments.append(body.dim(item))
+    body.unit.declare_code(_CALL_BYTES + _CALL_BYTES // 2 * len(arguments))
+    body.lines.append(f"{band.function.call(*arguments, 'top')};")
 
 
 def _band_function(unit: TranslationUnit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
@@ -104,10 +119,29 @@ def _band_function(unit: TranslationUnit, stream: Stream, stage: Stage, cpu: Cpu
             body.lines.append("(void)item;")
         if by_rows:
             _write_map_band(body, stream, stage, by_rows, cpu)
+        elif stage.shares:
+            _write_shares(body, stream, stage, item, cpu)
         else:
             _write_layer_band(body, stream, stage, _kernel(unit, stage, cpu), item)
-    parameters = ["uint8_t *work", *(["int32_t item"] if item != 0 else []), "int32_t top"]
-    return define(unit, function_hint(stage.rows.node.origin), body, parameters)
+    parameters = {"work": "uint8_t *work", **({"item": "int32_t item"} if item != 0 else {}), "top": "int32_t top"}
+    hint = function_hint(stage.rows.node.origin)
+    if stage.is_split:
+        return define_job(unit, hint, body, parameters)
+    return define(unit, hint, body, list(parameters.values()))
+
+
+def _write_shares(body: Body, stream: Stream, stage: Stage, item: Dim, cpu: Cpu) -> None:
+    halves = []
+    for core, share in enumerate(stage.shares):
+        own = Stage(replace(stage.rows, node=share.layer), share.kernel, stage.band)
+        with body.unit.owned_by(body.unit.part_of_owner(f"core{core}")), body.apart() as lines:
+            if share.offset:
+                lines.append(f"out += {share.offset};")
+            if core:
+                lines.append(f"work += {stage.second_scratch_offset};")
+            _write_layer_band(body, stream, own, _kernel(body.unit, own, cpu), item)
+        halves.append(lines)
+    body.lines.extend(by_core(*halves))
 
 
 def _kernel(unit: TranslationUnit, stage: Stage, cpu: Cpu) -> CFunction:
@@ -118,11 +152,18 @@ def _kernel(unit: TranslationUnit, stage: Stage, cpu: Cpu) -> CFunction:
 
 
 def _bottom(body: Body, stage: Stage) -> None:
+    """Declare the end of the band. Of a split band, `top`, `bottom` and `work` become those of this core."""
     height = stage.rows.height
     end = f"top + {stage.band}"
     if not isinstance(height, int) or height % stage.band:
         end = f"{body.unit.helper('min_i32')}({end}, {body.dim(height)})"
-    body.lines.append(f"const int32_t bottom = {end};")
+    if not stage.is_split:
+        body.lines.append(f"const int32_t bottom = {end};")
+        return
+    body.unit.declare_code(2 * _CHOICE_BYTES)
+    body.lines.append(f"const int32_t end = {end}, middle = top + (end - top + 1) / 2;")
+    body.lines.append("const int32_t bottom = core ? end : middle;")
+    body.lines.append(f"if (core) {{ top = middle; work += {stage.second_scratch_offset}; }}")
 
 
 def _loop(body: Body, opening: str, lines: list[str]) -> list[str]:
@@ -133,8 +174,9 @@ def _loop(body: Body, opening: str, lines: list[str]) -> list[str]:
 def _write_layer_band(body: Body, stream: Stream, stage: Stage, kernel: CFunction, item: Dim) -> None:
     rows, layer = stage.rows, stage.rows.node
     assert isinstance(layer, Layer) and stage.kernel
-    most, c_type = min(stage.band, stage.kernel.band), memory_type(layer.source.dtype)
-    is_always_whole = isinstance(rows.height, int) and rows.height % stage.band == stage.band % most == 0
+    most, c_type = stage.kernel_rows, memory_type(layer.source.dtype)
+    has_whole_calls = all(len(own) % most == 0 for own in stage.rows_by_core(range(stage.band)))
+    is_always_whole = isinstance(rows.height, int) and rows.height % stage.band == 0 and has_whole_calls
     is_one_call = is_always_whole and most == stage.band
     y, r = Index(rows.height), positions([most])[0]
     first = "top" if is_one_call else "y"

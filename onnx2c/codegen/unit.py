@@ -114,6 +114,10 @@ class TranslationUnit:
         yield
         self._owner = outer
 
+    def part_of_owner(self, name: str) -> Owner | None:
+        """An owner for one part of the present owner's work, which has weights of its own."""
+        return self._owner and self._owner._replace(stem=f"{self._owner.stem}_{name}")
+
     @contextlib.contextmanager
     def collecting(self) -> Iterator[Uses]:
         """Write the body of one function within this, and then give its record to `define`."""

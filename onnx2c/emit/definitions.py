@@ -79,6 +79,7 @@ class FunctionKind(enum.Enum):
     LOCAL = enum.auto()  # the compiler may inline it
     INLINE = enum.auto()
     ASSEMBLY = enum.auto()
+    JOB = enum.auto()  # NAME_run_on_cores calls it, so it finds the weights file among its data
     PUBLIC = enum.auto()  # in the model's header
 
 

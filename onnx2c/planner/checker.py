@@ -1,7 +1,8 @@
 """Prove a plan by replaying it on memory whose bytes only say what they hold.
 
 It shares no reasoning with the planner: it knows no lifetimes, leads or ring sizes, only which bytes each step
-reads and writes, and in what order.
+reads and writes, and in what order. The halves of a job for two cores have no order, so neither may write a byte that
+the other touches.
 """
 
 from __future__ import annotations
@@ -21,7 +22,9 @@ from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.planner.commits import may_fail
-from onnx2c.planner.plan import Call, Carry, Compute, Control, Copy, Flow, Plan, Region, Step, Stream
+from onnx2c.planner.cores import footprints
+from onnx2c.planner.cores.footprints import Footprint
+from onnx2c.planner.plan import Call, Carry, Compute, Control, Copy, Flow, Plan, Region, Stage, Step, Stream
 
 _GARBAGE = -1
 
@@ -155,6 +158,10 @@ class _Replay:
         node = step.node
         for buffer in (*reads(node), *([node.result.buffer] if isinstance(node, Update) else [])):
             self.read(buffer, node.origin)
+        if step.cut is not None:
+            assert isinstance(node, Map)
+            spans = {b: self._span(b) for b in (*reads(node), node.result.buffer) if b.data is None}
+            _require_no_race(footprints.of_split_map(node, step.cut, spans, self._symbols()), node.origin)
         for view in node.results:
             self.write(view.buffer)
         for buffer in reads(node):
@@ -164,9 +171,12 @@ class _Replay:
                 if not isinstance(node, Map) or not self._reads_ahead(node, buffer):
                     raise
 
+    def _symbols(self) -> dict[Symbol, int]:
+        return {s: self._sizes.get(s, s.bounds[1]) for s in self._plan.symbols}
+
     def _reads_ahead(self, node: Map, source: Buffer) -> bool:
         """Whether every element that the Map reads lies past all that it has written by then."""
-        symbols = {s: self._sizes.get(s, s.bounds[1]) for s in self._plan.symbols}
+        symbols = self._symbols()
         for site in (site for site in loads(node.body) if site.buffer is source):
             if dims.is_opaque(site.offset) or not site.variables <= {*node.indices, *symbols}:
                 return False
@@ -203,20 +213,40 @@ class _Replay:
         before = window.before if isinstance(window.before, int) else self._size(window.before)
         return (row * window.stride - before) // window.repeat
 
-    def _band(self, stream: Stream, number: int, item: int, first: int) -> None:
-        stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
-        rows, origin = stage.rows, stage.rows.node.origin
-        band = range(first, min(first + stage.band, self._size(rows.height)))
-        by_rows = {view.buffer for view, *_ in rows.inputs}
-        needed = [
+    def _rows_read(self, stream: Stream, stage: Stage, item: int, band: range) -> list[tuple[Buffer, slice, Array]]:
+        return [
             (view.buffer, *self._row(stream, view, item, row))
-            for view, window, _ in rows.inputs
+            for view, window, _ in stage.rows.inputs
             for y in band
             for tap in range(window.taps)
             if view.buffer.data is None
             and view.buffer.pieces == (view.buffer,)
             and 0 <= (row := self._first_tap(window, y) + tap * window.dilation) < self._height(view)
         ]
+
+    def _check_halves(self, stream: Stream, number: int, item: int, band: range) -> None:
+        stage, halves = stream.stages[number], []
+        rows = stage.rows
+        by_rows = {view.buffer for view, *_ in rows.inputs if view.buffer.pieces == (view.buffer,)}
+        wholes = [self._span(b) for b in reads(rows.node) if b.data is None and b not in by_rows]
+        for core, own in enumerate(stage.rows_by_core(band)):
+            read = [span for _, span, _ in self._rows_read(stream, stage, item, own)]
+            spans = [self._row(stream, rows.result, item, 0 if rows.is_sum else y)[0] for y in own]
+            written = [footprints.written_by(stage.shares[core], spans[0].start)] if stage.shares else spans
+            start = self._starts[stream.workspace] + stream.scratch_offsets[number] + core * stage.second_scratch_offset
+            halves.append(Footprint([*read, *wholes], [*written, slice(start, start + stage.core_scratch_bytes)]))
+        _require_no_race(halves, rows.node.origin)
+        if stage.shares and not footprints.cover(halves, spans[0]):
+            raise PlanError(f"the two cores leave out a part of {rows.node.origin}")
+
+    def _band(self, stream: Stream, number: int, item: int, first: int) -> None:
+        stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
+        rows, origin = stage.rows, stage.rows.node.origin
+        band = range(first, min(first + stage.band, self._size(rows.height)))
+        by_rows = {view.buffer for view, *_ in rows.inputs}
+        needed = self._rows_read(stream, stage, item, band)
+        if stage.is_split and band:
+            self._check_halves(stream, number, item, band)
         written = [0] * (bool(band) or first == 0) if rows.is_sum else band  # a sum of no rows is still cleared
         results = [self._row(stream, rows.result, item, row) for row in written]
         if results and results[-1][0].stop - results[0][0].start != sum(len(tags) for _, tags in results):
@@ -241,6 +271,11 @@ class _Replay:
         for buffer in reads(rows.node):
             if buffer not in by_rows and band:
                 self.read(buffer, origin)
+
+
+def _require_no_race(halves: Sequence[Footprint], origin: object) -> None:
+    if footprints.have_race(*halves):
+        raise PlanError(f"one core writes bytes that the other uses in {origin}")
 
 
 def matching(steps: Sequence[Step], start: int) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from onnx2c.ir.nodes import Graph, Loop, Map, Node, Sort, Update
 from onnx2c.ir.scalar import Apply, Expr, Load, Reduce, walk
 from onnx2c.ir.uses import parts, reads, symbols_in
 from onnx2c.kernels.maps.costs import map_costs
+from onnx2c.kernels.maps.nest import Nest
 from onnx2c.options import LARGEST_SIZE
 from onnx2c.planner.plan import MOST_ROWS_ON_STACK, Compute, Control, Copy, Flow, Plan, Stage, Step, Stream, nodes_of
 from onnx2c.target.cpu import Cpu
@@ -21,6 +22,9 @@ from onnx2c.target.cpu import Cpu
 RUN_STACK = 64  # the frame of `run`, before the arguments that it passes
 CONVERSIONS = frozenset(["quantize", "dequantize"])
 _STREAM_STACK = 56
+_HANDOVER_CYCLES = 200  # These are assumed for NAME_run_on_cores itself.
+_JOB_CYCLES = 70  # These pack a job's arguments, unpack them, and find its half.
+_HANDOVER_STACK = 96  # This is allowed for NAME_run_on_cores itself, above its own half.
 _LIBM = frozenset("pow rem erf expm1 log log1p sin cos tan sinh cosh asin acos atan asinh acosh atanh".split())  # noqa: SIM905
 _TRIGONOMETRIC = frozenset(["sin", "cos", "tan"])  # reducing a large argument takes tables on the stack
 
@@ -124,7 +128,7 @@ def node_cycles(steps: Sequence[Step], cpu: Cpu) -> Iterator[tuple[Node, Stage |
         if isinstance(step, Stream):
             yield from ((stage.rows.node, stage, runs * stage_cycles(stage, cpu)) for stage in step.stages)
         elif isinstance(step, Compute):
-            yield step.node, None, runs * cycles_of(step.node, cpu)
+            yield step.node, None, runs * step_cycles(step, cpu)
 
 
 def loops_around(steps: Sequence[Step]) -> list[tuple[Symbol, ...]]:
@@ -155,6 +159,11 @@ def work_of(node: Node) -> int:
     return max(macs_of(node), _plain_cycles(node) // 8, 1)
 
 
+def pauses(node: Node, step: int | None) -> bool:
+    """Whether `--step` runs a node that is not in a stream in pieces."""
+    return step is not None and work_of(node) > step / 4
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def stack_of(node: Node, cpu: Cpu) -> int:
     """Its frame if every value and every loop spilled, with the arguments and the library below it."""
@@ -175,28 +184,49 @@ def step_cycles(step: Step, cpu: Cpu) -> float:
     if isinstance(step, Copy) and not step.is_in_place:
         words = dims.upper(step.source.size) * step.source.dtype.itemsize / 4
         return 20 + words * cpu.cycles(load=1, store=1, alu=1)
-    return cycles_of(step.node, cpu) if isinstance(step, Compute) else 4
+    if not isinstance(step, Compute):
+        return 4
+    if step.cut is None:
+        return cycles_of(step.node, cpu)
+    assert isinstance(step.node, Map)
+    share = dims.upper(step.cut) / dims.upper(Nest.of(step.node).merged().indices[0].extent)
+    return max(share, 1 - share) * cycles_of(step.node, cpu) + _HANDOVER_CYCLES + _JOB_CYCLES
+
+
+def compute_stack(step: Compute, cpu: Cpu) -> int:
+    return stack_of(step.node, cpu) + (0 if step.cut is None else _job_stack(step.node))
+
+
+def _job_stack(node: Node) -> int:
+    """Two more frames, the job's record, and its arguments passed on."""
+    arguments = len(reads(node)) + len(symbols_in(node)) + 6
+    return _HANDOVER_STACK + 32 + 8 * arguments
 
 
 def stage_cycles(stage: Stage, cpu: Cpu) -> float:
-    """Of all its rows, with the calls that hand them out."""
+    """Of all its rows, with the calls that hand them out. Of a split band, the longer half counts."""
     rows = stage.rows
     height, batch = dims.upper(rows.height), dims.upper(rows.result.shape[0])
     calls = -(-height // stage.band)
+    whole, rest = divmod(height, stage.band)
+    band, rest = (len(stage.rows_by_core(range(count))[0]) for count in (stage.band, rest))
+    own_rows = whole * band + rest
+    handing_over = batch * calls * (_HANDOVER_CYCLES + _JOB_CYCLES) if stage.is_split else 0
     if not stage.kernel:
-        return cycles_of(rows.node, cpu) + 50 * calls
+        share = own_rows / height if stage.is_split else 1
+        return share * cycles_of(rows.node, cpu) + 50 * calls + handing_over
     kernel = stage.kernel
 
     def of_band(count: int) -> float:
         whole, rest = divmod(count, kernel.band)
         return whole * (kernel.cycles(kernel.band) + 20) + (kernel.cycles(rest) + 20 if rest else 0) + 50 * bool(count)
 
-    whole, rest = divmod(height, stage.band)
-    return batch * (whole * of_band(stage.band) + of_band(rest) + 10 * height * rows.taps)
+    return batch * (whole * of_band(band) + of_band(rest) + 10 * own_rows * rows.taps) + handing_over
 
 
 def stage_stack(stage: Stage, cpu: Cpu) -> int:
+    around = _STREAM_STACK + (_job_stack(stage.rows.node) if stage.is_split else 0)
     if not stage.kernel:
-        return _STREAM_STACK + stack_of(stage.rows.node, cpu)
+        return around + stack_of(stage.rows.node, cpu)
     table = 4 * stage.table_entries * (stage.table_entries <= MOST_ROWS_ON_STACK)
-    return _STREAM_STACK + 64 + table + stage.kernel.stack_bytes
+    return around + 64 + table + stage.kernel.stack_bytes

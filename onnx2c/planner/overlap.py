@@ -30,7 +30,8 @@ def overlaps(step: Step, dying: list[Buffer], *, both_ways: bool = True) -> dict
     if isinstance(step, Copy):
         return {buffer: Overlap(is_in_place=True) for buffer in dying if step.offset == 0 == step.source_offset}
     if isinstance(step, Compute) and isinstance(node := step.node, Map):
-        return {buffer: found for buffer in dying if (found := _of_map(node, buffer))}
+        of_map = _of_map if step.cut is None else _of_split_map
+        return {buffer: found for buffer in dying if (found := of_map(node, buffer))}
     return _of_stream(step, dying, both_ways) if isinstance(step, Stream) and dying else {}
 
 
@@ -40,8 +41,7 @@ def _of_map(node: Map, source: Buffer) -> Overlap | None:
         return None
     if types[0] != types[1] and min(map(bits, types)) > 8:
         # C lets only bytes alias another type. But no compiler can move a store before the load that it depends on.
-        is_own = types[0].itemsize == types[1].itemsize and follows(node, View(source, (source.size,)))
-        return Overlap(is_in_place=True) if is_own else None
+        return Overlap(is_in_place=True) if _reads_own_bytes(node, source) else None
     offsets = [site.offset for site in loads(node.body) if site.buffer is source]
     indices = {v for offset in offsets for v in dims.variables(offset) if isinstance(v, Index)}
     if not offsets or any(map(dims.is_opaque, offsets)) or not indices <= set(node.indices):
@@ -49,6 +49,15 @@ def _of_map(node: Map, source: Buffer) -> Overlap | None:
     # Each element must be read from past all that has been written by then. That holds across a change of layout too.
     ahead = min(dims.lower(offset * types[0].itemsize - node.offset * types[1].itemsize) for offset in offsets)
     return Overlap(is_in_place=ahead >= 0, at_most=min(ahead, 0))
+
+
+def _of_split_map(node: Map, source: Buffer) -> Overlap | None:
+    """The halves run in no order, so reading ahead does not help."""
+    return Overlap(is_in_place=True) if _of_map(node, source) and _reads_own_bytes(node, source) else None
+
+
+def _reads_own_bytes(node: Map, source: Buffer) -> bool:
+    return source.dtype.itemsize == node.result.dtype.itemsize and follows(node, View(source, (source.size,)))
 
 
 def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buffer, Overlap]:

@@ -29,6 +29,7 @@ class Compute:
     """A Map, an Update (in place, after its Copy), a Sort, a Measure or a Check."""
 
     node: Node
+    cut: Dim | None = None  # If set, a second core runs a Map's outermost merged loop from here on.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,14 @@ class Control:
     counter: Symbol | None = None  # of a LOOP, whose bound is its most trips
 
 
+class Share(NamedTuple):
+    """What one core does of a layer that has only one row."""
+
+    layer: Layer
+    kernel: Kernel
+    offset: int  # in the elements of the whole result
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One node of a stream."""
@@ -64,10 +73,23 @@ class Stage:
     rows: RowNode
     kernel: Kernel | None  # None for a Map
     band: int  # rows of one call of the stage; the kernel may take them in several
+    is_split: bool = False  # Two cores share each band.
+    shares: tuple[Share, ...] = ()  # If set, they divide its one row so, and `kernel` only has their figures.
+
+    def rows_by_core(self, band: range) -> list[range]:
+        if self.shares:
+            return [band, band]
+        middle = (len(band) + 1) // 2
+        return [band[:middle], band[middle:]] if self.is_split else [band]
+
+    @property
+    def kernel_rows(self) -> int:
+        """The most that one call of the kernel takes."""
+        return min(len(self.rows_by_core(range(self.band))[0]), self.kernel.band) if self.kernel else 0
 
     @property
     def table_entries(self) -> int:
-        return min(self.band, self.kernel.band) * self.rows.taps if self.kernel else 0
+        return self.kernel_rows * self.rows.taps
 
     @property
     def table_bytes(self) -> int:
@@ -75,8 +97,17 @@ class Stage:
         return 8 * self.table_entries * (self.table_entries > MOST_ROWS_ON_STACK)
 
     @cached_property
-    def scratch_bytes(self) -> int:
+    def core_scratch_bytes(self) -> int:
         return self.table_bytes + self.kernel.scratch_bytes if self.kernel else 0
+
+    @property
+    def second_scratch_offset(self) -> int:
+        """The second core's scratch follows the first's, and is aligned as well for any vector."""
+        return aligned(self.core_scratch_bytes, 16) if self.is_split else 0
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        return self.second_scratch_offset + self.core_scratch_bytes
 
 
 class Ring(NamedTuple):
@@ -114,6 +145,12 @@ def nodes_of(step: Step) -> list[Node]:
     if isinstance(step, Stream):
         return [stage.rows.node for stage in step.stages]
     return [step.node] if isinstance(step, Compute) else []
+
+
+def uses_second_core(step: Step) -> bool:
+    if isinstance(step, Stream):
+        return any(stage.is_split for stage in step.stages)
+    return isinstance(step, Compute) and step.cut is not None
 
 
 def buffers_read(step: Step) -> list[Buffer]:
@@ -202,6 +239,7 @@ class Plan:
     has_fast: bool
     stack_bytes: int
     cycles: float  # estimated
+    second_stack_bytes: int | None = None  # of the second core, with `--cores 2`
 
     def memory_bytes(self, region: Region) -> int:
         """Of the tensors in a region, rounded up to whole doublewords."""
@@ -232,8 +270,12 @@ class Plan:
         return self.memory_bytes(Region.FAST) if self.has_fast else 0
 
     @property
+    def all_stack_bytes(self) -> int:
+        return self.stack_bytes + (self.second_stack_bytes or 0)
+
+    @property
     def ram_bytes(self) -> int:
-        return self.arena_bytes + self.state_bytes + self.stack_bytes
+        return self.arena_bytes + self.state_bytes + self.all_stack_bytes
 
 
 def aligned(offset: int, alignment: int) -> int:

@@ -13,7 +13,7 @@ def too_large(smallest: Plan, budget: int) -> BudgetError:
     return BudgetError(
         f"the model does not fit in {budget} bytes of RAM: it is {smallest.ram_bytes - budget} bytes short. "
         f"The smallest budget that works is --ram {smallest.ram_bytes} "
-        f"(arena {smallest.arena_bytes}{state} + stack {smallest.stack_bytes}), "
+        f"(arena {smallest.arena_bytes}{state} + stack {smallest.all_stack_bytes}), "
         f"with the peak at {_describe_peak(smallest)}. "
         f"Give it that much, or {', or '.join(_remedies(smallest))}.",
         "ram",

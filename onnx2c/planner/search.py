@@ -19,7 +19,7 @@ from onnx2c.planner.boundary import lower_program
 from onnx2c.planner.lifetimes import Storage, outside_arena
 from onnx2c.planner.parts import share_parts
 from onnx2c.planner.placement import place
-from onnx2c.planner.plan import Copy, Plan, Region, nodes_of
+from onnx2c.planner.plan import Copy, Plan, Region, aligned, nodes_of, uses_second_core
 from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments
 
@@ -45,6 +45,11 @@ class _Cover:
         return costs.RUN_STACK + max((candidate.stack for candidate in self.candidates), default=0)
 
     @cached_property
+    def second_stack(self) -> int:
+        """A job takes no more than the step that hands it out."""
+        return max((candidate.stack for candidate in self.candidates if uses_second_core(candidate.step)), default=0)
+
+    @cached_property
     def cost(self) -> float:
         return sum(candidate.cost for candidate in self.candidates)
 
@@ -54,7 +59,7 @@ class _Cover:
 
     @property
     def ram(self) -> int:
-        return self.peak + self.stack
+        return self.peak + self.stack + self.second_stack
 
 
 def _fast_enough(covers: Sequence[_Cover]) -> list[_Cover]:
@@ -110,7 +115,7 @@ class Planner:
         covers = sorted(self._frontier(objective), key=lambda cover: (cover.ram, cover.cost))
         best = self._place(covers[0])
         for cover in covers[1 : self._most_placements]:
-            if cover.ram - (self._options.fast_ram or 0) < best.memory_bytes(Region.ARENA) + best.stack_bytes:
+            if cover.ram - (self._options.fast_ram or 0) < best.memory_bytes(Region.ARENA) + best.all_stack_bytes:
                 best = min(best, self._place(cover), key=lambda plan: (plan.ram_bytes, plan.cycles))
         return best
 
@@ -131,14 +136,14 @@ class Planner:
         """The best cover of the steps under each of a falling series of limits on the arena and on the stack."""
         if objective not in self._frontiers:
             candidates = sorted(self._segments.candidates(objective), key=lambda candidate: candidate.start)
-            least: dict[int, int] = {}
-            for candidate in candidates:
-                least[candidate.start] = min(candidate.stack, least.get(candidate.start, candidate.stack))
-            low, high = max(least.values(), default=0), max((candidate.stack for candidate in candidates), default=0)
+            pools = [[candidate for candidate in candidates if not uses_second_core(candidate.step)]]
+            if len(pools[0]) < len(candidates):  # The first pool stays, since its plans need no second stack.
+                pools.append(candidates)
             self._frontiers[objective] = [
                 cover
-                for stack in dict.fromkeys([high, (low + high) // 2, (3 * low + high) // 4, low])
-                for cover in self._covers([candidate for candidate in candidates if candidate.stack <= stack])
+                for pool in pools
+                for stack in _stack_limits(pool)
+                for cover in self._covers([candidate for candidate in pool if candidate.stack <= stack])
             ]
         return self._frontiers[objective]
 
@@ -171,6 +176,7 @@ class Planner:
                 has_fast=self._options.fast_ram is not None,
                 stack_bytes=-(-cover.stack // 8) * 8,
                 cycles=cover.cycles,
+                second_stack_bytes=aligned(cover.second_stack, 8) if self._options.cores > 1 else None,
             )
         return self._placed[cover]
 
@@ -181,6 +187,14 @@ class Planner:
             symbols = symbols_in((step.source, step.offset) if isinstance(step, Copy) else tuple(nodes_of(step)))
             found |= dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name))
         return tuple(found | dict.fromkeys(sorted(symbols_in(self._boundary.outputs), key=lambda symbol: symbol.name)))
+
+
+def _stack_limits(candidates: Sequence[Candidate]) -> list[int]:
+    least: dict[int, int] = {}
+    for candidate in candidates:
+        least[candidate.start] = min(candidate.stack, least.get(candidate.start, candidate.stack))
+    low, high = max(least.values(), default=0), max((candidate.stack for candidate in candidates), default=0)
+    return list(dict.fromkeys([high, (low + high) // 2, (3 * low + high) // 4, low]))
 
 
 def _least_peak(candidates: Sequence[Candidate], count: int) -> int:

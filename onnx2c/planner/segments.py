@@ -16,6 +16,8 @@ from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
+from onnx2c.planner.cores.shares import shared_stages
+from onnx2c.planner.cores.splits import split_bands, split_maps, split_stages
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import Overlap, overlaps
 from onnx2c.planner.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
@@ -82,7 +84,7 @@ class Segments:
             node: min(self._cycles_alone(node, k) for k in kernels) for node, kernels in self._kernels.items()
         }
         self._total_cycles = sum(best.get(n) or self._runs[n] * costs.cycles_of(n, self._cpu) for n in nodes)
-        self._choices: dict[tuple[Node, int | None, Objective], list[_Choice]] = {}
+        self._choices: dict[tuple[Node, int | None, Objective, int], list[_Choice]] = {}
 
     @property
     def can_use_spare_flash(self) -> bool:
@@ -93,8 +95,11 @@ class Segments:
         for start, end in self._chains():
             chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
             options = dict.fromkeys(tuple(self._band(row, limit, objective) for row in chain) for limit in _BAND_BYTES)
-            for bands in options:
-                choices = [self._choose(row, band, objective) for row, band in zip(chain, bands, strict=True)]
+            for bands, cores in itertools.product(options, range(1, self._options.cores + 1)):
+                choices = [
+                    self._choose(row, self._widened(row, band, cores), objective, cores)
+                    for row, band in zip(chain, bands, strict=True)
+                ]
                 found += (self._streamed(start, end, picked) for picked in _frugal_sets(choices))
         return found
 
@@ -102,12 +107,20 @@ class Segments:
         step = self._steps[start]
         if isinstance(step, Compute) and isinstance(step.node, Layer):
             row = self._rows[step.node]
-            for band in None, 1:
-                yield from (self._streamed(start, start + 1, [choice]) for choice in self._choose(row, band, objective))
-        else:
-            stack = costs.stack_of(step.node, self._cpu) if isinstance(step, Compute) else 32
-            cycles = costs.step_cycles(step, self._cpu) * self._step_runs[start]
-            yield Candidate(start, start + 1, step, self._peak(start, start + 1, step), stack, cycles, cycles)
+            choices = [*self._choose(row, None, objective), *self._choose(row, 1, objective)]
+            if self._options.cores > 1:
+                bands = split_bands(row, self._band(row, _BAND_BYTES[0], objective), self._rows_in_a_step(row))
+                shared = (choice for band in dict.fromkeys(bands) for choice in self._choose(row, band, objective, 2))
+                choices += (choice for choice in shared if choice.stage.is_split)
+            yield from (self._streamed(start, start + 1, [choice]) for choice in choices)
+            return
+        forms = [step]
+        if self._options.cores > 1 and isinstance(step, Compute) and not costs.pauses(step.node, self._options.step):
+            forms += split_maps(step)
+        for form in forms:
+            stack = costs.compute_stack(form, self._cpu) if isinstance(form, Compute) else 32
+            cycles = costs.step_cycles(form, self._cpu) * self._step_runs[start]
+            yield Candidate(start, start + 1, form, self._peak(start, start + 1, form), stack, cycles, cycles)
 
     def _chains(self) -> list[tuple[int, int]]:
         """Stretches whose inner results are read only within them, and only by rows. The shortest, if too many."""
@@ -142,17 +155,24 @@ class Segments:
         band = min(best.band, max(limit // max(size, 1), 1))
         return band * -(-height // (band * _MOST_CALLS))
 
+    def _widened(self, row: RowNode, band: int, cores: int) -> int:
+        """A band of a stream, with as many rows again for a second core."""
+        if cores == 1 or row.is_sum:
+            return band
+        return min(2 * band, max(self._rows_in_a_step(row), band, 2), dims.upper(row.height))
+
     def _cycles_alone(self, node: Node, kernel: Kernel) -> float:
         return self._runs[node] * costs.stage_cycles(Stage(self._rows[node], kernel, kernel.band), self._cpu)
 
-    def _choose(self, row: RowNode, band: int | None, objective: Objective) -> list[_Choice]:
+    def _choose(self, row: RowNode, band: int | None, objective: Objective, cores: int = 1) -> list[_Choice]:
         """The kernels worth having at a band, or each at its own. Best first; each later one needs less memory."""
-        key = row.node, band, objective
+        key = row.node, band, objective, cores
         if key not in self._choices:
-            every = [
-                self._priced(Stage(row, k, band or self._own_band(row, k)), objective)
-                for k in self._usable(row, objective)
-            ]
+            stages = [Stage(row, k, band or self._own_band(row, k)) for k in self._usable(row, objective)]
+            if cores > 1:
+                stages += [split for stage in stages for split in split_stages(stage)]
+                stages += (s for s in shared_stages(row, self._cpu) if s.kernel and _is_allowed(s.kernel, objective))
+            every = [self._priced(stage, objective) for stage in stages]
             kept: list[_Choice] = []
             for choice in sorted(every, key=lambda choice: choice.cost):
                 needs = _needs(choice)
@@ -164,25 +184,28 @@ class Segments:
     def _usable(self, row: RowNode, objective: Objective) -> list[Kernel | None]:
         if not isinstance(row.node, Layer):
             return [None]
-        offered = [k for k in self._kernels[row.node] if objective.has_flash_to_spare or not k.needs_flash_budget]
+        offered = [k for k in self._kernels[row.node] if _is_allowed(k, objective)]
         cycles = [self._cycles_alone(row.node, kernel) for kernel in offered]
         most = objective.slowest * min(cycles) + self._total_cycles / 500
         return [kernel for kernel, taken in zip(offered, cycles, strict=True) if taken <= most]
 
     def _own_band(self, row: RowNode, kernel: Kernel | None) -> int:
         """Short rows go several to a call. With `--step`, a call must not be much more than a step."""
-        height = max(dims.upper(row.height), 1)
         band = kernel.band if kernel else 1
         size = row_bytes(row.inputs[0].view if row.is_sum else row.result)
         band *= max(64 // max(band * size, 1), 1)
+        return min(band, self._rows_in_a_step(row))
+
+    def _rows_in_a_step(self, row: RowNode) -> int:
+        height = max(dims.upper(row.height), 1)
         if self._options.step:
-            band = min(band, max(self._options.step * height // costs.work_of(row.node), 1))
-        return min(band, height)
+            return min(max(self._options.step * height // costs.work_of(row.node), 1), height)
+        return height
 
     def _priced(self, stage: Stage, objective: Objective) -> _Choice:
         cycles, price = self._runs[stage.rows.node] * costs.stage_cycles(stage, self._cpu), 0.0
         if kernel := stage.kernel:
-            sharers = 1 if kernel.code_key is None else self._sharers[kernel.code_key]
+            sharers = 1 if kernel.code_key is None else max(self._sharers[kernel.code_key], 1)
             price = (kernel.weight_bytes + kernel.code_bytes / sharers) * objective.flash_price * self._total_cycles
             price += cycles * kernel.stall_share / 2  # nothing tells how fast the flash is, so take the middle
         return _Choice(stage, stage.scratch_bytes, costs.stage_stack(stage, self._cpu), cycles, cycles + price)
@@ -209,6 +232,10 @@ class Segments:
         dying = [b for b in buffers_read(step) if b not in pinned and self._spans[b][1] < end]
         allowed = overlaps(step, dying, both_ways=False)
         return peak - max((_shared(self._sizes[b], self._sizes[result], o) for b, o in allowed.items()), default=0)
+
+
+def _is_allowed(kernel: Kernel, objective: Objective) -> bool:
+    return objective.has_flash_to_spare or not kernel.needs_flash_budget
 
 
 def _shared(source: int, result: int, overlap: Overlap) -> int:

@@ -139,6 +139,7 @@ def _as_planned(planner: Planner, name: str, options: Options, problems: list[st
         problems.append(str(error))
         plan, manifest = smallest, generate(smallest, name, options).manifest
     memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
+    memory |= {} if plan.second_stack_bytes is None else {"second_stack_bytes": plan.second_stack_bytes}
     memory |= {"smallest_arena_bytes": smallest.arena_bytes, "smallest_ram_bytes": smallest.ram_bytes}
     facts = {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
     if about := manifest.get("weights_file"):

@@ -13,6 +13,7 @@ from onnx2c.ir.uses import reads
 from onnx2c.kernels.choices import vector_unit
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
+from onnx2c.planner.cores.idle import split_nodes
 from onnx2c.planner.lifetimes import live_bytes
 from onnx2c.planner.plan import Plan, Region, Stream
 from onnx2c.target.cpu import Cpu
@@ -32,16 +33,19 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
     is_quantized = costs.is_quantized(plan)
     in_run = {node: cycles for node, _, cycles in costs.node_cycles(plan.steps, plan.cpu)}
     loops = costs.loops_around(plan.steps)
+    split = split_nodes(plan)
     return [
         {
             "number": layer.number,
             "operator": layer.node.origin.operator,
             "name": layer.node.origin.name,
             "result": layer.node.result.describe(),
-            "kernel": kernel_name(layer, plan.cpu),
+            "kernel": kernel_name(layer, plan.cpu) + (", 2 cores" if layer.node in split else ""),
             "macs": costs.macs_of(layer.node),
             "cycles": round(
-                costs.stage_cycles(layer.stage, plan.cpu) if layer.stage else costs.cycles_of(layer.node, plan.cpu)
+                costs.stage_cycles(layer.stage, plan.cpu)
+                if layer.stage
+                else costs.step_cycles(plan.steps[layer.step], plan.cpu)
             ),
             "run_cycles": round(in_run[layer.node]),
             "weight_bytes": _weight_bytes(plan, layer),

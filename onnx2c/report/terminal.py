@@ -98,7 +98,8 @@ def marks_used(facts: Mapping[str, Any]) -> dict[str, str]:
 
 def totals(facts: Mapping[str, Any], clock: float | None = None) -> dict[str, str]:
     memory = {key.removesuffix("_bytes"): f"{size:,} B" for key, size in facts["memory"].items()}
-    parts = " + ".join(f"{kind} {memory[kind]}" for kind in ("arena", "state", "stack") if memory[kind] != "0 B")
+    kinds = [kind for kind in ("arena", "state", "stack", "second_stack") if memory.get(kind, "0 B") != "0 B"]
+    parts = " + ".join(f"{kind.replace('_', ' ')} {memory[kind]}" for kind in kinds)
     supposed = ", ".join(f"{printable(d['name'])} = {d['planned_max']}" for d in facts["dims"] if d["max"] is None)
     fallbacks = sum(layer["is_float_fallback"] for layer in facts["layers"])
     file = facts["weights_file"]

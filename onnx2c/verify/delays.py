@@ -69,6 +69,7 @@ class _DelayVerification(Verification):
         return replace(
             findings,
             stack_bytes=max(outcome.stack_bytes for outcome in outcomes),
+            second_stack_bytes=max(outcome.second_stack_bytes for outcome in outcomes),
             step_calls=max(outcome.calls for outcome in outcomes),
             failure=findings.failure or next(filter(None, faults), "") or self._self_test_failure(),
         )

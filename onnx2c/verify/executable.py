@@ -39,12 +39,14 @@ class Outcome:
     outputs: list[Array]  # and then the variables; none unless it is OK
     calls: int  # of `step`
     stack_bytes: int  # 0 on the host
+    second_stack_bytes: int = 0  # the most so far, on a board with a second core
 
 
 class Executable:
     """`cpu` is that of the QEMU board, or None for the host, where `compiler` builds it.
 
-    `hooks` is C for the driver that defines the hooks of a model that has them.
+    `hooks` is C for the driver that defines the hooks of a model that has them. With `is_in_turn`, the halves of a
+    model for two cores run one after the other on the CPU's usual board.
     """
 
     def __init__(
@@ -55,7 +57,10 @@ class Executable:
         flags: Sequence[str] = ("-O2",),
         compiler: str = "cc",
         hooks: str = "",
+        *,
+        is_in_turn: bool = False,
     ) -> None:
+        self._cores = 1 if is_in_turn else compilation.files.options.cores
         self._interface, self._cpu, self.path = compilation.files.interface, cpu, folder.resolve() / "model.elf"
         compilation.write(folder)
         if about := compilation.manifest.get("weights_file"):
@@ -68,9 +73,11 @@ class Executable:
         try:
             if cpu:
                 self._object = qemu.compile_object(cpu, sources[1], flags)
-                qemu.build(cpu, [sources[0], self._object], self.path, flags)
+                qemu.build(cpu, [sources[0], self._object], self.path, flags, self._cores)
             else:
                 board = [f"-I{qemu.BOARD_FOLDER}", qemu.BOARD_FOLDER / "host.c"]
+                if compilation.files.options.cores > 1:
+                    board += ["-pthread", qemu.BOARD_FOLDER / "host_cores.c"]
                 call([compiler, *flags, *board, *sources, "-lm", "-o", self.path], None)
         except FirmwareError as error:
             if NO_STAND_IN not in str(error):
@@ -84,7 +91,7 @@ class Executable:
     @property
     def board(self) -> qemu.Board:
         assert self._cpu
-        return qemu.board_for(self._cpu)
+        return qemu.board_for(self._cpu, self._cores)
 
     def use_weights(self, contents: bytes) -> None:
         """The weights file of the runs that follow."""
@@ -96,7 +103,7 @@ class Executable:
         for number, request in enumerate(requests):
             self._send(number, request)
         if self._cpu:
-            qemu.run(self._cpu, self.path, _QEMU_SECONDS * (1 + len(requests) // 10), qemu_options)
+            qemu.run(self._cpu, self.path, _QEMU_SECONDS * (1 + len(requests) // 10), qemu_options, self._cores)
         else:
             call([self.path], self.path.parent)
         if self._interface.plan.program.has_weights_file and not any(self.path.with_name("weights-check").read_bytes()):
@@ -128,7 +135,7 @@ class Executable:
         self._file("s", number).write_bytes(np.array([request.is_stepped, *dims], INT32).tobytes())
 
     def _receive(self, number: int) -> Outcome:
-        status, calls, stack_bytes, *extents = np.fromfile(self._file("r", number), INT32).tolist()
+        status, calls, stack_bytes, second_stack_bytes, *extents = np.fromfile(self._file("r", number), INT32).tolist()
         for k, port in enumerate(self._interface.inputs):
             sent = self._file("i", number, k).read_bytes()[: port.byte_size]
             if port.offset is None and not self._file("k", number, k).read_bytes().startswith(sent):
@@ -139,7 +146,7 @@ class Executable:
             raw = self._file("o", number, k).read_bytes()
             outputs.append(decoded(raw, port.view.dtype, shape, self._interface.plan.program.string_bytes))
         outputs += [] if status else self._variables(number)
-        return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes)
+        return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes, second_stack_bytes)
 
     def _variables(self, number: int) -> Iterator[Array]:
         plan = self._interface.plan

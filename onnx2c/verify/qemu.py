@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from onnx2c.errors import CompileError
@@ -70,6 +70,7 @@ class Board:
     data_bytes: int = 4 << 20
     script: str = "link.ld"
     loader: tuple[str, str] = ("-kernel", "{}")  # how QEMU is given the firmware
+    cores: int = 1
 
 
 _M3, _M4, _M7 = Board("mps2-an385"), Board("mps2-an386"), Board("mps2-an500")
@@ -88,6 +89,13 @@ _SIM = Board(
     script="xtensa/link.ld",
     loader=("-device", "loader,file={},cpu-num=0"),
 )
+# Its first core lacks the FPU and DSP by default. With one thread for both cores, one that waits yields to the other.
+_TWO_M33 = replace(
+    _M33,
+    machine="mps2-an521",
+    options=("-global", "sse-200.CPU0_FPU=on", "-global", "sse-200.CPU0_DSP=on", "-accel", "tcg,thread=single"),
+    cores=2,
+)
 
 # A core that QEMU has no roomy board for runs on a larger one with the same instructions.
 BOARDS = {
@@ -100,7 +108,10 @@ BOARDS = {
 }
 
 
-def board_for(cpu: Cpu) -> Board:
+def board_for(cpu: Cpu, cores: int = 1) -> Board:
+    """It has one core, whatever is asked for, unless a Cortex-M33 can run the CPU's code."""
+    if cores > 1 and BOARDS.get(cpu.core) in (_M3, _M4, _M33):
+        return _TWO_M33
     if cpu.has(Feature.RISCV):
         return _VIRT
     if cpu.core not in BOARDS:
@@ -132,9 +143,9 @@ def _riscv_flags(extensions: set[str]) -> list[str]:
     return [f"-march=rv32{''.join(letter for letter in letters if letter in used)}", f"-mabi=ilp32{abi}"]
 
 
-def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str] = ("-O2",)) -> None:
+def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str] = ("-O2",), cores: int = 1) -> None:
     """Compile C files or objects, one of which defines `main`, into the ELF file `firmware`."""
-    board = board_for(cpu)
+    board = board_for(cpu, cores)
     memory = {
         "BOOT": board.boot,
         "CODE": board.code,
@@ -143,7 +154,7 @@ def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str
         "DATA_BYTES": board.data_bytes,
         "STACK_BYTES": STACK_BYTES,
     }
-    command = [f"-I{BOARD_FOLDER}", *_LINK]
+    command = [f"-I{BOARD_FOLDER}", f"-DBOARD_CORES={board.cores}", *_LINK]
     command += [f"-Wl,--defsym=BOARD_{name}={value}" for name, value in memory.items()]
     command += [f"-T{BOARD_FOLDER / board.script}", str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
     if board.tools is XTENSA:
@@ -195,9 +206,9 @@ def _gcc(cpu: Cpu, flags: Sequence[str], arguments: Sequence[str]) -> None:
         raise FirmwareError(f"{tools.gcc} could not build the program for {cpu.name}:\n{built.stderr.strip()}")
 
 
-def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequence[str] = ()) -> None:
+def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequence[str] = (), cores: int = 1) -> None:
     """The program's files are those in the folder of `firmware`. Its `main` must return 0. `options` go to QEMU."""
-    board = board_for(cpu)
+    board = board_for(cpu, cores)
     command = [_found(board.tools.qemu, board.tools), "-M", board.machine, *board.options, "-display", "none"]
     command += ["-serial", "none", "-monitor", "none", "-nic", "none", "-semihosting", *options]
     command += [word.format(firmware.name) for word in board.loader]

@@ -46,6 +46,7 @@ class Findings:
     drifted: int = 0  # samples beyond the tolerance, though each layer is within it
     refused: list[str] = field(default_factory=list)  # the status of each sample that the C rightly turned down
     stack_bytes: int = 0
+    second_stack_bytes: int = 0
     step_calls: int = 0
     moved: dict[str, float] = field(default_factory=dict)  # how far --hop-through-padding takes each output, at most
     first_outputs: dict[int, Array] = field(default_factory=dict)  # by the number of each sample that was compared
@@ -161,6 +162,7 @@ class Verification:
             raise CompileError(f"sample {findings.compared + len(findings.refused) + 1}: {error}") from None
         findings.compared += 1
         findings.stack_bytes = max(findings.stack_bytes, outcome.stack_bytes)
+        findings.second_stack_bytes = max(findings.second_stack_bytes, outcome.second_stack_bytes)
         findings.step_calls = max(findings.step_calls, outcome.calls)
         findings.errors = {name: max(error, differences[name].error) for name, error in findings.errors.items()}
         wrong = [f"the output {quoted(name)} {told(found)}" for name, found in differences.items() if found.wrong]

@@ -70,6 +70,8 @@ def _check_runs(case, options, compilation, executable):
         feed = dict(zip(names, runs[run], strict=True)) | carried
         evaluator = bind_inputs(plan.program, [feed[port.name] for port in plan.program.inputs])
         assert outcome.stack_bytes <= manifest["stack_bytes"], "the stack passed its bound"
+        if plan.second_stack_bytes:
+            assert outcome.second_stack_bytes <= plan.second_stack_bytes, "the second stack passed its bound"
         if run < len(case.runs):
             assert outcome.status == "OK"
             _compare(outcome.outputs, reference.run(None, feed), case.twin, feed)

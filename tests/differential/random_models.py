@@ -142,6 +142,7 @@ def _options(g, outputs, cpus):
         "external": [name for name in ports if g.one_in(4)],
         "state": g.state,
         "only_output": outputs if g.state else [],
+        "cores": g.pick(1, 2),
     }
 
 

@@ -30,12 +30,14 @@ def write_library(compilation: Compilation, libraries: Path) -> Path:
         folder / "src", {f"{name}.c": prologue + compilation.files.source, f"{name}.h": compilation.files.header}
     )
     copy, file = folder / "src" / f"{name}.weights.c", folder / "extras" / f"{name}.weights"
-    if others := compilation.files.others:
-        write_files(copy.parent, {copy.name: prologue + str(others[copy.name])})
-        write_files(file.parent, {file.name: others[file.name]})
-    else:  # the IDE compiles all that is in src, so an earlier copy must go
-        copy.unlink(missing_ok=True)
-        file.unlink(missing_ok=True)
+    others = compilation.files.others
+    for path in copy, file, folder / "src" / f"{name}.cores.c":
+        if path.name in others:
+            write_files(
+                path.parent, {path.name: prologue + str(others[path.name]) if path == copy else others[path.name]}
+            )
+        else:  # the IDE compiles all that is in src, so an earlier copy must go
+            path.unlink(missing_ok=True)
     write_files(folder / "extras", {f"{name}.json": json.dumps(compilation.manifest, indent=2) + "\n"})
     example = sketch.render(interface=interface, manifest=compilation.manifest)
     write_files(folder / "examples" / f"{name}_example", {f"{name}_example.ino": example})

@@ -126,6 +126,8 @@ def _listable(name: str) -> Path:
 
 def _attach(one: Built, configurations: Mapping[str, CMakeTarget], link_math: bool) -> str:
     libraries = ["-lm"] * (link_math and flags.needs_libm(one))
+    if "second_stack_bytes" in one.compiled.manifest:
+        libraries.append("$<TARGET_NAME_IF_EXISTS:pico_multicore>")
     if one.linker_script:
         path, setup = one.linker_script.as_posix(), next(iter(configurations.values())).linker_setup()
         item = f'-T"{path}"' if setup.takes_another_script else path

@@ -18,4 +18,9 @@ void board_mark(void);
 void board_paint_stack(size_t depth);
 size_t board_stack_used(void);
 
+/* NAME_run_on_cores, once the second core has been started. A board with one core runs the halves in turn. */
+void board_cores_start(void);
+void board_cores_run(void (*job)(void *data, int core), void *data);
+size_t board_second_stack_used(void); /* the most so far, or 0 where that is not measured */
+
 #endif

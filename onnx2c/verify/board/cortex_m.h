@@ -13,7 +13,7 @@ static int call_host(int operation, const uintptr_t *arguments)
     return r0;
 }
 
-void board_reset(void)
+static void board_prepare_core(void)
 {
 #if __ARM_ARCH_ISA_THUMB == 1
     *(volatile uint32_t *)0xE000ED14 |= 1u << 3; /* the board has a larger core: make it trap unaligned access too */
@@ -21,6 +21,11 @@ void board_reset(void)
     *(volatile uint32_t *)0xE000ED88 |= 0xFu << 20; /* enable the FPU and Helium */
 #endif
     __asm__ volatile("dsb\n isb" ::: "memory");
+}
+
+void board_reset(void)
+{
+    board_prepare_core();
     start();
 }
 

@@ -79,6 +79,8 @@ __attribute__((noinline, optimize("O2"))) size_t board_stack_used(void)
     return 4 * (size_t)(paint_top - word);
 }
 
+#include "cores.h"
+
 /* Apart from board_reset, since it may use the FPU. */
 __attribute__((noinline, used)) static void start(void)
 {
