@@ -50,6 +50,7 @@ VARIANTS = [
     Variant("hop", ["kws_int8"], {"hop": {"x_1": 2}}),
     Variant("hop", ["log_mel_f32"], {"hop": {"x_1": 160}}),
     Variant("hop", ["tcn_int8"], {"hop": {"x_1": 1}, "hop_through_padding": True}),
+    Variant("two-cores", [*TINY, "yolo_int8", "transformer_int8", "resnet8_f32"], {"cores": 2}),
     Variant("quantize", ["kws_f32", "resnet8_f32", "lstm_f32"], is_quantized_first=True),
 ]
 

@@ -12,6 +12,8 @@
  *
  * A branch counts as mispredicted where a two-bit predictor would miss it.
  *
+ * The halves of a job for two cores run in turn, between the marks of board/cores.h, and only the longer counts.
+ *
  * Debian ships no qemu-plugin.h, so the few entry points used (API version 1) are declared here.
  */
 #include <inttypes.h>
@@ -48,12 +50,14 @@ typedef struct {
     uint64_t runs, branches, stalls, mispredicted, misaligned, serial_misses;
 } totals;
 
+typedef enum { WORK, MARK, FORK, SWITCH, JOIN, HANDOVER } role;
+
 typedef struct block {
     uint64_t start, end, instructions, cycles;
-    totals total;
+    totals totals[3]; /* of the run, and of each half of the present job */
     unsigned taken_lately; /* 0 to 3 */
     uint16_t *line_cycles;
-    bool is_mark;
+    role role;
     const char *symbol;
     struct block *next;
 } block;
@@ -62,6 +66,7 @@ static block *blocks, *previous;
 static cache code_cache = {.size = 64}, data_cache = {.size = 8};
 static uint64_t serial_cache[SERIAL_SETS][2]; /* each is a line's number plus one, and the newer is first */
 static bool counting;
+static unsigned half; /* 1 or 2 within a job, and otherwise 0 */
 static const char *out_path;
 
 /* `after_load` carries the pipelining of neighbouring single loads from one call to the next. */
@@ -128,18 +133,18 @@ static void fetch(block *b)
     for (unsigned first = b->start / LINE, line = first; line * LINE < b->end; line++) {
         if (line != current) {
             if (!hit(&code_cache, line))
-                b->total.stalls += line != current + 1 || !spent ? WAIT_STATES : spent > WAIT_STATES ? 0 : WAIT_STATES + 1 - spent;
+                b->totals[half].stalls += line != current + 1 || !spent ? WAIT_STATES : spent > WAIT_STATES ? 0 : WAIT_STATES + 1 - spent;
             current = line;
             spent = 0;
         }
         spent += b->line_cycles[line - first];
     }
-    for (uint64_t at = b->start & -SERIAL_LINE; at < b->end; at += SERIAL_LINE) b->total.serial_misses += serial_miss(at);
+    for (uint64_t at = b->start & -SERIAL_LINE; at < b->end; at += SERIAL_LINE) b->totals[half].serial_misses += serial_miss(at);
 }
 
 static void on_access(unsigned cpu, uint32_t info, uint64_t address, void *data)
 {
-    totals *total = &((block *)data)->total;
+    totals *total = &((block *)data)->totals[half];
     if (!counting) return;
     if (address & ((1u << qemu_plugin_mem_size_shift(info)) - 1)) total->misaligned++;
     if (address >= FLASH_END) return;
@@ -149,28 +154,66 @@ static void on_access(unsigned cpu, uint32_t info, uint64_t address, void *data)
 
 static void leave(block *b, bool taken)
 {
-    b->total.branches += taken;
-    b->total.mispredicted += taken != (b->taken_lately >= 2);
+    b->totals[half].branches += taken;
+    b->totals[half].mispredicted += taken != (b->taken_lately >= 2);
     if (taken && b->taken_lately < 3) b->taken_lately++;
     if (!taken && b->taken_lately > 0) b->taken_lately--;
 }
 
 static void start_counting(void)
 {
-    for (block *b = blocks; b; b = b->next) b->total = (totals){0};
+    for (block *b = blocks; b; b = b->next) memset(b->totals, 0, sizeof b->totals);
     memset(serial_cache, 0, sizeof serial_cache);
     previous = NULL;
+}
+
+static uint64_t cycles_in(const block *b, const totals *t) { return t->runs * b->cycles + t->branches * BRANCH_REFILL; }
+
+static void keep_longer_half(void)
+{
+    uint64_t first = 0, second = 0;
+    for (const block *b = blocks; b; b = b->next) {
+        first += cycles_in(b, &b->totals[1]);
+        second += cycles_in(b, &b->totals[2]);
+    }
+    for (block *b = blocks; b; b = b->next) {
+        const totals run = b->totals[0], longer = b->totals[first > second ? 1 : 2];
+        memset(b->totals, 0, sizeof b->totals);
+        b->totals[0] = (totals){run.runs + longer.runs, run.branches + longer.branches, run.stalls + longer.stalls,
+                                run.mispredicted + longer.mispredicted, run.misaligned + longer.misaligned,
+                                run.serial_misses + longer.serial_misses};
+    }
+}
+
+static role role_of(const char *symbol)
+{
+    if (!strcmp(symbol, "board_mark")) return MARK;
+    if (!strcmp(symbol, "board_cores_fork")) return FORK;
+    if (!strcmp(symbol, "board_cores_switch")) return SWITCH;
+    if (!strcmp(symbol, "board_cores_join")) return JOIN;
+    return strcmp(symbol, "board_cores_run") ? WORK : HANDOVER;
 }
 
 static void on_run(unsigned cpu, void *data)
 {
     block *b = data;
-    if (b->is_mark) {
+    if (b->role == MARK) {
         counting = !counting;
         if (counting) start_counting();
-    } else if (counting) {
-        b->total.runs++;
-        if (previous) leave(previous, previous->end != b->start);
+        return;
+    }
+    if (!counting) return;
+    if (previous) leave(previous, previous->end != b->start);
+    previous = NULL;
+    if (b->role == FORK) half = 1;
+    if (b->role == SWITCH) half = 2;
+    if (b->role == JOIN) {
+        keep_longer_half();
+        half = 0;
+        b->totals[0].runs++; /* cycles.py prices each */
+    }
+    if (b->role == WORK) {
+        b->totals[half].runs++;
         previous = b;
         if (b->end < FLASH_END) fetch(b);
     }
@@ -181,7 +224,7 @@ static void on_translate(uint64_t id, struct tb *tb)
     block *b = calloc(1, sizeof *b);
     const char *symbol = qemu_plugin_insn_symbol(qemu_plugin_tb_get_insn(tb, 0));
     b->symbol = strdup(symbol && *symbol ? symbol : "?");
-    b->is_mark = !strcmp(b->symbol, "board_mark");
+    b->role = role_of(b->symbol);
     b->start = b->end = qemu_plugin_tb_vaddr(tb);
     b->instructions = qemu_plugin_tb_n_insns(tb);
     b->line_cycles = calloc(b->instructions / 4 + 2, sizeof *b->line_cycles);
@@ -203,10 +246,9 @@ static void on_finish(uint64_t id, void *data)
 {
     FILE *out = fopen(out_path, "w");
     for (const block *b = blocks; b; b = b->next) {
-        const totals t = b->total;
+        const totals t = b->totals[0];
         if (!t.runs) continue;
-        const uint64_t columns[] = {b->start, b->end, t.runs, t.runs * b->instructions,
-                                    t.runs * b->cycles + t.branches * BRANCH_REFILL,
+        const uint64_t columns[] = {b->start, b->end, t.runs, t.runs * b->instructions, cycles_in(b, &t),
                                     t.stalls, t.mispredicted, t.misaligned, t.serial_misses};
         fputs(b->symbol, out);
         for (size_t i = 0; i < sizeof columns / sizeof *columns; i++) fprintf(out, " %" PRIu64, columns[i]);

@@ -14,6 +14,7 @@ from onnx2c.verify.executable import Executable, Outcome, Request
 
 _SERIAL_MISS_CYCLES = 56  # A line takes 28 clocks of a quad bus, at half the CPU's clock.
 _MCA_ITERATIONS = 20
+_HANDOVER_CYCLES = 200  # These are assumed for each call of NAME_run_on_cores.
 
 
 class Block(NamedTuple):
@@ -54,7 +55,13 @@ def _plugin() -> bytes:
 def time_columns(core: str, firmware: Path, blocks: Sequence[Block]) -> Columns:
     """Every core has instructions, and one with a model has cycles too."""
     columns: Columns = {"instructions": [block.instructions for block in blocks]}
-    return columns | _MODELS[core](firmware, blocks) if core in _MODELS else columns
+    if core not in _MODELS:
+        return columns
+    modelled = _MODELS[core](firmware, blocks)
+    jobs = [block.runs if block.symbol == "board_cores_join" else 0 for block in blocks]
+    if any(jobs):  # Nothing here models two cores that wait for one flash.
+        return columns | {"cycles": [n + _HANDOVER_CYCLES * k for n, k in zip(modelled["cycles"], jobs, strict=True)]}
+    return columns | modelled
 
 
 def _m4_cycles(firmware: Path, blocks: Sequence[Block]) -> Columns:

@@ -27,7 +27,7 @@ Figures = dict[str, int]
 class Measurement:
     """`figures` has those of `time_columns`, and these two.
 
-    ram    the arena, the state and the deepest stack
+    ram    the arena, the state and the deepest stack, and the bound on any second stack
     flash  code and weights, with what they need of the C library, and any weights file
     """
 
@@ -40,7 +40,7 @@ class Measurement:
 def measure(compilation: Compilation, cpu: Cpu, requests: Sequence[Request], cflags: Sequence[str] = ()) -> Measurement:
     """The last of the requests is the one that counts."""
     with tempfile.TemporaryDirectory() as folder:
-        executable = Executable(compilation, Path(folder), cpu, ["-O2", *cflags])
+        executable = Executable(compilation, Path(folder), cpu, ["-O2", *cflags], is_in_turn=True)
         outcomes, blocks = counted_run(executable, requests)
         columns = time_columns(cpu.core, executable.path, blocks)
         flash = executable.flash_bytes() + compilation.manifest.get("weights_file", {}).get("bytes", 0)
