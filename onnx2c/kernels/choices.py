@@ -29,7 +29,7 @@ from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
 from onnx2c.kernels.depthwise import sliding
-from onnx2c.kernels.gemm import blocked, pairs, single
+from onnx2c.kernels.gemm import blocked, mac16, pairs, single
 from onnx2c.kernels.gemm import dsp as dsp_gemm
 from onnx2c.kernels.gemm import floats as float_gemm
 from onnx2c.kernels.gemm.floats.fpu import FpuTiles
@@ -88,6 +88,8 @@ def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
         yield from dsp_gemm.kernels(conv, cpu)
         if not conv.layer.is_replaceable:  # it would more than triple every update
             yield from winograd.kernels(conv, cpu)
+    elif cpu.has(Feature.MAC16) and (found := list(mac16.kernels(conv, cpu))):
+        yield from found
     else:
         yield from single.kernels(conv, scalar_isa(cpu), cpu)
         yield from pairs.kernels(conv, scalar_isa(cpu), cpu)

@@ -211,6 +211,8 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
     board = board_for(cpu, cores)
     command = [_found(board.tools.qemu, board.tools), "-M", board.machine, *board.options, "-display", "none"]
     command += ["-serial", "none", "-monitor", "none", "-nic", "none", "-semihosting", *options]
+    if cpu.has(Feature.MAC16):
+        command += _one_instruction_at_a_time(command[0])
     command += [word.format(firmware.name) for word in board.loader]
     try:
         ran = subprocess.run(command, cwd=firmware.parent, timeout=timeout_seconds, capture_output=True, text=True)
@@ -220,6 +222,13 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
         cause = _STATUSES.get(ran.returncode, "exited with status {status}:\n{said}")
         cause = cause.format(status=ran.returncode, said=ran.stderr.strip())
         raise FirmwareError(f"the program for {cpu.name} on QEMU {cause}")
+
+
+@functools.cache
+def _one_instruction_at_a_time(qemu: str) -> list[str]:
+    """Within a block QEMU misses that MAC16 has loaded a register. Its release 9 dropped the first of these options."""
+    usage = subprocess.run([qemu, "-help"], capture_output=True, text=True).stdout
+    return ["-singlestep"] if "-singlestep" in usage else ["-accel", "tcg,one-insn-per-tb=on"]
 
 
 def _found(name: str, tools: CrossCompiler) -> str:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 _REGISTER_FILES = {"a": 16, "b": 16, "f": 16, "m": 4, "q": 8}
 _OPERAND = re.compile(r"([=+]?)([a-z]+)(?:\*(\d+))?([+-]\d+)?:([\d,-]+)")
-_LOOP_END_BIAS = 4  # A loop's field counts from this many bytes past the instruction's start.
 
 
 class Field(NamedTuple):
@@ -77,7 +76,7 @@ def _macro(instruction: Encoding) -> Iterator[str]:
     for place, field in enumerate(fields):
         given = f"\\x{place}"
         if field.kind == "label":  # It fills the last byte, and its value is known only later.
-            parts[-1] = f"{given} - . + {instruction.size - 1 - _LOOP_END_BIAS}"
+            parts[-1] = f"{given} - . + {instruction.size - 1 - field.bias}"
             continue
         value = f".L{field.kind}.{given}" if field.is_register else f"({given})"
         yield f".set .Lfield, ({value} - ({field.bias})) / {field.scale}"

@@ -24,9 +24,9 @@ rfwo                            003400
 rfwu                            003500
 l32e                            090000    =a:4-7 a:8-11 u*4-64:12-15
 s32e                            490000    a:4-7 a:8-11 u*4-64:12-15
-loop                            008076    a:8-11 label:16-23
-loopnez                         009076    a:8-11 label:16-23
-loopgtz                         00a076    a:8-11 label:16-23
+loop                            008076    a:8-11 label+4:16-23
+loopnez                         009076    a:8-11 label+4:16-23
+loopgtz                         00a076    a:8-11 label+4:16-23
 quos                            d20000    =a:12-15 a:8-11 a:4-7
 quou                            c20000    =a:12-15 a:8-11 a:4-7
 rems                            f20000    =a:12-15 a:8-11 a:4-7
@@ -39,6 +39,8 @@ sext                            230000    =a:12-15 a:8-11 u+7:4-7
 clamps                          330000    =a:12-15 a:8-11 u+7:4-7
 wsr.acclo                       131000    a:4-7
 rsr.acclo                       031000    =a:4-7
+wsr.acchi                       131100    a:4-7
+rsr.acchi                       031100    =a:4-7
 ldinc                           800004    =m:12-13 +a:8-11
 mula.aa.ll                      780004    a:8-11 a:4-7
 mula.dd.ll                      280004    m:14 m+2:6

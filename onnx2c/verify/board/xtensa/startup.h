@@ -30,6 +30,6 @@ __asm__(".pushsection .text.board_reset, \"ax\"\n .balign 4\n .global board_rese
         "movi a0, 0\n movi sp, board_stack_top\n addi a2, sp, -12\n addi a3, sp, 32\n s32i a3, a2, 0\n"
         "call8 start\n .popsection");
 
-/* It has no `entry`, which would end QEMU's block, so it returns by a jump. */
+/* Only one instruction bears its name, so that QEMU sees it once for each call. An `entry` could run twice. */
 __asm__(".pushsection .text.board_mark, \"ax\"\n .balign 4\n .global board_mark\n .type board_mark, @function\n"
-        "board_mark:\n slli a8, a8, 2\n srli a8, a8, 2\n jx a8\n .size board_mark, . - board_mark\n .popsection");
+        "board_mark:\n slli a8, a8, 2\n .size board_mark, . - board_mark\n srli a8, a8, 2\n jx a8\n .popsection");

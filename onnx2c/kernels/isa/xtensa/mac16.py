@@ -1,0 +1,51 @@
+"""Xtensa's MAC16: a product of two halfwords goes into a 40-bit accumulator, which wraps, while a word is loaded.
+
+`m0` and `m1` hold left factors, and `m2` and `m3` right ones. A load first moves its pointer a word on.
+"""
+
+from __future__ import annotations
+
+from itertools import product
+from typing import Literal
+
+from onnx2c.emit.instruction import Address, Register, Value, opcodes
+from onnx2c.kernels.isa.xtensa.core import ACC, SAR, Xtensa
+from onnx2c.target import chips
+
+Halves = Literal["ll", "hh"]
+
+_PRODUCTS = [f"mula.{files}.{halves}" for files, halves in product(("dd", "da"), ("ll", "hh"))]
+
+
+class Mac16(Xtensa):
+    name, requires = "mac16", chips.MAC16
+    known = {
+        **Xtensa.known,
+        **opcodes("alu", "wsr.acclo wsr.acchi", updates=True),
+        **opcodes("alu", "rsr.acclo rsr.acchi"),
+        **opcodes("load", "ldinc"),
+        **opcodes("accumulate", " ".join(_PRODUCTS), updates=True),
+        **opcodes("accumulate", " ".join(f"{mnemonic}.ldinc" for mnemonic in _PRODUCTS), results=2, updates=True),
+    }
+
+    def load_next(self, factor: str, pointer: Register) -> None:
+        self("ldinc", factor, Address(pointer, 0, 4))
+
+    def accumulate(
+        self, halves: Halves, left: str, right: Register, then_load: tuple[str, Register] | None = None
+    ) -> None:
+        """`then_load` is as for `load_next`, and may replace a factor of this product."""
+        mnemonic = f"mula.{'da' if isinstance(right, Value) else 'dd'}.{halves}"
+        if then_load:
+            self(f"{mnemonic}.ldinc", ACC, then_load[0], Address(then_load[1], 0, 4), left, right)
+        else:
+            self(mnemonic, ACC, left, right)
+
+    def set_accumulator(self, low: Register, high: Register) -> None:
+        self("wsr.acclo", ACC, low)
+        self("wsr.acchi", ACC, high)
+
+    def shifted_accumulator(self) -> Value:
+        """Its 32 bits from the one that SAR names."""
+        low = self.compute("rsr.acclo", ACC)
+        return self.compute("src", self.compute("rsr.acchi", ACC), low, SAR)
