@@ -35,6 +35,7 @@ from onnx2c.kernels.gemm import floats as float_gemm
 from onnx2c.kernels.gemm.floats.fpu import FpuTiles
 from onnx2c.kernels.gemm.floats.plain import PlainTiles
 from onnx2c.kernels.gemm.floats.tile import Engine
+from onnx2c.kernels.gemm.floats.xtensa import XtensaTiles
 from onnx2c.kernels.isa import scalar_isa
 from onnx2c.kernels.isa.mve.offers import Helium
 from onnx2c.kernels.isa.vector import VectorUnit
@@ -117,6 +118,8 @@ def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
 
 
 def _float_tiles(cpu: Cpu) -> Engine:
+    if cpu.has(Feature.XTENSA_LOOPS):
+        return XtensaTiles(cpu.timing)
     return FpuTiles(cpu.timing) if cpu.has(Feature.THUMB2) else PlainTiles(cpu)
 
 

@@ -70,13 +70,15 @@ def awkward_layers(seed):
         ("cortex-m55", "gcc", "-O2", 4),
         ("cortex-m55", "clang", "-O2", 5),
         ("generic", "gcc", "-O2", 6),
+        ("esp32", "gcc", "-O2", 7),
+        ("esp32s3", "gcc", "-Os", 8),
     ],
 )
 def test_awkward_layers(check, cpu, compiler, level, seed):
     check(cpu, awkward_layers(seed), compiler=compiler, level=level)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55", "esp32"])
 def test_strides_too_long_for_an_immediate(check, cpu):
     rng = np.random.default_rng(0)
     layers = [
@@ -88,7 +90,7 @@ def test_strides_too_long_for_an_immediate(check, cpu):
     check(cpu, layers)
 
 
-@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55", "generic"])
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55", "generic", "esp32"])
 def test_nan_and_infinity_pass_through_clamps_and_pools(check, monkeypatch, cpu):
     def spiked(rng, view):
         x = rng.standard_normal(view.shape).astype(FLOAT)

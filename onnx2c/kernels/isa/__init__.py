@@ -26,4 +26,4 @@ def scalar_isa(cpu: Cpu) -> type[Scalar] | None:
 
 def has_few_registers(cpu: Cpu) -> bool:
     """Whether C must keep to about a dozen values at a time."""
-    return cpu.has(Feature.THUMB)
+    return cpu.has(Feature.THUMB) or cpu.has(Feature.XTENSA)

@@ -1,4 +1,4 @@
-"""The loops of a tile in Thumb-2, around the arithmetic that an FPU or a vector unit supplies."""
+"""The loops of a tile in assembly, around the arithmetic that an FPU or a vector unit supplies."""
 
 from __future__ import annotations
 
@@ -15,14 +15,14 @@ from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Conv
 from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, FloatTile, packing
+from onnx2c.kernels.isa.scalar import Scalar
 from onnx2c.kernels.isa.thumb import LOW
-from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.target.timing import Timing
 
 MOST_PIXELS = 5
 _OVERREAD_WORDS = 3  # a vector load of a last, single weight
 
-_Code = TypeVar("_Code", bound=Thumb2)
+_Code = TypeVar("_Code", bound=Scalar)
 Sums = Sequence[Sequence[Register]]  # by pixel
 
 
@@ -37,7 +37,7 @@ class Assembler(abc.ABC, Generic[_Code]):
     """An `Engine`. In each step, `weights` points at what it reads first, and is left after what it reads last."""
 
     timing: Timing
-    isa: ClassVar[type[Thumb2]]
+    isa: ClassVar[type[Scalar]]
 
     @abc.abstractmethod
     def step_effort(self, tile: FloatTile, block: int) -> float:

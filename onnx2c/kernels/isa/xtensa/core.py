@@ -109,13 +109,15 @@ class Xtensa(Scalar):
         return range(0, 256 * dtype.itemsize, dtype.itemsize)
 
     def load(self, dtype: DType, address: Address) -> Value:
-        value = self.compute(_LOADS[dtype], address)
+        value = self.compute(_LOADS[dtype], self._within_reach(dtype, address))
         return self.compute("sext", value, 7) if dtype == INT8 else value
 
     def store(self, dtype: DType, value: Register, address: Address) -> None:
-        if not isinstance(address.offset, int):
-            address = Address(self.operate("add", address.base, address.offset))
-        self(_STORES[dtype.itemsize], value, address)
+        self(_STORES[dtype.itemsize], value, self._within_reach(dtype, address))
+
+    def _within_reach(self, dtype: DType, address: Address) -> Address:
+        is_in_reach = isinstance(address.offset, int) and address.offset in self.reach(dtype, is_load=True)
+        return address if is_in_reach else Address(self.operate("add", address.base, address.offset))
 
     def count(self, counter: Register, step: int, label: str, slot: Address | None = None) -> None:
         self.add(counter, step)

@@ -15,18 +15,19 @@ from onnx2c.target import chips
 Halves = Literal["ll", "hh"]
 
 _PRODUCTS = [f"mula.{files}.{halves}" for files, halves in product(("dd", "da"), ("ll", "hh"))]
+_OPCODES = {
+    **Xtensa.known,
+    **opcodes("alu", "wsr.acclo wsr.acchi", updates=True),
+    **opcodes("alu", "rsr.acclo rsr.acchi"),
+    **opcodes("load", "ldinc"),
+    **opcodes("accumulate", " ".join(_PRODUCTS), updates=True),
+    **opcodes("accumulate", " ".join(f"{mnemonic}.ldinc" for mnemonic in _PRODUCTS), results=2, updates=True),
+}
 
 
 class Mac16(Xtensa):
     name, requires = "mac16", chips.MAC16
-    known = {
-        **Xtensa.known,
-        **opcodes("alu", "wsr.acclo wsr.acchi", updates=True),
-        **opcodes("alu", "rsr.acclo rsr.acchi"),
-        **opcodes("load", "ldinc"),
-        **opcodes("accumulate", " ".join(_PRODUCTS), updates=True),
-        **opcodes("accumulate", " ".join(f"{mnemonic}.ldinc" for mnemonic in _PRODUCTS), results=2, updates=True),
-    }
+    known = _OPCODES
 
     def load_next(self, factor: str, pointer: Register) -> None:
         self("ldinc", factor, Address(pointer, 0, 4))
