@@ -24,7 +24,7 @@ _ON_FLOATS = {
     **dict.fromkeys(["add", "sub", "mul", "div", "neg", "abs", "bitcast"], 4),
     **dict.fromkeys(["eq", "lt", "le", "dequantize"], 14),
     **dict.fromkeys(["min", "max", "sqrt", "cast"], 28),
-    **dict.fromkeys(["sigmoid", "tanh", "log"], 120),
+    **dict.fromkeys(["exp", "sigmoid", "tanh", "log"], 120),
     "quantize": 72,
 }
 

@@ -10,6 +10,7 @@ from onnx2c.frontend.trace.sizes import require
 from onnx2c.frontend.trace.tensor import Tensor, elementwise
 from onnx2c.ir import algebra
 from onnx2c.ir.algebra import apply, maximum, minimum, select
+from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.scalar import Expr
 
 _FLOAT_MAX = 3.4028234663852886e38
@@ -81,7 +82,12 @@ def swish(x: Tensor, *, alpha: float = 1.0) -> Tensor:
 
 def soft_plus(x: Expr) -> Expr:
     """log(1 + exp(x)), in a form that does not overflow."""
-    return maximum(x, 0) + apply("log1p", apply("exp", -abs(x)))
+    odds = apply("exp", -abs(x))
+    if x.dtype != FLOAT:
+        return maximum(x, 0) + apply("log1p", odds)
+    # `log` has a fast form, and `log1p` has none. What the sum lost comes back, times nearly its reciprocal.
+    total = 1 + odds
+    return maximum(x, 0) + (apply("log", total) + (odds - (total - 1)) * (2 - total))
 
 
 @op("Softplus")

@@ -18,6 +18,8 @@ from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT64, is_float, is_integer
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Const, Expr
 
+_LARGEST_POWER = 8  # of those that are products, whose rounding error grows with the exponent
+
 op("Add")(operator.add)
 op("Sub")(operator.sub)
 op("Mul")(operator.mul)
@@ -57,6 +59,14 @@ def sign(x: Tensor) -> Tensor:
     return x.map(lambda element: select(element > 0, 1, select(element < 0, algebra.const(-1, x.dtype), element)))
 
 
+def _product_of(x: Expr, count: int) -> Expr:
+    """`x` to a positive power, by repeated squaring."""
+    if count == 1:
+        return x
+    half = _product_of(x, count // 2)
+    return half * half * x if count % 2 else half * half
+
+
 @op("Pow")
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     def element(x: Expr, y: Expr) -> Expr:
@@ -67,10 +77,14 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
             return select((x < 0) & (y & 1).eq(1), -abs(raised), raised)
         x, y = cast(x, wide), cast(y, wide)
         known = float(y.value) if isinstance(y, Const) else None
-        if known in (2, 3):
-            return x * x if known == 2 else x * x * x
-        if known == 0.5:
-            return select(x.eq(-math.inf), math.inf, apply("sqrt", x))
+        if known is not None and known.is_integer() and 1 <= abs(known) <= _LARGEST_POWER:
+            if known > 0:
+                return _product_of(x, int(known))
+            if is_float(wide):
+                return _product_of(1 / x, -int(known))
+        if known in (0.5, -0.5):
+            root = select(x.eq(-math.inf), math.inf, apply("sqrt", x))
+            return root if known > 0 else 1 / abs(root)
         return apply("pow", x, y)
 
     return elementwise(lambda x, y: cast(element(x, y), base.dtype), base, exponent)
