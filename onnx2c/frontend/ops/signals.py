@@ -10,13 +10,13 @@ from onnx2c.frontend.load.stored import dtype_of
 from onnx2c.frontend.ops.common.axes import checked_axes
 from onnx2c.frontend.ops.common.fourier import transform
 from onnx2c.frontend.ops.common.precision import widened
-from onnx2c.frontend.ops.common.spectra import has_kernel, spectra, spectra_of_frames
+from onnx2c.frontend.ops.common.spectra import complex_frames, has_kernel, real_frames, spectra, spectra_of_frames
 from onnx2c.frontend.trace.loops import repeat
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import measured, operand, require, require_rank, same, size, static
 from onnx2c.frontend.trace.tensor import Tensor, build, constant, full, pick
 from onnx2c.ir import dims
-from onnx2c.ir.algebra import apply, cast, lift, select
+from onnx2c.ir.algebra import apply, cast, lift, select, zero
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, INT64
 from onnx2c.ir.scalar import Expr
@@ -68,6 +68,8 @@ def dft(
     count = dims.clamp(count, 1, 2 * dims.upper(bins) + 1)
 
     def stored(row: Dim, n: Dim, part: Dim) -> Expr:
+        if part == parts:
+            return zero(wide.dtype)
         value = wide.flat(flatten([row // inner, n, row % inner, part], [outer, given, inner, parts]))
         return select(apply("lt", n, given), value, 0)
 
@@ -81,10 +83,14 @@ def dft(
         return build([bins, 2 - is_doubled], element)
 
     signals = joined(lambda k: ~along.eq(k))
-    if not inverse and has_kernel(wide, signals, count):
-        rows = spectra_of_frames(build([signals, count], lambda row, n: stored(row, n, 0)), bins)
-    else:
+    if not has_kernel(wide, signals, count):
         rows = _stacked(signals, one)
+    elif is_doubled:
+        rows = real_frames(stored, signals, dims.upper(count))
+    elif inverse or parts == 2:
+        rows = complex_frames(stored, signals, dims.upper(count), is_inverse=bool(inverse))
+    else:
+        rows = spectra_of_frames(build([signals, count], lambda row, n: stored(row, n, 0)), bins)
     if inner == 1:
         return rows.reshape([*shape, 2 - is_doubled]).cast(x.dtype)
 
@@ -128,9 +134,11 @@ def stft(
     def one(row: Dim) -> Tensor:
         return build([bins, 2], transform(partial(sample, row), length, wide.dtype, is_real=parts == 1))
 
-    known = taper.weights
+    known = taper.weights if parts == 1 else None
     if isinstance(step, int) and known is not None and has_kernel(wide, samples // math.gcd(step, known.size), length):
         rows = spectra(wide.reshape([batch, samples]), known.ravel(), step, frames, bins)
+    elif has_kernel(wide, batch * frames, length) and parts == 2:
+        rows = complex_frames(sample, batch * frames, dims.upper(length), is_inverse=False)
     elif has_kernel(wide, batch * frames, length):
         rows = spectra_of_frames(build([batch * frames, length], lambda row, n: sample(row, n, 0)), bins)
     else:
