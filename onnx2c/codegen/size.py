@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.emit.definitions import CFunction, FunctionKind
+from onnx2c.ir.algebra import combination
 from onnx2c.ir.dtypes import DOUBLE, STRING, DType, is_float
 from onnx2c.ir.layers import Attention, BlockedDense, Conv, Layer, MatMul, Normalization, Softmax
 from onnx2c.ir.nodes import Sort
@@ -125,7 +126,7 @@ def _operations(plan: Plan) -> Iterator[tuple[str, tuple[DType, ...]]]:
         if isinstance(expr, Apply):
             yield expr.operation, (expr.dtype, expr.operands[0].dtype)
         elif isinstance(expr, Reduce):
-            yield expr.operation, (expr.dtype,)
+            yield combination(expr), (expr.body.dtype,)
     for node in graph.walk():
         if isinstance(node, Conv | BlockedDense | MatMul) and is_float(node.source.dtype):
             yield "product", (node.source.dtype,)

@@ -44,6 +44,9 @@ from onnx2c.ir.scalar import (
 )
 from onnx2c.ir.views import Buffer
 
+COMBINATIONS = ("add", "mul", "min", "max")  # the reductions that give a value of their terms' type
+SEARCHES = {"argmin": "min", "argmax": "max"}  # those that give the position of such a value
+
 _DIM_LIMIT = 2**40  # larger constants, such as the INT64_MAX that ends a Slice, stay out of formulas
 _ON_FORMULAS = {**MONOTONIC, "min": dims.minimum, "max": dims.maximum}
 
@@ -188,7 +191,7 @@ def guard(condition: Expr, value: Expr, status: Status) -> Expr:
 
 
 def reduce_over(operation: str, extents: Sequence[Dim], body: Callable[..., Expr]) -> Expr:
-    """Combine `body(*position)` over all positions within `extents`, by add, mul, min or max."""
+    """Combine `body(*position)` over all positions within `extents`, by one of `COMBINATIONS` or `SEARCHES`."""
     position = [0 if extent == 1 else Index(extent) for extent in extents]
     return reduction(operation, tuple(at for at in position if isinstance(at, Index)), body(*position))
 
@@ -198,11 +201,29 @@ def sum_over(extents: Sequence[Dim], body: Callable[..., Expr]) -> Expr:
 
 
 def reduction(operation: str, indices: tuple[Index, ...], body: Expr) -> Expr:
+    if operation in SEARCHES:
+        return _search(operation, indices, body)
     if any(dims.upper(index.extent) <= 0 for index in indices):
         return identity(operation, body.dtype)
     if indices and is_narrow_float(body.dtype):
         return cast(Reduce(operation, indices, cast(body, FLOAT)), body.dtype)
     return Reduce(operation, indices, body) if indices else body
+
+
+def _search(operation: str, indices: tuple[Index, ...], body: Expr) -> Expr:
+    if not indices or dims.upper(indices[0].extent) <= 1:
+        return const(0, INT32)
+    levels = operands_of(body, "dequantize")
+    # A positive scale keeps the order of the levels, and no two of up to 16 bits give the same float.
+    is_in_order = bool(levels) and isinstance(levels[1], Const) and levels[1].value > 0 and _is_ordinary(levels[1])
+    if is_in_order and levels[0].dtype.itemsize <= 2 and not levels[2].variables:
+        body = levels[0]
+    return Reduce(operation, indices, cast(body, FLOAT) if is_narrow_float(body.dtype) else body)
+
+
+def combination(expr: Reduce) -> str:
+    """The operation that it applies to its terms. A search keeps the least or the greatest so far."""
+    return SEARCHES.get(expr.operation, expr.operation)
 
 
 def identity(operation: str, dtype: DType) -> Const:

@@ -207,7 +207,10 @@ class _Grid:
         return self._reduced(expr)
 
     def _reduced(self, expr: Reduce) -> Array:
-        terms, operation = self._terms(expr, expr.indices), OPERATIONS[expr.operation]
+        terms = self._terms(expr, expr.indices)
+        if expr.operation in algebra.SEARCHES:
+            return np.asarray(getattr(np, expr.operation)(terms, axis=0), expr.dtype)
+        operation = OPERATIONS[expr.operation]
         assert isinstance(operation, np.ufunc)
         with np.errstate(all="ignore"):
             if expr.operation != "add" or not is_float(expr.dtype):
@@ -226,7 +229,7 @@ class _Grid:
         steps = np.arange(max(int(extent.max(initial=0)), 1)).reshape(-1, *[1] * self._rank)
         inner = self._where(steps < extent)
         inner._known, inner._rank = {**self._known, indices[0]: steps}, self._rank + 1
-        nothing = algebra.identity(expr.operation, expr.dtype).value
+        nothing = algebra.identity(algebra.combination(expr), expr.body.dtype).value
         terms = np.where(steps < extent, inner._terms(expr, indices[1:]), nothing).swapaxes(0, 1)
         return terms.reshape(terms.shape[0] * terms.shape[1], *terms.shape[2:])
 

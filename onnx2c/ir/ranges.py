@@ -39,6 +39,8 @@ def value_range(expr: Expr, depth: int = 8) -> tuple[int, int]:
         return dims.bounds(expr.dim)
     if isinstance(expr, Load):
         return expr.buffer.integer_range
+    if isinstance(expr, Reduce) and expr.operation in ("argmin", "argmax"):
+        return expr.indices[0].bounds
     if not depth:
         return whole
     operands = _value_operands(expr)

@@ -29,6 +29,9 @@ class Rewriter:
             expr = self._parts.get(expr, expr)
         elif expr.variables.isdisjoint(self._variables) and not any(b in self._buffers for b in expr.buffers):
             return expr
+        return self._rebuilt_once(expr)
+
+    def _rebuilt_once(self, expr: Expr) -> Expr:
         if expr not in self._done:
             self._done[expr] = self._rebuilt(expr)
         return self._done[expr]

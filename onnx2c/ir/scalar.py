@@ -13,7 +13,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Atom, Dim, Index, Variable
-from onnx2c.ir.dtypes import STRING, Array, DType
+from onnx2c.ir.dtypes import INT32, STRING, Array, DType
 from onnx2c.ir.views import Buffer
 
 Operand: TypeAlias = "Expr | Dim | float | str"
@@ -162,7 +162,10 @@ class Guard(Expr):
 
 
 class Reduce(Expr):
-    """`body` over all values of `indices`, combined by add, mul, min or max."""
+    """`body` over all values of `indices`, combined by add, mul, min or max.
+
+    With argmin or argmax it has one index, and gives the first position of the extreme as an int32. A NaN wins.
+    """
 
     operation: str
     indices: tuple[Index, ...]
@@ -171,7 +174,8 @@ class Reduce(Expr):
     def __new__(cls, operation: str, indices: tuple[Index, ...], body: Expr) -> Reduce:
         extents = tuple(index.extent for index in indices)
         key = operation, indices
-        return _intern(cls, body.dtype, key, (body,), extents, operation=operation, indices=indices, body=body)
+        dtype = INT32 if operation in ("argmin", "argmax") else body.dtype
+        return _intern(cls, dtype, key, (body,), extents, operation=operation, indices=indices, body=body)
 
 
 class Computed(Atom):
@@ -207,3 +211,11 @@ def loads(*roots: Expr) -> list[Load]:
 def operands_of(expr: Expr, operation: str) -> tuple[Expr, ...]:
     """The operands if the expression applies `operation`, and otherwise none."""
     return expr.operands if isinstance(expr, Apply) and expr.operation == operation else ()
+
+
+def chained(expr: Expr, operation: str, most: int) -> list[Expr]:
+    """The operands of a chain of one operation, which is followed until there are `most`."""
+    found = [expr]
+    while len(found) < most and (at := next((k for k, e in enumerate(found) if operands_of(e, operation)), -1)) >= 0:
+        found[at : at + 1] = operands_of(found[at], operation)
+    return found

@@ -15,6 +15,7 @@ from onnx2c.passes.fuse.fourier_filters import missed_fft_warnings, recognise_fo
 from onnx2c.passes.fuse.loops import fuse_loops, keep_last_steps
 from onnx2c.passes.fuse.maps import fuse, fuse_up_to_quantization
 from onnx2c.passes.fuse.products import form_products
+from onnx2c.passes.fuse.reductions import fuse_reductions
 from onnx2c.passes.fuse.spectra import fold_powers
 from onnx2c.passes.hops import make_incremental
 from onnx2c.passes.hops.caches import with_compact_state
@@ -27,10 +28,13 @@ from onnx2c.passes.shape.conv_forms import restate_convolutions
 from onnx2c.passes.shape.extremes import split_extremes
 from onnx2c.passes.shape.long_sums import cut_long_sums
 from onnx2c.passes.shape.pauses import cut_dense_layers
+from onnx2c.passes.simplify.bounds import bound_reductions
 from onnx2c.passes.simplify.channels import drop_idle_channels
 from onnx2c.passes.simplify.flatten import fold_shuffles
+from onnx2c.passes.simplify.gathers import gather_first
 from onnx2c.passes.simplify.layout import settle_layout
 from onnx2c.passes.simplify.prune import prune
+from onnx2c.passes.simplify.separable import separate_filters
 from onnx2c.passes.simplify.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 from onnx2c.passes.state.checks import with_checks_first
 from onnx2c.passes.state.writes import with_caches_as_updates
@@ -67,9 +71,17 @@ def _fuse_maps(graph: Graph) -> Graph:
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 
+def _compute_what_is_read(graph: Graph, has_vectors: bool) -> Graph:
+    """After it, little is computed that nothing reads. Products are layers by now, so none loses its kernel here."""
+    graph = _run(graph, gather_first, separate_filters)
+    graph = _run(graph, lambda inner: fuse_reductions(inner, has_vectors=has_vectors))
+    return _run(prune(graph), lambda inner: bound_reductions(inner, has_vectors=has_vectors))
+
+
 def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
     graph = _run(graph, lambda inner: form_attention(form_products(inner, step), step))
+    graph = _compute_what_is_read(graph, has_vectors)
     graph = _run(graph, split_extremes) if has_vectors else graph
     graph = prune(_run(graph, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))

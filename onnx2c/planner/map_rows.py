@@ -67,7 +67,7 @@ class RowMap:
     @cached_property
     def _taps(self) -> list[Index]:
         sums = (part for part in walk(self.value) if isinstance(part, Reduce))
-        return [index for total in sums for index in total.indices if isinstance(index.extent, int)]
+        return [index for total in sums for index in total.indices if dims.variables(index.extent) <= {self.y}]
 
     def _is_of_row(self, dim: Dim) -> bool:
         """Whether it is known while compiling for each row, whatever the sizes."""
@@ -88,8 +88,12 @@ class RowMap:
     def _tabulated(self, dim: Dim) -> Array:
         """For each row of the largest result, its values."""
         y = Index(dims.upper(self._shape[1]))
-        position = [y, *(tap for tap in self._taps if tap in dims.variables(dim))]
-        return Evaluator().tabulate(position, algebra.lift(Rewriter({self.y: y}).dim(dim))).reshape(y.bounds[1] + 1, -1)
+        at_row = Rewriter({self.y: y})
+        taps = {tap: Index(dims.upper(tap.extent)) for tap in self._taps if tap in dims.variables(dim)}
+        # Where a row has fewer taps than others, its last one stands in for those that it lacks.
+        lasts = {tap: dims.maximum(at_row.dim(tap.extent) - 1, 0) for tap in taps}
+        rewriter = Rewriter({self.y: y} | {tap: dims.minimum(every, lasts[tap]) for tap, every in taps.items()})
+        return Evaluator().tabulate([y, *taps.values()], algebra.lift(rewriter.dim(dim))).reshape(y.bounds[1] + 1, -1)
 
 
 def _covering(read: Array, slope: Fraction, phase: int) -> Window:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 
 from onnx2c.ir.dims import Symbol
@@ -25,6 +26,7 @@ def ordered(graph: Graph, string_bytes: int) -> list[Node]:
             sizes = {b: b.byte_size(string_bytes) for node in run for b in _tensors(node)}
             kept = {buffer for buffer in sizes if last_read.get(buffer, 0) >= end}
             run = min(_depth_first(run, sizes), run, _greedy(run, sizes, kept), key=lambda o: _peak(o, sizes, kept))
+            run = min(_with_chains_joined(run, sizes, kept), run, key=lambda o: _peak(o, sizes, kept))
         result += run
     return result
 
@@ -50,6 +52,24 @@ def _peak(order: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) ->
         live.remove(node.results[0].buffer)
         total -= sizes[node.results[0].buffer]
     return peak
+
+
+def _with_chains_joined(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[Node]:
+    """A node that alone reads one tensor, and shrinks it, comes right after its maker. The two may then stream."""
+    readers = Counter(buffer for node in run for buffer in _tensors(node)[:-1])
+    followers: dict[Buffer, Node] = {}
+    for node in run:
+        *sources, result = _tensors(node)
+        is_sole_reader = len(sources) == 1 and readers[sources[0]] == 1 and sources[0] not in kept
+        if is_sole_reader and sizes[result] < sizes[sources[0]]:
+            followers[sources[0]] = node
+    done: dict[Node, None] = {}
+    for node in run:
+        link: Node | None = node
+        while link and link not in done:
+            done[link] = None
+            link = followers.get(link.results[0].buffer)
+    return list(done)
 
 
 def _depth_first(run: Sequence[Node], sizes: dict[Buffer, int]) -> list[Node]:

@@ -93,8 +93,8 @@ def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
     sources = [b for b in reads(node) if b.data is None and follows(node, View(b, (b.size,)))]
     shape = next((shapes[buffer] for buffer in (*sources, node.result.buffer) if buffer in shapes), None)
     others = [b for b in reads(node) if b in shapes and b.data is None and b not in sources]
-    if shape is None and others and node.result.rank == 4 and isinstance(node.result.shape[3], int):
-        shape = node.result.shape
+    if shape is None and others:
+        shape = _shape_beside(node, [View(buffer, shapes[buffer]) for buffer in others])
     is_plain = all(b.dtype != STRING and bits(b.dtype) >= 8 for b in (node.result.buffer, *sources))
     if shape is None or not is_plain or any(isinstance(part, Guard) for part in walk(node.body)):
         return None
@@ -103,3 +103,18 @@ def _of_map(node: Map, shapes: dict[Buffer, dims.Shape]) -> RowNode | None:
     for view in (View(buffer, shapes[buffer]) for buffer in others):
         inputs += [Operand(view, window)] if (window := by_rows.window(view)) else []
     return RowNode(node, View(node.result.buffer, shape), tuple(inputs), by_rows)
+
+
+def _shape_beside(node: Map, sources: Sequence[View]) -> dims.Shape | None:
+    """Rows for a Map that no layer gives a shape: its outermost axis, after the batch of what it reads."""
+    shape = node.result.shape
+    if len(shape) == 4 and shape[1] != 1 and isinstance(shape[3], int):
+        return shape
+    batch, extents = sources[0].shape[0], [extent for extent in shape if extent != 1]
+    if batch != 1 and extents[:1] != [batch]:
+        return None
+    height, *row = (extents if batch == 1 else extents[1:]) or [1]
+    if not row or not all(isinstance(extent, int) for extent in row):
+        return None
+    shape = batch, height, dims.product(row[:-1]), row[-1]
+    return shape if any(map(RowMap(node, shape).window, sources)) else None

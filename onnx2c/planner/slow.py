@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from onnx2c.errors import printable, quoted
+from onnx2c.ir import dims
+from onnx2c.ir.algebra import COMBINATIONS
+from onnx2c.ir.dims import Index
 from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Map, Node, Origin
@@ -92,9 +96,20 @@ def _cause(node: Node, stage: Stage | None, plan: Plan, is_quantized: bool) -> t
             return _VARIABLE_WIDTH if node.is_integer else None
         return _SMALL_KERNELS if len(kernels_for(node, plan.cpu)) > 2 else _NO_KERNEL
     if isinstance(node, Map):
-        reduces = any(isinstance(part, Reduce) for part in walk(node.body))
-        return _NO_KERNEL if reduces and not map_costs(node, plan.cpu).has_vectors else None
+        return _NO_KERNEL if _rereads(node) and not map_costs(node, plan.cpu).has_vectors else None
     return _NO_KERNEL if node.results else None
+
+
+def _rereads(node: Map) -> bool:
+    """Whether a reduction reads elements many times, as a product does. A kernel would keep those in registers."""
+    inputs = sum(dims.upper(buffer.size) for buffer in node.body.buffers)
+    totals = (part for part in walk(node.body) if isinstance(part, Reduce) and part.operation in COMBINATIONS)
+    return any(_terms(total) > 2 * inputs for total in totals)
+
+
+def _terms(total: Reduce) -> int:
+    loops = (each for each in (*total.variables, *total.indices) if isinstance(each, Index))
+    return math.prod(dims.upper(index.extent) for index in loops)
 
 
 def _float_cause(node: Node, plan: Plan) -> tuple[str, str]:

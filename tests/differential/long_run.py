@@ -14,10 +14,11 @@ from differential.steps.attention_steps import ATTENTION_STEPS
 from differential.steps.dynamic_steps import DYNAMIC_STEPS
 from differential.steps.map_steps import MAP_STEPS
 from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.reading_steps import READING_STEPS
 from differential.steps.signal_steps import SIGNAL_STEPS
 
 _STYLES = "float", "qdq", "qdq", "qoperator", "mixed", "wide"
-_FAMILIES = [()] * 15 + [ATTENTION_STEPS, DYNAMIC_STEPS, MAP_STEPS, PACKED_STEPS, SIGNAL_STEPS]
+_FAMILIES = [()] * 15 + [ATTENTION_STEPS, DYNAMIC_STEPS, MAP_STEPS, PACKED_STEPS, READING_STEPS, SIGNAL_STEPS]
 _QEMU_PERIOD, _RETRAINING_PERIOD = 10, 19
 
 

@@ -21,6 +21,7 @@ from differential.steps.layer_steps import (
 )
 from differential.steps.map_steps import MAP_STEPS
 from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.reading_steps import READING_STEPS
 from differential.steps.signal_steps import SIGNAL_STEPS
 from differential.steps.tensor_steps import (
     TENSOR_STEPS,
@@ -156,7 +157,7 @@ def random_case(integer, cpus, styles, steps):
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, *DYNAMIC_STEPS, branch, loop, remember]
-    every += ATTENTION_STEPS + PACKED_STEPS
+    every += ATTENTION_STEPS + PACKED_STEPS + READING_STEPS
     steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]

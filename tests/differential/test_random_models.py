@@ -11,6 +11,7 @@ from differential.steps.attention_steps import ATTENTION_STEPS
 from differential.steps.dynamic_steps import DYNAMIC_STEPS
 from differential.steps.map_steps import MAP_STEPS
 from differential.steps.packed_steps import PACKED_STEPS
+from differential.steps.reading_steps import READING_STEPS
 from differential.steps.signal_steps import SIGNAL_STEPS
 from hypothesis import assume, given
 
@@ -72,5 +73,13 @@ def test_transformers(case):
 @examples(16)
 @given(cases(styles=("qdq", "float", "qdq", "mixed"), steps=PACKED_STEPS))
 def test_nibbles_and_blocks(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(("generic", "cortex-m55", "cortex-m4"), ("float", "float", "qdq", "mixed"), READING_STEPS))
+def test_gathers_and_statistics(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

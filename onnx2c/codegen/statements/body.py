@@ -19,7 +19,6 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.c_types import memory_type, type_suffix, value_type
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import STRING, DType, bits, is_float
-from onnx2c.ir.rewrite import substitute
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, walk
 from onnx2c.ir.views import Buffer
 
@@ -156,10 +155,13 @@ class Body:
             element = self._element(None, offset)
             self.lines.append(f"{element} = {value};")
 
-    def reduce_together(self, reductions: Sequence[Reduce]) -> None:
-        """Compute reductions of one operation and the same extents here, in one loop."""
-        if reductions:
-            self._blocks[-1].values.update(zip(reductions, self._reduced(reductions), strict=True))
+    def reduce_together(self, sets: Sequence[Sequence[Reduce]]) -> None:
+        """Compute each set of reductions, which have the same indices, in one loop."""
+        for reductions in sets:
+            if not any(self._readers[reduction] for reduction in reductions):
+                self.prepare(*reductions)
+            with self._moved_out(max(map(self._home, reductions)) + 1):
+                self._blocks[-1].values.update(zip(reductions, self._totals(reductions), strict=True))
 
     def compute_now(self, exprs: Sequence[Expr]) -> None:
         """Give each a name here, ahead of the statements that use it."""
@@ -195,15 +197,22 @@ class Body:
         if known := next((block.values[expr] for block in self._blocks if expr in block.values), None):
             return known
         depth = len(self._blocks) if isinstance(expr, Size) else self._home(expr) + 1
-        self._blocks, inner = self._blocks[:depth], self._blocks[depth:]
-        text = self._computed(expr)
-        is_worth_naming = inner or self._readers[expr] > 1 or len(text) > _LONGEST_INLINE
-        if is_worth_naming and not text.isidentifier():
-            text = self.named(text, expr.dtype)
-        if text.isidentifier():
-            self._blocks[-1].values[expr] = text
-        self._blocks += inner
+        is_hoisted = depth < len(self._blocks)
+        with self._moved_out(depth):
+            text = self._computed(expr)
+            is_worth_naming = is_hoisted or self._readers[expr] > 1 or len(text) > _LONGEST_INLINE
+            if is_worth_naming and not text.isidentifier():
+                text = self.named(text, expr.dtype)
+            if text.isidentifier():
+                self._blocks[-1].values[expr] = text
         return text
+
+    @contextlib.contextmanager
+    def _moved_out(self, depth: int) -> Iterator[None]:
+        """Within it, statements go to an outer block, ahead of the loops that are open in that."""
+        self._blocks, inner = self._blocks[:depth], self._blocks[depth:]
+        yield
+        self._blocks += inner
 
     def _home(self, expr: Expr) -> int:
         """The outermost block that the expression can be computed in."""
@@ -242,31 +251,38 @@ class Body:
             self.fail_if(f"!{self.value(expr.condition)}", expr.status.name)
             return self.value(expr.value)
         assert isinstance(expr, Reduce)
-        return self._reduced([expr])[0]
+        return self._totals([expr])[0] if expr.operation in algebra.COMBINATIONS else self._position(expr)
 
-    def _reduced(self, reductions: Sequence[Reduce]) -> list[str]:
-        first = reductions[0]
-        terms = [first.body]
-        terms += (substitute(r.body, dict(zip(r.indices, first.indices, strict=True))) for r in reductions[1:])
-        if len(terms) > 1:
-            self.prepare(*terms)
-        return self._totals(first.operation, terms, levels_of(first))
-
-    def _totals(self, operation: str, terms: Sequence[Expr], levels: Sequence[Sequence[Span]]) -> list[str]:
-        dtype = terms[0].dtype
-        nothing = self.value(algebra.identity(operation, dtype))
-        totals = [self.named(nothing, dtype, is_constant=False) for _ in terms]
+    def _totals(self, reductions: Sequence[Reduce], levels: Sequence[Sequence[Span]] = ()) -> list[str]:
+        levels = levels or levels_of(reductions)
+        starts = (algebra.identity(each.operation, each.dtype) for each in reductions)
+        totals = [self.named(self.value(start), start.dtype, is_constant=False) for start in starts]
         with contextlib.ExitStack() as loops:
             for span in levels[0]:
                 loops.enter_context(self.loops([span.index], self.dim(span.first), self.dim(span.end)))
-            values = self._totals(operation, terms, levels[1:]) if levels[1:] else map(self.value, terms)
-            for total, term, value in zip(totals, terms, values, strict=True):
-                so_far = Load(Buffer(dtype, 1), 0)  # stands for a value of unknown range
-                step = Apply(operation, (so_far, term), dtype)
+            terms = (self.value(each.body) for each in reductions)
+            values = self._totals(reductions, levels[1:]) if levels[1:] else terms
+            for total, each, value in zip(totals, reductions, values, strict=True):
+                so_far = Load(Buffer(each.dtype, 1), 0)  # stands for a value of unknown range
+                step = Apply(each.operation, (so_far, each.body), each.dtype)
                 self.unit.declare_code(sizes.of_expression(step))
                 combined = c_operation(step, [total, value], self.unit)
                 self.lines.append(f"{total} = {bare(combined)};")
         return totals
+
+    def _position(self, search: Reduce) -> str:
+        """The test for a NaN stands last, where few terms reach it."""
+        (index,), dtype = search.indices, search.body.dtype
+        extreme = algebra.combination(search)
+        best = self.named(self.value(algebra.identity(extreme, dtype)), dtype, is_constant=False)
+        position = self.named("0", search.dtype, is_constant=False)
+        with self.loops([index]):
+            term = self.named(self.value(search.body), dtype)
+            test = f"!({term} {'<=' if extreme == 'max' else '>='} {best})"
+            test += f" && !isnan({best})" if is_float(dtype) else ""
+            self.unit.declare_code(3 * sizes.BRANCH)
+            self.lines.append(f"if ({test}) {{ {best} = {term}; {position} = {self.dim(index)}; }}")
+        return position
 
     def _loaded(self, expr: Load) -> str:
         buffer = expr.buffer

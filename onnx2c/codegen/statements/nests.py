@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.body import Body
 from onnx2c.codegen.statements.vectors import write_vector_loop
-from onnx2c.ir.scalar import Reduce, operands_of, walk
+from onnx2c.ir.scalar import operands_of
 from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, vector_loops
 from onnx2c.kernels.maps.nest import Nest
+from onnx2c.kernels.maps.reductions import sharing_loops
 from onnx2c.target.cpu import Cpu
 
 
@@ -51,10 +52,11 @@ def _write_group(body: Body, group: Group) -> None:
     values = [store.value for store in group.stores]
     if len(values) == 1:
         body.prepare(*values)
+        body.reduce_together(sharing_loops(values))
         body.store(*group.stores[0])
         return
     with body.in_runs():
-        body.reduce_together([part for value in values for part in walk(value) if isinstance(part, Reduce)])
+        body.reduce_together(sharing_loops(values))
         # A QuantizeLinear branches, so its results would wait in registers for no gain.
         body.compute_now([(operands_of(value, "quantize") or (value,))[0] for value in values])
         for offset, value in group.stores:

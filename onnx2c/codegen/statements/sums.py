@@ -7,6 +7,7 @@ grows with the logarithm, and costs almost no time.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.ir import dims
@@ -27,10 +28,11 @@ class Span:
     most_trips: int
 
 
-def levels_of(reduction: Reduce) -> list[list[Span]]:
-    """The loops from the outermost in, grouped by the running total that they add to."""
-    spans = [_whole(index) for index in reduction.indices]
-    if reduction.operation != "add" or not is_float(reduction.dtype) or _trips(spans) <= MOST_SUMMED_IN_ORDER:
+def levels_of(reductions: Sequence[Reduce]) -> list[list[Span]]:
+    """The loops that some reductions share, from the outermost in, grouped by the running totals that they add to."""
+    spans = [_whole(index) for index in reductions[0].indices]
+    has_float_sum = any(each.operation == "add" and is_float(each.dtype) for each in reductions)
+    if not has_float_sum or _trips(spans) <= MOST_SUMMED_IN_ORDER:
         return [spans]
     levels: list[list[Span]] = [[]]
     for span in reversed([block for whole in spans for block in _in_blocks(whole)]):

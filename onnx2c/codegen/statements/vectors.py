@@ -11,7 +11,7 @@ from onnx2c.codegen.statements.sums import Span, levels_of
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Index
 from onnx2c.ir.scalar import Expr
-from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Step, Total, VectorLoop
+from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Search, Step, Total, VectorLoop
 
 
 def write_vector_loop(body: Body, loop: VectorLoop) -> None:
@@ -37,6 +37,8 @@ class _Writer:
         self._body, self._fields, self._known = body, fields, dict(known or {})
 
     def write(self, loop: VectorLoop) -> None:
+        for totals in loop.sharing_loops:
+            self._known.update(zip(totals, self._totals(totals), strict=True))
         for value in loop.values:
             self._operand(value)
         for store in loop.stores:
@@ -58,26 +60,42 @@ class _Writer:
         return self._body.dim(operand, is_bare=False)
 
     def _named(self, step: Step) -> str:
+        if isinstance(step, Search):
+            return self._position(step)
         if isinstance(step, Total):
-            for fixed in step.hoisted:
-                self._operand(fixed)
-            return self._total(step, levels_of(step.reduction))
+            return self._totals([step])[0]
         return self._body.declared(f"const {step.c_type}", self._text(step))
 
     def _text(self, step: Step, **more: str) -> str:
         self._body.unit.declare_code(sizes.VECTOR_INSTRUCTION * step.instructions + sizes.VECTOR_STEP)
         return step.template.format(*map(self._operand, step.operands), **self._fields, **more)
 
-    def _total(self, step: Total, levels: Sequence[Sequence[Span]]) -> str:
+    def _totals(self, steps: Sequence[Total], levels: Sequence[Sequence[Span]] = ()) -> list[str]:
         body = self._body
-        total = body.declared(step.c_type, self._text(step.start))
+        levels = levels or levels_of([step.reduction for step in steps])
+        for fixed in (fixed for step in steps for fixed in step.hoisted):
+            self._operand(fixed)
+        totals = [body.declared(step.c_type, self._text(step.start)) for step in steps]
         with contextlib.ExitStack() as loops:
             for span in levels[0]:
                 loops.enter_context(body.loops([span.index], body.dim(span.first), body.dim(span.end)))
             inner = _Writer(body, self._fields, self._known)
-            if levels[1:]:
-                text = step.join.format(total, inner._total(step, levels[1:]))
-            else:
-                text = inner._text(step, total=total)
-            body.lines.append(f"{total} = {text};")
+            parts = inner._totals(steps, levels[1:]) if levels[1:] else []
+            for number, (step, total) in enumerate(zip(steps, totals, strict=True)):
+                text = inner._joined(step, total, parts[number]) if parts else inner._text(step, total=total)
+                body.lines.append(f"{total} = {text};")
+        return totals
+
+    def _joined(self, step: Total, total: str, part: str) -> str:
+        assert step.join
+        return step.join.template.format(*map(self._operand, step.join.operands), total=total, part=part)
+
+    def _position(self, step: Search) -> str:
+        body = self._body
+        for fixed in step.hoisted:
+            self._operand(fixed)
+        total, best = (body.declared(start.c_type, self._text(start)) for start in (step.start, step.worst))
+        with body.loops(step.reduction.indices):
+            text = _Writer(body, self._fields, self._known)._text(step, total=total, best=best)
+            body.lines.extend(text.splitlines())
         return total

@@ -108,20 +108,17 @@ def _position_of(operation: str) -> Callable[..., Tensor]:
         axis = sizes.normal_axis(axis, x.rank)
         extent, shape = x.shape[axis], replaced(x.shape, axis, 1)
         sizes.require(apply("lt", 0, extent) | apply("eq", dims.product(shape), 0), "its axis is empty")
-        best = build(shape, lambda *at: reduce_over(operation, [extent], lambda k: x[replaced(at, axis, k)]))
 
         def element(*at: Dim) -> Expr:
-            def if_best(k: Dim) -> Expr:
-                value = x[replaced(at, axis, k)]
-                is_best = value.eq(best[at]) | ~value.eq(value) if is_float(x.dtype) else value.eq(best[at])
-                return select(is_best, lift(k, INT32), 0 if select_last_index else extent - 1)
-
-            return cast(reduce_over("max" if select_last_index else "min", [extent], if_best), INT64)
+            if select_last_index:
+                from_end = reduce_over(operation, [extent], lambda k: x[replaced(at, axis, extent - 1 - k)])
+                return cast(lift(extent - 1, INT32) - from_end, INT64)
+            return cast(reduce_over(operation, [extent], lambda k: x[replaced(at, axis, k)]), INT64)
 
         return build(shape, element).reshape(shape if keepdims else shape[:axis] + shape[axis + 1 :])
 
     return position
 
 
-op("ArgMax")(_position_of("max"))
-op("ArgMin")(_position_of("min"))
+op("ArgMax")(_position_of("argmax"))
+op("ArgMin")(_position_of("argmin"))

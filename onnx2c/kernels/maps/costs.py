@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from onnx2c.ir import dims
+from onnx2c.ir.algebra import combination
 from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.nodes import Map
@@ -92,18 +93,21 @@ def _computed(values: Sequence[Expr], loops: Sequence[Index]) -> _Counts:
     """For one pass of the innermost of `loops`, from which what does not depend on it is hoisted."""
     parts: list[tuple[float, _Counts]] = []
     seen, pending = set(), list(values)
+    reductions: dict[tuple[Index, ...], list[Reduce]] = {}
     while pending:
         expr = pending.pop()
         if expr in seen or (loops and loops[-1] not in expr.variables):
             continue
         seen.add(expr)
         if isinstance(expr, Reduce):
-            step = _own(Apply(expr.operation, (expr.body, expr.body), expr.dtype))
-            trips = _trips(expr.indices)
-            parts += (trips / len(values), _LOOP), (trips, step), (trips, _computed([expr.body], expr.indices))
+            reductions.setdefault(expr.indices, []).append(expr)
         else:
             parts.append((1, _own(expr)))
             pending += expr.children
+    for indices, together in reductions.items():
+        trips = _trips(indices)
+        parts += (trips, _LOOP), (trips, _computed([each.body for each in together], indices))
+        parts += ((trips, _own(Apply(combination(r), (r.body, r.body), r.body.dtype))) for r in together)
     return _sum(parts)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from onnx2c.ir import dims
+from onnx2c.ir.algebra import COMBINATIONS
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, STRING, UINT8, bits, is_integer
 from onnx2c.ir.replaceable import value_of
@@ -17,6 +18,7 @@ from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands
 from onnx2c.kernels.choices import vector_unit
 from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
+from onnx2c.kernels.maps.reductions import sharing_loops, with_shared_loops, with_terms_written_out
 from onnx2c.kernels.maps.steps import VectorLoop
 from onnx2c.target.cpu import Cpu
 
@@ -24,6 +26,7 @@ _GROUP = 4
 _MOST_PARTS_TOGETHER = 16  # of an expression that is worth many copies
 _MOST_LOOKUP_PARTS = 4
 _MOST_SHORT_PARTS = 40
+_MOST_STATISTICS = 8
 _FEWEST_LEVELS = 16
 _FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
 _QUICK = frozenset("add sub mul neg abs min max cast bitcast flip shr plus_high32 saturate8 dequantize".split())  # noqa: SIM905
@@ -74,7 +77,9 @@ class _Arranger:
     def statements(self, nest: Nest, spare_parts: int) -> Iterator[Statement]:
         nest = nest.merged()
         if not nest.indices:
-            yield Group([nest.store])
+            yield _group([nest.store])
+        elif stores := _statistics(nest):
+            yield from self._side_by_side(nest.indices[:-1], stores)
         elif halves := nest.halves(spare_parts):
             for half, share in halves:
                 yield from self.statements(half, share)
@@ -85,6 +90,12 @@ class _Arranger:
             yield from [loop] if loop else _unrolled(nest.indices[0], stores, _GROUP if self._quantizes(nest) else 1)
         else:
             yield CountedLoop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
+
+    def _side_by_side(self, indices: Sequence[Index], stores: Sequence[Store]) -> Iterator[Statement]:
+        if not indices:
+            yield Group(stores)
+        else:
+            yield self._vectors.map_loop(indices[0], stores) or CountedLoop(indices[0], [Group(stores)])
 
     def _pixel(self, nest: Nest) -> list[Store]:
         """The few channels of a pixel, written out. Vectors then run along the pixels."""
@@ -98,14 +109,16 @@ class _Arranger:
 
     def _innermost(self, nest: Nest) -> Iterator[Statement]:
         (index,), store = nest.indices, nest.store
-        if loop := self._vectors.map_loop(index, [store]):
+        if loop := self._vectors.map_loop(index, with_shared_loops([store])):
             yield loop
         elif self._is_large and _is_run_of_bytes(nest):
             offset, source = store.at(index, 0)
             assert isinstance(source, Load)
             yield Move(offset, source, index.extent)
         else:
-            yield from _unrolled(index, [store], self._unrolling(nest))
+            if self._is_large and not _shares_loads(nest):
+                nest = Nest(nest.indices, nest.offset, with_terms_written_out(nest.value))
+            yield from _unrolled(index, [nest.store], self._unrolling(nest))
 
     def _quantizes(self, nest: Nest) -> bool:
         """Whether it only rounds many floats, as the first node of a quantised model does."""
@@ -133,20 +146,34 @@ class _Arranger:
         return _GROUP if is_on_levels and is_step and dims.upper(extent) >= _FEWEST_LEVELS else 1
 
 
+def _group(stores: Sequence[Store]) -> Group:
+    return Group(with_shared_loops(stores))
+
+
+def _statistics(nest: Nest) -> list[Store]:
+    """A short last axis written out, if it chooses among reductions that can then share a loop."""
+    index = nest.indices[-1]
+    is_short = len(nest.indices) <= 2 and isinstance(index.extent, int) and index.extent <= _MOST_STATISTICS
+    if not is_short or not isinstance(nest.value, Select) or index not in nest.value.condition.variables:
+        return []
+    stores = with_shared_loops([nest.store.at(index, number) for number in range(dims.upper(index.extent))])
+    return stores if sharing_loops([store.value for store in stores]) else []
+
+
 def _unrolled(index: Index, stores: Sequence[Store], count: int) -> Iterator[Statement]:
     """A loop that does `count` of its passes at a time, and then one for those that are left."""
     if count == 1:
-        yield CountedLoop(index, [Group(stores)])
+        yield CountedLoop(index, [_group(stores)])
         return
     trips, rest = index.extent // count, Index(index.extent % count)
     trip = 0 if trips == 1 else Index(trips)
     groups = [
-        Group([store.at(index, count * trip + number) for number in range(first, first + _GROUP) for store in stores])
+        _group([store.at(index, count * trip + number) for number in range(first, first + _GROUP) for store in stores])
         for first in range(0, count, _GROUP)
     ]
     yield from [CountedLoop(trip, groups)] if isinstance(trip, Index) else groups
     if rest.extent != 0:
-        yield CountedLoop(rest, [Group([store.at(index, count * trips + rest) for store in stores])])
+        yield CountedLoop(rest, [_group([store.at(index, count * trips + rest) for store in stores])])
 
 
 def _is_run_of_bytes(nest: Nest) -> bool:
@@ -164,7 +191,7 @@ def _shares_loads(nest: Nest) -> bool:
     if len(nest.indices) != 1 or len(sums) != 1 or len(parts) > _MOST_PARTS_TOGETHER:
         return False
     (index,), (total,) = nest.indices, sums
-    if dims.upper(index.extent) < _GROUP or index not in total.variables:
+    if dims.upper(index.extent) < _GROUP or index not in total.variables or total.operation not in COMBINATIONS:
         return False
     # The sums start before anything else, so nothing may decide whether they run, or for how long.
     if any(isinstance(part, Select | Guard) and total in walk(part) for part in parts):

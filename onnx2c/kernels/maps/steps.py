@@ -10,6 +10,7 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.scalar import Expr, Reduce
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.isa.dialect import Dialect
+from onnx2c.kernels.maps.reductions import sharing_loops
 
 
 class ElementAddress(NamedTuple):
@@ -38,7 +39,14 @@ class Total(Step):
     reduction: Reduce
     start: Step
     hoisted: Sequence[Step]  # those that are the same for every term, and come before its loop
-    join: str  # adds two partial sums, `{0}` and `{1}`
+    join: Step | None = None  # combines `{total}` with `{part}`, the total of a block of terms
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Search(Total):
+    """A position. `template` holds the statements for one term, which also keep the extreme so far in `{best}`."""
+
+    worst: Step  # what that starts as
 
 
 Operand: TypeAlias = "Step | Expr | Dim | ElementAddress | Helper"  # an Expr or a Dim is the same in every lane
@@ -59,6 +67,14 @@ class VectorLoop(NamedTuple):
     stores: Sequence[Step]
     dialect: Dialect
     predicate: Predicate
+
+    @property
+    def sharing_loops(self) -> list[list[Total]]:
+        """Each set of two or more totals that have one loop."""
+        totals = {step.reduction: step for step in steps_of(self.values) if isinstance(step, Total)}
+        inner = {index for reduction in totals for index in reduction.indices}
+        sets = sharing_loops([reduction for reduction in totals if inner.isdisjoint(reduction.variables)])
+        return [[totals[reduction] for reduction in each] for each in sets]
 
 
 def steps_of(roots: Sequence[Operand]) -> list[Step]:

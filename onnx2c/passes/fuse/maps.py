@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.nodes import Graph, Map
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Load, Reduce, Select, operands_of, walk
+from onnx2c.ir.scalar import Expr, Load, Reduce, Select, loads, operands_of, walk
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 
 _MOST_PARTS = 120  # of one expression, which bounds the time to compile it and the stack to run it
 _MOST_DEPTH = 40
 _MOST_TENSORS = 4  # read by one Map: each stays alive until it runs
+_MOST_REREAD = 1.125  # times its size, of a Map that is computed in several readers
 
 
 def fuse(graph: Graph, may_vanish: Callable[[Map], bool] = lambda _: True) -> Graph:
@@ -38,30 +39,59 @@ def fuse_up_to_quantization(graph: Graph) -> Graph:
     return fuse(graph, lambda node: not operands_of(node.body, "quantize"))
 
 
-def _fused(producer: Map, consumer: Map) -> Map | None:
-    parts = list(walk(consumer.body))
-    sites = [part for part in parts if isinstance(part, Load) and part.buffer is producer.result.buffer]
-    if len(parts) + len(list(walk(producer.body))) > _MOST_PARTS or len(sites) != 1:
+def fused_into_all(producer: Map, consumers: Sequence[Map]) -> list[Map] | None:
+    """The consumers with the producer computed inside each, if they read little of it, or it far exceeds its inputs.
+
+    The second case is an outer product that is read a slice at a time, as in an unrolled recurrence.
+    """
+    size = dims.upper(producer.result.size)
+    read = sum(_trips(_loops_around(site, each)) for each in consumers for site in _sites(producer, each))
+    inputs = sum(dims.upper(buffer.size) for buffer in producer.body.buffers if buffer.data is None)
+    is_expansion = 2 * inputs <= size and len(consumers) > 1 and read <= _MOST_REREAD * size
+    if 2 * read > size and not is_expansion:
         return None
-    if not _is_read_once(sites[0], producer, consumer):
+    fused = [node for each in consumers if (node := inlined(producer, each))]
+    if len(fused) < len(consumers) or not (is_expansion or all(map(_has_few_tensors, fused, consumers))):
         return None
-    body = Rewriter(buffers={sites[0].buffer}, read=lambda _, offset: producer.at_offset(offset)).expr(consumer.body)
-    if body.depth > _MOST_DEPTH or _tensors(body.buffers, consumer) > max(
-        _MOST_TENSORS, _tensors(consumer.body.buffers, consumer)
-    ):
+    added = sum(map(_terms, fused)) - sum(map(_terms, consumers))
+    return fused if added <= _MOST_REREAD * _terms(producer) else None
+
+
+def inlined(producer: Map, consumer: Map) -> Map | None:
+    """The consumer with the producer's expression in place of each load of it, unless that grows too large."""
+    if len(list(walk(consumer.body))) + len(_sites(producer, consumer)) * len(list(walk(producer.body))) > _MOST_PARTS:
         return None
-    fused = dataclasses.replace(consumer, body=body)
-    # A reduction that ran once for each row, as a variance does, may now stand in a loop over the columns.
-    if (moved := _terms(producer)) and _terms(fused) > moved + _terms(consumer):
+    rewriter = Rewriter(buffers={producer.result.buffer}, read=lambda _, offset: producer.at_offset(offset))
+    body = rewriter.expr(consumer.body)
+    if body.depth > _MOST_DEPTH:
         return None
     # A move, an activation or a quantisation only finishes the producer's work, so the name stays the producer's.
     is_finish = sum(buffer.data is None for buffer in consumer.body.buffers) == 1
-    return dataclasses.replace(fused, origin=producer.origin if is_finish else consumer.origin)
+    return dataclasses.replace(consumer, body=body, origin=producer.origin if is_finish else consumer.origin)
 
 
-def _tensors(buffers: frozenset[Buffer], consumer: Map) -> int:
-    least = max(dims.upper(consumer.result.size) // 4, 256)
-    return sum(buffer.data is None and dims.upper(buffer.size) >= least for buffer in buffers)
+def _sites(producer: Map, consumer: Map) -> list[Load]:
+    return [site for site in loads(consumer.body) if site.buffer is producer.result.buffer]
+
+
+def _fused(producer: Map, consumer: Map) -> Map | None:
+    sites = _sites(producer, consumer)
+    if len(sites) != 1 or not is_read_once(sites[0], producer, consumer):
+        return None
+    if not (fused := inlined(producer, consumer)) or not _has_few_tensors(fused, consumer):
+        return None
+    # A reduction that ran once for each row, as a variance does, may now stand in a loop over the columns.
+    moved = _terms(producer)
+    return None if moved and _terms(fused) > moved + _terms(consumer) else fused
+
+
+def _has_few_tensors(fused: Map, before: Map) -> bool:
+    return _tensors(fused) <= max(_MOST_TENSORS, _tensors(before))
+
+
+def _tensors(node: Map) -> int:
+    least = max(dims.upper(node.result.size) // 4, 256)
+    return sum(buffer.data is None and dims.upper(buffer.size) >= least for buffer in node.body.buffers)
 
 
 def _loops_around(part: Expr, node: Map) -> list[Index]:
@@ -85,7 +115,7 @@ def _terms(node: Map) -> int:
     return sum(_trips([*_loops_around(part, node), *part.indices]) for part in reductions)
 
 
-def _is_read_once(site: Load, producer: Map, consumer: Map) -> bool:
+def is_read_once(site: Load, producer: Map, consumer: Map) -> bool:
     loops = _loops_around(site, consumer)
     if _trips(loops) <= dims.upper(producer.result.size):
         return True

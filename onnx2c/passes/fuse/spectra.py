@@ -46,6 +46,8 @@ class _Powers(Rewriter):
         # PyTorch writes a power as the square of a magnitude.
         if (magnitude := _base(expr)) is not None and (power := operands_of(magnitude, "sqrt")):
             return super().expr(expr) if self._bin_of(power[0]) is None else self.expr(power[0])
+        if isinstance(expr, Reduce):
+            return algebra.reduction(expr.operation, expr.indices, self.expr(expr.body))
         return super().expr(expr)
 
     def _bin_of(self, expr: Expr) -> Dim | None:

@@ -25,6 +25,24 @@ def spectrogram(g, x):
     return g.result(g.node(form, name, g.ints(3), keepdims=0), shapes[:, :3])
 
 
+def resynthesis(g, x):
+    """The last axis holds each frame's bins. They go through a complex transform, and the frames are overlapped."""
+    if x.rank != 3 or not (frames := x.fixed(1)) or not x.fixed(2):
+        return None
+    length, is_inverse = g.pick(16, 8, 12, 32, 9), not g.one_in(3)
+    parts = [g.node("Unsqueeze", name, g.ints(3)) for name in (g.real(x), g.node("Tanh", g.real(x)))]
+    bins, size = g.node("Concat", *parts, axis=3), g.constant(length, np.int64)
+    samples = g.node("DFT", bins, size, g.constant(2, np.int64), inverse=int(is_inverse))
+    part = g.node("Gather", samples, g.constant(g.pick(0, 0, 1), np.int64), axis=3)
+    window = g.constant(g.normal(length, deviation=length ** (0.5 if is_inverse else -0.5) / 2))
+    columns = g.node("Transpose", g.node("Mul", part, window), perm=[0, 2, 1])
+    step, dilation, pad = g.pick(length // 2, length // 4, 3, length + 1), g.pick(1, 1, 2), g.pick(0, 0, 1)
+    total = (frames - 1) * step + (length - 1) * dilation + 1 - 2 * pad
+    geometry = {"strides": [1, step], "dilations": [1, dilation], "pads": [0, pad, 0, pad]}
+    name = g.node("Col2Im", columns, g.ints(1, total), g.ints(1, length), **geometry)
+    return g.result(name, np.hstack([x.shapes[:, :1], np.tile([1, 1, total], (RUNS, 1))]))
+
+
 def filter_bank(g, x):
     """A matrix that is mostly zero, on either side."""
     axis = g.pick(-1, -2) if x.rank > 1 else -1
@@ -61,4 +79,4 @@ def _recurrent_layer(g, x):
     return Value(joined, with_axis(x.shapes, 2, count * hidden))
 
 
-SIGNAL_STEPS = [spectrogram, filter_bank, recurrent]
+SIGNAL_STEPS = [spectrogram, resynthesis, filter_bank, recurrent]

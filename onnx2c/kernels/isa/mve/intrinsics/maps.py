@@ -20,7 +20,17 @@ from onnx2c.ir.ranges import fits, value_range
 from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.kernels.isa.mve.intrinsics import INTEGERS
 from onnx2c.kernels.maps.nest import Store
-from onnx2c.kernels.maps.steps import ElementAddress, Helper, Operand, Predicate, Step, Total, VectorLoop, steps_of
+from onnx2c.kernels.maps.steps import (
+    ElementAddress,
+    Helper,
+    Operand,
+    Predicate,
+    Search,
+    Step,
+    Total,
+    VectorLoop,
+    steps_of,
+)
 
 _REQUIRES = "defined(__GNUC__) && defined(__ARMEL__) && defined(__ARM_FEATURE_MVE)"
 _REQUIRES_FLOAT = f"{_REQUIRES} && (__ARM_FEATURE_MVE & 2)"
@@ -38,6 +48,7 @@ _WITH_SCALAR = {"add": "vaddq", "sub": "vsubq", "mul": "vmulq"}
 _COMPARISONS = {"eq": "vcmpeqq", "lt": "vcmpgtq", "le": "vcmpgeq"}  # turned around, since LT and LE hold for a NaN
 _ON_PREDICATES = {"and": "{0} & {1}", "or": "{0} | {1}", "xor": "{0} ^ {1}", "not": "~{0}"}
 _FUNCTIONS = {"min": 4, "max": 4, "exp": 20, "sigmoid": 27, "tanh": 34, "erf": 36, "log": 28}  # and their instructions
+_SEARCH = 8
 _CORRECTED_DIVISION = 12
 _DIVISION = 36  # a lane at a time, in the scalar unit
 
@@ -159,7 +170,7 @@ class _Lowering:
             _need(expr.dtype != BOOL and all(map(_is_safe_anywhere, walk(expr.then, expr.otherwise))))
             return self._call("vpselq", expr.dtype, *map(self.vector, (expr.then, expr.otherwise, expr.condition)))
         if isinstance(expr, Reduce):
-            return self._total(expr)
+            return self._total(expr) if expr.operation in algebra.COMBINATIONS else self._search(expr)
         assert isinstance(expr, Apply)
         if expr.operation in ("cast", "bitcast", "flip", "dequantize", "quantize"):
             return self._converted(expr)
@@ -221,26 +232,50 @@ class _Lowering:
 
     def _total(self, reduction: Reduce) -> Step:
         dtype, suffix = reduction.dtype, self._suffix(reduction.dtype)
-        _need(not any(self._index in dims.variables(index.extent) for index in reduction.indices))
         _need(dtype in (INT32, FLOAT) or (dtype == INT8 and reduction.operation in ("min", "max")))
         operands: tuple[Operand, ...] = (self.vector(reduction.body),)
         template, instructions = f"v{reduction.operation}q_{suffix}({{total}}, {{0}})", 1
+        join = Step(self._type(dtype), f"v{reduction.operation}q_{suffix}({{total}}, {{part}})", ())
         if reduction.operation == "add" and (factors := self._factors(reduction.body)):
             name = "vfmaq" if dtype == FLOAT else "vmlaq"
             template, operands = f"{name}_n_{suffix}({{total}}, {{0}}, {{1}})", factors
         elif dtype == FLOAT and reduction.operation in _FUNCTIONS:
             template, instructions = "{1}({total}, {0})", _FUNCTIONS[reduction.operation]
-            operands += (Helper(f"{reduction.operation}_f32x4"),)
+            helper = Helper(f"{reduction.operation}_f32x4")
+            operands += (helper,)
+            join = Step(self._type(dtype), "{0}({total}, {part})", (helper,))
         start = self._splat(algebra.identity(reduction.operation, dtype), dtype)
-        fixed = [part for part in walk(reduction.body) if self._varies(part) and part.variables <= reduction.variables]
-        may_be_empty = any(dims.lower(index.extent) <= 0 for index in reduction.indices)
-        _need(not may_be_empty or all(map(_is_safe_anywhere, walk(*fixed))))
-        hoisted = [self._done[part] for part in fixed if part in self._done]
+        hoisted = self._hoisted(reduction)
         c_type = self._type(dtype)
-        join = f"vaddq_{suffix}({{0}}, {{1}})"
         return Total(
             c_type, template, operands, instructions, reduction=reduction, start=start, hoisted=hoisted, join=join
         )
+
+    def _search(self, search: Reduce) -> Step:
+        dtype, extreme = search.body.dtype, algebra.combination(search)
+        suffix, order = self._suffix(dtype), "{best}, {0}" if extreme == "max" else "{0}, {best}"
+        changes = f"(mve_pred16_t)~vcmpgeq_{suffix}({order})"
+        if dtype == FLOAT:  # the first NaN stays
+            changes = f"vcmpeqq_m_f32({{best}}, {{best}}, {changes})"
+        statements = [
+            f"const mve_pred16_t changes = {changes};",
+            f"{{best}} = vpselq_{suffix}({{0}}, {{best}}, changes);",
+            "{total} = vdupq_m_n_s32({total}, {1}, changes);",
+        ]
+        start, worst = self._splat(0, INT32), self._splat(algebra.identity(extreme, dtype), dtype)
+        operands = self.vector(search.body), search.indices[0]
+        template, hoisted = "\n".join(statements), self._hoisted(search)
+        return Search(
+            start.c_type, template, operands, _SEARCH, reduction=search, start=start, hoisted=hoisted, worst=worst
+        )
+
+    def _hoisted(self, reduction: Reduce) -> list[Step]:
+        """The steps that are the same for every term. All lanes must have the same number of terms."""
+        _need(not any(self._index in dims.variables(index.extent) for index in reduction.indices))
+        fixed = [part for part in walk(reduction.body) if self._varies(part) and part.variables <= reduction.variables]
+        may_be_empty = any(dims.lower(index.extent) <= 0 for index in reduction.indices)
+        _need(not may_be_empty or all(map(_is_safe_anywhere, walk(*fixed))))
+        return [self._done[part] for part in fixed if part in self._done]
 
     def _factors(self, expr: Expr) -> tuple[Step, Expr] | None:
         """Those of a vector times a scalar."""

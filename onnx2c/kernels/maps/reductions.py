@@ -1,0 +1,85 @@
+"""The loops of reductions. Several may share one, and with it their loads. A very short one needs none."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from onnx2c.ir import algebra, dims
+from onnx2c.ir.rewrite import Rewriter, substitute
+from onnx2c.ir.scalar import Expr, Guard, Reduce, Select, walk
+from onnx2c.kernels.maps.nest import Store
+
+_MOST_TERMS = 3
+_MOST_PARTS = 16  # of all the terms that are written out
+
+
+def with_shared_loops(stores: Sequence[Store]) -> list[Store]:
+    """Reductions that can run side by side get the very same indices, which is what `sharing_loops` looks for."""
+    firsts: dict[Hashable, Reduce] = {}
+    shared: dict[Expr, Expr] = {}
+    for each in _certain_reductions([store.value for store in stores]):
+        first = firsts.setdefault((tuple(index.extent for index in each.indices), each.variables), each)
+        if first is not each:
+            body = substitute(each.body, dict(zip(each.indices, first.indices, strict=True)))
+            shared[each] = Reduce(each.operation, first.indices, body)
+    if not shared:
+        return list(stores)
+    rewriter = _Replacer(shared)
+    return [Store(store.offset, rewriter.expr(store.value)) for store in stores]
+
+
+def sharing_loops(values: Sequence[Expr]) -> list[list[Reduce]]:
+    """Each set of two or more reductions that have one loop."""
+    sets: dict[Hashable, list[Reduce]] = {}
+    for each in _certain_reductions(values):
+        sets.setdefault((each.indices, each.variables), []).append(each)
+    return [found for found in sets.values() if len(found) > 1]
+
+
+def with_terms_written_out(value: Expr) -> Expr:
+    """Each reduction of very few terms as a chain of operations, such as the two parts of a complex number."""
+    short: dict[Expr, Expr] = {each: _written_out(each) for each in _certain_reductions([value]) if _is_short(each)}
+    return _Replacer(short).expr(value) if short else value
+
+
+def _is_short(reduction: Reduce) -> bool:
+    count = dims.upper(reduction.indices[0].extent)
+    parts = list(walk(reduction.body))
+    is_plain = len(reduction.indices) == 1 and not any(isinstance(part, Reduce) for part in parts)
+    return is_plain and count <= _MOST_TERMS and count * len(parts) <= _MOST_PARTS
+
+
+def _written_out(reduction: Reduce) -> Expr:
+    (index,) = reduction.indices
+    nothing = algebra.identity(reduction.operation, reduction.dtype)
+    total: Expr = nothing
+    for number in range(dims.upper(index.extent)):
+        term = substitute(reduction.body, {index: number})
+        is_there = algebra.apply("lt", number, index.extent)
+        total = algebra.apply(reduction.operation, total, algebra.select(is_there, term, nothing))
+    return total
+
+
+def _certain_reductions(values: Sequence[Expr]) -> list[Reduce]:
+    """The outermost ones that run whatever any condition says, and so may start before all else."""
+    seen: dict[Expr, None] = {}
+    pending = list(reversed(values))
+    while pending:
+        if (expr := pending.pop()) in seen:
+            continue
+        seen[expr] = None
+        if isinstance(expr, Select | Guard):
+            pending.append(expr.condition)
+        elif not isinstance(expr, Reduce):
+            pending += reversed(expr.children)
+    return [expr for expr in seen if isinstance(expr, Reduce) and expr.operation in algebra.COMBINATIONS]
+
+
+class _Replacer(Rewriter):
+    """Puts in whole reductions as they are. A plain Rewriter would give each of them fresh indices."""
+
+    def __init__(self, reductions: Mapping[Expr, Expr]) -> None:
+        super().__init__(parts=reductions)
+
+    def expr(self, expr: Expr) -> Expr:
+        return self._parts.get(expr, expr) if isinstance(expr, Reduce) else super().expr(expr)
