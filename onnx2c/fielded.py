@@ -12,6 +12,7 @@ from onnx2c.errors import CompileError, UsageError, printable, quoted
 
 Manifest = Mapping[str, Any]
 _OF_THE_FILE = {"options": dict, "layers": list, "layout_hash": str, "version": str}
+_REMEDY = "Give the NAME.json that was written with the firmware's NAME.c"
 _OF_A_PORT = ("name", "dtype", "shape")
 
 
@@ -21,17 +22,7 @@ class Fielded(NamedTuple):
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Fielded:
-        if not isinstance(path, str | os.PathLike):
-            raise UsageError(f"give the path of a NAME.json, not a {type(path).__name__}.")
-        place, remedy = printable(os.fspath(path)), "Give the NAME.json that was written with the firmware's NAME.c"
-        try:
-            manifest = json.loads(Path(path).read_bytes())
-        except OSError as error:
-            raise CompileError(f"--like cannot read {place}: {error.strerror}. {remedy}.") from None
-        except (ValueError, RecursionError):
-            raise CompileError(f"--like: {place} is not JSON. {remedy}.") from None
-        if not isinstance(manifest, dict) or "arena_bytes" not in manifest:
-            raise CompileError(f"--like: {place} does not describe a compiled model. {remedy}.")
+        place, manifest = _read_manifest(path)
         if "weights_file" not in manifest:
             raise CompileError(
                 f"--like: {place} was compiled without --weights-file, so that firmware cannot take new weights. "
@@ -41,7 +32,7 @@ class Fielded(NamedTuple):
         is_whole = isinstance(about, dict) and all(isinstance(about.get(k), t) for k, t in _OF_THE_FILE.items())
         lists = [about["layers"], manifest.get("inputs"), manifest.get("outputs")] if is_whole else [None]
         if not all(isinstance(some, list) and all(isinstance(each, dict) for each in some) for some in lists):
-            raise CompileError(f"--like: {place} is damaged. {remedy}.")
+            raise CompileError(f"--like: {place} is damaged. {_REMEDY}.")
         return cls(place, manifest)
 
     @property
@@ -72,6 +63,22 @@ class Fielded(NamedTuple):
             )
 
 
+def _read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
+    """The path as messages show it, and the contents."""
+    if not isinstance(path, str | os.PathLike):
+        raise UsageError(f"give the path of a NAME.json, not a {type(path).__name__}.")
+    place = printable(os.fspath(path))
+    try:
+        manifest = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        raise CompileError(f"--like cannot read {place}: {error.strerror}. {_REMEDY}.") from None
+    except (ValueError, RecursionError):
+        raise CompileError(f"--like: {place} is not JSON. {_REMEDY}.") from None
+    if not isinstance(manifest, dict) or "arena_bytes" not in manifest:
+        raise CompileError(f"--like: {place} does not describe a compiled model. {_REMEDY}.")
+    return place, manifest
+
+
 def first_other_layer(old: Manifest, new: Manifest) -> tuple[Manifest, Manifest] | None:
     """The old and the new. A change of shape comes first, since it may move the code of every layer."""
     pairs = list(zip(old["weights_file"]["layers"], new["weights_file"]["layers"], strict=False))
@@ -83,14 +90,16 @@ def describe_layer(layer: Manifest) -> str:
     return f"{printable(str(layer.get('operator')))} node {quoted(str(layer.get('name')))}"
 
 
-def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
-    before, after = old["weights_file"], new["weights_file"]
-    for key in sorted({*before["options"], *after["options"]}):
-        was, now = (
-            json.dumps(about["options"][key]) if key in about["options"] else "not given" for about in (before, after)
-        )
+def option_differences(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[str]:
+    for key in sorted({*old, *new}):
+        was, now = (json.dumps(options[key]) if key in options else "not given" for options in (old, new))
         if was != now:
             yield f"--{key.replace('_', '-')} is {now}, and was {was}"
+
+
+def _differences(old: Manifest, new: Manifest) -> Iterator[str]:
+    before, after = old["weights_file"], new["weights_file"]
+    yield from option_differences(before["options"], after["options"])
     for kind in "inputs", "outputs":
         was, now = (", ".join(" ".join(str(port.get(k)) for k in _OF_A_PORT) for port in m[kind]) for m in (old, new))
         if was != now:

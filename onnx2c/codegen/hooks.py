@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from typing import NamedTuple
 
+from onnx2c.codegen.statements.literals import string_literal
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.errors import printable
 from onnx2c.ir import dims
@@ -68,17 +68,8 @@ class Hooks:
         def write() -> list[str]:
             layers = self._layers.values()
             unit.declare_code(sum(_CASE_BYTES + len(layer.label[:_LONGEST_NAME].encode()) for layer in layers))
-            cases = [f"case {layer.number}: return {_string(layer.label)};" for layer in layers]
+            cases = [f"case {layer.number}: return {string_literal(layer.label[:_LONGEST_NAME])};" for layer in layers]
             return ["switch (layer) {", *cases, "default: return NULL;", "}"]
 
         if self._are_on:
             unit.public("const char *", "layer_name", ["int layer"], write)
-
-
-def _string(text: str) -> str:
-    """A C literal. Octal escapes have a fixed length, and a question mark could start a trigraph."""
-    return (
-        '"'
-        + re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], text[:_LONGEST_NAME].encode()).decode()
-        + '"'
-    )

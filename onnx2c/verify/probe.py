@@ -8,6 +8,7 @@ import struct
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from onnx2c.codegen.files import generate
 from onnx2c.codegen.hooks import NumberedLayer, numbered_layers
@@ -23,6 +24,15 @@ from onnx2c.verify import counting
 from onnx2c.verify.executable import Executable, Outcome, Request
 
 
+class ResultPlace(NamedTuple):
+    """Where a layer's result lies, or the ring that it goes through."""
+
+    memory: str  # The name of a parameter of `run`.
+    offset: int
+    size: int
+    period: int  # It is worth reading after each so many calls of the layer.
+
+
 class Probe:
     """It has the same plan, kernels and addresses, but never pauses within a layer."""
 
@@ -34,7 +44,8 @@ class Probe:
         files = generate(plan, original.manifest["name"], options)
         self._layers = numbered_layers(plan)
         template = environment_beside(__file__).get_template("probe.c.j2")
-        hooks = template.render(p=files.interface.prefix, places=[_place(files.interface, one) for one in self._layers])
+        places = [result_place(files.interface, layer) for layer in self._layers]
+        hooks = template.render(p=files.interface.prefix, places=places)
         self._executable = Executable(Compilation(plan, files, files.manifest), folder, cpu, flags, cc, hooks)
         self._log = self._executable.path.with_name("log")
 
@@ -95,16 +106,16 @@ def _first_rows(stream: Stream, layer: NumberedLayer) -> list[int]:
     return [call.first_row for call in stream.calls if stream.stages[call.stage] is layer.stage]
 
 
-def _place(interface: Interface, layer: NumberedLayer) -> tuple[str, int, int]:
+def result_place(interface: Interface, layer: NumberedLayer) -> ResultPlace:
     plan, buffer = interface.plan, layer.node.result.buffer
     step = plan.steps[layer.step]
     if isinstance(step, Stream) and layer.stage and (ring := step.rings.get(buffer)):
         block = plan.blocks[step.workspace]
-        start = f"driver_{block.region.value}.memory.bytes + {block.offset + ring.offset}"
-        return start, ring.rows * row_bytes(layer.stage.rows.result), 1
+        size = ring.rows * row_bytes(layer.stage.rows.result)
+        return ResultPlace(block.region.value, block.offset + ring.offset, size, 1)
     block = plan.blocks[buffer]
-    start = f"driver_{block.region.value}.memory.bytes + {block.offset}"
+    memory, offset = block.region.value, block.offset
     if block.region is Region.EXTERNAL:
-        start = next(f"driver_{port.parameter}" for port in interface.externals if port.view.buffer is buffer)
+        memory, offset = next(port.parameter for port in interface.externals if port.view.buffer is buffer), 0
     calls = len(_first_rows(step, layer)) if isinstance(step, Stream) else 1
-    return start, buffer.byte_size(plan.program.string_bytes), max(calls, 1)
+    return ResultPlace(memory, offset, buffer.byte_size(plan.program.string_bytes), max(calls, 1))

@@ -23,6 +23,12 @@ def comment(text: str) -> str:
     return f"/* {plain} */"
 
 
+def string_literal(text: str) -> str:
+    """Octal escapes have a fixed length, and a question mark could start a trigraph."""
+    escaped = re.sub(rb'[^ -~]|["\\?]', lambda found: b"\\%03o" % found[0][0], text.encode())
+    return f'"{escaped.decode()}"'
+
+
 def literal(value: Array) -> str:
     """A scalar of any type but string."""
     dtype = value.dtype
