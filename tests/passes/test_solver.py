@@ -101,3 +101,18 @@ def test_the_c_multiplies_by_either_sign_as_the_evaluator_does(cpu, tmp_path):
     model, inputs = summing(BODIES["gains of any sign"], "int16", "int16", by_channel=True)
     built = Built(model, tmp_path, cpu=cpu, weights_file=True)
     np.testing.assert_array_equal(built.outputs(*inputs)[0], run_program(built.compilation.plan.program, inputs)[0])
+
+
+@pytest.mark.parametrize(
+    "dtype, total, level",
+    [("int32", "total = Identity(first)", 3_000_000), ("int8", "total = ReduceSum(a, both)", 100)],
+)
+def test_a_quotient_by_a_length_is_not_always_a_mean_of_levels(dtype, total, level):
+    model = parse(f"""({dtype}[n, 6] x) => (y)
+        <float s = {{1}}, float t = {{{level / 10}}}, int8 z = {{0}}, int64[2] both = {{0, 1}}, int64 top = {{0}}> {{
+        a = DequantizeLinear(x, s)  first = Gather(a, top)  {total}
+        shape = Shape<end = 1>(x)  count = Cast<to = 1>(shape)
+        r = Div(total, count)  y = QuantizeLinear(r, t, z) }}""")
+    inputs = [np.full((2, 6), level, dtype)]
+    (got,), (want,) = run_program(compiled(model, dim="n=1..9").plan.program, inputs), oracle(model, inputs)
+    np.testing.assert_array_equal(got, want)

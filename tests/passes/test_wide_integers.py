@@ -38,8 +38,8 @@ def weights(*shape):
     return {"w": RANDOM.integers(-127, 127, shape, np.int8), "ws": scales}
 
 
-def check(model, inputs, atol=1):
-    compilation = compiled(model)
+def check(model, inputs, atol=1, **options):
+    compilation = compiled(model, **options)
     ((got,), (want,)) = run_program(compilation.plan.program, inputs), oracle(model, inputs)
     np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=atol)
     assert len(np.unique(want)) > 3
@@ -66,10 +66,17 @@ def test_an_operator_between_levels_needs_no_float(source, target, body):
     assert not check(model, inputs).manifest["uses_float"]
 
 
-@pytest.mark.parametrize("source, target", PAIRS[:3])
+@pytest.mark.parametrize("source, target", PAIRS)
 def test_a_softmax_needs_no_float(source, target):
     model, inputs = between(source, target, (5, 11), "r = Softmax(a)", span=1, offset=0)
     assert not check(model, inputs).manifest["uses_float"]
+
+
+@pytest.mark.parametrize("weights_file", [False, True])
+@pytest.mark.parametrize("dtype, classes, span", [("int16", 11, 0.4), ("uint16", 11, 0.4), ("int16", 2000, 0.003)])
+def test_a_softmax_may_have_a_calibrated_scale(dtype, classes, span, weights_file):
+    model, inputs = between(dtype, dtype, (3, classes), "r = Softmax(a)", span=span, offset=0)
+    assert not check(model, inputs, weights_file=weights_file).manifest["uses_float"]
 
 
 def test_a_filter_too_long_for_32_bits_is_summed_in_pieces():

@@ -12,11 +12,12 @@ from typing import TypeVar
 import numpy as np
 
 from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Normalization, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.parameter import MAY_OVERFLOW
-from onnx2c.ir.scalar import Load, loads
+from onnx2c.ir.scalar import Expr, Load, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.integer.exact_sums import scaled_sums
@@ -79,7 +80,8 @@ def _signed(source: Quantized | None) -> Quantized | None:
 def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[Node, list[Map]]) -> Sequence[Node]:
     """The layer that also does the work of the Map that quantises its result."""
     reader = uses.sole_reader(layer.result.buffer)
-    if not isinstance(reader, Map) or reader.result.dtype not in _LEVELS:
+    types = (*_LEVELS, UINT16) if isinstance(layer, Softmax) else _LEVELS  # a 16-bit Softmax needs no kernel
+    if not isinstance(reader, Map) or reader.result.dtype not in types:
         return []
     target = per_tensor(reader.body, "quantize")
     if target is None or not isinstance(site := target.operand, Load) or site.buffer is not layer.result.buffer:
@@ -91,7 +93,7 @@ def _requantizing(layer: Layer, source: Quantized, uses: Uses, successors: dict[
         result = new_view(target.dtype, layer.result.shape, layer.result.buffer.name)
         moves = [dataclasses.replace(reader, body=Load(result.buffer, site.offset))]
     layer = dataclasses.replace(layer, result=result, low=target.level(layer.low), high=target.level(layer.high))
-    if isinstance(layer, Softmax) and INT16 in (source.dtype, target.dtype):
+    if isinstance(layer, Softmax) and 16 in (bits(source.dtype), bits(target.dtype)):
         nodes: Sequence[Node] = wide_softmax(layer, source, target)
     else:
         convert = {Conv: _conv, Normalization: integer_normalization, Pool: _mean, Softmax: _softmax}[type(layer)]
@@ -111,8 +113,16 @@ def _dequantized_afterwards(layer: ChannelSum | Pool, source: Quantized) -> tupl
     integer = dataclasses.replace(layer, result=result, low=low, high=high)
     scale, zero_point = source.as_operands
     zero_point = source.wide_zero_point * count if dtype == INT32 else zero_point
-    real = Map.of(result.shape, lambda *at: algebra.dequantize(element_of(result, at), scale, zero_point), layer.origin)
-    return integer, dataclasses.replace(real, result=layer.result)
+
+    def real(*at: Dim) -> Expr:
+        if isinstance(count, int):
+            return algebra.dequantize(element_of(result, at), scale, zero_point)
+        # The clamp changes no sum. It states the bound from which the solver proves that their mean is small.
+        most = (high - low) * count
+        centred = algebra.clip(element_of(result, at) - zero_point, -most, most)
+        return algebra.dequantize(centred, scale, algebra.zero(INT32))
+
+    return integer, dataclasses.replace(Map.of(result.shape, real, layer.origin), result=layer.result)
 
 
 def _can_sum(count: int, source: Quantized) -> bool:

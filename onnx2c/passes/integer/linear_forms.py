@@ -11,11 +11,10 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, is_integer
-from onnx2c.ir.ranges import value_range
-from onnx2c.ir.replaceable import parameter_of
+from onnx2c.ir.ranges import sum_range, value_range
 from onnx2c.ir.scalar import Expr, Reduce, Size, operands_of
 from onnx2c.passes.integer.fixed_point import Quantized, per_channel
-from onnx2c.passes.patterns.affine import Affine, affine_form, varies_only_along
+from onnx2c.passes.patterns.affine import Affine, affine_form
 
 _LEAST_FRACTION, _MOST_FRACTION = 2**12, 2**14  # parts of a level that a mean keeps
 _MOST_LEVEL = 2**16  # as a distance from the zero point
@@ -78,17 +77,26 @@ def _of_sum(total: Reduce, channel: Dim) -> Affine | None:
 
 def _of_mean(total: Expr, count: Dim, channel: Dim) -> Affine | None:
     """A sum over a count that is known only at run time. The quotient keeps a fraction of a level."""
-    levels = operands_of(total, "dequantize")
-    if levels and levels[0].dtype == INT32 and varies_only_along(levels[1], 0):  # of a ChannelSum
-        form: Affine | None = Affine.of(levels[0] - levels[2], parameter_of(levels[1]))
-    else:
-        form = _as_term(total, channel) if levels or isinstance(total, Reduce) else None
+    is_of_levels = isinstance(total, Reduce) or operands_of(total, "dequantize")
+    form = _as_term(total, channel) if is_of_levels else None
     if form is None or not form.offset.is_zero.all() or dims.lower(count) <= 0:
         return None
     ((term, scale),) = form.scales.items()
-    most = max(1, *map(abs, value_range(term.body))) if isinstance(term, Reduce) else _MOST_LEVEL
+    most = max(1, _greatest_quotient(term, count))
     fraction = min(2 ** (31 - max(most, dims.upper(count)).bit_length()), _MOST_FRACTION)
     if fraction < _LEAST_FRACTION:
         return None
     whole, rest = (algebra.apply(operation, cast(term, INT32), count) for operation in ("div", "rem"))
     return Affine.of(clip(whole, -most, most) * fraction + rest * fraction / count, scale / fraction)
+
+
+def _greatest_quotient(total: Expr, count: Dim) -> int:
+    """A proved bound on the magnitude of `total / count`. It is tight where the total grows with the count."""
+    if isinstance(total, Reduce) and dims.at_most(dims.product(index.extent for index in total.indices), count):
+        return max(map(abs, value_range(total.body)))
+    upper = operands_of(total, "min")
+    lower = operands_of(upper[0], "max") if upper else ()
+    ends = [algebra.as_dim(end) for end in (-lower[1], upper[1])] if lower else [None]
+    if all(end is not None and dims.lower(end) >= 0 and dims.at_most(end, _MOST_LEVEL * count) for end in ends):
+        return _MOST_LEVEL
+    return max(map(abs, sum_range(total))) // dims.lower(count)

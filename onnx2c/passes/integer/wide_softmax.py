@@ -18,13 +18,15 @@ from onnx2c.passes.integer.fixed_point import FAR_APART, Quantized
 from onnx2c.passes.patterns.elementwise import element_of
 
 _POWER_BITS = 30
-_SHARE_BITS = 40
+_SHARE_BITS = 35
 _MOST_CLASSES = 2**11  # beyond this, the truncation of the exponentials could add up to a quarter of a step
+# Calibration gives about this to equal shares of the most classes. An exponential then errs by a quarter of a step.
+_LEAST_SCALE = 2**-27.1
 
 
 def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[Map]:
     """`layer` has the levels at both ends already. Nothing if the result would not be within a step."""
-    if layer.channels > _MOST_CLASSES or not layer.allows(2**-16.1 <= target.scale <= 1, FAR_APART):
+    if layer.channels > _MOST_CLASSES or not layer.allows(_LEAST_SCALE <= target.scale <= 1, FAR_APART):
         return []
     rows = layer.source.shape[:3]
     powers = np.rint(np.ldexp(np.exp(-source.scale * np.outer([256, 1], np.arange(256))), _POWER_BITS)).astype(INT32)
