@@ -12,6 +12,7 @@ from onnx2c.ir.uses import with_bodies
 from onnx2c.passes.fuse.attention import form_attention
 from onnx2c.passes.fuse.epilogues import fold_epilogues
 from onnx2c.passes.fuse.fourier_filters import missed_fft_warnings, recognise_fourier_filters
+from onnx2c.passes.fuse.lists import stack_lists
 from onnx2c.passes.fuse.loops import fuse_loops, keep_last_steps
 from onnx2c.passes.fuse.maps import fuse, fuse_up_to_quantization
 from onnx2c.passes.fuse.products import form_products
@@ -67,7 +68,7 @@ def _lower_to_integers(graph: Graph) -> Graph:
 def _fuse_maps(graph: Graph) -> Graph:
     """After it, each Map that is left is worth a tensor of its own, and layers have taken in what they can of Maps."""
     graph = _run(graph, fold_epilogues, fuse, make_tables, fold_padding, fold_powers, drop_cropped_rows)
-    graph = settle_layout(_run(graph, keep_last_steps, fuse_loops))
+    graph = settle_layout(_run(graph, stack_lists, keep_last_steps, fuse_loops))
     return prune(_run(graph, fuse, make_tables, fold_shuffles))
 
 

@@ -15,7 +15,7 @@ from onnx2c.frontend.trace.carried_lists import Body, loop_with_lists
 from onnx2c.frontend.trace.loops import stacks_for
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.tensor import Tensor, constant, full, tensor_of
-from onnx2c.frontend.trace.trip_counts import proved_trips
+from onnx2c.frontend.trace.trip_counts import MOST_TRIPS, Counter, Trips, counters_of, proved_trips
 from onnx2c.frontend.trace.values import Value, as_tensor
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, lift
@@ -38,7 +38,8 @@ class _Findings:
 
     most_added: Mapping[int, int]  # to the first axis of a carried value in one trip, where that is known beforehand
     may_stop: bool = False  # the body computes its condition
-    proved_trips: Dim | None = None  # the most that its condition allows
+    proved_trips: Trips | None = None  # what its condition allows
+    counters: dict[int, Counter] | None = None  # the carried values that the body sees as formulas of the trip
     # For each axis of a carried value whose extent changes: the most that a trip adds, if that is known.
     growth: dict[tuple[int, int], int | None] = field(default_factory=dict)
 
@@ -74,10 +75,14 @@ def _trace(
     """Add the loop to the graph, or add to the findings and give None."""
     builder, count = current(), len(initial)
     scans = [k for k, port in enumerate(builder.outputs) if k >= count and port.is_needed]
-    most = _most_trips(limit)
-    if findings.proved_trips is not None:
-        most = findings.proved_trips if most is None else dims.minimum(most, findings.proved_trips)
-    is_counted = most is not None and _is_true(starts) and not findings.may_stop
+    most, proved = _most_trips(limit), findings.proved_trips
+    if proved:
+        most = proved.most if most is None else dims.minimum(most, proved.most)
+    # A condition that only counts is no longer computed. It is the limit instead.
+    only_counts = proved and proved.is_exact and (limit is None or _is_true(apply("le", most or 0, limit)))
+    limit = lift(most or 0) if only_counts else limit
+    may_stop = findings.may_stop and not only_counts
+    is_counted = most is not None and _is_true(starts) and not may_stop
     counter = _counter(most, None if is_counted or not scans else scans[0])
     changing = {
         (k, axis): _carried_size(initial[k].shape[axis], k, axis, growth, counter)
@@ -88,23 +93,31 @@ def _trace(
         for k, x in enumerate(initial)
     ]
     with builder.subgraph() as nodes:
-        trip = full([], _trip(counter, most))
-        goes_on, *results = (as_tensor(x, "each output of its body") for x in body(trip, constant(True), *carried))
+        trip, counters = _trip(counter, most), findings.counters or {}
+        given = _with_counters(carried, counters, trip)
+        goes_on, *results = (
+            as_tensor(x, "each output of its body") for x in body(full([], trip), constant(True), *given)
+        )
         following, rows = results[:count], [results[k] for k in scans]
         if _learn(findings, goes_on.item(), carried, following):
             return None
-        if findings.may_stop and findings.proved_trips is None:
-            states = list(zip(initial, carried, following, strict=True))
-            findings.proved_trips = proved_trips(nodes, states, goes_on.item(), counter, list(changing.values()))
-            if findings.proved_trips is not None:
-                return None
+        state = list(zip(initial, carried, following, strict=True))
+        if may_stop and proved is None:
+            findings.proved_trips = proved_trips(nodes, state, goes_on.item(), counter, list(changing.values()))
+        if findings.counters is None and (findings.proved_trips or dims.upper(counter) <= MOST_TRIPS):
+            findings.counters = counters_of(nodes, state)
+            if findings.counters:  # a shape that seemed to change may now be seen to stay
+                findings.growth = {}
+        if findings.proved_trips != proved or (findings.counters or {}) != counters:
+            return None
         trips = most if is_counted and most is not None else counter
         stacked, carried_sizes = stacks_for(rows, trips, counter, list(changing.values()))
-    if limit is None and not findings.may_stop:
+    if limit is None and not may_stop:
         raise CompileError("it has no trip count and its condition is always true, so it never ends. Give it either.")
     carried_sizes += [CarriedSize(s, initial[k].shape[a], following[k].shape[a]) for (k, a), s in changing.items()]
-    state = [*zip(initial, carried, following, strict=True)]
-    if findings.may_stop:
+    known = counters if is_counted else {}  # their last values need no carrying
+    state = [each for number, each in enumerate(state) if number not in known]
+    if may_stop:
         flag = tensor_of(new_view(BOOL, []))
         state.append((full([], starts), flag, goes_on.reshape([])))
         starts = flag.item()
@@ -125,7 +138,12 @@ def _trace(
         )
     )
     stacks = dict(zip(scans, stacked, strict=True))
-    return *carried, *(stacks.get(k) for k in range(count, len(builder.outputs)))
+    return *_with_counters(carried, known, trips), *(stacks.get(k) for k in range(count, len(builder.outputs)))
+
+
+def _with_counters(carried: Sequence[Tensor], counters: Mapping[int, Counter], trips: Dim) -> list[Tensor]:
+    """The carried values after some trips. An index that is such a formula needs no check, and no size from data."""
+    return [full(x.shape, counters[k].after(trips), x.dtype) if k in counters else x for k, x in enumerate(carried)]
 
 
 def _trip(counter: Symbol, most: Dim | None) -> Dim:

@@ -1,9 +1,10 @@
-"""Bound the trips of a while loop, whose body compares a counter with a limit."""
+"""Find the counters that a loop carries, and bound its trips where its body compares one with a limit."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from onnx2c.frontend.trace.tensor import Tensor
 from onnx2c.ir import algebra, dims
@@ -16,33 +17,58 @@ from onnx2c.ir.uses import symbols_defined
 from onnx2c.ir.views import Buffer
 
 _MOST_COUNT = 2**30  # A stride is proved only for counters up to this size, which cannot wrap in 32 bits.
-_MOST_TRIPS = 2**20  # A stride of up to about 1,000 keeps within that for this many trips.
+MOST_TRIPS = 2**20  # A stride of up to about 1,000 keeps within that for this many trips.
 _MOST_DEPTH = 32  # of nodes between a counter and the condition
 
 State = tuple[Tensor, Tensor, Tensor]  # a carried value before the loop, before a trip, and after it
 
 
-def proved_trips(
-    body: Sequence[Node], states: Sequence[State], goes_on: Expr, counter: Symbol, changing: Sequence[Symbol]
-) -> Dim | None:
-    """The most trips that `goes_on` allows, if it shows that. The extents in `changing` differ by trip."""
-    trip = Symbol("trip", 0, _MOST_TRIPS)
-    values = {}
-    for first, current, following in states:
+class Counter(NamedTuple):
+    """A carried integer to which every trip adds the same."""
+
+    start: Dim
+    stride: int
+
+    def after(self, trips: Dim) -> Dim:
+        return self.start + self.stride * trips
+
+
+class Trips(NamedTuple):
+    most: Dim
+    is_exact: bool  # whether nothing else ends the loop sooner
+
+
+def counters_of(body: Sequence[Node], states: Sequence[State]) -> dict[int, Counter]:
+    """By their numbers among the states. They cannot wrap within `MOST_TRIPS`."""
+    found = {}
+    for number, (first, current, following) in enumerate(states):
         if is_integer(current.dtype) and current.size == 1:
             start, stride = algebra.as_dim(first.item()), _stride(body, current, following)
-            value = None if start is None or stride is None else start + stride * trip
-            if value is not None and max(map(abs, dims.bounds(value))) <= _MOST_COUNT:
-                values[current.buffer] = algebra.lift(value, current.dtype)
+            if start is not None and stride is not None:
+                counter = Counter(start, stride)
+                if max(map(abs, dims.bounds(counter.after(Symbol("trip", 0, MOST_TRIPS))))) <= _MOST_COUNT:
+                    found[number] = counter
+    return found
+
+
+def proved_trips(
+    body: Sequence[Node], states: Sequence[State], goes_on: Expr, counter: Symbol, changing: Sequence[Symbol]
+) -> Trips | None:
+    """The most trips that `goes_on` allows, if it shows that. The extents in `changing` differ by trip."""
+    trip = Symbol("trip", 0, MOST_TRIPS)
+    values = {
+        states[number][1].buffer: algebra.lift(each.after(trip), states[number][1].dtype)
+        for number, each in counters_of(body, states).items()
+    }
     condition = Rewriter({counter: trip}).expr(_spelled_out(goes_on, body, values))
     inner = {*changing, *(symbol for node in body for symbol in symbols_defined(node))}
-    bounds = (_first_failure(part, trip) for part in algebra.conjuncts(condition))
+    bounds = [_first_failure(part, trip) for part in algebra.conjuncts(condition)]
     proved = [
         last + 1
         for last in bounds
         if last is not None and inner.isdisjoint(dims.variables(last)) and dims.upper(last) <= dims.upper(trip)
     ]
-    return functools.reduce(dims.minimum, proved) if proved else None
+    return Trips(functools.reduce(dims.minimum, proved), len(proved) == len(bounds)) if proved else None
 
 
 def _stride(body: Sequence[Node], current: Tensor, following: Tensor) -> int | None:

@@ -4,6 +4,7 @@ import numpy as np
 from differential.graph_builder import RUNS, Value, with_axis
 from differential.steps.layer_steps import combined, conv, dense
 from differential.steps.tensor_steps import activation, layer_norm
+from onnx import TensorProto, helper
 
 
 def _softmax(g, x):
@@ -79,4 +80,30 @@ def greatest_class(g, x):
     return g.result(g.node("GatherElements", g.real(x), position, axis=axis), with_axis(x.shapes, axis, 1), like=x)
 
 
-READING_STEPS = [few_rows, few_rows, statistics, triangular_sum, outer_product_by_steps, greatest_class]
+def filled_list(g, x):
+    """A while loop that reads a row of `x` by its own counter, and sets that row of a list, as Keras writes a cell."""
+    rows = g.node("Transpose", g.real(x), perm=(order := [*range(1, x.rank), 0]))
+    length, zero, one = g.node("Shape", rows, end=1), g.ints(0), g.ints(1)
+    (trip, going, counter, items), results = (g.name("v") for _ in range(4)), [g.name("v"), g.name("v")]
+    with g.subgraph() as both:
+        following = g.node("Add", counter, one)
+        at = g.pick(counter, g.node("Sub", length, following))
+        row = g.node("Tanh", g.node("Gather", g.pick(rows, rows, items), at))
+        if g.one_in(2):
+            changed = g.node("ScatterND", items, g.node("Unsqueeze", at, zero), row)
+        else:
+            after = g.node("Slice", items, g.node("Add", at, one), length)
+            changed = g.node("Concat", g.node("Slice", items, zero, at), row, after, axis=0)
+            changed = g.node("Reshape", changed, g.node("Shape", rows))
+        outputs = list(
+            map(helper.make_empty_tensor_value_info, (g.node("Less", following, length), following, changed))
+        )
+    ports = [(trip, TensorProto.INT64, []), (going, TensorProto.BOOL, []), (counter, TensorProto.INT64, [1])]
+    ports = [helper.make_tensor_value_info(*port) for port in (*ports, (items, TensorProto.FLOAT, None))]
+    for nodes, body in zip((g.nodes, g.twin_nodes), both, strict=True):
+        graph = helper.make_graph(body, "body", ports, outputs)
+        nodes.append(helper.make_node("Loop", ["", g.constant(True), zero, rows], results, body=graph))
+    return g.result(results[1], x.shapes[:, order])
+
+
+READING_STEPS = [few_rows, few_rows, statistics, triangular_sum, outer_product_by_steps, greatest_class, filled_list]
