@@ -20,6 +20,8 @@ CORES: dict[str, Collection[str]] = {
     "cortex-m7": [*TINY, "resnet8_f32", "transformer_int8", "lstm_f32"],
     "cortex-m55": NETWORKS,
     "rv32imac": INTEGER,
+    "esp32": [*TINY, "resnet8_f32"],
+    "esp32s3": TINY,
 }
 
 

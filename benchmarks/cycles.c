@@ -68,6 +68,7 @@ static uint64_t serial_cache[SERIAL_SETS][2]; /* each is a line's number plus on
 static bool counting;
 static unsigned half; /* 1 or 2 within a job, and otherwise 0 */
 static const char *out_path;
+static uint64_t first_counted; /* the board's own handlers lie below it */
 
 /* `after_load` carries the pipelining of neighbouring single loads from one call to the next. */
 static unsigned cycles_of(const uint16_t *code, size_t size, bool *after_load)
@@ -221,6 +222,7 @@ static void on_run(unsigned cpu, void *data)
 
 static void on_translate(uint64_t id, struct tb *tb)
 {
+    if (qemu_plugin_tb_vaddr(tb) < first_counted) return;
     block *b = calloc(1, sizeof *b);
     const char *symbol = qemu_plugin_insn_symbol(qemu_plugin_tb_get_insn(tb, 0));
     b->symbol = strdup(symbol && *symbol ? symbol : "?");
@@ -249,7 +251,7 @@ static void on_finish(uint64_t id, void *data)
         const totals t = b->totals[0];
         if (!t.runs) continue;
         const uint64_t columns[] = {b->start, b->end, t.runs, t.runs * b->instructions, cycles_in(b, &t),
-                                    t.stalls, t.mispredicted, t.misaligned, t.serial_misses};
+                                    t.stalls, t.mispredicted, t.misaligned, t.serial_misses, t.branches};
         fputs(b->symbol, out);
         for (size_t i = 0; i < sizeof columns / sizeof *columns; i++) fprintf(out, " %" PRIu64, columns[i]);
         fputc('\n', out);
@@ -259,8 +261,9 @@ static void on_finish(uint64_t id, void *data)
 
 int qemu_plugin_install(uint64_t id, const void *info, int argc, char **argv)
 {
-    if (argc != 1 || strncmp(argv[0], "out=", 4)) return -1;
+    if (argc != 2 || strncmp(argv[0], "out=", 4) || strncmp(argv[1], "from=", 5)) return -1;
     out_path = strdup(argv[0] + 4);
+    first_counted = strtoull(argv[1] + 5, NULL, 10);
     qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate);
     qemu_plugin_register_atexit_cb(id, on_finish, NULL);
     return 0;

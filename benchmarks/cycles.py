@@ -6,10 +6,12 @@ import functools
 import re
 import subprocess
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks import xtensa
 from onnx2c.verify.executable import Executable, Outcome, Request
 
 _SERIAL_MISS_CYCLES = 56  # A line takes 28 clocks of a quad bus, at half the CPU's clock.
@@ -30,6 +32,7 @@ class Block(NamedTuple):
     mispredicted: int
     misaligned: int
     serial_misses: int
+    jumps: int  # to a block that does not follow it
 
 
 Columns = dict[str, list[int]]  # for each figure, the share of each block
@@ -39,7 +42,7 @@ def counted_run(executable: Executable, requests: Sequence[Request]) -> tuple[li
     """The blocks are those of the last request."""
     folder = executable.path.parent
     (folder / "cycles.so").write_bytes(_plugin())
-    outcomes = executable.run(requests, ["-plugin", "./cycles.so,out=blocks.txt"])
+    outcomes = executable.run(requests, ["-plugin", f"./cycles.so,out=blocks.txt,from={executable.board.code}"])
     lines = map(str.split, (folder / "blocks.txt").read_text().splitlines())
     return outcomes, [Block(symbol, *map(int, counts)) for symbol, *counts in lines]
 
@@ -104,8 +107,22 @@ def _assembly(block: Block, code: dict[int, str]) -> str:
     return re.sub(r"^bl(x?)(\w\w)?\t", r"b\1\2\t", text, flags=re.MULTILINE)
 
 
+def _xtensa_cycles(firmware: Path, blocks: Sequence[Block]) -> Columns:
+    """Each block is one instruction there, which QEMU may have translated several times."""
+    assert all(block.instructions == block.runs for block in blocks)
+    runs: Counter[int] = Counter()
+    jumps: Counter[int] = Counter()
+    for block in blocks:
+        runs[block.start] += block.runs
+        jumps[block.start] += block.jumps
+    cycles = xtensa.cycles(firmware, runs, jumps)
+    return {"cycles": [cycles.pop(block.start, 0) for block in blocks]}
+
+
 _MODELS: dict[str, Callable[[Path, Sequence[Block]], Columns]] = {
     "cortex-m4": _m4_cycles,
     "cortex-m7": functools.partial(_pipeline_cycles, "thumbv7em", "cortex-m7", 6),
     "cortex-m55": functools.partial(_pipeline_cycles, "thumbv8.1m.main", "cortex-m55", 2),
+    "esp32": _xtensa_cycles,
+    "esp32s3": _xtensa_cycles,
 }

@@ -211,7 +211,7 @@ def run(cpu: Cpu, firmware: Path, timeout_seconds: float = 300, options: Sequenc
     board = board_for(cpu, cores)
     command = [_found(board.tools.qemu, board.tools), "-M", board.machine, *board.options, "-display", "none"]
     command += ["-serial", "none", "-monitor", "none", "-nic", "none", "-semihosting", *options]
-    if cpu.has(Feature.MAC16):
+    if board.tools is XTENSA:
         command += _one_instruction_at_a_time(command[0])
     command += [word.format(firmware.name) for word in board.loader]
     try:
