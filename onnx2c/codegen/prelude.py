@@ -18,7 +18,8 @@ _PRELUDE = """\
 
 /* At other levels GCC would spill registers, past the stack that was planned. -Os stays as it is. */
 #if defined(__GNUC__) && !defined(__clang__) && defined(__OPTIMIZE__) && !defined(__OPTIMIZE_SIZE__)
-#if (defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M') || (defined(__riscv_xlen) && __riscv_xlen == 32)
+#if (defined(__ARM_ARCH_PROFILE) && __ARM_ARCH_PROFILE == 'M') || (defined(__riscv_xlen) && __riscv_xlen == 32) || \\
+    defined(__XTENSA__)
 #pragma GCC optimize("O2")
 #endif
 #endif

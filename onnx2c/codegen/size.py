@@ -74,11 +74,16 @@ _WITHOUT_SUBTRACTION = ("product", "mul", "min", "max", "eq", "lt", "le", "cast"
 def code_bytes(unit: TranslationUnit, cpu: Cpu, *, uses_float: bool) -> int:
     """All but the weights and the C library."""
     margins, total = _margins(cpu), 0.0
-    of_c = margins.soft_float if uses_float and not cpu.has(Feature.FPU) else margins.plain
+    of_c = margins.soft_float if uses_float and _is_priced_without_fpu(cpu) else margins.plain
     for definition in unit.on_target():
         is_assembly = isinstance(definition, CFunction) and definition.kind is FunctionKind.ASSEMBLY
         total += _ALIGNMENT_BYTES + definition.uses.code_bytes * (margins.assembly if is_assembly else of_c)
     return math.ceil(total)
+
+
+def _is_priced_without_fpu(cpu: Cpu) -> bool:
+    """Xtensa's C was measured only with a compiler that uses none, so its bound is that of the larger code."""
+    return cpu.has(Feature.XTENSA) or not cpu.has(Feature.FPU)
 
 
 def _margins(cpu: Cpu) -> _Margins:
@@ -97,7 +102,7 @@ def library_bytes(plan: Plan, cpu: Cpu) -> int:
         has_float, has_long = any(map(is_float, types)), any(t.kind in "iu" and t.itemsize == 8 for t in types)
         if has_long and (has_float or operation in ("div", "rem")):
             groups.add("long conversion" if has_float else "long division")
-        if has_float and not cpu.has(Feature.FPU):
+        if has_float and _is_priced_without_fpu(cpu):
             groups.add("soft float")
             if operation not in _WITHOUT_SUBTRACTION:
                 groups.add("soft subtraction and division")

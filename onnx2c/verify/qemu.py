@@ -146,6 +146,15 @@ def _riscv_flags(extensions: set[str]) -> list[str]:
 def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str] = ("-O2",), cores: int = 1) -> None:
     """Compile C files or objects, one of which defines `main`, into the ELF file `firmware`."""
     board = board_for(cpu, cores)
+    command = [f"-I{BOARD_FOLDER}", f"-DBOARD_CORES={board.cores}", *_LINK, *_memory_map(board)]
+    command += [str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
+    if board.tools is XTENSA:
+        command.append(f"-DHOST_OPEN_TO_WRITE={os.O_WRONLY | os.O_CREAT | os.O_TRUNC}")
+        command += [_xtensa_part(name, firmware.parent) for name in ("emulator", "library")]
+    _gcc(cpu, flags, [*command, "-lm", "-o", str(firmware)])
+
+
+def _memory_map(board: Board) -> list[str]:
     memory = {
         "BOOT": board.boot,
         "CODE": board.code,
@@ -154,16 +163,16 @@ def build(cpu: Cpu, sources: Sequence[Path], firmware: Path, flags: Sequence[str
         "DATA_BYTES": board.data_bytes,
         "STACK_BYTES": STACK_BYTES,
     }
-    command = [f"-I{BOARD_FOLDER}", f"-DBOARD_CORES={board.cores}", *_LINK]
-    command += [f"-Wl,--defsym=BOARD_{name}={value}" for name, value in memory.items()]
-    command += [f"-T{BOARD_FOLDER / board.script}", str(BOARD_FOLDER / "startup.c"), *map(str, sources)]
-    if board.tools is XTENSA:
-        command.append(f"-DHOST_OPEN_TO_WRITE={os.O_WRONLY | os.O_CREAT | os.O_TRUNC}")
-        for name in ("emulator", "library"):
-            part = firmware.with_name(f"onnx2c-{name}.o")
-            part.write_bytes(_xtensa_object(name))
-            command.append(str(part))
-    _gcc(cpu, flags, [*command, "-lm", "-o", str(firmware)])
+    return [
+        *(f"-Wl,--defsym=BOARD_{name}={value}" for name, value in memory.items()),
+        f"-T{BOARD_FOLDER / board.script}",
+    ]
+
+
+def _xtensa_part(name: str, folder: Path) -> str:
+    path = folder / f"onnx2c-{name}.o"
+    path.write_bytes(_xtensa_object(name))
+    return str(path)
 
 
 @functools.cache
@@ -186,8 +195,10 @@ def flash_bytes(cpu: Cpu, code: Path, roots: Sequence[str], flags: Sequence[str]
     alone = code.with_suffix(".alone")
     command = [*_LINK, "-Wl,--unresolved-symbols=ignore-all", f"-Wl,-e,{roots[0]}", *(f"-Wl,-u,{r}" for r in roots)]
     command.append("-Wl,--defsym=__flash_size=0x4000000")  # Picolibc's own script has only 64 KB
-    _gcc(cpu, flags, [*command, str(code), "-lm", "-o", str(alone)])
     tools = board_for(cpu).tools
+    if tools is XTENSA:
+        command += [*_memory_map(_SIM), _xtensa_part("library", code.parent)]
+    _gcc(cpu, flags, [*command, str(code), "-lm", "-o", str(alone)])
     listing = subprocess.run([_found(tools.size, tools), alone], capture_output=True, text=True, check=True).stdout
     text, data = listing.splitlines()[1].split()[:2]
     return int(text) + int(data)

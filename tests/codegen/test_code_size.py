@@ -62,3 +62,13 @@ def test_it_is_never_under_and_stays_near(model, cpu, tmp_path):
     linked_code, estimated_code = max(sizes) - weights, compilation.manifest["flash_bytes"] - weights
     factor = 3 if model is equal_blocks else 2  # its kernels are tiny, and declare the size of their general case
     assert linked_code <= estimated_code <= factor * linked_code + 4096
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_it_is_never_under_on_an_esp32(model, tmp_path):
+    """It may be far over, as the board's FPU does what its table of routines charges for."""
+    compilation, core = compiled(model(), cpu="esp32"), Options.parse(cpu="esp32").cpu
+    compilation.write(tmp_path)
+    code = qemu.compile_object(core, tmp_path / "model.c", ["-O2"])
+    assert qemu.flash_bytes(core, code, ["model_run", "model_init"], ["-O2"]) <= compilation.manifest["flash_bytes"]

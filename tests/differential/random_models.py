@@ -36,7 +36,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 CPUS = ("cortex-m4", "cortex-m55", "cortex-m0plus", "cortex-m3", "cortex-m7", "cortex-m33+nodsp", "cortex-m55+nofp")
-CPUS += "rv32imc", "rv32imafc"
+CPUS += "rv32imc", "rv32imafc", "esp32", "esp32s3"
 _LARGEST_TENSOR = 6000
 _KEEPING_SHAPE = [activation, with_constant, with_earlier, residual]
 _KEEPING_SHAPE += [functools.partial(step, keeps_shape=True) for step in (conv, conv, dense)]

@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 from differential.effort import FACTOR, examples
-from differential.random_models import CPUS, cases
+from differential.random_models import CPUS as ALL_CPUS
+from differential.random_models import cases
 from hypothesis import given
 from networks import Network
 from support import WARNINGS, compiled, parse
@@ -33,6 +34,7 @@ EVERY_KIND = """
         less = Less(big, zero)
     }"""
 EVERY_OPTION = {"dim": "n=0..4", "state": "past=present", "external": "half joined", "fast_ram": 64, "step": 10}
+CPUS = tuple(cpu for cpu in ALL_CPUS if cpu.startswith("cortex"))  # `compilers` are those for Arm
 
 
 def call(*command):

@@ -68,9 +68,6 @@ static void mulsh(uint32_t *result, uint32_t x, uint32_t y)
     *result -= (x >> 31 ? y : 0) + (y >> 31 ? x : 0);
 }
 
-static void salt(uint32_t *result, uint32_t x, uint32_t y) { *result = (int32_t)x < (int32_t)y; }
-static void saltu(uint32_t *result, uint32_t x, uint32_t y) { *result = x < y; }
-
 #include "vectors.h"
 
 #define INSTRUCTION(name, mask, base, call) static void run_##name(uint32_t word) { (void)word; call; }
