@@ -37,6 +37,7 @@ from onnx2c.planner.cores.idle import idle_warnings
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings
+from onnx2c.planner.staging.overheads import staging_warnings
 
 _SCRATCH = ".onnx2c-"
 _DEPTH_STEPS = 8  # a deep network gives up this share of its caches at a time
@@ -55,7 +56,7 @@ class Compilation:
     @property
     def warnings(self) -> tuple[str, ...]:
         of_model = *(self.source.warnings if self.source else ()), *self.plan.program.warnings
-        return *of_model, *slow_warnings(self.plan), *idle_warnings(self.plan)
+        return *of_model, *slow_warnings(self.plan), *idle_warnings(self.plan), *staging_warnings(self.plan)
 
     @property
     def summary(self) -> str:
@@ -205,7 +206,7 @@ def prefix_of(model: str | os.PathLike[str] | onnx.ModelProto, options: Options)
 def best_fit(planner: Planner, name: str, options: Options, measure: FlashMeasure | None = None) -> Compilation:
     """The options of its files give the same plan with no `measure`, which `verify` and `--like` rely on."""
     too_large: list[Compilation] = []
-    for plan in planner.plans():
+    for plan in planner.plans(None if measure else options.flash):
         files = generate(plan, name, options)
         estimate = files.manifest["flash_bytes"]
         if any(other.files.manifest["flash_bytes"] <= estimate for other in too_large):

@@ -16,6 +16,7 @@ from onnx2c.target.cpu import Cpu, parse_cpu
 
 GOALS = ("speed", "ram", "flash")
 LARGEST_SIZE = 2**30  # so that sizes, and sums of two, are 32-bit in C
+_LEAST_CACHE = 256  # a bare 16 more likely means KB
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Options:
     cpu: Cpu = field(default_factory=lambda: parse_cpu("generic"))
     ram: int | None = None
     flash: int | None = None
+    flash_cache: int | None = None
     optimize: str = "speed"
     dim: Mapping[str, tuple[int, int]] = field(default_factory=dict)
     default_max: int | None = None
@@ -43,6 +45,7 @@ class Options:
     self_test: bool = False
     weights_file: bool = False
     link_weights: bool = False
+    read_weights: bool = False
     like: Fielded | None = None
     pixels: Pixels | None = None
     fit: str = "crop"
@@ -62,7 +65,7 @@ class Options:
                 raise UsageError(f"--{key.replace('_', '-')}: {error}") from None
         if like := parsed.get("like"):
             parsed = _as_recorded(like) | parsed
-        if like or parsed.get("link_weights"):
+        if like or parsed.get("link_weights") or parsed.get("read_weights"):
             parsed["weights_file"] = True
         if parsed.get("hop_through_padding") and not parsed.get("hop"):
             raise UsageError("--hop-through-padding changes what --hop does. Add --hop DIM=N, or drop it.")
@@ -123,6 +126,13 @@ def _cores(value: str | int) -> int:
     return int(text)
 
 
+def _cache_size(value: str | int) -> int:
+    """Zero says that there are no waits to plan for, whatever a build knows of the chip."""
+    if 0 < (size := parse_size(value)) < _LEAST_CACHE:
+        raise UsageError(f"{size} bytes is too small for a cache. Write it like 16K, or 0 for none.")
+    return size
+
+
 def _switch(value: bool) -> bool:
     if not isinstance(value, bool):
         raise UsageError(f"{quoted(str(value))} is not True or False.")
@@ -166,6 +176,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "cpu": parse_cpu,
     "ram": parse_size,
     "flash": parse_size,
+    "flash_cache": _cache_size,
     "optimize": lambda value: _choice(value, GOALS),
     "dim": lambda value: _pairs(value, "NAME=N or NAME=MIN..MAX", _bounds),
     "default_max": _count,
@@ -185,6 +196,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "self_test": _switch,
     "weights_file": _switch,
     "link_weights": _switch,
+    "read_weights": _switch,
     "like": Fielded.read,
     "pixels": Pixels.parse,
     "fit": lambda value: _choice(value, FITS),

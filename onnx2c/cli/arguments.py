@@ -54,6 +54,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
     add("--cpu", help="GCC's spelling, such as cortex-m4 or cortex-m33+nodsp (default: generic)")
     add("--ram", metavar="SIZE", help="budget for arena, state and stack together, such as 64K")
     add("--flash", metavar="SIZE", help="budget for weights and code")
+    add("--flash-cache", metavar="SIZE", help="code and weights lie in a serial flash, behind a cache of this size")
     add("--optimize", metavar="speed|ram|flash", help="what to favour within the budgets (default: speed)")
     add("--dim", action="append", metavar="NAME=N|MIN..MAX", help="pin a dynamic dimension, or bound it")
     add("--default-max", metavar="N", help="bound for each dimension that has no other")
@@ -80,6 +81,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
         "--self-test": "also write NAME_self_test, which runs a known input and checks the output",
         "--weights-file": "also write NAME.weights, and leave the weights out of the C, so that they can be replaced",
         "--link-weights": "as --weights-file, and write a first copy of the file as C, which counts against --flash",
+        "--read-weights": "as --weights-file, and fetch the file in pieces through your NAME_read_weights",
     }
     for flag, about in switches.items():
         add(flag, action="store_true", default=None, help=about)

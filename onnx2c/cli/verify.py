@@ -218,7 +218,7 @@ def _times(plan: Plan, costs: MeasuredCosts | None, clock: float | None) -> str:
     ]
     for row, count in zip(rows, counted or (), strict=False):
         row.insert(4, count)
-    head = ["#>", "operator", "name", "kernel", *["instructions>"] * bool(counted), *time_headings(clock)]
+    head = ["#>", "operator", "name", "kernel", *["instructions>"] * bool(counted), *time_headings(layers, clock)]
     return f"{table(head, rows)}\n\ntime {total_time(plan.cycles, clock)}, as the planner estimates"
 
 

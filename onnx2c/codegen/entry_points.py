@@ -12,21 +12,35 @@ from onnx2c.codegen.functions import Callee, node_function, write_test
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.owners import Owners
+from onnx2c.codegen.staging.fills import fill_lines, for_each_side
 from onnx2c.codegen.statements.body import Body
 from onnx2c.codegen.statements.literals import stored_form
 from onnx2c.codegen.streams import stream_function
 from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.codegen.weights_file.reading import copy_statement, in_block, local_number, read_statement
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type
 from onnx2c.ir.dims import Dim, Symbol
-from onnx2c.ir.dtypes import STRING, Array, DType, bits, is_integer
+from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits, is_integer
 from onnx2c.ir.nodes import Check, Map, Measure
 from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.options import Options
 from onnx2c.planner import costs
-from onnx2c.planner.plan import Compute, Control, Copy, Flow, Step, Stream, buffer_written, buffers_read, nodes_of
+from onnx2c.planner.plan import (
+    Compute,
+    Control,
+    Copy,
+    Fetch,
+    Flow,
+    Step,
+    Stream,
+    buffer_written,
+    buffers_read,
+    nodes_of,
+    scratch_buffers,
+)
 
 _SIZES = "arena->sizes."
 # Bytes of code.
@@ -138,17 +152,18 @@ class EntryPoints:
             return []
         if is_integer(values.dtype) and values.min() == values.max():
             return self._fill(address, values.nbytes, values.dtype, int(values.min()))
-        return [f"memcpy({address}, {self._unit.weights('initial', values, address)}, {values.nbytes});"]
+        return [copy_statement(self._unit, address, "initial", values, address)]
 
     def _fill(self, address: str, size: int, dtype: DType, level: int) -> list[str]:
         """Set `size` bytes of integers to one level, over memory that is zero."""
         width = bits(dtype)
         if width > 8:
-            word = self._unit.number("initial", level, dtype, address)
+            before, word = local_number(self._unit, "initial", level, dtype, address)
             line = f"for (int32_t i = 0; i < {8 * size // width}; i++) (({memory_type(dtype)} *){address})[i] = {word};"
-            return [line] if word else []
-        byte = self._unit.number("initial", sum(level % 2**width << at for at in range(0, 8, width)), key=address)
-        return [f"memset({address}, {byte}, {size});"] if byte else []
+            return in_block(before, [line]) if word else []
+        repeated = sum(level % 2**width << at for at in range(0, 8, width))
+        before, byte = local_number(self._unit, "initial", repeated, INT32, address)
+        return in_block(before, [f"memset({address}, {byte}, {size});"]) if byte else []
 
     def _read_dims(self) -> list[str]:
         """The dims are copied, so that the outputs' extents stay those of the last run."""
@@ -191,12 +206,15 @@ class EntryPoints:
         return ["(void)arena;", "switch (axis) {", *cases, "default: return 0;", "}"]
 
     def _steps(self) -> list[str]:
+        # What a Fetch brings is known once the step that uses it has been written.
+        in_order = sorted(enumerate(self._plan.steps), key=lambda pair: isinstance(pair[1], Fetch))
+        written = {number: self._step(number, step) for number, step in in_order}
         lines, depth = [], 0
         for number, step in enumerate(self._plan.steps):
             flow = step.flow if isinstance(step, Control) else None
             if flow in (Flow.ELSE, Flow.END_IF, Flow.END_LOOP):
                 depth -= 1
-            lines += ["    " * depth + line if line else "" for line in self._step(number, step)]
+            lines += ["    " * depth + line if line else "" for line in written[number]]
             if flow in (Flow.IF, Flow.ELSE, Flow.LOOP):
                 depth += 1
         return lines
@@ -214,6 +232,8 @@ class EntryPoints:
             return [texts.get(step.flow, "}")]
         if isinstance(step, Copy):
             return self._copy(step)
+        if isinstance(step, Fetch):
+            return self._fetch(step)
         if isinstance(step, Compute) and isinstance(node := step.node, Measure | Check) and not reads(node):
             body = Body(self._unit, symbol_prefix=_SIZES)
             write_test(body, node, self._field(node.symbol) if isinstance(node, Measure) else "")
@@ -225,18 +245,33 @@ class EntryPoints:
         if isinstance(step, Stream):
             with self._unit.owned_by(owner):
                 callee = stream_function(self._unit, step, cpu, self._hooks, self._owners)
-            more = [self._interface.address(step.workspace)]
+            own = scratch_buffers(step) if step.stages[0].blocks else [step.workspace]
+            more = [*map(self._interface.address, own)]
         else:
             is_disjoint = not any(self._intersect(result, source) for source in buffers_read(step) if result)
             is_split = costs.pauses(step.node, self._options.step)
             with self._unit.owned_by(owner):
                 if isinstance(step.node, Map) and step.cut is not None:
-                    callee = split_map_function(self._unit, step.node, step.cut, cpu, is_disjoint=is_disjoint)
+                    callee = split_map_function(
+                        self._unit, step.node, step.cut, cpu, step.staging, is_disjoint=is_disjoint
+                    )
                 else:
-                    callee = node_function(self._unit, step.node, cpu, is_disjoint=is_disjoint, is_split=is_split)
+                    callee = node_function(
+                        self._unit, step.node, cpu, step.staging, is_disjoint=is_disjoint, is_split=is_split
+                    )
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
         return ["", *self._unit.comments(owner), *self._calls(number, callee, arguments, work)]
+
+    def _fetch(self, step: Fetch) -> list[str]:
+        contents = self._unit.staged_contents.get(step.staging)
+        if contents is None:
+            return []
+        body, owner = Body(self._unit), self._owners.of([step.node])
+        write = partial(fill_lines, body, step.staging, self._interface.address(step.staging.buffer), "")
+        with self._unit.owned_by(owner):
+            lines = for_each_side(body, step.kernel, [contents], write)
+        return ["", *self._unit.comments(owner._replace(nodes=(f"The weights for {owner.nodes[0]}",))), *lines]
 
     def _calls(self, number: int, callee: Callee, arguments: list[str], work: int) -> list[str]:
         def call(*pieces: str) -> str:
@@ -277,7 +312,11 @@ class EntryPoints:
         source, dtype = step.source, step.source.dtype
         if dims.upper(source.size) <= 0:
             return []
-        if source.buffer.data is None:
+        is_read = source.buffer.is_replaceable and self._unit.reads_by_calls
+        if is_read:
+            assert source.buffer.data is not None
+            origin = str(self._unit.file_offset("table", source.buffer.data, source.buffer))
+        elif source.buffer.data is None:
             origin = self._interface.address(source.buffer)
         else:
             origin = self._unit.table(source.buffer)
@@ -286,7 +325,10 @@ class EntryPoints:
         if step.offset != 0:
             target = f"(uint8_t *){target} + {self._size(step.offset * element_bits // 8, is_bare=False)}"
         if step.source_offset != 0:
-            origin = f"(const uint8_t *){origin} + {self._size(step.source_offset * element_bits // 8, is_bare=False)}"
+            skipped = self._size(step.source_offset * element_bits // 8, is_bare=False)
+            origin = f"{origin} + (uint32_t){skipped}" if is_read else f"(const uint8_t *){origin} + {skipped}"
         size = self._size(dims.ceil_divide(source.size * element_bits, 8), is_bare=False)
         self._unit.declare_code(4 * _CALL_BYTES + min(dims.upper(source.size) * element_bits // 8, _INLINED_COPY))
+        if is_read:
+            return [read_statement(self._unit, origin, target, f"(size_t){size}")]
         return [] if target == origin else [f"memcpy({target}, {origin}, (size_t){size});"]

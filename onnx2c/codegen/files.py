@@ -17,6 +17,7 @@ from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.linkage import ALONE, Linkage
 from onnx2c.codegen.size import code_bytes, library_bytes
 from onnx2c.codegen.source import c_source
+from onnx2c.codegen.staging.fills import LITTLE_ENDIAN
 from onnx2c.codegen.statements.literals import comment
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.codegen.weights_file.update import WeightsUpdate, linked_copy_label, start_file
@@ -54,6 +55,8 @@ class Files:
         """`head` must declare what the header does."""
         if self.manifest["uses_float"]:
             head += f"\n\n{guards.NO_FINITE_MATH}"
+        if self.unit.staged_contents and not self.unit.file:  # a file's check turns such a CPU down
+            head += f"\n\n{LITTLE_ENDIAN}"
         return c_source(self.unit, head, tail)
 
     @property

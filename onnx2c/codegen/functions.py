@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnx2c.codegen.statements.body import Body, function_body
@@ -11,7 +12,7 @@ from onnx2c.codegen.statements.formulas import bare
 from onnx2c.codegen.statements.nests import write_nest
 from onnx2c.codegen.statements.sort import write_sort
 from onnx2c.codegen.unit import TranslationUnit
-from onnx2c.emit.definitions import CFunction
+from onnx2c.emit.definitions import STAGED_POINTER, CFunction
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index, Symbol
 from onnx2c.ir.dtypes import INT32, INT64, bits
@@ -20,6 +21,7 @@ from onnx2c.ir.ranges import value_range
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.names import word
+from onnx2c.planner.plan import Staging
 from onnx2c.target.cpu import Cpu
 
 _FRAME_BYTES = 12
@@ -39,6 +41,16 @@ class Callee:
 
 def function_hint(origin: Origin) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", word(origin.operator)).lower()
+
+
+@contextlib.contextmanager
+def staged_body(unit: TranslationUnit, result: Buffer | None, staging: Staging | None) -> Iterator[Body]:
+    """As `function_body`. With a staging, the function takes its buffer, and finds its weights there."""
+    with function_body(unit, result) as body, unit.staging(staging) if staging else contextlib.nullcontext():
+        if staging:
+            body.pointers[staging.buffer] = STAGED_POINTER
+            body.lines.append(f"(void){STAGED_POINTER};")
+        yield body
 
 
 def define(
@@ -61,19 +73,21 @@ def define(
     return Callee(function, tuple(body.pointers), symbols, body.can_fail, pieces)
 
 
-def node_function(unit: TranslationUnit, node: Node, cpu: Cpu, *, is_disjoint: bool, is_split: bool) -> Callee:
+def node_function(
+    unit: TranslationUnit, node: Node, cpu: Cpu, staging: Staging | None, *, is_disjoint: bool, is_split: bool
+) -> Callee:
     """`is_split` asks for a function that can do part of its outermost loop."""
     hint = function_hint(node.origin)
     if isinstance(node, Measure | Check):
-        with function_body(unit) as body:
+        with staged_body(unit, None, staging) as body:
             write_test(body, node, "*size")
         return define(unit, hint, body, ["int32_t *size"] if isinstance(node, Measure) else [])
     assert isinstance(node, Map | Update | Sort)
     if isinstance(node, Sort):
-        with function_body(unit, node.result.buffer) as body:
+        with staged_body(unit, node.result.buffer, staging) as body:
             write_sort(body, node)
         return define(unit, hint, body)
-    with function_body(unit, node.result.buffer) as body:
+    with staged_body(unit, node.result.buffer, staging) as body:
         pieces = _write_loops(body, node, cpu, is_split=is_split)
     more = [] if pieces is None else PIECE_PARAMETERS
     return define(unit, hint, body, more, is_disjoint=is_disjoint, pieces=pieces)

@@ -8,6 +8,7 @@ from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.samples import STYLES, cleared_state, input_shape, random_values
 from onnx2c.codegen.statements.literals import stored_form
 from onnx2c.codegen.unit import TranslationUnit
+from onnx2c.codegen.weights_file.reading import in_block, local_number, local_weights
 from onnx2c.errors import CompileError
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dtypes import STRING, Array, bits, is_float, is_narrow_float
@@ -103,21 +104,20 @@ def _comparison(unit: TranslationUnit, address: str, port: Port, array: Array, u
     count = array.size if dtype == STRING else stored.size
     stride = -(-count // _MOST_COMPARED) | 1
     expected = (array.reshape(-1) if dtype == STRING else stored)[::stride]
-    table = unit.weights("test_output", expected, port.name)
+    reads, table = local_weights(unit, "test_output", expected, port.name, "false")
     loop = f"for (size_t i = 0; i < {expected.size}; i++) {{"
     if dtype == STRING:
-        return [
-            loop,
-            f"    ok = ok && !strcmp({address}[i * {stride}], (const char *){table} + i * {unit.string_bytes});",
-            "}",
-        ]
+        test = f"!strcmp({address}[i * {stride}], (const char *){table} + i * {unit.string_bytes})"
+        return in_block(reads, [loop, f"    ok = ok && {test};", "}"])
     c_type = value_type(stored.dtype)
     values = f"const {c_type} got = ((const {c_type} *){address})[i * {stride}], want = {table}[i];"
     test = "got == want"
     if is_float(stored.dtype):
         largest = np.abs(stored[np.isfinite(stored)]).max(initial=0)
-        error = unit.number("test_error", max(_RELATIVE_ERROR * largest, 1e-6), stored.dtype, port.name)
+        most = max(_RELATIVE_ERROR * largest, 1e-6)
+        more, error = local_number(unit, "test_error", most, stored.dtype, port.name, "false")
+        reads += more
         test += f" || (got - want <= {error} && want - got <= {error}) || (isnan(got) && isnan(want))"
     elif uses_float and bits(dtype) >= 8 and (port.quantization or is_narrow_float(dtype)):
         test = f"got - want <= {_LAST_PLACES} && want - got <= {_LAST_PLACES}"
-    return [loop, f"    {values}", f"    ok = ok && ({test});", "}"]
+    return in_block(reads, [loop, f"    {values}", f"    ok = ok && ({test});", "}"])

@@ -100,9 +100,9 @@ class _Printer:
         )
 
     def _function(self, function: CFunction) -> str:
-        takes_pointer = function.reads_file and function.kind not in (FunctionKind.PUBLIC, FunctionKind.JOB)
-        pointer = [f"const uint8_t *{FILE_POINTER}"] if takes_pointer else []
-        parameters = ", ".join([*pointer, *function.parameters]) or "void"
+        takes_pointers = function.kind not in (FunctionKind.PUBLIC, FunctionKind.JOB)
+        pointers = [f"const uint8_t *{name}" for name in function.pointers] if takes_pointers else []
+        parameters = ", ".join([*pointers, *function.parameters]) or "void"
         head = f"{function.returns} {function.name}({parameters})"
         if function.label in self._linkage.imports:
             return f"{head};"
@@ -134,7 +134,7 @@ def _reaching_file(function: CFunction) -> list[str]:
 
 def _entry_declaration(entry: FileEntry) -> str:
     c_type = f"const {value_type(entry.array.dtype)}"
-    pointer = f"({c_type} *)(const void *)({FILE_POINTER} + {entry.offset})"
+    pointer = f"({c_type} *)(const void *)({entry.pointer} + {entry.offset})"
     return f"{c_type} *const {entry.name} = {pointer};" if entry.array.ndim else f"{c_type} {entry.name} = *{pointer};"
 
 

@@ -8,9 +8,10 @@ from functools import partial
 import numpy as np
 
 from onnx2c.codegen.cores.jobs import by_core, define_job
-from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint
+from onnx2c.codegen.functions import PIECE_PARAMETERS, Callee, define, function_hint, staged_body
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.owners import Owners
+from onnx2c.codegen.staging.blocks import blocks_function
 from onnx2c.codegen.statements.body import Body, function_body
 from onnx2c.codegen.statements.nests import write_nest
 from onnx2c.codegen.unit import TranslationUnit
@@ -41,6 +42,8 @@ _LOOP_BYTES = 16
 
 def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hooks, owners: Owners) -> Callee:
     last = stream.stages[-1]
+    if last.blocks:
+        return blocks_function(unit, stream, partial(_band_function, unit, cpu=cpu))
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
     with function_body(unit, last.rows.result.buffer) as body:
@@ -84,7 +87,7 @@ def _single(unit: TranslationUnit, stream: Stream, cpu: Cpu) -> Callee:
     piece = Index(batch * bands)
     item, band = unflatten(piece, [batch, bands])
     band = bands - 1 - band if stream.is_backward else band
-    with function_body(unit, stage.rows.result.buffer) as body:
+    with staged_body(unit, stage.rows.result.buffer, None if stage.is_split else stage.staging) as body:
         if stage.is_split:
             write_band = partial(_call_band, body, _band_function(unit, stream, stage, cpu), batch)
         else:
@@ -113,7 +116,7 @@ def _call_band(body: Body, band: Callee, batch: Dim, item: Dim) -> None:
 def _band_function(unit: TranslationUnit, stream: Stream, stage: Stage, cpu: Cpu) -> Callee:
     by_rows = stage.rows.by_rows
     item = by_rows.item if by_rows else positions(stage.rows.result.shape)[0]
-    with function_body(unit, stage.rows.result.buffer) as body:
+    with staged_body(unit, stage.rows.result.buffer, stage.staging) as body:
         if isinstance(item, Index):
             body.bind({item: "item"})
             body.lines.append("(void)item;")

@@ -13,6 +13,7 @@ import numpy as np
 from onnx2c.codegen.helpers import helper_bytes, helper_source
 from onnx2c.codegen.helpers.tables import TABLES
 from onnx2c.codegen.linkage import ALONE, Linkage
+from onnx2c.codegen.staging import Contents, StagedTables
 from onnx2c.codegen.statements.formulas import c_formula
 from onnx2c.codegen.statements.literals import comment, literal, stored_form
 from onnx2c.codegen.weights_file import WeightsFile
@@ -20,6 +21,7 @@ from onnx2c.emit.definitions import (
     Branch,
     CFunction,
     Definition,
+    FileEntry,
     FlashArray,
     FunctionKind,
     HelperFunction,
@@ -34,6 +36,7 @@ from onnx2c.ir.layers import Layer
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.names import word
+from onnx2c.planner.plan import Staging
 
 _LEAST_KERNEL_BYTES = 32  # of one that only passes its arguments on
 
@@ -54,6 +57,10 @@ class TranslationUnit:
         self.string_bytes = string_bytes
         self.linkage = linkage
         self.file: WeightsFile | None = None  # if set, it takes all that comes from training
+        self.reads_by_calls = False  # whether the file is out of reach, except through NAME_read_weights
+        self.staged_contents: dict[Staging, Contents] = {}  # of those that were written; of the last block, if several
+        self._staged: list[StagedTables] = []  # of the open staging: its kernel's, and its portable stand-in's
+        self._is_in_kernel = False
         self.switches: dict[str, str] = {}  # for each condition of a tuned kernel, the macro that says if it holds
         self.uses = self._roots = Uses()
         self._definitions: dict[Hashable, Definition] = {}  # by meaning
@@ -126,6 +133,15 @@ class TranslationUnit:
         yield self.uses
         self.uses, self._branch = outer
 
+    @contextlib.contextmanager
+    def staging(self, staging: Staging) -> Iterator[None]:
+        """Within it, weights are reached through `STAGED_POINTER`, which the open function has as a parameter."""
+        self._staged = [StagedTables(staging.size, stem) for stem in ("staged", "staged_portable")]
+        self.uses.has_staged_parameter = True
+        yield
+        self.staged_contents[staging] = Contents(*(tables.contents() for tables in self._staged))
+        self._staged = []
+
     def define(self, hint: str, function: CFunction) -> CFunction:
         """Returns the function as it is stored, which is an earlier one if that is equal."""
         entries = [(entry.name, entry.offset, entry.array.dtype.str) for entry in function.uses.entries.values()]
@@ -183,11 +199,13 @@ class TranslationUnit:
             self.declare_code(max(own_bytes, _LEAST_KERNEL_BYTES))
             return lines
 
+        self._is_in_kernel = True
         with self.collecting() as uses:
             if chosen.requires:
                 lines = self.alternatives(chosen.requires, chosen_lines, lambda: lines_of(portable))
             else:
                 lines = chosen_lines()
+        self._is_in_kernel = False
         names = [self._symbol_names[symbol] for symbol in uses.symbols]
         source, result = value_type(layer.source.dtype), value_type(layer.result.dtype)
         parameters = [f"const {source} *const *rows", f"{result} *out", "int32_t count", "void *scratch"]
@@ -208,12 +226,18 @@ class TranslationUnit:
         return self._stored(meaning, record, lambda: self._constant_label(hint)).name
 
     def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
-        if not self.file:
-            return self.constant(hint, array)
-        stored = stored_form(array.view(UINT8) if array.dtype == BOOL else array, self.string_bytes)
-        return self._entry(hint, stored if stored.size else np.zeros(1, stored.dtype), key)
+        if self._staged and (name := self._staged_entry(hint, self._in_file_form(array), key)):
+            return name
+        return self._entry(hint, self._in_file_form(array), key) if self.file else self.constant(hint, array)
+
+    def file_offset(self, hint: str, array: Array, key: Hashable) -> int:
+        """Put an array into the weights file, for the open function to read by a call."""
+        self.uses.calls_for_weights = True
+        return self._file_entry(hint, self._in_file_form(array), key).offset
 
     def number(self, hint: str, value: float, dtype: DType = INT32, key: Hashable = None) -> int | str:
+        if self.reads_by_calls and self._staged:
+            return self._noted(self._staged[0].entry(hint, np.asarray(value).astype(dtype), (self._owner, key)))
         if self.file:
             return self._entry(hint, np.asarray(value).astype(dtype), key)
         return literal(np.asarray(value, dtype)) if is_float(dtype) else int(value)
@@ -292,16 +316,36 @@ class TranslationUnit:
         self.uses.definitions.setdefault(definition, set()).add(self._branch)
         return definition
 
+    def _in_file_form(self, array: Array) -> Array:
+        stored = stored_form(array.view(UINT8) if array.dtype == BOOL else array, self.string_bytes)
+        return stored if stored.size else np.zeros(1, stored.dtype)
+
+    def _staged_entry(self, hint: str, array: Array, key: Hashable) -> str | None:
+        """A file that is read by calls has all its entries staged. Otherwise a kernel's are, as far as they fit."""
+        tables = self._staged[1 if self._is_portable_side and not self.file else 0]
+        key = self._scope(array, key), key
+        if self.reads_by_calls or (self._is_in_kernel and tables.has_room(hint, array, key)):
+            return self._noted(tables.entry(hint, array, key))
+        return None
+
+    def _noted(self, entry: FileEntry) -> str:
+        self.uses.entries[entry.name] = entry
+        return entry.name
+
     def _entry(self, hint: str, array: Array, key: Hashable) -> str:
+        assert not self.reads_by_calls, f"{hint} was not staged"
+        return self._noted(self._file_entry(hint, array, key))
+
+    def _file_entry(self, hint: str, array: Array, key: Hashable) -> FileEntry:
         def new_name(offset: int) -> str:
             return self._name(self._constant_label(hint), (offset, array.ndim > 0))
 
         assert self.file
-        # Layers share a table of the graph, but not a lone value: exporters merge those that happen to be equal.
-        scope = None if isinstance(key, Buffer) and array.size > 1 else self._owner
-        entry = self.file.entry((scope, hint, key), array, new_name)
-        self.uses.entries[entry.name] = entry
-        return entry.name
+        return self.file.entry((self._scope(array, key), hint, key), array, new_name)
+
+    def _scope(self, array: Array, key: Hashable) -> Owner | None:
+        """Layers share a table of the graph, but not a lone value: exporters merge those that happen to be equal."""
+        return None if isinstance(key, Buffer) and array.size > 1 else self._owner
 
     def _constant_label(self, hint: str) -> str:
         if self._owner is None:

@@ -12,6 +12,7 @@ from onnx2c.ir.dims import Symbol
 from onnx2c.ir.dtypes import Array
 
 FILE_POINTER = "weights_file"  # the name of the weights file's start, in every function that needs it
+STAGED_POINTER = "staged"  # the same for the weights that are staged for one node
 
 
 class Branch(NamedTuple):
@@ -22,11 +23,12 @@ class Branch(NamedTuple):
 
 
 class FileEntry(NamedTuple):
-    """An array in the weights file, or with rank 0 a number."""
+    """An array in the weights file or among staged weights, or with rank 0 a number."""
 
     name: str
     offset: int
     array: Array
+    pointer: str = FILE_POINTER  # from which the offset counts
 
 
 @dataclass
@@ -37,6 +39,8 @@ class Uses:
     entries: dict[str, FileEntry] = field(default_factory=dict)  # by name
     symbols: dict[Symbol, None] = field(default_factory=dict)
     code_bytes: int = 0  # what its statements declared
+    has_staged_parameter: bool = False  # Its callers say where that points, so they do not pass on their own.
+    calls_for_weights: bool = False  # It gives the file's pointer to NAME_read_weights.
 
     @property
     def callees(self) -> list[CFunction]:
@@ -85,7 +89,7 @@ class FunctionKind(enum.Enum):
 
 @dataclass(eq=False)
 class CFunction(Definition):
-    """Its callees and constants are in `uses`. A function that needs the weights file takes it first."""
+    """Its callees and constants are in `uses`. One that needs the weights file or staged weights takes them first."""
 
     parameters: Sequence[str]
     lines: Sequence[str]
@@ -94,14 +98,24 @@ class CFunction(Definition):
     directives: Sequence[str] = ()  # for the assembler
 
     @cached_property
+    def pointers(self) -> list[str]:
+        """Those that it takes before its parameters."""
+        needed = {entry.pointer for entry in self.uses.entries.values()}
+        needed.update(*(callee.pointers for callee in self.uses.callees))
+        if self.uses.calls_for_weights:
+            needed.add(FILE_POINTER)
+        if self.uses.has_staged_parameter:
+            needed.discard(STAGED_POINTER)
+        return sorted(needed)
+
+    @property
     def reads_file(self) -> bool:
-        return bool(self.uses.entries) or any(callee.reads_file for callee in self.uses.callees)
+        return FILE_POINTER in self.pointers
 
     def call(self, *arguments: int | str) -> str:
         """A call of it, as a C expression."""
-        pointer = [FILE_POINTER] if self.reads_file else []
-        return f"{self.name}({', '.join([*pointer, *map(str, arguments)])})"
+        return f"{self.name}({', '.join([*self.pointers, *map(str, arguments)])})"
 
     def __str__(self) -> str:
-        assert not self.reads_file, f"{self.label} takes the weights file, so use its `call`"
+        assert not self.pointers, f"{self.label} takes the weights file or staged weights, so use its `call`"
         return self.name

@@ -29,6 +29,7 @@ class Status(enum.Enum):
     OVER_BOUND = 3
     BAD_INDEX = 4
     BAD_VALUE = 5
+    BAD_WEIGHTS = 6
 
 
 def _apply(name: str, *operands: Operand) -> Expr:

@@ -43,3 +43,4 @@ class Kernel:
     stall_share: float = 0  # what slow flash would add to its cycles, as a share of them
     write_portable: Callable[[Unit], str] | None = None  # a portable body that reads this kernel's own weights
     is_general: bool = False  # rolled loops for any shape, which are small and several times slower
+    is_sparse: bool = False  # it stores only some weights, with their places, so they are never staged

@@ -86,5 +86,6 @@ def _kernel(layer: Conv, cpu: Cpu, dialect: Dialect, inputs: list[Array], *, is_
         code_bytes=260,
         weight_bytes=indices.nbytes + groups * _GROUP * layer.weights.itemsize + outputs * 10,
         stack_bytes=176,
+        is_sparse=True,
         requires=dialect.requires,
     )

@@ -26,7 +26,8 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
     input_names, shown = [port.name for port in program.inputs], program.shown_outputs
     external_inputs = tuple(k for k, name in enumerate(input_names) if name in options.external)
     external_outputs = tuple(k for k, name in enumerate(program.output_names) if name in options.external)
-    is_stepped = options.step is not None
+    # A failed read ends a run at any layer, as a caller may abandon a stepped one.
+    is_stepped = options.step is not None or options.read_weights
 
     lines = DelayLines(program.graph)
     steps = _lowered(program, lines.graph, is_stepped=is_stepped)

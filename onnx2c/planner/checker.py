@@ -24,7 +24,21 @@ from onnx2c.ir.views import Buffer, View
 from onnx2c.planner.commits import may_fail
 from onnx2c.planner.cores import footprints
 from onnx2c.planner.cores.footprints import Footprint
-from onnx2c.planner.plan import Call, Carry, Compute, Control, Copy, Flow, Plan, Region, Stage, Step, Stream
+from onnx2c.planner.plan import (
+    Call,
+    Carry,
+    Compute,
+    Control,
+    Copy,
+    Fetch,
+    Flow,
+    Plan,
+    Region,
+    Stage,
+    Staging,
+    Step,
+    Stream,
+)
 
 _GARBAGE = -1
 
@@ -107,7 +121,7 @@ class _Replay:
             old_size, offset = self._old_sizes.get(node.result.buffer), algebra.as_dim(node.offset)
             if old_size is not None and (offset is None or not dims.at_most(old_size, offset)):
                 self._has_changed_state = True
-        if self._has_changed_state and (may_fail(step) or self._plan.is_stepped):
+        if self._has_changed_state and (may_fail(step) or self._plan.is_stepped or self._plan.reads_weights):
             raise PlanError("a run can end early with its state changed")
 
     def _expect(self, span: slice, tags: Array, buffer: Buffer, reader: object) -> None:
@@ -134,8 +148,11 @@ class _Replay:
                 at = end
             elif isinstance(step, Copy):
                 self._copy(step)
+            elif isinstance(step, Fetch):
+                self.write(step.staging.buffer)
             elif isinstance(step, Compute):
                 self._compute(step)
+                self._read_staged(step.staging, step.node.origin)
             elif isinstance(step, Stream):
                 self._stream(step)
             at += 1
@@ -186,7 +203,26 @@ class _Replay:
                 return False
         return True
 
+    def _read_staged(self, staging: Staging | None, reader: object) -> None:
+        """This comes after the reader's writes, so they must have spared it too."""
+        if staging and staging.is_in_arena:
+            if self._starts[staging.buffer] % 8:
+                raise PlanError(f"the staging of {reader} is misplaced")
+            self.read(staging.buffer, reader)
+
     def _stream(self, stream: Stream) -> None:
+        """A layer in blocks fills its staging and goes over all its rows for each. Two show what any number do."""
+        stage = stream.stages[0]
+        if stage.staging and stage.blocks:
+            filters = {block.first + k for block in stage.blocks for k in range(block.layer.out_channels)}
+            if len(stream.stages) > 1 or filters != set(range(self._size(stage.rows.result.shape[3]))):
+                raise PlanError(f"the blocks of {stage.rows.node.origin} are not its filters")
+        for _ in range(2 if stage.blocks else 1):
+            if stage.staging and stage.blocks and stage.staging.is_in_arena:
+                self.write(stage.staging.buffer)
+            self._pass(stream)
+
+    def _pass(self, stream: Stream) -> None:
         for item in range(self._size(stream.stages[0].rows.result.shape[0])):
             only = stream.stages[0]
             firsts = range(0, max(self._size(only.rows.height), 1), only.band)[:: -1 if stream.is_backward else 1]
@@ -259,6 +295,7 @@ class _Replay:
         if scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size or scratch % 8:
             raise PlanError(f"the scratch of {origin} is misplaced")
         self._memory[scratch : scratch + stage.scratch_bytes * bool(band)] = _GARBAGE
+        self._read_staged(stage.staging, origin)
         # All that a call reads must outlast all that it writes, unless the kernel works in place on those very rows.
         is_in_place = stage.kernel is not None and stage.kernel.in_place
         for buffer, span, tags in needed + [(rows.result.buffer, *result) for result in results]:

@@ -17,10 +17,10 @@ from onnx2c.planner.plan import (
     Plan,
     Region,
     Step,
-    Stream,
     buffer_written,
     buffers_read,
     nodes_of,
+    scratch_buffers,
 )
 
 
@@ -56,7 +56,7 @@ class Storage:
         around: list[list[tuple[int, int]]] = [[] for _ in range(len(steps) + 2)]  # the loops that hold each step
         starts = []
         for now, step in enumerate(steps):
-            touched = [*buffers_read(step), step.workspace if isinstance(step, Stream) else None, buffer_written(step)]
+            touched = [*buffers_read(step), *scratch_buffers(step), buffer_written(step)]
             for buffer in map(self.whole, filter(None, touched)):
                 spans[buffer] = spans.get(buffer, (now,))[0], now
             if isinstance(step, Control) and step.flow is Flow.LOOP:

@@ -12,7 +12,17 @@ from onnx2c.planner import costs
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import overlaps
 from onnx2c.planner.packing import Item, link, lowest_offset, pack
-from onnx2c.planner.plan import Block, Boundary, Region, Step, Stream, aligned, buffer_written, buffers_read
+from onnx2c.planner.plan import (
+    Block,
+    Boundary,
+    Region,
+    Step,
+    Stream,
+    aligned,
+    buffer_written,
+    buffers_read,
+    scratch_buffers,
+)
 from onnx2c.planner.schedule import scheduled
 from onnx2c.target.cpu import Cpu
 
@@ -45,7 +55,7 @@ def place(
 
 
 def _items(storage: Storage, steps: Sequence[Step]) -> dict[Buffer, Item]:
-    workspaces = {step.workspace for step in steps if isinstance(step, Stream)}
+    workspaces = {buffer for step in steps for buffer in scratch_buffers(step)}
     items = {}
     for buffer, (first, last) in storage.lifetimes(steps).items():
         size, is_scratch = aligned(buffer.byte_size(storage.program.string_bytes), 4), buffer in workspaces
@@ -82,7 +92,7 @@ def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: in
         cycles = int(sum(costs.stage_cycles(stage, cpu) for stage in stages) or costs.step_cycles(step, cpu))
         heat.update(dict.fromkeys(buffers_read(step), cycles))
         heat.update({result: cycles // (4 if is_stream else 1)} if (result := buffer_written(step)) else {})
-        heat.update({step.workspace: 2 * cycles} if isinstance(step, Stream) else {})
+        heat.update(dict.fromkeys(scratch_buffers(step), 2 * cycles))
     offsets: dict[Item, int] = {}
     for buffer in sorted(items, key=lambda buffer: -heat[buffer] / max(items[buffer].size, 1)):
         if (offset := lowest_offset(items[buffer], offsets, capacity // 8 * 8)) is not None:

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 
 from onnx2c.ir.delay_lines import DelayLine
 from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import UINT8
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node, Origin
 from onnx2c.ir.program import Program
@@ -24,12 +25,58 @@ SIZE_BYTES = 4  # of each field in the arena and the state that holds a size
 MOST_ROWS_ON_STACK = 48  # a longer table of row pointers goes in the scratch
 
 
+class Filling(enum.Enum):
+    """How staged weights reach the arena."""
+
+    NONE = "in place"  # They stay in flash, where a block of them fits the cache.
+    COPY = "copied"
+    UNPACK = "unpacked"
+    READ = "read"  # by the user's function
+
+
+class FilterBlock(NamedTuple):
+    """Some of a layer's filters, as a layer of their own."""
+
+    first: int
+    layer: Layer
+    kernel: Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Staging:
+    """The weights of a node lie together, and it is told where. With blocks, that holds for one block at a time."""
+
+    filling: Filling
+    size: int  # in the arena
+    stored_bytes: int  # estimated, of all blocks
+    blocks: tuple[FilterBlock, ...] = ()  # If set, its stage's `kernel` only has their figures.
+    is_before_loop: bool = False  # It is filled once, before the outermost loop around its node.
+
+    @cached_property
+    def buffer(self) -> Buffer:
+        return Buffer(UINT8, self.size, "staged weights")
+
+    @property
+    def is_in_arena(self) -> bool:
+        return self.filling is not Filling.NONE
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch:
+    """Fills the staging of a later step."""
+
+    node: Node
+    kernel: Kernel | None
+    staging: Staging
+
+
 @dataclass(frozen=True, eq=False)
 class Compute:
     """A Map, an Update (in place, after its Copy), a Sort, a Measure or a Check."""
 
     node: Node
     cut: Dim | None = None  # If set, a second core runs a Map's outermost merged loop from here on.
+    staging: Staging | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +122,11 @@ class Stage:
     band: int  # rows of one call of the stage; the kernel may take them in several
     is_split: bool = False  # Two cores share each band.
     shares: tuple[Share, ...] = ()  # If set, they divide its one row so, and `kernel` only has their figures.
+    staging: Staging | None = None
+
+    @property
+    def blocks(self) -> tuple[FilterBlock, ...]:
+        return self.staging.blocks if self.staging else ()
 
     def rows_by_core(self, band: range) -> list[range]:
         if self.shares:
@@ -138,7 +190,7 @@ class Stream:
     is_backward: bool = False  # from the last row to the first
 
 
-Step: TypeAlias = Compute | Copy | Control | Stream
+Step: TypeAlias = Compute | Copy | Control | Stream | Fetch
 
 
 def nodes_of(step: Step) -> list[Node]:
@@ -153,6 +205,24 @@ def uses_second_core(step: Step) -> bool:
     return isinstance(step, Compute) and step.cut is not None
 
 
+def kernels_of(step: Step) -> dict[Node, Kernel | None]:
+    if isinstance(step, Stream):
+        return {stage.rows.node: stage.kernel for stage in step.stages}
+    return dict.fromkeys(nodes_of(step))
+
+
+def stagings_of(step: Step) -> dict[Node, Staging]:
+    if isinstance(step, Stream):
+        return {stage.rows.node: stage.staging for stage in step.stages if stage.staging}
+    return {step.node: step.staging} if isinstance(step, Compute) and step.staging else {}
+
+
+def scratch_buffers(step: Step) -> list[Buffer]:
+    """What it needs in RAM besides tensors."""
+    staged = [staging.buffer for staging in stagings_of(step).values() if staging.is_in_arena]
+    return [step.workspace, *staged] if isinstance(step, Stream) else staged
+
+
 def buffers_read(step: Step) -> list[Buffer]:
     """Whole tensors only, without the constants."""
     found = [step.source.buffer] if isinstance(step, Copy) else [b for node in nodes_of(step) for b in reads(node)]
@@ -163,6 +233,8 @@ def buffers_read(step: Step) -> list[Buffer]:
 def buffer_written(step: Step) -> Buffer | None:
     if isinstance(step, Copy):
         return step.target
+    if isinstance(step, Fetch):
+        return step.staging.buffer
     return next((view.buffer for node in nodes_of(step)[-1:] for view in node.results), None)
 
 
@@ -240,6 +312,8 @@ class Plan:
     stack_bytes: int
     cycles: float  # estimated
     second_stack_bytes: int | None = None  # of the second core, with `--cores 2`
+    flash_cache_bytes: int | None = None  # With this, `cycles` include the waits for a serial flash.
+    reads_weights: bool = False
 
     def memory_bytes(self, region: Region) -> int:
         """Of the tensors in a region, rounded up to whole doublewords."""

@@ -5,12 +5,14 @@ The covers never depend on the budget. That is why the smallest budget that a re
 
 from __future__ import annotations
 
+import heapq
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx2c.ir.dims import Symbol
+from onnx2c.ir.nodes import Node
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import symbols_in
 from onnx2c.options import Options
@@ -22,6 +24,8 @@ from onnx2c.planner.placement import place
 from onnx2c.planner.plan import Copy, Plan, Region, aligned, nodes_of, uses_second_core
 from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments
+from onnx2c.planner.staging.candidates import Stager
+from onnx2c.planner.staging.fetches import with_fetches
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
 _WIDER_SLACK, _MUCH_SMALLER = 1.025, 5 / 6  # and so is one this much slower, if it takes this share of their RAM
@@ -76,22 +80,42 @@ class Planner:
         self._steps, parts = share_parts(steps, outside_arena(program, self._boundary))
         self._storage = Storage(program, self._boundary, parts)
         self._segments = Segments(self._storage, self._steps, options)
+        self._stager = Stager(self._segments, self._steps, options)
         self._frontiers: dict[Objective, list[_Cover]] = {}
         self._placed: dict[_Cover, Plan] = {}
         self._most_placements = max(min(_MOST_PLACEMENTS, 4000 // (len(self._steps) + 1)), 1)
         self._objective = _LESS_FLASH[-1] if options.optimize == "flash" else _SPEED
 
-    def plans(self) -> Iterator[Plan]:
-        """Plans within the RAM budget, the best first, then with less and less flash."""
-        objectives = [self._objective]
-        if self._options.flash is not None:
-            if self._can_spend_flash:
-                objectives.insert(0, _SPEED_AT_ANY_SIZE)
-            objectives += [*_LESS_FLASH, _LEAST_FLASH]
+    def plans(self, most_flash: float | None = None) -> Iterator[Plan]:
+        """Plans within the RAM budget, the best first, then with less and less flash.
+
+        Some may be left out whose weights alone are over `most_flash`.
+        """
         budget = self._options.ram
         if budget is not None and (smallest := self.smallest()).ram_bytes > budget:
             raise too_large(smallest, budget)
-        for objective in dict.fromkeys(objectives):
+        if self._options.flash is None:
+            yield from self._within_ram([self._objective])
+            return
+        first = [_SPEED_AT_ANY_SIZE, self._objective] if self._can_spend_flash else [self._objective]
+        less = [objective for objective in (*_LESS_FLASH, _LEAST_FLASH) if objective not in first]
+        small = self._stager.small_weights
+
+        def may_fit(packed: frozenset[Node]) -> bool:
+            return most_flash is None or small.least_flash(packed) <= most_flash
+
+        may_fit_unpacked = may_fit(frozenset()) or not small.packed_bytes
+        if may_fit_unpacked:
+            yield from self._within_ram(first)
+        selections = list(small.selections())
+        packing = [replace(self._objective, packed=some) for some in selections if may_fit(some)]
+        packing += [replace(objective, packed=most) for most in selections[-1:] for objective in less]
+        unpacked = self._within_ram(less if may_fit_unpacked else [])
+        yield from heapq.merge(unpacked, self._within_ram(packing), key=lambda plan: plan.cycles)
+
+    def _within_ram(self, objectives: Sequence[Objective]) -> Iterator[Plan]:
+        budget = self._options.ram
+        for objective in objectives:
             plan = self._smallest(objective) if self._options.optimize == "ram" else self._fastest(objective, budget)
             if budget is None or plan.ram_bytes <= budget:
                 yield plan
@@ -135,10 +159,12 @@ class Planner:
     def _frontier(self, objective: Objective) -> list[_Cover]:
         """The best cover of the steps under each of a falling series of limits on the arena and on the stack."""
         if objective not in self._frontiers:
-            candidates = sorted(self._segments.candidates(objective), key=lambda candidate: candidate.start)
-            pools = [[candidate for candidate in candidates if not uses_second_core(candidate.step)]]
-            if len(pools[0]) < len(candidates):  # The first pool stays, since its plans need no second stack.
-                pools.append(candidates)
+            pools = []
+            for pool in self._stager.pools(objective):
+                candidates = sorted(pool, key=lambda candidate: candidate.start)
+                pools.append([candidate for candidate in candidates if not uses_second_core(candidate.step)])
+                if len(pools[-1]) < len(candidates):  # The first pool stays, since its plans need no second stack.
+                    pools.append(candidates)
             self._frontiers[objective] = [
                 cover
                 for pool in pools
@@ -162,7 +188,7 @@ class Planner:
 
     def _place(self, cover: _Cover) -> Plan:
         if cover not in self._placed:
-            chosen = [candidate.step for candidate in cover.candidates]
+            chosen = with_fetches([candidate.step for candidate in cover.candidates])
             steps, blocks = place(self._storage, chosen, cover.peak, self._options)
             self._placed[cover] = Plan(
                 self._program,
@@ -177,6 +203,8 @@ class Planner:
                 stack_bytes=-(-cover.stack // 8) * 8,
                 cycles=cover.cycles,
                 second_stack_bytes=aligned(cover.second_stack, 8) if self._options.cores > 1 else None,
+                flash_cache_bytes=self._options.flash_cache or None,
+                reads_weights=self._options.read_weights,
             )
         return self._placed[cover]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from onnx2c.ir import dims
@@ -37,6 +37,7 @@ class Objective:
     flash_price: float  # the share of the whole time that a byte of flash is worth
     slowest: float = 2.5  # a kernel this many times slower than the layer's best is never worth what it saves
     has_flash_to_spare: bool = False
+    packed: frozenset[Node] = frozenset()  # the layers whose weights are stored small
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +103,20 @@ class Segments:
                 ]
                 found += (self._streamed(start, end, picked) for picked in _frugal_sets(choices))
         return found
+
+    @property
+    def kernels(self) -> Mapping[Layer, Sequence[Kernel]]:
+        return self._kernels
+
+    def stages_for(self, row: RowNode, kernel: Kernel) -> list[Stage]:
+        """The kernel at its own band, and split where there is a second core."""
+        stage = Stage(row, kernel, self._own_band(row, kernel))
+        wide = Stage(row, kernel, self._widened(row, stage.band, self._options.cores))
+        return [stage, *split_stages(wide)] if self._options.cores > 1 else [stage]
+
+    def single(self, start: int, stage: Stage, objective: Objective) -> Candidate:
+        """The candidate that runs the layer of one step in this way."""
+        return self._streamed(start, start + 1, [self._priced(stage, objective)])
 
     def _alone(self, start: int, objective: Objective) -> Iterator[Candidate]:
         step = self._steps[start]

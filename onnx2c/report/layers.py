@@ -15,7 +15,9 @@ from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
 from onnx2c.planner.cores.idle import split_nodes
 from onnx2c.planner.lifetimes import live_bytes
-from onnx2c.planner.plan import Plan, Region, Stream
+from onnx2c.planner.plan import Filling, Plan, Region, Stream, scratch_buffers
+from onnx2c.planner.staging.overheads import plan_fills
+from onnx2c.planner.staging.waits import plan_waits
 from onnx2c.target.cpu import Cpu
 
 
@@ -32,6 +34,10 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
     peak = max(live.values(), default=0)
     is_quantized = costs.is_quantized(plan)
     in_run = {node: cycles for node, _, cycles in costs.node_cycles(plan.steps, plan.cpu)}
+    fills, waits = plan_fills(plan), plan_waits(plan)
+    for node in in_run:
+        in_run[node] += waits.get(node, 0) + (fills[node][1] if node in fills else 0)
+    marks = {node: f", {own.filling.value}" for node, (own, _) in fills.items() if own.is_in_arena}
     loops = costs.loops_around(plan.steps)
     split = split_nodes(plan)
     return [
@@ -40,7 +46,9 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
             "operator": layer.node.origin.operator,
             "name": layer.node.origin.name,
             "result": layer.node.result.describe(),
-            "kernel": kernel_name(layer, plan.cpu) + (", 2 cores" if layer.node in split else ""),
+            "kernel": kernel_name(layer, plan.cpu)
+            + (", 2 cores" if layer.node in split else "")
+            + marks.get(layer.node, ""),
             "macs": costs.macs_of(layer.node),
             "cycles": round(
                 costs.stage_cycles(layer.stage, plan.cpu)
@@ -48,6 +56,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
                 else costs.step_cycles(plan.steps[layer.step], plan.cpu)
             ),
             "run_cycles": round(in_run[layer.node]),
+            "wait_cycles": round(waits.get(layer.node, 0)),
             "weight_bytes": _weight_bytes(plan, layer),
             "live_bytes": live[layer.step],
             "is_peak": live[layer.step] == peak,
@@ -64,7 +73,7 @@ def layer_facts(plan: Plan) -> list[dict[str, Any]]:
 def buffer_facts(plan: Plan) -> list[dict[str, Any]]:
     """Each with the first and last layers during which it is kept."""
     steps = [layer.step for layer in numbered_layers(plan)]
-    workspaces = {step.workspace for step in plan.steps if isinstance(step, Stream)}
+    workspaces = {buffer for step in plan.steps for buffer in scratch_buffers(step)}
     kinds = dict.fromkeys(workspaces, "scratch") | {view.buffer: "output" for view in plan.boundary.outputs}
     kinds |= {port.view.buffer: "input" for port in plan.program.inputs}
     return [
@@ -83,6 +92,8 @@ def buffer_facts(plan: Plan) -> list[dict[str, Any]]:
 
 
 def _weight_bytes(plan: Plan, layer: NumberedLayer) -> int:
+    if layer.stage and layer.stage.staging and layer.stage.staging.filling is Filling.UNPACK:
+        return layer.stage.staging.stored_bytes
     if layer.stage and layer.stage.kernel:
         return layer.stage.kernel.weight_bytes
     return sum(b.byte_size(plan.program.string_bytes) for b in reads(layer.node) if b.data is not None)

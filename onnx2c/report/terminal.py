@@ -128,5 +128,5 @@ def _layers(facts: Mapping[str, Any], clock: float | None) -> str:
         )
         for layer, times in zip(facts["layers"], time_cells(facts["layers"], clock), strict=True)
     ]
-    head = ["#>", "operator", "name", "result", "kernel", "multiply-adds>", *time_headings(clock)]
+    head = ["#>", "operator", "name", "result", "kernel", "multiply-adds>", *time_headings(facts["layers"], clock)]
     return table([*head, "weights>", "live RAM>", ""], rows)

@@ -31,6 +31,7 @@ class Request:
     inputs: Sequence[Array]  # in the model's order, without those that the state holds
     dims: Mapping[str, int] = field(default_factory=dict)  # in place of what the inputs' shapes say
     is_stepped: bool = False
+    failing_read: int = 0  # With `--read-weights`, this read of the run fails. The first is number 1.
 
 
 @dataclass(frozen=True)
@@ -116,6 +117,11 @@ class Executable:
         roots = ["run", "init", *["check_weights"] * self._interface.plan.program.has_weights_file]
         return qemu.flash_bytes(self._cpu, self._object, [f"{self._interface.prefix}_{f}" for f in roots], self._flags)
 
+    def reads(self, request: int) -> tuple[int, int]:
+        """With `--read-weights`: how many reads a request of the last `run` made, and of how many bytes in all."""
+        count, size = np.fromfile(self._file("w", request), INT32).tolist()
+        return count, size
+
     def has_passed_self_test(self) -> bool:
         """In the last `run`."""
         return any(self.path.with_name("self-test").read_bytes())
@@ -132,6 +138,8 @@ class Executable:
                 stored_form(array, self._interface.plan.program.string_bytes).tobytes()
             )
         dims = [request.dims.get(f.name, sizes.get(f.name, f.symbol.bounds[1])) for f in self._interface.fields]
+        if self._interface.plan.reads_weights:
+            self._file("f", number).write_bytes(np.int32(request.failing_read).tobytes())
         self._file("s", number).write_bytes(np.array([request.is_stepped, *dims], INT32).tobytes())
 
     def _receive(self, number: int) -> Outcome:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from onnx2c.codegen.functions import Callee, define, function_hint
-from onnx2c.codegen.statements.body import Body, function_body
+from onnx2c.codegen.functions import Callee, define, function_hint, staged_body
+from onnx2c.codegen.statements.body import Body
 from onnx2c.codegen.statements.nests import write_nest
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.emit.definitions import FILE_POINTER, CFunction, FunctionKind
@@ -14,6 +14,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.nodes import Map
 from onnx2c.kernels.maps.nest import Nest
+from onnx2c.planner.plan import Staging
 from onnx2c.target.cpu import Cpu
 
 # Bytes of code.
@@ -53,10 +54,12 @@ def by_core(first: Sequence[str], second: Sequence[str]) -> list[str]:
     return ["if (core == 0) {", *(f"    {x}" for x in first), "} else {", *(f"    {x}" for x in second), "}"]
 
 
-def split_map_function(unit: TranslationUnit, node: Map, cut: Dim, cpu: Cpu, *, is_disjoint: bool) -> Callee:
+def split_map_function(
+    unit: TranslationUnit, node: Map, cut: Dim, cpu: Cpu, staging: Staging | None, *, is_disjoint: bool
+) -> Callee:
     """Each half has loops of its own, with bounds that are known, so that it is unrolled as the whole would be."""
     nest = Nest.of(node).merged()
-    with function_body(unit, node.result.buffer) as body:
+    with staged_body(unit, node.result.buffer, staging) as body:
         halves = []
         for start, end in (0, cut), (cut, nest.indices[0].extent):
             with body.apart() as lines:

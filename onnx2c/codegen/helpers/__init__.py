@@ -35,6 +35,7 @@ _CODE_BYTES = {
     "quantize_near_tie": 160,
     "clamp_levels": 180,
     "move": 140,
+    "unpack": 260,
     "encode": 140,
     "decode": 80,
     "copy_text": 60,

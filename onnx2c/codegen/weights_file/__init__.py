@@ -36,7 +36,7 @@ class WeightsFile:
 
     def contents(self, layout_hash: str, weights_hash: str) -> bytes:
         data = bytearray(self.size)
-        for _, offset, array in self._entries.values():
+        for _, offset, array, _ in self._entries.values():
             data[offset : offset + array.nbytes] = array.astype(array.dtype.newbyteorder("<")).tobytes()
         struct.pack_into("<IQQ", data, 12, self.size, int(layout_hash, 16), int(weights_hash, 16))
         struct.pack_into("<4sII", data, 0, MAGIC, FORMAT, zlib.crc32(data[12:]))

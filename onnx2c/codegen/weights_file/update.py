@@ -30,6 +30,7 @@ def linked_copy_label(prefix: str) -> str:
 def start_file(unit: TranslationUnit, interface: Interface) -> dict[str, int]:
     """Give a unit its weights file, before any code. Returns where each port's scale and zero point lie."""
     unit.file = file = WeightsFile()
+    unit.reads_by_calls = interface.plan.reads_weights
     offsets = {}
     for port in (*interface.inputs, *interface.outputs):
         if levels := port.quantization:
@@ -53,7 +54,7 @@ class WeightsUpdate:
         self._layers = digests.layers(interface.plan)
 
     def declarations(self) -> str:
-        return str(_TEXTS.declarations(self._prefix, self._file.size)).strip()
+        return str(_TEXTS.declarations(self._prefix, self._file.size, self._unit.reads_by_calls)).strip()
 
     def define_check(self) -> None:
         unit = self._unit
@@ -61,7 +62,8 @@ class WeightsUpdate:
         def write() -> list[str]:
             magic, table = int.from_bytes(MAGIC, "little"), unit.constant("crc_table", _CRC_TABLE)
             unit.declare_code(_CHECK_BYTES)
-            return str(_TEXTS.check(self._prefix, magic, FORMAT, self._layout_hash, table)).splitlines()
+            check = _TEXTS.check_by_calls if unit.reads_by_calls else _TEXTS.check
+            return str(check(self._prefix, magic, FORMAT, self._layout_hash, table)).splitlines()
 
         unit.public("onnx2c_status_t", "check_weights", ["const void *weights", "size_t bytes"], write)
 

@@ -1,0 +1,60 @@
+"""The time that a plan spends on its weights besides using them, and what to say when that is much."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx2c.errors import printable, quoted
+from onnx2c.ir.nodes import Node
+from onnx2c.planner import costs
+from onnx2c.planner.plan import Filling, Plan, Staging, stagings_of
+from onnx2c.planner.staging import waits
+from onnx2c.target.cpu import Cpu
+
+_READ_CYCLES = 2000  # are assumed for each call of the user's function, and FETCH_CYCLES for each byte
+_MOST_SHARE = 0.25
+_LEAST_CYCLES = 100_000
+_UNPACKING = "unpacking weights", "With more --flash, fewer are packed"
+_FETCHING_AGAIN = "fetching weights more than once", "With more --ram, more of them stay in the arena"
+
+
+def fill_cycles(staging: Staging, runs: float, cpu: Cpu) -> float:
+    """In a whole run, in which its node runs so often. The waits for a cached flash are not included."""
+    each = {
+        Filling.NONE: 0,
+        Filling.COPY: 30 + staging.size * cpu.cycles(load=1, store=1) / 4,
+        Filling.UNPACK: 60 + staging.size * cpu.cycles(load=1.5, alu=7, store=1, branch=0.6),
+        Filling.READ: _READ_CYCLES + staging.size * waits.FETCH_CYCLES,
+    }
+    return each[staging.filling] * max(len(staging.blocks), 1) * (1 if staging.is_before_loop else runs)
+
+
+def plan_fills(plan: Plan) -> dict[Node, tuple[Staging, float]]:
+    """Each staging, with the cycles that fill it in a whole run."""
+    return {
+        node: (staging, fill_cycles(staging, runs, plan.cpu))
+        for step, runs in zip(plan.steps, costs.run_counts(plan.steps), strict=True)
+        for node, staging in stagings_of(step).items()
+    }
+
+
+def staging_warnings(plan: Plan) -> Iterator[str]:
+    """One fetch of each byte cannot be avoided, so it does not count."""
+    spent: dict[tuple[str, str], Counter[Node]] = {_UNPACKING: Counter(), _FETCHING_AGAIN: Counter()}
+    for node, (staging, cycles) in plan_fills(plan).items():
+        if staging.filling is Filling.UNPACK:
+            spent[_UNPACKING][node] += round(cycles)
+        else:
+            spent[_FETCHING_AGAIN][node] += round(cycles - fill_cycles(staging, 1, plan.cpu))
+    all_waits = waits.plan_waits(plan)
+    for use in (use for step in plan.steps for use in waits.flash_uses(step) if use.node in all_waits):
+        once = waits.FETCH_CYCLES * (use.size + use.filled + use.filled_once)
+        spent[_FETCHING_AGAIN][use.node] += round(all_waits[use.node] - once)
+    for (cause, remedy), cycles in spent.items():
+        if cycles.total() > max(_MOST_SHARE * plan.cycles, _LEAST_CYCLES):
+            origin = cycles.most_common(1)[0][0].origin
+            yield (
+                f"about {min(cycles.total() / plan.cycles, 1):.0%} of the time goes to {cause}, most of all for "
+                f"{printable(origin.operator)} node {quoted(origin.name)}. {remedy}."
+            )
