@@ -28,6 +28,7 @@ _MOST_STAGES = 32
 _MOST_CALLS = 128  # of one stage in a stream, which bounds the table of calls in flash
 _MOST_WORK = 80_000  # stages in all the chains that are tried, each weighed by its rows
 _BAND_BYTES = (1 << 30, 1024, 0)  # limits on a band that are tried: wide bands are faster, and need larger rings
+_BAND_FACTORS = (2, 4)
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,7 @@ class Segments:
         for start, end in self._chains():
             chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
             options = dict.fromkeys(tuple(self._band(row, limit, objective) for row in chain) for limit in _BAND_BYTES)
+            options |= dict.fromkeys(self._bands_behind_cache(chain, next(iter(options))))
             for bands, cores in itertools.product(options, range(1, self._options.cores + 1)):
                 choices = [
                     self._choose(row, self._widened(row, band, cores), objective, cores)
@@ -169,6 +171,15 @@ class Segments:
         best = min(self._choose(row, None, objective), key=lambda choice: choice.cost).stage
         band = min(best.band, max(limit // max(size, 1), 1))
         return band * -(-height // (band * _MOST_CALLS))
+
+    def _bands_behind_cache(self, chain: Sequence[RowNode], bands: Sequence[int]) -> Iterator[tuple[int, ...]]:
+        """Where stages push each other's weights out of the flash cache, taller bands fetch them less often."""
+        cache_bytes = self._options.flash_cache
+        kernels = (self._kernels[row.node][0] for row in chain if isinstance(row.node, Layer))
+        if cache_bytes and sum(kernel.weight_bytes for kernel in kernels) > cache_bytes / 2:
+            for factor in _BAND_FACTORS:
+                pairs = zip(chain, bands, strict=True)
+                yield tuple(max(min(factor * band, self._rows_in_a_step(row)), band) for row, band in pairs)
 
     def _widened(self, row: RowNode, band: int, cores: int) -> int:
         """A band of a stream, with as many rows again for a second core."""

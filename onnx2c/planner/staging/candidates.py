@@ -37,7 +37,7 @@ from onnx2c.planner.staging.small_weights import SmallWeights
 from onnx2c.planner.staging.tables import file_room, weights_room
 
 _BLOCK_BYTES = (4096, 16384)  # of blocks in the arena. Smaller ones gather their inputs too often
-_CACHE_SHARES = (0.6,)  # that a block takes if it is read in place. The code needs some too
+_CACHE_SHARE = 0.6  # that a block takes if it is read in place. The code needs some too
 _COPIED_SHARES = (0.25, 0.5, 0.75, 1.0)  # of a stream's weights
 _KEPT_SHARES = (1.0, 0.5, 0.25)  # of the largest loop's weights, which stay in the arena while it runs
 _UNPACKED_PRICE = 1000  # cycles for each byte that should be packed and is not, so that only --ram outweighs it
@@ -179,12 +179,14 @@ class Stager:
         layer, cpu = stage.rows.node, self._options.cpu
         if not has_filter_blocks(layer):
             return
-        filling, sizes = self._filling(layer, objective), list(_BLOCK_BYTES)
-        if filling is Filling.NONE:
-            is_read_again = dims.upper(dims.product(layer.result.shape[:3])) > 1
-            sizes = [int(share * self._cache_bytes) for share in _CACHE_SHARES if self._cache_bytes and is_read_again]
+        forms = [(self._filling(layer, objective), size) for size in _BLOCK_BYTES]
+        if self._filling(layer, objective) is Filling.NONE:
+            if not self._cache_bytes or dims.upper(dims.product(layer.result.shape[:3])) == 1:
+                return
+            cached = int(_CACHE_SHARE * self._cache_bytes)
+            forms = [(Filling.NONE, cached), (Filling.COPY, cached), (Filling.COPY, 2 * cached)]
         weight_bytes = min(kernel.weight_bytes for kernel in self._segments.kernels[layer] if not kernel.is_sparse)
-        for filters in dict.fromkeys(block_filters(layer, weight_bytes, size) for size in sizes):
+        for filling, filters in dict.fromkeys((f, block_filters(layer, weight_bytes, size)) for f, size in forms):
             for blocks in self._blocks(layer, filters) if filters else ():
                 largest = max(blocks, key=lambda block: block.kernel.weight_bytes)
                 for own in self._segments.stages_for(stage.rows, blocks[0].kernel):

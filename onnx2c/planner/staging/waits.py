@@ -15,7 +15,7 @@ from onnx2c.planner.plan import Compute, Filling, Plan, Stage, Staging, Step, St
 
 FETCH_CYCLES = 7  # for each byte, as from a quad SPI flash at half the clock, in lines of 8 bytes
 _LOOPS_CODE_BYTES = 400  # of a typical node that has no kernel
-_TILE_PIXELS = 3  # a kernel reads its weights once for each tile, and most tiles have 2 to 4 pixels
+_TILE_PIXELS = 2  # a kernel reads its weights once for each tile, and fast tiles have at least so many pixels
 
 
 class FlashUse(NamedTuple):
