@@ -51,10 +51,10 @@ def staging_warnings(plan: Plan) -> Iterator[str]:
     for use in (use for step in plan.steps for use in waits.flash_uses(step) if use.node in all_waits):
         once = waits.FETCH_CYCLES * (use.size + use.filled + use.filled_once)
         spent[_FETCHING_AGAIN][use.node] += round(all_waits[use.node] - once)
-    for (cause, remedy), cycles in spent.items():
-        if cycles.total() > max(_MOST_SHARE * plan.cycles, _LEAST_CYCLES):
-            origin = cycles.most_common(1)[0][0].origin
+    for (cause, remedy), by_node in spent.items():
+        if by_node.total() > max(_MOST_SHARE * plan.cycles, _LEAST_CYCLES):
+            origin = by_node.most_common(1)[0][0].origin
             yield (
-                f"about {min(cycles.total() / plan.cycles, 1):.0%} of the time goes to {cause}, most of all for "
+                f"about {min(by_node.total() / plan.cycles, 1):.0%} of the time goes to {cause}, most of all for "
                 f"{printable(origin.operator)} node {quoted(origin.name)}. {remedy}."
             )
