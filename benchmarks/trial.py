@@ -71,11 +71,18 @@ def _consecutive_runs(model: onnx.ModelProto, options: Options) -> tuple[list[Te
     """The inputs of each run, and what ONNX Runtime gives in the last."""
     reference, random = Reference(model), np.random.RandomState(1)
     samples = [noise_for(model, random) for _ in range(_RUNS_WITH_STATE if options.state else 1)]
-    state = {name: np.zeros_like(samples[0][name]) for name in options.state}
+    state = {value.name: _cleared(value, options) for value in model.graph.input if value.name in options.state}
     for sample in samples:
         outputs = reference.run(sample | state)
         state = {name: outputs[source] for name, source in options.state.items()}
     return list(samples), outputs
+
+
+def _cleared(value: onnx.ValueInfoProto, options: Options) -> Array:
+    """A state after a reset, at the least of its lengths."""
+    tensor = value.type.tensor_type
+    shape = [options.dim[dim.dim_param][0] if dim.dim_param else dim.dim_value for dim in tensor.shape.dim]
+    return np.zeros(shape, onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type))
 
 
 def _hops(model: onnx.ModelProto, options: Options) -> tuple[list[Tensors], Tensors]:

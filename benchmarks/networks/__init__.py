@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from benchmarks.networks import mlperf_tiny, signals, vision
+from benchmarks.networks import decoders, mlperf_tiny, signals, vision
 from benchmarks.networks.builder import FLOAT, INT8, W4A8, W8A16, Builder, Precision, build
 
 
@@ -24,6 +24,8 @@ class Network:
         """Its options, as the command line takes them."""
         return [f"--{key.replace('_', '-')}={value}" for key, value in self.options.items()]
 
+
+_CACHES = ",".join(f"{name}{layer}=next_{name}{layer}" for name in ("keys", "values") for layer in range(2))
 
 NETWORKS = {
     "kws_int8": Network(mlperf_tiny.keyword_spotting, INT8),
@@ -45,6 +47,9 @@ NETWORKS = {
     "tcn_int8": Network(signals.tcn, INT8),
     "transformer_int8": Network(signals.transformer, INT8),
     "transformer_f32": Network(signals.transformer, FLOAT),
+    "causal_int8": Network(decoders.causal_transformer, INT8),
+    # The cache starts at its least length, and the last of four runs is measured.
+    "decoder_f32": Network(decoders.decoder, FLOAT, {"state": _CACHES, "dim": "past=124..127"}),
     "lstm_f32": Network(signals.lstm, FLOAT),
     "lstm_dynamic": Network(signals.dynamic_lstm, FLOAT),
     "denoiser_f32": Network(signals.gru_denoiser, FLOAT, {"state": "memory=next_memory"}),

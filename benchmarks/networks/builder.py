@@ -114,6 +114,11 @@ class Builder:
             return self._dequantized(name, levels, shape[-1], len(shape))
         return Features(name, shape[-1], len(shape))
 
+    def growing_input(self, name: str, *shape: int | str) -> str:
+        """A float input with a named dimension, for a cache."""
+        self._declare(name, np.float32, shape)
+        return name
+
     def image(self, *shape: int) -> Features:
         """An input as a converter from TensorFlow leaves it: channels last, and then transposed."""
         x = self.input(1, *shape)
@@ -124,7 +129,7 @@ class Builder:
         self._declare("x", np.float32, (1, channels, *size))
         return self.activation("x", channels, 2 + len(size))
 
-    def _declare(self, name: str, dtype: type[Any], shape: Sequence[int]) -> None:
+    def _declare(self, name: str, dtype: type[Any], shape: Sequence[int | str]) -> None:
         code = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         self._graph.input.append(helper.make_tensor_value_info(name, code, shape))
 

@@ -40,7 +40,8 @@ from onnx2c.kernels.isa import scalar_isa
 from onnx2c.kernels.isa.mve.offers import Helium
 from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.products import assembly as product_assembly
+from onnx2c.kernels.products import dsp as dsp_products
+from onnx2c.kernels.products import fpu as fpu_products
 from onnx2c.kernels.reduce import dsp as dsp_reduce
 from onnx2c.kernels.shared import dsp as shared_dsp
 from onnx2c.kernels.shared import floats as shared_floats
@@ -164,9 +165,9 @@ def _products(layer: Attention | MatMul, cpu: Cpu) -> Iterator[Kernel]:
     if family := vector_unit(cpu).products(layer.is_integer):
         yield products.kernel(layer, cpu, family)
     elif layer.is_integer and cpu.has(Feature.DSP):
-        yield products.kernel(layer, cpu, product_assembly.DSP)
+        yield products.kernel(layer, cpu, dsp_products.DSP)
     elif not layer.is_integer and cpu.has(Feature.FPU | Feature.THUMB2):
-        yield products.kernel(layer, cpu, product_assembly.FPU)
+        yield products.kernel(layer, cpu, fpu_products.family(cpu))
 
 
 @_tuned.register

@@ -2,15 +2,28 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from onnx2c.emit.unit import Unit
-from onnx2c.ir.layers import Layer
+from onnx2c.ir.dims import Symbol
+from onnx2c.ir.layers import Layer, Softmax
+from onnx2c.ir.views import new_view
 from onnx2c.kernels.isa.dialect import PLAIN, Dialect
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 
 _STACK_BYTES = 192  # with that of arithmetic in software: floats, and 64-bit division
+
+
+class _GivenLength(Symbol):
+    """The length of a row, where the code around a kernel's body defines it."""
+
+
+def with_given_length(layer: Softmax) -> Softmax:
+    """For a body that stands in a function with the parameter `length`."""
+    row = new_view(layer.source.dtype, (1, 1, 1, _GivenLength("length", 1, layer.channels)))
+    return replace(layer, source=row)
 
 
 def rowwise_kernel(
@@ -25,12 +38,16 @@ def rowwise_kernel(
     dialect: Dialect = PLAIN,
     **values: Any,
 ) -> Kernel:
-    """Only within an Attention may the channels vary, and then the C variable `length` has their number."""
-    length = layer.channels if isinstance(layer.source.shape[3], int) else "length"
+    """Where the channels vary, the C variable `length` has their number, which is at least 1."""
+    channels = layer.source.shape[3]
+    length = layer.channels if isinstance(channels, int) else "length"
 
     def write(unit: Unit) -> str:
         dialect.include(unit)
-        return render(template, layer=layer, unit=unit, n=length, dialect=dialect, **values)
+        body = render(template, layer=layer, unit=unit, n=length, dialect=dialect, **values)
+        if isinstance(channels, int | _GivenLength):
+            return body
+        return f"const int32_t length = {unit.size(channels)};\nif (length < 1) return;\n{body}"
 
     return Kernel(
         name,

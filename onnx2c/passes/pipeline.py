@@ -9,13 +9,12 @@ from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
-from onnx2c.passes.fuse.attention import form_attention
+from onnx2c.passes.fuse.attention import form_products
 from onnx2c.passes.fuse.epilogues import fold_epilogues
 from onnx2c.passes.fuse.fourier_filters import missed_fft_warnings, recognise_fourier_filters
 from onnx2c.passes.fuse.lists import stack_lists
 from onnx2c.passes.fuse.loops import fuse_loops, keep_last_steps
 from onnx2c.passes.fuse.maps import fuse, fuse_up_to_quantization
-from onnx2c.passes.fuse.products import form_products
 from onnx2c.passes.fuse.reductions import fuse_reductions
 from onnx2c.passes.fuse.spectra import fold_powers
 from onnx2c.passes.hops import make_incremental
@@ -36,6 +35,7 @@ from onnx2c.passes.simplify.gathers import gather_first
 from onnx2c.passes.simplify.layout import settle_layout
 from onnx2c.passes.simplify.prune import prune
 from onnx2c.passes.simplify.separable import separate_filters
+from onnx2c.passes.simplify.tied_weights import share_tied_weights
 from onnx2c.passes.simplify.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 from onnx2c.passes.state.checks import with_checks_first
 from onnx2c.passes.state.writes import with_caches_as_updates
@@ -81,8 +81,9 @@ def _compute_what_is_read(graph: Graph, has_vectors: bool) -> Graph:
 
 def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
-    graph = _run(graph, lambda inner: form_attention(form_products(inner, step), step))
+    graph = prune(_run(graph, lambda inner: form_products(inner, step)))
     graph = _compute_what_is_read(graph, has_vectors)
+    graph = _run(graph, lambda inner: share_tied_weights(inner, step, has_vectors=has_vectors))
     graph = _run(graph, split_extremes) if has_vectors else graph
     graph = prune(_run(graph, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))

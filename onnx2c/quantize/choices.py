@@ -10,10 +10,13 @@ import numpy as np
 
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.quantize.graph import operators
+from onnx2c.quantize.graph.attention import AttentionNodes, find_attention
 from onnx2c.quantize.graph.cells import Cell, find_cells
 from onnx2c.quantize.graph.layers import find_layers
 from onnx2c.quantize.graph.network import Network, Node
 from onnx2c.quantize.measure.calibration import Statistics
+
+_HIDDEN_SCORE = -1000
 
 
 class Precision(enum.IntEnum):
@@ -71,7 +74,10 @@ class Choices:
         for layer in self.layers.values():  # the compiler makes one kernel of a layer's nodes
             if self._excluded & (names := {network.writer[name].name for name in layer.tensors}):
                 self._excluded |= names
+        self.attention = list(find_attention(network))
         self._inner = self._inner_tensors()
+        self._masked = {name for each in self.attention if self._hides_keys(each) for name in each.inner_tensors}
+        self._masked |= {name for each in self.attention if self._hides_keys(each) for name in each.masks()}
         groups = (group for group in self._groups() if any(name in measured for name in group))
         self.activations = [Activations(group) for group in groups if self._is_roundable(group)]
         self.group_of = {name: choice for choice in self.activations for name in choice.tensors}
@@ -133,6 +139,11 @@ class Choices:
                 inner.add(name)
         return inner
 
+    def _hides_keys(self, attention: AttentionNodes) -> bool:
+        """Whether a mask gives some scores so low a value that a scale for them would round the others to nothing."""
+        known = (self.statistics[name] for name in attention.inner_tensors if name in self.statistics)
+        return any(not one.is_finite or (one.count and one.range("minmax").low < _HIDDEN_SCORE) for one in known)
+
     def _is_scalar(self, name: str) -> bool:
         return name in self.network.constants and self.network.constants[name].size == 1
 
@@ -152,7 +163,7 @@ class Choices:
     def _is_roundable(self, group: tuple[str, ...]) -> bool:
         """A value that rounds to zero before a Log gives an infinity, on inputs that the data need not hold."""
         network = self.network
-        if not all(map(self._has_range, group)):
+        if not all(map(self._has_range, group)) or not self._masked.isdisjoint(group):
             return False
         if any(operators.has_pole_at_zero(node, name) for name in group for node in network.readers[name]):
             return False
@@ -168,7 +179,7 @@ class Choices:
 
     def _stored_operands(self, node: Node) -> Iterator[int]:
         """Constants with one value for each channel stay in float, as the compiler turns them into multipliers."""
-        if node.name in self._excluded:
+        if node.name in self._excluded or node.output[0] in self._masked:
             return
         if node.name in self.layers:
             yield 1

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from onnx2c.options import Options
 from onnx2c.quantize.choices import Activations, Assignment, CellOperands, Choice, Choices, Precision, WeightsChoice
 from onnx2c.quantize.graph import operators
+from onnx2c.quantize.graph.attention import AttentionNodes
 from onnx2c.quantize.graph.network import Node
 from onnx2c.target.cpu import Feature
 
@@ -15,7 +16,9 @@ _INT4, _INT8, _INT16, _FLOAT = Precision
 _MULTIPLY_ADD = {_INT4: 1.2, _INT8: 1.0, _INT16: 1.7, _FLOAT: 3.5}
 _ELEMENT = {_INT8: 4.0, _INT16: 6.0, _FLOAT: 12.0}
 _CONVERSION = 10.0  # of an element, to or from float
+_STATE_CONVERSION = 2.0  # of an element of a state, which a run mostly reads within a product, or leaves alone
 _STATE_BYTE = 10.0  # a state holds its memory for good, so it is worth the conversions at its ends
+_SOFTMAX_PASSES = 3
 _SOFT_FLOAT = 15  # times slower than with an FPU
 
 
@@ -37,7 +40,9 @@ class CycleEstimates:
         self._flash_byte = 100.0 if options.optimize == "flash" or options.flash else 2.0
         self._kernels: defaultdict[Choice | None, list[_Kernel]] = defaultdict(list)
         lasts = (node for node in choices.network.nodes if choices.is_stored(node.output[0]))
-        kernels = [self._kernel(node) for node in lasts if not operators.keeps_levels(node)]
+        joined = {node.name for attention in choices.attention for node in attention.nodes}
+        kernels = [self._kernel(node) for node in lasts if not operators.keeps_levels(node) and node.name not in joined]
+        kernels += map(self._attention, choices.attention)
         for kernel in (*kernels, *map(self._products_of, choices.cells)):
             for choice in dict.fromkeys(kernel.choices):
                 self._kernels[choice].append(kernel)
@@ -65,7 +70,7 @@ class CycleEstimates:
         if isinstance(choice, CellOperands):
             return 0
         network, elements = self._choices.network, self.elements(choice)
-        if any(name in self._choices.carries for name in choice.tensors):
+        if self._is_state(choice):
             return elements * precision / 8 * (self._ram_byte + _STATE_BYTE * self._float_factor)
         is_converted = self._has_float_ends and any(
             name in (*network.inputs, *network.outputs) for name in choice.tensors
@@ -83,6 +88,16 @@ class CycleEstimates:
         elements = max((choices.statistics[name].size for name in (*choices.sources(last), *results)), default=0)
         is_wide = any(node.op_type in operators.WIDE or node.name in choices.layers for node in nodes)
         return _Kernel(tuple(used), sum(map(self._multiply_adds, nodes)), elements, is_wide)
+
+    def _attention(self, attention: AttentionNodes) -> _Kernel:
+        choices, (first, *_, second) = self._choices, attention.nodes
+        tensors = [*first.input, *filter(choices.is_stored, attention.inner_tensors), second.input[1], second.output[0]]
+        used = tuple(choices.group_of.get(name) for name in tensors)
+        scores = choices.statistics[first.output[0]].size if first.output[0] in choices.statistics else 0
+        return _Kernel(used, self._multiply_adds(first) + self._multiply_adds(second), _SOFTMAX_PASSES * scores, False)
+
+    def _is_state(self, choice: Choice | None) -> bool:
+        return isinstance(choice, Activations) and any(name in self._choices.carries for name in choice.tensors)
 
     def _products_of(self, cell: CellOperands) -> _Kernel:
         weights = self._choices.weights_of[cell.node.name]
@@ -108,4 +123,5 @@ class CycleEstimates:
         if widest is not _FLOAT:
             return cycles
         rounded = (c for c in kernel.choices if c and not isinstance(c, WeightsChoice) and assignment[c] is not _FLOAT)
-        return (cycles + _CONVERSION * sum(map(self.elements, rounded))) * self._float_factor
+        conversions = sum(self.elements(c) * (_STATE_CONVERSION if self._is_state(c) else _CONVERSION) for c in rounded)
+        return (cycles + conversions) * self._float_factor

@@ -16,6 +16,7 @@ from onnx2c.ir.dtypes import FLOAT, INT32, is_narrow_float
 from onnx2c.ir.layers import Softmax
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import new_view
+from onnx2c.limits import MOST_LAYER_EXTENT
 
 
 @op("Softmax", since=13)
@@ -23,13 +24,19 @@ def softmax(x: Tensor, *, axis: int = -1) -> Tensor:
     axis = normal_axis(axis, x.rank)
     if is_narrow_float(x.dtype):
         return softmax(x.cast(FLOAT), axis=axis).cast(x.dtype)
-    if x.dtype == FLOAT and isinstance(x.shape[axis], int) and dims.upper(x.size) > 0:
+    if x.dtype == FLOAT and _suits_layer(x, axis):
         last = x.move_axis(axis, -1)
         rows = last.reshape([1, dims.product(last.shape[:-1]), 1, last.shape[-1]])
         layer = Softmax(new_view(FLOAT, rows.shape), rows, -math.inf, math.inf, origin=current().origin)
         return produce(layer).reshape(last.shape).move_axis(-1, axis)
     powers = elementwise(lambda a, top: apply("exp", a - top), x, reduce_axes("max", x, [axis]))
     return powers / reduce_axes("add", powers, [axis])
+
+
+def _suits_layer(x: Tensor, axis: int) -> bool:
+    length, rows = x.shape[axis], dims.product(replaced(x.shape, axis, 1))
+    is_bounded = not dims.is_endless(x.size) and max(dims.upper(length), dims.upper(rows)) <= MOST_LAYER_EXTENT
+    return (isinstance(length, int) or is_bounded) and dims.upper(x.size) > 0
 
 
 @op("LogSoftmax", since=13)

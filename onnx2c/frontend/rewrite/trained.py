@@ -75,6 +75,9 @@ class Trained:
         return node.op_type in _SUMS and not self._varying.isdisjoint(node.input)
 
     def _settings_of(self, node: onnx.NodeProto) -> list[str]:
+        test = self._writers.get(node.input[0]) if node.op_type == "Where" and node.input else None
+        if test and test.op_type == "IsNaN":  # what stands in for a NaN
+            return list(node.input[1:2])
         makes_index = node.op_type == "Cast" and any(a.name == "to" and a.i in _INDEX_TYPES for a in node.attribute)
         if makes_index and self._quantized.isdisjoint(node.output):
             return list(node.input)

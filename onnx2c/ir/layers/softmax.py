@@ -13,7 +13,7 @@ from onnx2c.ir.layers.layer import Layer, Size
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Layer):
-    """Over the channels; there is one column.
+    """Over the channels; there is one column. It is the one layer whose channels may vary from run to run.
 
     For int8, `e = exponentials[max - x]`, and `y = ((e * (steps // sum(e)) + 2**47) >> 48) + zero_point`.
     """
@@ -23,6 +23,8 @@ class Softmax(Layer):
     zero_point: int = 0
 
     def reference(self, inputs: Sequence[Array], size: Size) -> Array:
+        if not inputs[0].size:
+            return inputs[0]
         below = inputs[0].max(axis=-1, keepdims=True) - inputs[0]
         if self.exponentials is None:
             return np.asarray(np.exp(-below) / np.exp(-below).sum(axis=-1, keepdims=True))

@@ -12,8 +12,8 @@ from onnx2c.ir.layers import Attention, MatMul
 from onnx2c.ir.layers.products import Matrices
 from onnx2c.kernels import softmax
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.products import compiled, varying
-from onnx2c.kernels.products.multiplier import Family
+from onnx2c.kernels.products import compiled, counted
+from onnx2c.kernels.products.multiplier import Family, Form, starts_of
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
@@ -25,8 +25,8 @@ def portable(layer: MatMul | Attention, cpu: Cpu) -> Kernel:
 
 
 def kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
-    if isinstance(layer, Attention) and layer.varying:
-        return varying.kernel(layer, cpu, family)
+    if isinstance(layer, Attention) and not layer.is_tiled:
+        return counted.kernel(layer, cpu, family)
     band, weigh, score_bytes, weight_bytes = family.band, None, 0, 0
     if isinstance(layer, Attention):
         scores, mix = layer.scores.sized(), layer.mix.sized()
@@ -36,9 +36,10 @@ def kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
         score_bytes = band * scores.columns * layer.source.dtype.itemsize
     else:
         products = [layer.product.sized()]
-    multipliers = [family.multiplier(product, cpu) for product in products]
+        band = min(band, products[0].rows)
+    multipliers = [family.multiplier(product, cpu, Form(band, layer.source.dtype)) for product in products]
     sizes = [score_bytes, *(each.packed_bytes for each in multipliers), max(each.work_bytes for each in multipliers)]
-    starts = [sum(-(-size // 8) * 8 for size in sizes[:place]) for place in range(len(sizes) + 1)]
+    starts = starts_of(sizes)
     packs = [each.pack for each in multipliers if each.pack]
     steps = [*(each.multiply for each in multipliers), *filter(None, [weigh])]
     band_cycles = sum(step.cycles + cpu.cycles(alu=8, load=2, branch=2) for step in steps)

@@ -1,25 +1,19 @@
-"""Bands of a product in assembly. One loop nest runs over tiles of columns, and each instruction set fills it in."""
+"""The loop nest of a product in assembly. It runs over tiles of columns, and each instruction set fills it in."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
-from onnx2c.emit.function import c_function
-from onnx2c.emit.instruction import Address, Register, Value
-from onnx2c.emit.unit import Unit
-from onnx2c.ir.dtypes import INT8, INT16, INT32
+from onnx2c.emit.function import Function, c_function
+from onnx2c.emit.instruction import Address, Register
+from onnx2c.ir.c_types import value_type
+from onnx2c.ir.dtypes import INT32, DType
 from onnx2c.ir.layers.products import Product
-from onnx2c.kernels.isa import fpu
-from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.isa.scalar import Pointer, Scalar
-from onnx2c.kernels.products.multiplier import Family, Multiplier, Packing, parameters
-from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.settings import MULTIPLIER, Settings
+from onnx2c.kernels.products.multiplier import Form, parameters
+from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
 
@@ -27,16 +21,57 @@ _Code = TypeVar("_Code", bound=Scalar)
 
 
 class Count(NamedTuple):
-    """The terms of a sum after its first, where only the run knows them. There is at least one, and just one tile."""
+    """The trips of a loop, where only the run knows them."""
 
     register: Register
     most: int
 
 
-def routine(isa: type[_Code], product: Product[int], cpu: Cpu, varies: bool) -> tuple[_Code, int | Count]:
-    """And the terms of its sums. If those vary, their number takes the place of `work`."""
-    code = isa("multiply", [*parameters(product)[:3], "int32_t depth"] if varies else parameters(product), cpu.timing)
-    return code, Count(code.operate("sub", code.arguments[3], 1), product.depth - 1) if varies else product.depth
+def routine(isa: type[_Code], product: Product[int], cpu: Cpu, form: Form) -> _Code:
+    """Where a size varies, the trips of its loop take the place of `work`."""
+    pointers = parameters(product, form)[:4]
+    return isa("multiply", [*pointers[:3], "int32_t trips"] if form.varying else pointers, cpu.timing)
+
+
+def loops_of(
+    form: Form, trips: Register, tile: int, columns: int, terms: int, unroll: int = 1
+) -> tuple[Sequence[tuple[int, int | Count]], int | Count]:
+    """The arguments of `each_tile`. With a varying depth there is one tile, whose loop follows its first term."""
+    if form.varies_in_depth:
+        return [(tile, 1)], Count(trips, max(-(-(terms - 1) // unroll), 1))
+    return [(tile, Count(trips, -(-columns // tile)))] if form.varies_in_columns else groups_of(tile, columns), terms
+
+
+def column_runs(tile: int, columns: int) -> list[tuple[int, int, int]]:
+    """The first column, the end and the width of the tiles, for the whole tiles and for the rest."""
+    whole = columns - columns % tile
+    return [run for run in ((0, whole, tile), (whole, columns, columns - whole)) if run[0] < run[1]]
+
+
+class FloatTiles(NamedTuple):
+    """Routines for a product of floats, by the width of their tiles, and the C that calls them where a size varies."""
+
+    of_width: Callable[[int], Function]
+    tile: int
+    right: DType
+    column_step: int
+    rest: Function | None = None  # for the columns after the last whole tile, unless a tile may overrun them
+
+    def function(self, product: Product[int], form: Form) -> Function:
+        if not form.varying:
+            return self.of_width(self.tile)
+        runs = column_runs(self.tile, product.columns) if form.varies_in_depth else [(0, self.tile, self.tile)]
+        routines = [(self.of_width(width), first, end, width) for first, end, width in runs]
+        values = {"routines": routines, "form": form, "R": value_type(self.right), **self._asdict()}
+        return c_function(
+            "band",
+            parameters(product, form),
+            lambda unit: render("products/tiles.c.j2", unit=unit, **values),
+            code_bytes=80,
+            frame_bytes=48,
+            cycles=30,
+            calls=[*((each, (end - first) // width) for each, first, end, width in routines), (self.rest, 0)],
+        )
 
 
 class Lines:
@@ -63,20 +98,24 @@ class Lines:
 
 
 @contextmanager
-def _repeat(code: Scalar, trips: int | Count, moving: Sequence[Lines]) -> Iterator[None]:
+def _repeat(code: Scalar, trips: int | Count, moving: Sequence[Lines], *, is_crowded: bool = True) -> Iterator[None]:
+    """The body runs at least once. In a crowded loop, the counter waits on the stack."""
     starts = [(pointer, pointer.moved) for lines in moving for pointer in lines.pointers if trips != 1]
-    with code.repeat(trips, code.slot()) if isinstance(trips, int) else code.loop(trips.most) as again:
+    slot = code.slot() if is_crowded else None
+    if isinstance(trips, Count) and slot:
+        code.store(INT32, trips.register, slot)
+    with code.repeat(trips, slot) if isinstance(trips, int) else code.loop(trips.most) as again:
         yield
         for pointer, start in starts:
             pointer.move_to(start)
         if isinstance(trips, Count):
-            code.count(trips.register, -1, str(again))
+            code.count(code.load_word(slot) if slot else trips.register, -1, str(again), slot)
 
 
 def each_tile(
     code: Scalar,
     lines: tuple[Lines, Lines, Lines],
-    columns: Sequence[tuple[int, int]],
+    columns: Sequence[tuple[int, int | Count]],
     terms: int | Count,
     unroll: int,
     add_term: Callable[[int, bool], None],
@@ -84,109 +123,27 @@ def each_tile(
 ) -> None:
     """`columns` are the widths of tiles, each with their number. `add_term` gets the width, and if it is the first."""
     left, right, out = lines
+
+    def add_terms(count: int, width: int, is_first: bool) -> None:
+        for _ in range(count):
+            add_term(width, is_first)
+            left.advance(left.step)
+            right.advance(right.step)
+
     if isinstance(terms, Count):
         ((width, _),) = columns
-        for is_first in True, False:
-            with nullcontext() if is_first else _repeat(code, terms, [left, right]):
-                add_term(width, is_first)
-                left.advance(left.step)
-                right.advance(right.step)
+        add_terms(1, width, True)
+        code("cmp", terms.register, 0)
+        with code.skipped("beq", share=0), _repeat(code, terms, [left, right], is_crowded=False):
+            add_terms(unroll, width, False)
         finish(width)
         return
     for width, tiles in columns:
         with _repeat(code, tiles, lines):
             for group, (count, trips) in enumerate([(1, 1), *groups_of(unroll, terms - 1)]):
                 with _repeat(code, trips, [left, right]):
-                    for _ in range(count):
-                        add_term(width, group == 0)
-                        left.advance(left.step)
-                        right.advance(right.step)
+                    add_terms(count, width, group == 0)
             finish(width)
             left.advance(-terms * left.step)
             right.advance(width * right.apart - terms * right.step)
             out.advance(width * out.apart)
-
-
-def _dsp(product: Product[int], cpu: Cpu) -> Multiplier:
-    """Both factors are widened to int16, less their zero points."""
-    band, rule, (left_zero, right_zero) = DSP.band, product.requantization, product.zero_points
-    assert rule
-    rows = Packing(band, product.left.row_step, product.depth, product.left.column_step, INT16, 2, left_zero)
-    columns = Packing(
-        product.columns, product.right.column_step, product.depth, product.right.row_step, INT16, 2, right_zero
-    )
-    settings = Settings.of_rule(product, rule, {MULTIPLIER: product.parameter(rule.multipliers[0])})
-    pointers = ["const void *left", "const void *right", "int8_t *out"]
-    code = Dsp("multiply", [*pointers, "const void *weights"] if settings.loaded else pointers, cpu.timing)
-    scaling, multiplier = Scaling(INT8, -128, 127).under(rule, settings), settings[MULTIPLIER]
-    code.keep_settings(code.arguments[-1], settings.loaded)
-    code.keep_on_stack(multiplier)
-    code.keep_on_stack(scaling.rounding)
-    reach, apart = code.reach(INT32, is_load=True), 2 * rows.padded
-    tile = 3 if 2 * apart <= reach.stop // 2 else 2  # a pointer for each line takes the registers of a column
-    left, right = (Lines(code, code.arguments[n], count, apart, reach, 4) for n, count in enumerate((band, tile)))
-    out = Lines(code, code.arguments[2], 1, 1, reach)
-    sums: dict[tuple[int, int], Value] = {}
-
-    def add_term(width: int, is_first: bool) -> None:
-        pairs = [code.load_word(left[row]) for row in range(band)]
-        for column in range(width):
-            other = code.load_word(right[column])
-            for row, pair in enumerate(pairs):
-                if is_first:
-                    sums[row, column] = code.compute("smuad", pair, other)
-                else:
-                    code("smlad", sums[row, column], pair, other, sums[row, column])
-
-    def finish(width: int) -> None:
-        for row in range(band):
-            for column in range(width):
-                level = code.requantize(sums[row, column], [code.shared_constant(multiplier)], scaling)
-                code.store(INT8, level, out[row * product.out.row_step + column])
-
-    each_tile(code, (left, right, out), groups_of(tile, product.columns), rows.padded // 2, 8, add_term, finish)
-    widen, tiles = rows.function(cpu), code.finish()
-
-    def body(unit: Unit) -> str:
-        words = np.array(settings.words, INT32)
-        more = f", {unit.weights('settings', words, product)} + {len(words)}" if words.size else ""
-        return f"{widen.define(unit).call('left', 'work')};\n{tiles.define(unit)}(work, right, out{more});"
-
-    calls = [(widen, 1), (tiles, 1)]
-    multiply = c_function("band", parameters(product), body, code_bytes=32, frame_bytes=24, cycles=16, calls=calls)
-    return Multiplier(multiply, columns.function(cpu), columns.size, rows.size)
-
-
-def _fpu(product: Product[int], cpu: Cpu, varies: bool = False) -> Multiplier:
-    """It reads both factors where they lie."""
-    band, tile, (code, depth) = FPU.band, 4, routine(fpu.Fpu, product, cpu, varies)
-    left = Lines(code, code.arguments[0], band, 4 * product.left.row_step, fpu.REACH, 4 * product.left.column_step)
-    right = Lines(code, code.arguments[1], tile, 4 * product.right.column_step, fpu.REACH, 4 * product.right.row_step)
-    out = Lines(code, code.arguments[2], 1, 4, fpu.REACH)
-    rows, columns, scale = fpu.singles(2, band), fpu.singles(2 + band, tile), f"s{2 + band + tile}"
-    sums = [fpu.singles(3 + band + tile * (1 + row), tile) for row in range(band)]
-    if product.scale != 1:
-        code("vmov", scale, code.constant(fpu.float_bits(product.scale)))
-
-    def add_term(width: int, is_first: bool) -> None:
-        for lines, registers in (right, columns[:width]), (left, rows):
-            for line, register in enumerate(registers):
-                code("vldr", register, lines[line])
-        terms = [(sums[row][column], rows[row], columns[column]) for row in range(band) for column in range(width)]
-        for term in terms * is_first:
-            code("vmul.f32", *term)
-        code.add_products([] if is_first else terms)
-
-    def finish(width: int) -> None:
-        for row in range(band):
-            for column, total in enumerate(sums[row][:width]):
-                if product.scale != 1:
-                    code("vmul.f32", total, total, scale)
-                code("vstr", total, out[row * product.out.row_step + column])
-
-    each_tile(code, (left, right, out), groups_of(tile, product.columns), depth, 3, add_term, finish)
-    return Multiplier(code.finish())
-
-
-DSP = Family(Dsp.name, Dsp.requires, 2, _dsp)
-FPU = Family(fpu.Fpu.name, fpu.Fpu.requires, 4, _fpu, partial(_fpu, varies=True))

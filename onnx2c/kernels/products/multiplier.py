@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import enum
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from onnx2c.emit.function import Function, c_function
@@ -14,9 +16,35 @@ from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
+WIDEST_TILES = 12  # a multiple of the width of every tile
+
+
+class Varying(enum.Enum):
+    """The size of a product that its functions take as their last argument, `count`. It is at least 1."""
+
+    COLUMNS = enum.auto()  # The rows of the result must have room for whole tiles.
+    DEPTH = enum.auto()
+
+
+class Form(NamedTuple):
+    band: int  # rows at a time
+    right: DType  # A product of floats may have levels as its right factor.
+    varying: Varying | None = None
+
+    @property
+    def varies_in_columns(self) -> bool:
+        return self.varying is Varying.COLUMNS
+
+    @property
+    def varies_in_depth(self) -> bool:
+        return self.varying is Varying.DEPTH
+
 
 class Multiplier(NamedTuple):
-    """`multiply(left, right, out, work)` gives a band of rows. It may read what `pack(right, packed)` wrote."""
+    """`multiply(left, right, out, work)` gives a band of rows. It may read what `pack(right, packed)` wrote.
+
+    Where a size varies, `multiply` may be given a smaller count than `pack` was.
+    """
 
     multiply: Function
     pack: Function | None = None
@@ -28,14 +56,17 @@ class Family(NamedTuple):
     name: str
     requires: str
     band: int  # from 2, so that the portable kernel fits its scratch, to FEWEST_LINES
-    multiplier: Callable[[Product[int], Cpu], Multiplier]
-    varying_multiplier: Callable[[Product[int], Cpu], Multiplier] | None = None  # takes the depth in place of `work`
-    reads_columns_together: bool = False  # whether the right factor must be packed unless its columns are neighbours
+    multiplier: Callable[[Product[int], Cpu, Form], Multiplier]
     softmaxes: Callable[[Softmax], Iterable[Kernel]] = lambda _: ()  # its own, for attention
+    unnormalized: Callable[[int, Cpu], Function] | None = None  # a float Softmax that leaves out its last pass
 
 
 class Packing(NamedTuple):
-    """A copy of `lines` lines, each less `zero_point` and filled up with zeros to whole multiples."""
+    """A copy of `lines` lines, each less `zero_point` and filled up with zeros to whole multiples.
+
+    The number of lines or their length may be only a bound on the argument `count`. A line whose length is counted is
+    followed by `spare` zeros, and then by whatever was there.
+    """
 
     lines: int
     line_step: int
@@ -44,10 +75,14 @@ class Packing(NamedTuple):
     dtype: DType
     multiple: int
     zero_point: int | None = None
+    source: DType = INT8
+    counts_lines: bool = False
+    counts_length: bool = False
+    spare: int = 0
 
     @property
     def padded(self) -> int:
-        return -(-self.length // self.multiple) * self.multiple
+        return -(-(self.length + self.spare) // self.multiple) * self.multiple
 
     @property
     def size(self) -> int:
@@ -55,19 +90,26 @@ class Packing(NamedTuple):
 
     def function(self, cpu: Cpu, sums: tuple[int, int] | None = None) -> Function:
         """With `sums`, an int32 for each line follows them all: its sum times the first, plus the second."""
-        source = value_type(FLOAT if self.dtype == FLOAT else INT8)
-        values = {"packing": self, "P": value_type(self.dtype), "sums": sums, "key": object()}
+        values = {"packing": self, "P": value_type(self.dtype), "source": self.source, "sums": sums, "key": object()}
         each = cpu.cycles(load=1, store=1, alu=1.5, branch=0.25)
+        each += cpu.cycles(float_move=1, float=1) if self.dtype == FLOAT != self.source else 0
+        count = ["int32_t count"] if self.counts_lines or self.counts_length else []
         return c_function(
             "pack",
-            [f"const {source} *from", "void *packed"],
+            [f"const {value_type(self.source)} *from", "void *packed", *count],
             lambda unit: render("products/pack.c.j2", unit=unit, **values),
-            code_bytes=120,
+            code_bytes=240 if self.counts_length else 120,
             frame_bytes=48,
             cycles=self.lines * (self.padded * each + 8),
         )
 
 
-def parameters(product: Product[int]) -> list[str]:
+def parameters(product: Product[int], form: Form) -> list[str]:
     element = value_type(INT8 if product.requantization else FLOAT)
-    return [f"const {element} *left", "const void *right", f"{element} *out", "void *work"]
+    count = ["int32_t count"] if form.varying else []
+    return [f"const {element} *left", "const void *right", f"{element} *out", "void *work", *count]
+
+
+def starts_of(sizes: Sequence[int]) -> list[int]:
+    """Of areas of the scratch that follow each other, and then the end of the last."""
+    return [0, *itertools.accumulate(-(-size // 8) * 8 for size in sizes)]

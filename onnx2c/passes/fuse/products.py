@@ -13,34 +13,34 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2c.ir import dims
+from onnx2c.ir.algebra import cast, reduction
 from onnx2c.ir.dims import Binary, Dim, Index
-from onnx2c.ir.dtypes import FLOAT, INT8, INT32
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, INT32
 from onnx2c.ir.layers import MatMul, Requantization
-from onnx2c.ir.layers.products import FEWEST_LINES, Matrices, Product
-from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.layers.products import Matrices, Product
+from onnx2c.ir.nodes import Map, Node, Origin
 from onnx2c.ir.replaceable import reads_replaceable, value_of
 from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Expr, Load, Reduce, Select, operands_of, walk
-from onnx2c.ir.uses import symbols_in
+from onnx2c.ir.scalar import Const, Expr, Load, Reduce, Select, operands_of, walk
+from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import Buffer, View, new_view
-from onnx2c.limits import MOST_LAYER_EXTENT
 
 _MOST_DEPTH = 2048  # of a sum that is added in order, for its rounding in float
 _Layout = tuple[Dim, dict[Index, Dim]]
 
 
+class _Factor(NamedTuple):
+    """`(load - zero_point) * scale`"""
+
+    load: Load
+    zero_point: int = 0
+    scale: float = 1
+
+
 class _Sum(NamedTuple):
-    """A sum of products of two loads, with their zero points."""
-
     along: Index
-    factors: list[tuple[Load, int]]
+    factors: list[_Factor]
     requantization: Requantization | None
-
-
-def form_products(graph: Graph, step: int | None) -> Graph:
-    """A layer of one row cannot pause, so a product of more than `step` multiply-adds stays a Map."""
-    nodes = (part for node in graph.nodes for part in ([node] if symbols_in(node) else lifted(node, step)))
-    return Graph(tuple(nodes), graph.results)
 
 
 def flat(buffer: Buffer) -> View:
@@ -56,34 +56,75 @@ def steps_of(offset: Dim, indices: Sequence[Index]) -> _Layout | None:
 
 
 def lifted(node: Node, step: int | None) -> list[Node]:
-    """A MatMul, and a Map for the rest of the body if there is any. Or else the node as it is."""
+    """A MatMul of any sizes, with Maps for the rest of the body if there is any. Or else the node as it is."""
     if not isinstance(node, Map) or dims.upper(node.result.size) < 2:
         return [node]
+    given, node = node, _with_gains_outside(node)
     for part in walk(node.body):
-        total = _as_sum(part) if part.dtype.itemsize <= node.result.dtype.itemsize else None
+        total = _as_sum(part)
         is_each_element = total and {each for each in part.variables if isinstance(each, Index)} == set(node.indices)
         found = _as_product(node, total) if total and is_each_element else None
         if not found or found[0].macs > (step or math.inf):
             continue
         product, left, right = dataclasses.replace(found[0], is_replaceable=reads_replaceable(part)), *found[1:]
+        widening = [_widened(left, node.origin)] if part.dtype == FLOAT != left.load.dtype else []
+        source = widening[0].result.buffer if widening else left.load.buffer
+        product = dataclasses.replace(product, zero_points=(0, right.zero_point)) if widening else product
         result = node.result if part is node.body else new_view(part.dtype, node.result.shape)
         low, high = (-128, 127) if part.dtype == INT8 else (-math.inf, math.inf)
-        layer = MatMul(flat(result.buffer), flat(left), low, high, flat(right), product, origin=node.origin)
-        if any(dims.upper(view.shape[2]) > MOST_LAYER_EXTENT for view in (layer.result, layer.source, layer.other)):
-            continue
+        views = flat(result.buffer), flat(source), flat(right.load.buffer)
+        layer = MatMul(views[0], views[1], low, high, views[2], product, origin=node.origin)
         rest = Rewriter(parts={part: Load(result.buffer, node.offset)}).expr(node.body)
-        return [layer] if part is node.body else [layer, dataclasses.replace(node, body=rest)]
-    return [node]
+        return [*widening, layer] if part is node.body else [*widening, layer, dataclasses.replace(node, body=rest)]
+    return [given]
+
+
+def _with_gains_outside(node: Map) -> Map:
+    """A product's own scale is written into its code, so one that a weights file holds must follow the sum."""
+    moved: dict[Expr, Expr] = {}
+    for total in (part for part in walk(node.body) if isinstance(part, Reduce) and part.operation == "add"):
+        left, right = operands_of(total.body, "mul") or (total, total)
+        factor, gain = operands_of(right, "mul") or (right, right)
+        if total.dtype == FLOAT and reads_replaceable(gain) and value_of(gain) is not None:
+            moved[total] = reduction("add", total.indices, left * factor) * gain
+    return dataclasses.replace(node, body=Rewriter(parts=moved).expr(node.body)) if moved else node
+
+
+def lifted_with_factors(node: Node, uses: Uses, step: int | None) -> list[Node]:
+    """Like `lifted`, but it reads through the Maps that only scale a factor, and may repeat it for grouped heads."""
+    parts = lifted(node, step)
+    if not isinstance(node, Map) or parts == [node]:
+        return parts
+    layer = next(part for part in parts if isinstance(part, MatMul))
+    scalings = {
+        view.buffer: producer
+        for view in (layer.source, layer.other)
+        if isinstance(producer := uses.producer.get(view.buffer), Map) and _only_scales(producer)
+    }
+    rewriter = Rewriter(buffers=scalings, read=lambda buffer, offset: scalings[buffer].at_offset(offset))
+    direct = lifted(dataclasses.replace(node, body=rewriter.expr(node.body)), step) if scalings else []
+    return direct if any(isinstance(part, MatMul) for part in direct) else parts
+
+
+def _only_scales(node: Map) -> bool:
+    factor = _as_float_factor(node.body)
+    return factor is not None and factor.load.dtype == FLOAT and not isinstance(node.body, Load)
+
+
+def _widened(factor: _Factor, origin: Origin) -> Map:
+    """The whole tensor of a factor, as floats with no zero point. Only the right factor can be read as levels."""
+    levels = factor.load.buffer
+    return Map.of([levels.size], lambda at: cast(cast(Load(levels, at), INT32) - factor.zero_point, FLOAT), origin)
 
 
 def _as_sum(expr: Expr) -> _Sum | None:
     total, rule = _requantized(expr) or (expr, None)
     if not isinstance(total, Reduce) or total.operation != "add" or len(total.indices) != 1:
         return None
-    factors = [found for side in operands_of(total.body, "mul") if (found := _as_factor(side))]
-    if len(factors) != 2 or any(load.dtype != (INT8 if rule else FLOAT) for load, _ in factors):
-        return None
-    return _Sum(total.indices[0], factors, rule) if expr.dtype == factors[0][0].dtype else None
+    as_factor = _as_level_factor if rule else _as_float_factor
+    factors = [found for side in operands_of(total.body, "mul") if (found := as_factor(side))]
+    is_whole = len(factors) == 2 and expr.dtype == (INT8 if rule else FLOAT)
+    return _Sum(total.indices[0], factors, rule) if is_whole else None
 
 
 def _requantized(expr: Expr) -> tuple[Expr, Requantization] | None:
@@ -111,39 +152,61 @@ def _with_constant(expr: Expr, operation: str) -> tuple[Expr, int] | None:
     return (operands[0], int(value)) if operands and (value := value_of(operands[1])) is not None else None
 
 
-def _as_factor(expr: Expr) -> tuple[Load, int] | None:
+def _as_level_factor(expr: Expr) -> _Factor | None:
     if raised := _with_constant(expr, "add"):
         expr, zero_point = raised[0], -raised[1]
     else:
         expr, zero_point = _with_constant(expr, "sub") or (expr, 0)
     if expr.dtype == INT32 and (widened := operands_of(expr, "cast")):
         expr = widened[0]
-    return (expr, zero_point) if isinstance(expr, Load) and -128 <= zero_point <= 127 else None
+    is_level = expr.dtype == INT8 and -128 <= zero_point <= 127
+    return _Factor(expr, zero_point) if isinstance(expr, Load) and is_level else None
 
 
-def _as_product(node: Map, total: _Sum) -> tuple[Product[Dim], Buffer, Buffer] | None:
-    is_conditional = any(isinstance(part, Select) for part in walk(node.body))
-    if is_conditional and not all(load.is_inside for load, _ in total.factors):  # a layer reads for every position
+def _as_float_factor(expr: Expr) -> _Factor | None:
+    """A float or a dequantised level, perhaps times a constant, as PyTorch scales both queries and keys."""
+    if isinstance(expr, Load):
+        return _Factor(expr) if expr.dtype == FLOAT else None
+    if operands := operands_of(expr, "dequantize"):
+        level, scale, zero_point = operands
+        if not (isinstance(level, Load) and isinstance(scale, Const) and isinstance(zero_point, Const)):
+            return None
+        is_plain = level.dtype in (INT8, INT16) and _is_moderate(scale)
+        return _Factor(level, int(zero_point.value), float(scale.value)) if is_plain else None
+    operands = operands_of(expr, "mul") or operands_of(expr, "div")
+    if not operands or not isinstance(constant := operands[1], Const) or not _is_moderate(constant):
         return None
-    indices, offsets = _unmerged(node.indices, [node.offset, *(load.offset for load, _ in total.factors)])
+    inner, value = _as_float_factor(operands[0]), float(constant.value)
+    return inner._replace(scale=inner.scale * (value if operands_of(expr, "mul") else 1 / value)) if inner else None
+
+
+def _is_moderate(scale: Const) -> bool:
+    """Whether a sum stays well within the range of floats when this factor leaves it."""
+    return 2**-24 < abs(float(scale.value)) < 2**24
+
+
+def _as_product(node: Map, total: _Sum) -> tuple[Product[Dim], _Factor, _Factor] | None:
+    sites = [factor.load for factor in total.factors]
+    indices, offsets = _unmerged(node.indices, [node.offset, *(site.offset for site in sites)])
     layouts = [found for offset in offsets if (found := steps_of(offset, [*indices, total.along]))]
     depth, rule = dims.upper(total.along.extent), total.requantization
     if len(layouts) != 3 or not 2 <= depth <= _MOST_DEPTH or (rule and 255 * 255 * depth << rule.left >= 2**31):
         return None
-    *others, column = sorted(indices, key=lambda index: -dims.upper(layouts[0][1][index]))
+    is_conditional = any(isinstance(part, Select) for part in walk(node.body))
+    if is_conditional and not all(map(_is_inside, sites, layouts[1:])):  # a layer reads for every position
+        return None
+    *others, column = sorted(indices, key=lambda index: (layouts[0][1][index] == 1, -dims.upper(layouts[0][1][index])))
     order = 1 if layouts[1][1][column] == 0 else -1
     out, (left, right), (first, second) = layouts[0], layouts[1:][::order], total.factors[::order]
+    if left[1][column] != 0 or out[1][column] != 1:
+        return None
     rows = [index for index in others if right[1][index] == 0]
-    if left[1][column] != 0 or out[1][column] != 1 or not rows:
-        return None
-    row = max(reversed(rows), key=lambda index: dims.upper(index.extent))
+    row = max(reversed(rows), key=lambda index: dims.upper(index.extent), default=Index(1))
     batch = [index for index in others if index is not row]
-    if min(dims.upper(row.extent), dims.upper(column.extent)) < FEWEST_LINES:
-        return None
 
     def matrices(layout: _Layout, down: Index, across: Index) -> Matrices[Dim]:
         start, steps = layout
-        return Matrices(start, tuple(steps[index] for index in batch), steps[down], steps[across])
+        return Matrices(start, tuple(steps[index] for index in batch), steps.get(down, 0), steps[across])
 
     product = Product(
         tuple(index.extent for index in batch),
@@ -153,10 +216,18 @@ def _as_product(node: Map, total: _Sum) -> tuple[Product[Dim], Buffer, Buffer] |
         matrices(left, row, total.along),
         matrices(right, total.along, column),
         matrices(out, row, column),
-        zero_points=(first[1], second[1]),
+        scale=first.scale * second.scale,
+        zero_points=(first.zero_point, second.zero_point),
         requantization=rule,
     )
-    return product, first[0].buffer, second[0].buffer
+    return product, first, second
+
+
+def _is_inside(site: Load, layout: _Layout) -> bool:
+    start, steps = layout
+    last = start + dims.total(step * (index.extent - 1) for index, step in steps.items())
+    rises = all(dims.lower(dim) >= 0 for dim in (start, *steps.values()))
+    return site.is_inside or (rises and dims.at_most(last + 1, site.buffer.size))
 
 
 def _unmerged(indices: Sequence[Index], offsets: list[Dim]) -> tuple[list[Index], list[Dim]]:

@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from onnx2c.ir import algebra
+from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import INT32, INT64
@@ -28,7 +28,7 @@ def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[M
     """`layer` has the levels at both ends already. Nothing if the result would not be within a step."""
     if layer.channels > _MOST_CLASSES or not layer.allows(_LEAST_SCALE <= target.scale <= 1, FAR_APART):
         return []
-    rows = layer.source.shape[:3]
+    rows, classes = layer.source.shape[:3], layer.source.shape[3]
     powers = np.rint(np.ldexp(np.exp(-source.scale * np.outer([256, 1], np.arange(256))), _POWER_BITS)).astype(INT32)
     coarse, fine = (parameter_view(layer.parameter(table)) for table in powers)
     whole = parameter_expr(layer.parameter(np.int64(round(2**_SHARE_BITS / target.scale))), INT64)
@@ -46,8 +46,8 @@ def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[M
         return apply("shr", first * second, _POWER_BITS)
 
     def share(*row: Dim) -> Expr:
-        total = algebra.sum_over([layer.channels], lambda k: power(*row, k))
-        return apply("div", whole, total)
+        total = algebra.sum_over([classes], lambda k: power(*row, k))
+        return apply("div", whole, total if dims.lower(classes) else algebra.maximum(total, 1))
 
     def result(*at: Dim) -> Expr:
         steps = apply("shr", power(*at) * element_of(shares.result, at[:3]) + 2 ** (_SHARE_BITS - 1), _SHARE_BITS)
@@ -55,8 +55,6 @@ def wide_softmax(layer: Softmax, source: Quantized, target: Quantized) -> list[M
             algebra.clip(cast(steps, INT32) + target.wide_zero_point, int(layer.low), int(layer.high)), target.dtype
         )
 
-    tops = Map.of(
-        rows, lambda *row: algebra.reduce_over("max", [layer.channels], lambda k: level(*row, k)), layer.origin
-    )
+    tops = Map.of(rows, lambda *row: algebra.reduce_over("max", [classes], lambda k: level(*row, k)), layer.origin)
     shares = Map.of(rows, share, layer.origin)
     return [tops, shares, dataclasses.replace(Map.of(layer.result.shape, result, layer.origin), result=layer.result)]

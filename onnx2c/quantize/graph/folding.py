@@ -17,6 +17,7 @@ from onnx2c.errors import CompileError, printable
 from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.load.onnx_graph import domain_name, node_name, opsets_of, subgraphs
 from onnx2c.frontend.load.stored import array_of
+from onnx2c.quantize.graph.attention import move_key_factors
 from onnx2c.quantize.graph.operators import RECURRENT
 from onnx2c.quantize.graph.unfusing import unfuse
 from onnx2c.verify.reference import import_runtime
@@ -51,6 +52,7 @@ def folded(original: onnx.ModelProto) -> onnx.ModelProto:
     model = _upgraded(_optimized(model))
     unfuse(model.graph)
     model = _optimized(model)
+    move_key_factors(model)
     del model.graph.value_info[:]
     taken = {node.name for node in model.graph.node}
     for node in model.graph.node:
