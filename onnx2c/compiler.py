@@ -16,13 +16,16 @@ from onnx2c import __version__, names
 from onnx2c.codegen.files import Files, generate
 from onnx2c.errors import BudgetError, CompileError, printable, quoted
 from onnx2c.fielded import Fielded, describe_layer, first_other_layer
+from onnx2c.frontend.load.class_names import stated_class_names
 from onnx2c.frontend.load.fingerprint import model_hash
-from onnx2c.frontend.load.model_file import Source, load_model
+from onnx2c.frontend.load.model_file import Source
 from onnx2c.frontend.rewrite.annotations import annotated_scales, with_variables_as_ports
 from onnx2c.frontend.rewrite.made_up import with_made_up_values
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
 from onnx2c.frontend.rewrite.quantized_io import with_quantized_io
 from onnx2c.frontend.rewrite.states import states_of, with_hidden_outputs_last
+from onnx2c.frontend.stages.joining import load_with_stages
+from onnx2c.frontend.stages.rows import with_rows_apart
 from onnx2c.frontend.trace.dimensions import BATCH
 from onnx2c.frontend.trace.hops import require_no_state, trace_with_hops
 from onnx2c.frontend.trace.model import require_bounds, trace_model
@@ -127,11 +130,15 @@ def optimized_program(
     effective, scales = _with_ports(model, states, options)
     if is_plain:
         states = tuple(replace(state, is_shown=not state.is_variable) for state in states)
+    row_feed = None
+    if options.camera_rows and not is_plain:
+        effective, row_feed = with_rows_apart(effective, options)
     if options.hop:
         require_no_state(states)
     program = trace_with_hops(effective, options, hop_depth) if options.hop else trace_model(effective, options)
     graph_hash = model_hash(with_made_up_values(model)) if options.weights_file else ""
     program = replace(program, states=states, model_hash=model_hash(model), graph_hash=graph_hash)
+    program = replace(program, row_feed=row_feed, class_names=stated_class_names(model))
     if needs_bounds:
         require_bounds(program)
     program = optimize(
@@ -143,7 +150,7 @@ def optimized_program(
 def translate(
     model: str | os.PathLike[str] | onnx.ModelProto, options: Options, measure: FlashMeasure | None = None
 ) -> Compilation:
-    source, name = load_model(model, options), prefix_of(model, options)
+    source, name = load_with_stages(model, options), prefix_of(model, options)
     if options.like:
         compilation = _like_firmware(source.model, name, options, options.like)
     else:

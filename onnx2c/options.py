@@ -6,15 +6,16 @@ import json
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnx2c.errors import CompileError, UsageError, quoted
 from onnx2c.fielded import Fielded
-from onnx2c.stage_settings import FITS, Pixels
+from onnx2c.stage_settings import DETECTORS, FITS, PIXELS_FORMS, Camera, Pixels
 from onnx2c.target.cpu import Cpu, parse_cpu
 
 GOALS = ("speed", "ram", "flash")
+FILE_OPTIONS = ("before", "after", "classes")
 LARGEST_SIZE = 2**30  # so that sizes, and sums of two, are 32-bit in C
 _LEAST_CACHE = 256  # a bare 16 more likely means KB
 
@@ -50,6 +51,29 @@ class Options:
     pixels: Pixels | None = None
     fit: str = "crop"
     classes: str | None = None
+    before: str | None = None
+    after: str | None = None
+    camera: Camera | None = None
+    camera_rows: bool = False
+    pcm: bool = False
+    top: int | None = None
+    detect: str | None = None
+    threshold: float | None = None
+    overlap: float | None = None
+    max_boxes: int = 20
+    stage_input: tuple[str, ...] = ()
+    stage_output: tuple[str, ...] = ()
+
+    @property
+    def has_stages(self) -> bool:
+        return any((self.before, self.camera, self.pcm, self.after, self.top, self.detect))
+
+    @property
+    def files(self) -> list[str]:
+        return [path for key in FILE_OPTIONS if (path := getattr(self, key))]
+
+    def without_stages(self) -> Options:
+        return replace(self, before=None, camera=None, camera_rows=False, pcm=False, after=None, top=None, detect=None)
 
     @classmethod
     def parse(cls, **given: Any) -> Options:
@@ -62,20 +86,47 @@ class Options:
                 if value is not None:
                     parsed[key] = _PARSERS[key](value)
             except UsageError as error:
-                raise UsageError(f"--{key.replace('_', '-')}: {error}") from None
+                raise UsageError(f"{flag(key)}: {error}") from None
         if like := parsed.get("like"):
             parsed = _as_recorded(like) | parsed
         if like or parsed.get("link_weights") or parsed.get("read_weights"):
             parsed["weights_file"] = True
         if parsed.get("hop_through_padding") and not parsed.get("hop"):
             raise UsageError("--hop-through-padding changes what --hop does. Add --hop DIM=N, or drop it.")
-        return cls(**parsed)
+        options = cls(**parsed)
+        _check_stages(options)
+        return options
 
     def record(self) -> dict[str, Any]:
         """Those that were changed, as JSON that `parse` takes."""
-        defaults = vars(Options()) | {"like": self.like}
+        defaults = vars(Options()) | {"like": self.like, "classes": self.classes}
         changed = {key: value for key, value in vars(self).items() if value != defaults[key]}
         return dict(json.loads(json.dumps(changed | {"cpu": self.cpu.name}, default=str)))
+
+
+def _check_stages(options: Options) -> None:
+    if options.camera and not options.pixels:
+        raise UsageError(f"--camera needs the values that the model was trained on. Add --pixels with {PIXELS_FORMS}.")
+    for first, second in ("top", "detect"), ("camera_rows", "hop"):
+        if getattr(options, first) and getattr(options, second):
+            raise UsageError(f"{flag(first)} does not go with {flag(second)}. Keep one.")
+    needs = {
+        **dict.fromkeys(["threshold", "overlap", "max_boxes"], ("detect",)),
+        "camera_rows": ("camera",),
+        "stage_input": ("camera", "pcm", "before", "detect"),
+        "stage_output": ("top", "detect", "after"),
+    }
+    for key, others in needs.items():
+        if getattr(options, key) != getattr(Options, key) and not any(getattr(options, other) for other in others):
+            raise UsageError(
+                f"{flag(key)} does nothing without {' or '.join(map(flag, others))}. Add that, or drop it."
+            )
+    if options.detect == "fomo" and options.overlap is not None:
+        raise UsageError("--overlap is for YOLO, as FOMO joins all cells that touch. Drop it.")
+
+
+def flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def _as_recorded(like: Fielded) -> dict[str, Any]:
@@ -145,6 +196,13 @@ def _choice(value: str, choices: Sequence[str]) -> str:
     return choice
 
 
+def _share(value: str | float) -> float:
+    text = str(value).strip()
+    if not re.fullmatch(r"[0-9]*[.,]?[0-9]+(e-[0-9]+)?", text) or float(text.replace(",", ".")) > 1:
+        raise UsageError(f"{quoted(text)} is not a number from 0 to 1.")
+    return float(text.replace(",", "."))
+
+
 def _path(value: str | os.PathLike[str]) -> str:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise UsageError("give the path of a file.")
@@ -200,5 +258,15 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "like": Fielded.read,
     "pixels": Pixels.parse,
     "fit": lambda value: _choice(value, FITS),
-    "classes": _path,
+    **dict.fromkeys(FILE_OPTIONS, _path),
+    "camera": Camera.parse,
+    "camera_rows": _switch,
+    "pcm": _switch,
+    "top": _count,
+    "detect": lambda value: _choice(value, DETECTORS),
+    "threshold": _share,
+    "overlap": _share,
+    "max_boxes": _count,
+    "stage_input": lambda value: tuple(split_list(value)),
+    "stage_output": lambda value: tuple(split_list(value)),
 }

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 
 from onnx2c.errors import UsageError, quoted
 
+_PIXEL_BYTES = {"gray": 1, "rgb888": 3, "bgr888": 3, "rgb565": 2, "rgb565be": 2, "yuyv": 2}
+CAMERA_FORMATS = ", ".join(_PIXEL_BYTES)
+DETECTORS = ("yolov5", "yolov8", "fomo")
 FITS = ("crop", "stretch", "pad")
 PIXELS_FORMS = "0..1, -1..1, 0..255, imagenet, or 0..1:mean=R,G,B:std=R,G,B, and add :bgr for that order"
 
@@ -59,3 +62,32 @@ class Pixels:
         if self.deviations != (1,):
             parts.append(f"std={','.join(map(repr, self.deviations))}")
         return ":".join([*parts, "bgr"] if self.is_bgr else parts)
+
+
+@dataclass(frozen=True)
+class Camera:
+    format: str
+    width: int
+    height: int
+
+    @classmethod
+    def parse(cls, value: object) -> Camera:
+        text = re.sub(r"\s", "", str(value).lower())
+        found = re.fullmatch(r"(\w+):([1-9][0-9]{0,3})[x*\N{MULTIPLICATION SIGN}]([1-9][0-9]{0,3})", text)
+        if not found or found[1] not in _PIXEL_BYTES:
+            raise UsageError(f"{quoted(str(value))} is not like rgb565be:320x240. The formats are: {CAMERA_FORMATS}.")
+        camera = cls(found[1], int(found[2]), int(found[3]))
+        if camera.format == "yuyv" and camera.width % 2:
+            raise UsageError(f"yuyv holds pixels in pairs, so its width cannot be {camera.width}. Write WIDTHxHEIGHT.")
+        return camera
+
+    @property
+    def pixel_bytes(self) -> int:
+        return _PIXEL_BYTES[self.format]
+
+    @property
+    def row_bytes(self) -> int:
+        return self.width * self.pixel_bytes
+
+    def __str__(self) -> str:
+        return f"{self.format}:{self.width}x{self.height}"

@@ -7,4 +7,4 @@ include(../board/firmware.cmake)
 add_firmware(firmware main.c)
 
 find_package(onnx2c REQUIRED)
-onnx2c_add_model(doorbell MODEL doorbell.onnx TARGET firmware HOP audio_1=128)
+onnx2c_add_model(doorbell MODEL doorbell.onnx TARGET firmware PCM HOP audio_1=128)

@@ -4,9 +4,8 @@ project(tutorial C)
 
 include(../board/firmware.cmake)
 add_firmware(firmware main.c)
-target_link_libraries(firmware PRIVATE m)
 
 set(MODEL_RAM 32K CACHE STRING "The RAM that the model may take")
 
 find_package(onnx2c REQUIRED)
-onnx2c_add_model(reader MODEL model_int8.onnx TARGET firmware QUANTIZED_IO RAM ${MODEL_RAM})
+onnx2c_add_model(reader MODEL model_int8.onnx TARGET firmware CAMERA gray:32x32 PIXELS 0..1 TOP 1 RAM ${MODEL_RAM})

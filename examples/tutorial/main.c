@@ -1,6 +1,6 @@
 /* Classifies the images that train.py wrote into samples.h. docs/guides/tutorial.md explains it. */
-#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "reader.h"
 #include "samples.h"
@@ -9,18 +9,9 @@ static reader_arena_t arena;
 
 static int classify(const unsigned char *pixels)
 {
-    int8_t *image = reader_input_image(&arena);
-    for (int i = 0; i < (int)READER_INPUT_IMAGE_COUNT; i++) {
-        const long level = lrintf(pixels[i] / 255.0f / READER_INPUT_IMAGE_SCALE) + READER_INPUT_IMAGE_ZERO_POINT;
-        image[i] = (int8_t)(level < -128 ? -128 : level > 127 ? 127 : level);
-    }
+    memcpy(reader_input_frame(&arena), pixels, READER_INPUT_FRAME_BYTES);
     if (reader_run(&arena) != ONNX2C_OK) return -1;
-
-    int best = 0;
-    for (int digit = 1; digit < (int)READER_OUTPUT_SCORES_COUNT; digit++) {
-        if (reader_output_scores(&arena)[digit] > reader_output_scores(&arena)[best]) best = digit;
-    }
-    return best;
+    return *reader_output_classes(&arena);
 }
 
 int main(void)

@@ -6,8 +6,8 @@ Repository), which scikit-learn includes. They are enlarged to 32 by 32, as a sm
 
 from pathlib import Path
 
-import numpy as np
 import torch
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -27,6 +27,12 @@ def train(images, labels):
             nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
             optimizer.step()
     return model
+
+
+def write_images(folder, images, labels):
+    for number, (image, label) in enumerate(zip(images, labels.tolist(), strict=True)):
+        Path(folder, str(label)).mkdir(parents=True, exist_ok=True)
+        Image.fromarray((image[0] * 255).round().byte().numpy()).save(Path(folder, str(label), f"{number}.png"))
 
 
 def write_samples(images, labels):
@@ -49,8 +55,7 @@ if __name__ == "__main__":
 
     model.eval()
     torch.onnx.export(model, (images[:1],), "model.onnx", input_names=["image"], output_names=["scores"])
-    np.save("calibration.npy", images[:200].numpy())
-    np.save("test.npy", images[1400:].numpy())
-    np.save("labels.npy", labels[1400:].numpy())
+    write_images("calibration", images[:200], labels[:200])
+    write_images("test", images[1400:], labels[1400:])
 
     write_samples(images[1400:1410], labels[1400:1410])

@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx2c.errors import UsageError, printable, quoted
 from onnx2c.options import Options
-from onnx2c.stage_settings import PIXELS_FORMS
+from onnx2c.stage_settings import CAMERA_FORMATS, PIXELS_FORMS
 
 MODEL_FORMS = "an .onnx or .tflite file, or C source that holds one as an array"
 DATA_FORMS = (
@@ -23,6 +23,10 @@ DATA_FORMS = (
 def add_sample_rate(parser: argparse.ArgumentParser) -> None:
     about = "the rate that the model was trained at, which WAV files must have; write it like 16000 or 16k"
     parser.add_argument("--sample-rate", type=_sample_rate, metavar="HZ", help=about)
+
+
+def add_html(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--html", metavar="FILE", help="also write a page that draws the confusion matrix or the boxes")
 
 
 def add_clock(parser: argparse.ArgumentParser) -> None:
@@ -90,8 +94,20 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
 
 def _add_stage_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("from the sensor to the decision").add_argument
+    add("--before", metavar="FILE", help="another model, which feeds this one")
+    add("--after", metavar="FILE", help="another model, which takes this one's outputs")
+    add("--camera", metavar="FORMAT:WxH", help=f"take a camera's bytes as the input `frame`: {CAMERA_FORMATS}")
+    add("--camera-rows", action="store_true", default=None, help="store no frame, and write NAME_put_row")
     add("--pixels", metavar="RANGE", help=f"the values that the model was trained on: {PIXELS_FORMS}")
     add("--fit", metavar="crop|stretch|pad", help="how a picture gets the model's proportions (default: crop)")
+    add("--pcm", action="store_true", default=None, help="take audio as int16 samples, whose full scale is 1")
+    add("--top", metavar="K", help="give the K best `classes` and their `scores`")
+    add("--detect", metavar="yolov5|yolov8|fomo", help="give `boxes` in the frame's pixels, `scores` and `classes`")
+    add("--threshold", metavar="X", help="the score that a box needs (default: 0.25, and 0.5 for fomo)")
+    add("--overlap", metavar="X", help="the IoU above which YOLO drops a box (default: 0.45 for v5, 0.7 for v8)")
+    add("--max-boxes", metavar="N", help="the most boxes that are given (default: 20)")
+    add("--stage-input", action="append", metavar="NAME", help="the input that a stage feeds, where several could be")
+    add("--stage-output", action="append", metavar="NAME", help="the output that a stage takes, likewise")
     add("--classes", metavar="FILE", help="a name on each line (default: those in the model's metadata)")
 
 

@@ -12,11 +12,13 @@ from onnx2c.cli.arguments import (
     DATA_FORMS,
     MODEL_FORMS,
     add_compile_options,
+    add_html,
     add_sample_rate,
     compile_options,
     require_other_file,
 )
 from onnx2c.cli.progress import Progress, warn
+from onnx2c.errors import UsageError
 from onnx2c.options import Options
 
 _HIGHEST_BAR = 200
@@ -60,6 +62,7 @@ def add_parser(commands: Any) -> None:
         metavar="NODE",
         help="leave in float a node, a layer as `inspect` names it, an operator, or all that match a pattern with *",
     )
+    add_html(parser)
     add_compile_options(parser)
     parser.set_defaults(run=_run)
 
@@ -76,8 +79,13 @@ def _decibels(text: str) -> float:
 def _run(arguments: argparse.Namespace) -> None:
     options = Options.parse(**compile_options(arguments))
     read = [arguments.model, *arguments.data, *(arguments.test_data or []), *filter(None, [arguments.labels])]
-    require_other_file("--output", arguments.output, read)
+    require_other_file("--output", arguments.output, [*read, *options.files])
+    if arguments.html:
+        require_other_file("--html", arguments.html, [*read, *options.files])
+        if Path(arguments.html).resolve() == Path(arguments.output).resolve():
+            raise UsageError("--html and --output name the same file. Give each its own.")
 
+    from onnx2c.cli.decisions import write_page
     from onnx2c.compiler import write_files
     from onnx2c.frontend.load.model_file import load_model
     from onnx2c.quantize.command import QuantizeRequest, quantize
@@ -92,3 +100,4 @@ def _run(arguments: argparse.Namespace) -> None:
     samples = f"{outcome.samples:,} sample{'s' * (outcome.samples > 1)}"
     print(f"Wrote {arguments.output}, calibrated on {samples}.", *outcome.report, sep="\n\n", flush=True)
     warn(*outcome.warnings)
+    write_page(arguments.html, arguments.output, outcome.evaluation)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import dataclasses
 import math
 import os
 import shlex
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,8 +18,10 @@ from onnx2c.cli.arguments import (
     MODEL_FORMS,
     add_clock,
     add_compile_options,
+    add_html,
     add_sample_rate,
     compile_options,
+    require_other_file,
 )
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
@@ -31,8 +34,9 @@ if TYPE_CHECKING:
 
     from onnx2c.compiler import Compilation
     from onnx2c.frontend.tflite.translation import Translation
-    from onnx2c.ir.program import Program, Quantization
+    from onnx2c.ir.program import Program
     from onnx2c.planner.plan import Plan
+    from onnx2c.report.evaluation import Classification, Detection
     from onnx2c.verify.data import Data
     from onnx2c.verify.reference import Reference
     from onnx2c.verify.verification import Findings, MeasuredCosts
@@ -54,6 +58,8 @@ def add_parser(commands: Any) -> None:
     add("--seed", type=_at_least(int, 0), default=0, metavar="N", help="of the random inputs (default: 0)")
     add("--cflags", default="", metavar="FLAGS", help="C flags, after -O2; write it as --cflags='-Os -ffast-math'")
     add("--keep", metavar="DIR", help="build in this folder, and leave the files there")
+    add("--float-model", metavar="FILE", help="with --detect, count how many of this model's boxes survive in the C")
+    add_html(parser)
     add_clock(parser)
     add = parser.add_argument_group(
         "tolerance",
@@ -83,17 +89,26 @@ def _run(arguments: argparse.Namespace) -> int:
     except ValueError:
         raise UsageError("--cflags has a quotation mark or a backslash with no end. Close it.") from None
 
+    if arguments.float_model and not options.detect:
+        raise UsageError("--float-model is for comparing boxes. Add --detect, or drop it.")
+    if arguments.html:
+        read = [arguments.model, arguments.float_model, *(arguments.data or ()), *options.files]
+        require_other_file("--html", arguments.html, filter(None, read))
+    data_options = options
+    if not options.camera:  # then --pixels is about the data alone
+        options = dataclasses.replace(options, pixels=None)
+
+    from onnx2c.cli import decisions
     from onnx2c.compiler import effective_model, translate
     from onnx2c.frontend.load.input_axes import fed_inputs
-    from onnx2c.frontend.load.model_file import load_model
-    from onnx2c.frontend.stages.classes import class_names
+    from onnx2c.frontend.stages.joining import load_with_stages
     from onnx2c.verify.comparison import Tolerance
+    from onnx2c.verify.data.labels import NoLabels
     from onnx2c.verify.delays import HopVerification, StateVerification, needs_plain_twin, plain_compilation
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
-    source = load_model(arguments.model, options)
-    names = class_names(source.model, options)
+    source = load_with_stages(arguments.model, options)
     if not source.tflite:
         import_runtime()
     progress("compiling the model")
@@ -105,7 +120,10 @@ def _run(arguments: argparse.Namespace) -> int:
     has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]
-    data = _data_for(plan, program, model, declared, reference, arguments, options)
+    data = _data_for(plan, program, model, declared, reference, arguments, data_options)
+    baseline = (
+        decisions.FloatModel(arguments.float_model, options, plan.program) if arguments.float_model else reference
+    )
     samples = data.samples
     warn(*data.notes)
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
@@ -136,7 +154,19 @@ def _run(arguments: argparse.Namespace) -> int:
     ]
     print(table(["output", "type", *columns], rows), end="\n\n")
     if not findings.failure:
-        _print_accuracy(data, findings, program.quantization.get(("output", verification.first_output)), names)
+        evaluation: Classification | Detection | None = None
+        try:
+            if options.detect and not program.states:
+                evaluation = decisions.detection(data, findings.outputs, program, baseline)
+            elif not options.detect:
+                evaluation = decisions.classification(
+                    data, findings.outputs, program, options, verification.first_output
+                )
+        except NoLabels as reason:
+            warn(f"no accuracy is given: {reason}")
+        if evaluation:
+            print(evaluation.text, end="\n\n")
+        decisions.write_page(arguments.html, arguments.model, evaluation)
     print(_verdict(findings, options, reference.name))
     return int(bool(findings.failure))
 
@@ -151,8 +181,9 @@ def _data_for(
     options: Options,
 ) -> Data:
     """`plan` has every state as a tensor, where `compiled` may have rings."""
+    from onnx2c.frontend.rewrite.annotations import stated_rate
+    from onnx2c.frontend.stages.camera import seen_region
     from onnx2c.verify.data import Data, read_data
-    from onnx2c.verify.data.sound import stated_rate
     from onnx2c.verify.random_inputs import random_samples
     from onnx2c.verify.signals import random_runs, runs_from_data, usual_runs, with_any_length
 
@@ -168,31 +199,11 @@ def _data_for(
         )
         return Data(runs_from_data(data.samples, program, program.hop, count), notes=data.notes)
     held = [state.input for state in program.states]
-    data = read_data(arguments.data, program, held, declared, sample_rate, options)
+    data = read_data(arguments.data, program, held, declared, sample_rate, options, seen_region(model, options))
     total = len(data.samples)
     count = min(count or total, total)
     is_spread = data.class_names and not program.states  # the first few would all be of one class
     return data.at([k * total // count for k in range(count)] if is_spread else range(count))
-
-
-def _print_accuracy(data: Data, findings: Findings, levels: Quantization | None, names: Sequence[str]) -> None:
-    from onnx2c.report.confusion import confusion_text, share_right
-    from onnx2c.verify.data.labels import NoLabels, answers, labels_in_data, threshold_for
-
-    if not data.class_names:
-        return
-    outputs = list(findings.first_outputs.values())
-    if levels and outputs[0].dtype.kind != "f":
-        outputs = [(output.astype(float) - levels.zero_point) * levels.scale for output in outputs]
-    try:
-        labels = labels_in_data(data.at(list(findings.first_outputs)), outputs, names)
-    except NoLabels as reason:
-        warn(f"no accuracy is given: {reason}")
-        return
-    assert labels
-    given = answers(outputs, threshold_for(outputs))
-    print(f"Accuracy of the C on {len(given):,} labels: {share_right(given, labels)}.")
-    print(confusion_text(given, labels, "the C"), end="\n\n")
 
 
 def _litert(translation: Translation, options: Options) -> Reference:

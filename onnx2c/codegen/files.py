@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from onnx2c import __version__
-from onnx2c.codegen import guards, self_test
+from onnx2c.codegen import guards, self_test, stages
 from onnx2c.codegen.cores.platforms import ready_made_source
 from onnx2c.codegen.digests import DigestUnit
 from onnx2c.codegen.entry_points import EntryPoints
@@ -90,7 +90,8 @@ def generate(plan: Plan, name: str, options: Options, linkage: Linkage = ALONE) 
     update = WeightsUpdate(unit, _digests(interface, options), interface) if unit.file else None
     hooks = Hooks(plan, name, are_on=options.hooks)
     hooks.define_names(unit)
-    declarations = hooks.declarations()
+    stages.define_class_name(unit, interface)
+    declarations = [*stages.declarations(interface), *hooks.declarations()]
     if options.self_test:
         declarations.append(self_test.declaration(interface))
     if update:
@@ -126,6 +127,7 @@ def _write_code(unit: TranslationUnit, interface: Interface, options: Options) -
     for symbol in plan.symbols:  # they are numbered in this order
         unit.symbol(symbol)
     EntryPoints(unit, interface, options, Hooks(plan, interface.prefix, are_on=options.hooks)).define()
+    stages.define_put_row(unit, interface, options.cpu)
     if options.self_test:
         self_test.define(unit, interface, uses_float=_uses_float(plan))
     return scale_offsets
@@ -171,6 +173,7 @@ def _manifest(interface: Interface, options: Options, weight_bytes: int, other_f
         "inputs": [_describe(port) for port in interface.inputs],
         "outputs": [_describe(port) for port in interface.outputs],
         "state": [{"input": state.input, "output": state.output} for state in plan.program.states],
+        **({"classes": list(plan.program.class_names)} if plan.program.class_names else {}),
     }
 
 

@@ -28,7 +28,7 @@ class Compiled:
     manifest: dict[str, Any]
     summary: str
     warnings: list[str]
-    inputs: dict[str, str | None]  # the digest of the model and of each file of external data
+    inputs: dict[str, str | None]  # the digest of the model, and of each other file that was read
     offer: dict[str, Any] | None = None  # the `flash_bytes` and `speedup` that a generous flash budget would give
     inventory: dict[str, dict[str, Any]] = field(default_factory=dict)  # see `Files.inventory`
     why_estimated: str = ""  # what kept the compiler from measuring its flash
@@ -54,7 +54,7 @@ class Cache:
         if known := _read(entry):
             return known
 
-        environment.require(environment.needs(model))
+        _require_packages(model, options)
         from onnx2c.compiler import translate, with_spare_flash
 
         inputs, measure = digests([model]), meter.flash_bytes if meter else None
@@ -69,6 +69,7 @@ class Cache:
         if compilation.files.options.flash != Options.parse(**options).flash:
             options["flash"] = compilation.files.options.flash  # the budget that gives this plan with no compiler
         inputs |= digests(model.parent / name for name in compilation.manifest.get("files", ()))
+        inputs |= digests(compilation.source.stage_files if compilation.source else ())
         facts: dict[str, Any] = {"options": options, "manifest": compilation.manifest, "inputs": inputs}
         facts |= {"summary": compilation.summary, "warnings": list(compilation.warnings)}
         facts["inventory"] = compilation.files.inventory()
@@ -85,7 +86,7 @@ class Cache:
         if known := _read(entry):
             return known
 
-        environment.require(environment.needs(model))
+        _require_packages(model, alone.options)
         from onnx2c.codegen.files import generate
         from onnx2c.codegen.linkage import Linkage
         from onnx2c.compiler import Compilation, translate
@@ -105,6 +106,11 @@ class Cache:
     def drop_unused(self) -> None:
         for entry in set(self.folder.glob("*")) - self.used:
             shutil.rmtree(entry, ignore_errors=True)  # it may be open in another program, or be Finder's own file
+
+
+def _require_packages(model: Path, options: Mapping[str, Any]) -> None:
+    for path in model, *(Path(options[key]) for key in ("before", "after") if key in options):
+        environment.require(environment.needs(path))
 
 
 def _read(entry: Path) -> Compiled | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from onnx2c.errors import UsageError, quoted
-from onnx2c.options import Options, parse_size
+from onnx2c.options import FILE_OPTIONS, Options, flag, parse_size
 
 KINDS = ("ram", "flash")
 
@@ -117,8 +117,9 @@ def parse_reserve(text: str, size: int) -> int:
         ) from None
 
 
-def flag(key: str) -> str:
-    return "--" + key.replace("_", "-")
+def located(options: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """The files that options name are found from the same folder as the model."""
+    return {key: str(folder / value) if key in FILE_OPTIONS else value for key, value in options.items()}
 
 
 def command_line(options: Mapping[str, Any]) -> list[str]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
+from onnx2c.ir.dtypes import Array
 from onnx2c.ir.hops import Hop
-from onnx2c.ir.nodes import Graph
+from onnx2c.ir.nodes import Graph, Map
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.state import State
 from onnx2c.ir.views import Buffer, View
@@ -36,6 +37,24 @@ class Quantization(NamedTuple):
     zero_point: int
 
 
+@dataclass(frozen=True, eq=False)
+class RowFeed:
+    """How the rows of a camera's frame fill an input, outside the graph."""
+
+    frame: str  # the input that the model had
+    pixels: str  # the input that is filled
+    last_row: str  # an input that no node reads, which keeps a row until the next comes
+    frame_rows: int
+    row_bytes: int
+    seen_bytes: range  # of each row
+    resize: Map  # gives one row of the pixels, from the three buffers below
+    upper: Buffer
+    lower: Buffer
+    weight: Buffer
+    lower_rows: Array  # for each row of the pixels, the last row of the frame that it needs
+    weights: Array  # likewise, what `weight` must hold
+
+
 @dataclass(frozen=True)
 class Program:
     graph: Graph
@@ -49,6 +68,8 @@ class Program:
     zero_points: tuple[tuple[Buffer, Expr], ...] = ()  # of traced buffers that are centred with no dequantize
     states: tuple[State, ...] = ()  # The outputs of those that are not shown come last.
     hop: Hop | None = None
+    row_feed: RowFeed | None = None
+    class_names: tuple[str, ...] = ()
     has_weights_file: bool = False
     model_hash: str = "0" * 16
     graph_hash: str = ""  # of the model without the values that its weights file holds

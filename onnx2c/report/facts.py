@@ -16,9 +16,9 @@ from onnx2c.codegen.files import generate
 from onnx2c.compiler import best_fit, optimized_program, planner_for, prefix_of, translate
 from onnx2c.errors import BudgetError, CompileError
 from onnx2c.frontend.load.input_axes import fed_inputs
-from onnx2c.frontend.load.model_file import load_model
 from onnx2c.frontend.load.onnx_graph import declared_shape, opsets_of, subgraphs
 from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.stages.joining import load_with_stages
 from onnx2c.frontend.trace.model import require_bounds
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
@@ -43,7 +43,7 @@ class Inspection:
 
 def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Inspection:
     """Goes as far as the model allows. What stands in the way of compiling it is in `problems`."""
-    source, name = load_model(path, options), prefix_of(path, options)
+    source, name = load_with_stages(path, options), prefix_of(path, options)
     model = source.model
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
     facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "cycles": None, "layers": [], "buffers": []}

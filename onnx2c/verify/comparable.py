@@ -8,6 +8,7 @@ from onnx import numpy_helper
 
 from onnx2c.frontend.load.onnx_graph import opsets_of
 from onnx2c.frontend.ops import qonnx
+from onnx2c.verify.inlined_stages import with_stages_inlined
 
 # The inputs that are weights, with their zero points; and the zero point of the activations, if they may be signed.
 _INTEGER_PRODUCTS: dict[str, tuple[dict[int, int], int | None]] = {
@@ -39,7 +40,7 @@ _CLAMP = """magnitude_bits = Sub(bits, signed)  count = Pow(two, magnitude_bits)
 
 def comparable(original: onnx.ModelProto) -> onnx.ModelProto:
     model = onnx.ModelProto()
-    model.CopyFrom(original)
+    model.CopyFrom(with_stages_inlined(original))
     _drop_zip_maps(model)
     _make_weights_unsigned(model.graph)
     _define_qonnx(model)

@@ -29,8 +29,11 @@ from onnx2c.verify.verification import Bench, Findings, Verification, told
 
 
 def needs_plain_twin(program: Program) -> bool:
-    """Whether the C holds a state that cannot be read after each run, from an output or from a variable's place."""
-    return any(
+    """Whether the C holds a state that cannot be read after each run, from an output or from a variable's place.
+
+    Or it takes a frame row by row, and so has no input that the reference could be given.
+    """
+    return bool(program.row_feed) or any(
         state.storage is not StateStorage.TENSOR or not (state.is_shown or state.is_variable)
         for state in program.states
     )
@@ -79,15 +82,17 @@ class _DelayVerification(Verification):
             return f"run {run + 1} ended with ONNX2C_{got.status}, but with no caches it gives ONNX2C_{status}."
         for port, output, wanted in zip(self._compilation.files.interface.outputs, got.outputs, expected, strict=False):
             if (difference := Tolerance().compare(output, wanted, self.steps.get(port.name))).wrong:
+                fault = "put_row" if self._program.row_feed else "what is kept between runs"
+                plain = "a whole frame" if self._program.row_feed else "no caches"
                 return (
                     f"in run {run + 1}, the output {quoted(port.name)} {told(difference)}\n"
-                    "With no caches the C is right, so the fault lies in what is kept between runs."
+                    f"With {plain} the C is right, so the fault lies in {fault}."
                 )
         return ""
 
 
 class StateVerification(_DelayVerification):
-    """For a model whose own state became delay lines, or is no longer among its outputs."""
+    """For a model whose own state became delay lines, or is no longer among its outputs, or that takes rows."""
 
     def compare(self, samples: Sequence[Sample], reference: Reference, tolerance: Tolerance | None) -> Findings:
         outcomes, plain = list(self.outcomes(samples)), self._plain(self._options)

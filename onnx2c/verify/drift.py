@@ -15,6 +15,7 @@ from onnx2c.ir.dtypes import INT8, INT16, STRING, UINT8, Array, is_float
 from onnx2c.verify.comparable import comparable
 from onnx2c.verify.comparison import Tolerance
 from onnx2c.verify.data import Sample
+from onnx2c.verify.inlined_stages import with_stages_inlined
 from onnx2c.verify.reference import Reference, RefusedInputs
 from onnx2c.verify.replay import LayerResult
 
@@ -26,6 +27,7 @@ def follow(
     model: onnx.ModelProto, reference: Reference, inputs: Sample, results: Sequence[LayerResult]
 ) -> tuple[dict[str, Array], list[LayerResult]]:
     """The reference's tensors when it goes on from each tensor of the C that is close to its own, and the others."""
+    model = with_stages_inlined(model)
     written = {name for node in model.graph.node for name in node.output} - {value.name for value in model.graph.output}
     named = {name: result for result in results if (name := result.layer.node.result.buffer.name) in written}
     free = _run(model, reference, inputs, {}, [*named, *reference.inner_names])

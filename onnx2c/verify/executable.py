@@ -32,6 +32,7 @@ class Request:
     dims: Mapping[str, int] = field(default_factory=dict)  # in place of what the inputs' shapes say
     is_stepped: bool = False
     failing_read: int = 0  # With `--read-weights`, this read of the run fails. The first is number 1.
+    frame: Array | None = None  # for a model that takes it row by row
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,13 @@ class Executable:
     def flash_bytes(self) -> int:
         """Of the model on a board: its code and constants, and what it calls of the C library. Not a weights file."""
         assert self._cpu
-        roots = ["run", "init", *["check_weights"] * self._interface.plan.program.has_weights_file]
+        program = self._interface.plan.program
+        optional = {
+            "check_weights": program.has_weights_file,
+            "put_row": program.row_feed,
+            "class_name": program.class_names,
+        }
+        roots = ["run", "init", *(name for name, is_there in optional.items() if is_there)]
         return qemu.flash_bytes(self._cpu, self._object, [f"{self._interface.prefix}_{f}" for f in roots], self._flags)
 
     def reads(self, request: int) -> tuple[int, int]:
@@ -137,6 +144,8 @@ class Executable:
             self._file("i", number, k).write_bytes(
                 stored_form(array, self._interface.plan.program.string_bytes).tobytes()
             )
+        if request.frame is not None:
+            self._file("c", number).write_bytes(request.frame.tobytes())
         dims = [request.dims.get(f.name, sizes.get(f.name, f.symbol.bounds[1])) for f in self._interface.fields]
         if self._interface.plan.reads_weights:
             self._file("f", number).write_bytes(np.int32(request.failing_read).tobytes())

@@ -7,12 +7,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
 import onnx
 
 from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import Compilation
 from onnx2c.errors import CompileError, InternalError, printable, quoted
 from onnx2c.frontend.rewrite.quantized_io import output_scales
+from onnx2c.ir import dims
 from onnx2c.ir.dtypes import Array, is_float
 from onnx2c.ir.evaluate import RunError, run_program
 from onnx2c.options import Options
@@ -49,7 +51,7 @@ class Findings:
     second_stack_bytes: int = 0
     step_calls: int = 0
     moved: dict[str, float] = field(default_factory=dict)  # how far --hop-through-padding takes each output, at most
-    first_outputs: dict[int, Array] = field(default_factory=dict)  # by the number of each sample that was compared
+    outputs: dict[int, Sample] = field(default_factory=dict)  # by the number of each sample that was compared
     failure: str = ""
 
 
@@ -98,7 +100,7 @@ class Verification:
             inputs, history = samples[number] | state, samples[0 if state else number : number + 1]
             if outcome.status == "OK":
                 findings.failure = self._check(inputs, history, outcome, reference, tolerance, findings)
-                findings.first_outputs[number] = outcome.outputs[self._program.output_names.index(self.first_output)]
+                findings.outputs[number] = dict(zip(self._program.output_names, outcome.outputs, strict=True))
                 state = next_state(self._plan, outcome.outputs)
             elif self._is_refused(inputs):
                 findings.refused.append(outcome.status)
@@ -137,7 +139,15 @@ class Verification:
         return f"{self._compilation.manifest['name']}_self_test returns false." if has_failed else ""
 
     def _request(self, sample: Sample, *, is_stepped: bool = False) -> Request:
-        return Request([sample[port.name] for port in self._compilation.files.interface.inputs], is_stepped=is_stepped)
+        ports, feed = self._compilation.files.interface.inputs, self._program.row_feed
+        if feed:  # `put_row` must overwrite these
+            sample = {
+                port.name: np.full([*map(dims.upper, port.view.shape)], 90)
+                for port in ports
+                if port.name in (feed.pixels, feed.last_row)
+            } | sample
+        frame = sample[feed.frame] if feed else None
+        return Request([sample[port.name] for port in ports], is_stepped=is_stepped, frame=frame)
 
     def outcomes(self, samples: Sequence[Sample]) -> Iterator[Outcome]:
         """Samples take turns between `step` and `run`."""

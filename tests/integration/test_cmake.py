@@ -36,7 +36,8 @@ def touch_later(path):
         ("digits", "10 of 10 correct"),
         ("variable_length", "100 samples: 99 changes, RMS 2.00"),
         ("streaming", "chunk 1: 5.0 6.0 7.0 8.0"),
-        ("doorbell", "doorbell at 34"),
+        ("camera", "frame 9 shows a nine"),
+        ("doorbell", "doorbell at 35"),
     ],
 )
 def test_example_runs_on_qemu(example, printed, tmp_path):

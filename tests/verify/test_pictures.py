@@ -9,7 +9,7 @@ from support import parse
 from onnx2c.cli.main import main
 from onnx2c.compiler import optimized_program
 from onnx2c.errors import CompileError, UsageError
-from onnx2c.frontend.stages.classes import class_names
+from onnx2c.frontend.load.class_names import class_names
 from onnx2c.options import Options
 from onnx2c.verify.data import read_data
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +16,7 @@ from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.formats import is_tflite
 from onnx2c.frontend.load.c_array import model_in_source
 from onnx2c.frontend.load.census import check_census, too_many_records
+from onnx2c.frontend.load.class_names import packed_class_names, state_class_names
 from onnx2c.frontend.load.old_opsets import upgraded
 from onnx2c.frontend.load.onnx_graph import opsets_of
 from onnx2c.frontend.load.stored import LFS_POINTER, Stored, is_external, read_external, stored_bytes
@@ -55,6 +56,8 @@ class Source:
     tflite: Translation | None = None  # what it was made from, which `verify` runs
     c_file: Path | None = None  # the source that holds it as an array
     warnings: tuple[str, ...] = ()
+    stage_files: tuple[Path, ...] = ()  # that were read for its stages
+    renamed: Mapping[str, str] = field(default_factory=dict)  # its own ports whose names a stage has taken
 
 
 def load_model(given: str | os.PathLike[str] | onnx.ModelProto, options: Options | None = None) -> Source:
@@ -108,6 +111,8 @@ def _from_tflite(contents: bytes, options: Options) -> Source:
     only_outputs = [*options.only_output, *options.state.values()] if options.only_output else []
     translation = translate(contents, options.signature, only_outputs)
     check_structure(translation.model)
+    if names := packed_class_names(contents):
+        state_class_names(translation.model, names)
     notice = "" if options.signature else default_notice(translation.file, translation.selection.signature)
     return Source(translation.model, tflite=translation, warnings=(notice,) if notice else ())
 

@@ -1,4 +1,4 @@
-"""What a model may say of itself beside its nodes: the scales of its inputs and outputs, and its variables.
+"""What a model may say of itself beside its nodes: its sample rate, the scales of its ports, and its variables.
 
 A variable is an initializer that keeps a new value from each run to the next. A model's metadata names that value.
 Whoever ignores the metadata sees a model whose every run starts afresh.
@@ -6,7 +6,7 @@ Whoever ignores the metadata sees a model whose every run starts afresh.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import onnx
@@ -18,6 +18,8 @@ from onnx2c.ir.program import Quantization
 from onnx2c.ir.state import State
 
 _VARIABLE = "onnx2c.variable:"
+_PINNED = "onnx2c.pinned:"
+_RATE_KEY = "sample_rate"
 _KEYS = ("SCALE_TENSOR", "ZERO_POINT_TENSOR")  # ONNX's own
 
 
@@ -38,6 +40,26 @@ def annotated_scales(graph: onnx.GraphProto) -> dict[tuple[str, str], Quantizati
             found[annotation.tensor_name] = Quantization(arrays[0].item(), arrays[1].item())
     ports = [*(("input", value.name) for value in graph.input), *(("output", value.name) for value in graph.output)]
     return {port: found[port[1]] for port in ports if port[1] in found}
+
+
+def stated_rate(model: onnx.ModelProto) -> int | None:
+    values = (entry.value.strip() for entry in model.metadata_props if entry.key == _RATE_KEY)
+    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)
+
+
+def state_rate(model: onnx.ModelProto, rate: int) -> None:
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, others | {_RATE_KEY: str(rate)})
+
+
+def note_pinned_dims(model: onnx.ModelProto, names: Iterable[str]) -> None:
+    """`--dim` may still name the axes of an input that a stage has replaced."""
+    for name in dict.fromkeys(names):
+        model.metadata_props.add(key=_PINNED + name)
+
+
+def pinned_dims(model: onnx.ModelProto) -> list[str]:
+    return [entry.key.removeprefix(_PINNED) for entry in model.metadata_props if entry.key.startswith(_PINNED)]
 
 
 def declare_variable(model: onnx.ModelProto, name: str, following: str) -> None:

@@ -10,9 +10,11 @@ import numpy as np
 
 from onnx2c.errors import CompileError
 from onnx2c.ir.dtypes import Array
+from onnx2c.options import Options
 from onnx2c.stage_settings import Pixels
 
 LUMA = (0.299, 0.587, 0.114)  # of red, green and blue, from BT.601
+_YOLO_GREY = 114
 
 
 class Extent(NamedTuple):
@@ -101,3 +103,8 @@ def gains_and_offsets(pixels: Pixels, channels: int) -> tuple[Array, Array]:
     if len(means) > channels:
         raise CompileError("--pixels has a mean or a deviation for each colour, and the model takes grey. Give one.")
     return (pixels.high - pixels.low) / 255 / deviations, (pixels.low - means) / deviations
+
+
+def padding_level(options: Options) -> int:
+    """YOLO is trained on pictures with grey borders."""
+    return _YOLO_GREY if options.detect in ("yolov5", "yolov8") else 0

@@ -48,6 +48,7 @@ class Builder:
         self.opset = 0  # of the node that is being traced
         self.outputs: tuple[Output, ...] = ()
         self.is_conditional = False  # whether what is being traced might not run
+        self.folds_tables = True  # or else computes from them at run time
         self.operands: set[Symbol] = set()  # symbols that hold a value from a tensor, with no useful bound
         self.data_sizes: dict[Expr, Symbol] = {}  # values that are certain to have been measured as extents by now
         self.subgraph_nodes = 0  # of ONNX, traced so far
@@ -122,6 +123,7 @@ class Builder:
             self._unfolded[node.result.buffer] = node, source_bytes
             is_compact = self._bytes(node.result.buffer) <= max(_SMALL_BYTES, source_bytes)
             is_replaceable = node.result.buffer.is_replaceable = any(b.is_replaceable for b in reads(node))
+            is_compact &= self.folds_tables
             if is_compact and not self._holds_quantized_weights(node) and (not is_replaceable or _is_weights(node)):
                 data = self.constant_data(node.result.buffer)
                 del self._unfolded[node.result.buffer]

@@ -8,6 +8,7 @@ from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.input_axes import Axis, axes_of, fed_inputs
 from onnx2c.frontend.load.onnx_graph import declared_shape, local_functions, opsets_of
 from onnx2c.frontend.load.stored import dtype_of
+from onnx2c.frontend.rewrite.annotations import pinned_dims
 from onnx2c.frontend.rewrite.outputs import as_item, offer
 from onnx2c.frontend.rewrite.trained import Trained, require_fixed_shapes
 from onnx2c.frontend.trace.builder import Builder
@@ -46,7 +47,7 @@ def trace_model(model: onnx.ModelProto, options: Options) -> Program:
             raise
         if not dimensions.has_learnt:
             break
-    dimensions.check_flags()
+    dimensions.check_flags(pinned_dims(model))
     return program
 
 

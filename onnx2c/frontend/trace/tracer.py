@@ -24,6 +24,7 @@ from onnx2c.frontend.load.onnx_graph import (
 from onnx2c.frontend.load.stored import array_of
 from onnx2c.frontend.rewrite.trained import Trained
 from onnx2c.frontend.trace.builder import Output, current
+from onnx2c.frontend.trace.one_loop import in_one_loop, is_one_loop
 from onnx2c.frontend.trace.ranks import reshaped_later, results_at_any_rank, settled
 from onnx2c.frontend.trace.registry import find_operator
 from onnx2c.frontend.trace.specification import (
@@ -174,6 +175,8 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
         if len(inputs) > len(function.input):
             raise CompileError(f"its function takes {len(function.input)} inputs, but gets more. Export it again.")
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        if is_one_loop(function):
+            return in_one_loop(lambda: _call(function, inputs, scope.nested(origin=current().origin)))
         return _call(function, inputs, scope.nested(attributes=defaults | attributes))
     schema = schema_of(node, scope.opsets)
     # ONNX's own bodies are trusted, but one that calls another function leaves its checks to that one.

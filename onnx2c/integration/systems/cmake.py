@@ -17,9 +17,10 @@ from onnx2c.integration.cache import Cache, compiler_files, digests
 from onnx2c.integration.job import Built, Job, Report
 from onnx2c.integration.partition import in_linker_script
 from onnx2c.integration.publish import publish
-from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, flag, parse_settings
+from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, located, parse_settings
 from onnx2c.integration.systems import espressif, zephyr
 from onnx2c.integration.systems.cmake_target import CMakeTarget
+from onnx2c.options import flag
 
 DIALECT = Dialect(
     spell=str.upper,
@@ -110,7 +111,7 @@ def _model(call: Mapping[str, str]) -> Model:
     options["name"] = names.prefix(options.get("name", call["name"]))
     if "weights_partition" in settings:
         options["weights_file"] = True
-    return Model(Path(call["source_dir"], settings["model"]), options, settings)
+    return Model(Path(call["source_dir"], settings["model"]), located(options, Path(call["source_dir"])), settings)
 
 
 def _listable(name: str) -> Path:

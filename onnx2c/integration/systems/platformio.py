@@ -15,8 +15,9 @@ from onnx2c.integration import firmware, flags, linker_script
 from onnx2c.integration.cache import Cache
 from onnx2c.integration.job import Home, Job, Memory, Report
 from onnx2c.integration.publish import publish
-from onnx2c.integration.request import KINDS, Dialect, Model, flag, parse_settings
+from onnx2c.integration.request import KINDS, Dialect, Model, located, parse_settings
 from onnx2c.integration.systems import espressif
+from onnx2c.options import flag
 from onnx2c.target.linker import LinkerSetup
 from onnx2c.target.toolchain import Toolchain
 
@@ -75,7 +76,7 @@ def parse_line(line: str, project: Path) -> Model:
         raise UsageError(f"custom_onnx2c_models, at {quoted(line)}: {error}") from None
     path = project / file.rstrip(",").strip("\"'")
     options["name"] = names.prefix(options["name"]) if "name" in options else names.model_name(path)
-    return Model(path, options, settings)
+    return Model(path, located(options, project), settings)
 
 
 def _overrules_fpu(toolchain: Toolchain) -> bool:

@@ -103,7 +103,8 @@ class _Arranger:
         if len(nest.indices) != 2 or not isinstance(count, int) or not 0 < count < _GROUP or not self._is_large:
             return []
         parts = list(walk(nest.value))
-        if len(parts) > _MOST_SHORT_PARTS or any(isinstance(p, Reduce | Guard) or p.dtype == STRING for p in parts):
+        repeated = sum(nest.indices[1] in part.variables for part in parts)  # the channels share the others
+        if repeated > _MOST_SHORT_PARTS or any(isinstance(p, Reduce | Guard) or p.dtype == STRING for p in parts):
             return []
         return [nest.store.at(nest.indices[1], channel) for channel in range(count)]
 

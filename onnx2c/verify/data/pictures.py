@@ -7,11 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from onnx2c.errors import CompileError, printable
-from onnx2c.frontend.stages.images import Extent, Framing, ImageLayout, Taps, channel_mix, gains_and_offsets
+from onnx2c.frontend.stages.images import (
+    Extent,
+    Framing,
+    ImageLayout,
+    Region,
+    Taps,
+    channel_mix,
+    gains_and_offsets,
+    padding_level,
+)
 from onnx2c.ir import dims
-from onnx2c.ir.dtypes import Array, is_float
-from onnx2c.stage_settings import PIXELS_FORMS
+from onnx2c.ir.dtypes import UINT8, Array, is_float
+from onnx2c.ir.program import Input
+from onnx2c.options import Options
+from onnx2c.stage_settings import PIXELS_FORMS, Camera
 from onnx2c.verify.data.fitting import described, samples_of
+from onnx2c.verify.data.frames import as_frame
 from onnx2c.verify.data.reading import Destination, Reading
 
 PICTURE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".pgm", ".ppm")
@@ -24,6 +36,8 @@ def read_picture(path: Path, destination: Destination) -> Reading:
             f"it is an image, and the values that the model was trained on are not known. Add --pixels with "
             f"{PIXELS_FORMS}."
         )
+    if options.camera and destination.seen:
+        return _through_camera(path, port, options.camera, destination.seen, destination)
     batch = [max(int(dims.lower(n)), 1) for n in port.view.shape[:1]]
     layout = ImageLayout.of([*batch, *(int(dims.upper(n)) for n in port.view.shape[1:])])
     if not layout:
@@ -32,13 +46,33 @@ def read_picture(path: Path, destination: Destination) -> Reading:
             "save those with numpy.save."
         )
     picture, notes = decoded(path)
-    levels = fitted(picture, layout.extent, options.fit, 0) @ channel_mix(options.pixels, layout.channels).T
+    picture = fitted(picture, layout.extent, options)
+    levels = picture @ channel_mix(options.pixels, layout.channels).T
     gains, offsets = gains_and_offsets(options.pixels, layout.channels)
     values = np.rint(levels) * gains + offsets
     if not is_float(port.view.dtype) and ("input", port.name) not in destination.program.quantization:
         values = np.rint(values)
     values = values.transpose(2, 0, 1) if layout.has_channels_first else values
-    return Reading(samples_of({port.name: values.reshape(layout.shape)}, destination), notes=notes)
+    return Reading(
+        samples_of({port.name: values.reshape(layout.shape)}, destination),
+        notes=notes,
+        picture=_shown(picture, options),
+    )
+
+
+def _through_camera(path: Path, port: Input, camera: Camera, seen: Region, destination: Destination) -> Reading:
+    """An image that is not of the frame's size is fitted to the part that the model sees, so it is cropped once."""
+    picture, notes = decoded(path)
+    if picture.shape[:2] != (camera.height, camera.width):
+        top, left, (height, width) = seen
+        borders = [(top, camera.height - height - top), (left, camera.width - width - left), (0, 0)]
+        picture = np.pad(fitted(picture, seen.extent, destination.options), borders, "edge")
+    sample = {port.name: as_frame(picture, camera.format)}
+    return Reading([sample], notes=notes, picture=_shown(picture, destination.options))
+
+
+def _shown(picture: Array, options: Options) -> Array | None:
+    return np.rint(picture).astype(UINT8) if options.detect else None
 
 
 def decoded(path: Path) -> tuple[Array, list[str]]:
@@ -64,12 +98,12 @@ def decoded(path: Path) -> tuple[Array, list[str]]:
     return colours * (opacity / 255) + (255 - opacity), ["images with transparent parts were laid on white."]
 
 
-def fitted(picture: Array, extent: Extent, fit: str, padding: int) -> Array:
-    seen, filled = Framing.of(Extent(*picture.shape[:2]), extent, fit)
+def fitted(picture: Array, extent: Extent, options: Options) -> Array:
+    seen, filled = Framing.of(Extent(*picture.shape[:2]), extent, options.fit)
     rows = Taps.of(seen.top, seen.extent.height, filled.extent.height)
     columns = Taps.of(seen.left, seen.extent.width, filled.extent.width)
     down, across = rows.weight[:, None, None], columns.weight[:, None]
     picture = picture[rows.first] * (1 - down) + picture[rows.second] * down
-    result = np.full((*extent, 3), padding, float)
+    result = np.full((*extent, 3), padding_level(options), float)
     result[filled.slices] = picture[:, columns.first] * (1 - across) + picture[:, columns.second] * across
     return result

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.stages.images import Region
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Input, Program
 from onnx2c.options import Options
@@ -22,6 +23,7 @@ class Destination:
     numbered: Sequence[str]  # the inputs as a model-zoo folder counts them
     sample_rate: int | None
     options: Options
+    seen: Region | None  # the part of a camera's frame that the model sees
 
     def only_port(self, remedy: str = "Save an array for each, under the input's name, with numpy.savez.") -> Input:
         if len(self.ports) != 1:
@@ -37,3 +39,4 @@ class Reading:
     notes: Sequence[str] = ()  # what was assumed, padded or left out
     sample_rate: int | None = None
     channels: Sequence[str] = ()  # their names, in the order in which they are fed
+    picture: Array | None = None  # to draw the boxes of its one sample on

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnx2c.errors import CompileError, printable, quoted
+from onnx2c.frontend.stages.images import Region
+from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Program
 from onnx2c.options import Options
 from onnx2c.verify.data.arrays import read_numpy, read_zoo_folder
@@ -36,9 +38,15 @@ class Data:
     classes: list[str | None] = field(default_factory=list)  # the name of each sample's
     class_names: set[str] = field(default_factory=set)  # also of those with no samples
     notes: list[str] = field(default_factory=list)
+    pictures: dict[int, Array] = field(default_factory=dict)  # by the number of the sample
 
     def at(self, positions: Sequence[int]) -> Data:
-        return replace(self, samples=[self.samples[k] for k in positions], classes=[self.classes[k] for k in positions])
+        return replace(
+            self,
+            samples=[self.samples[k] for k in positions],
+            classes=[self.classes[k] for k in positions if self.classes],
+            pictures={number: self.pictures[k] for number, k in enumerate(positions) if k in self.pictures},
+        )
 
 
 def read_data(
@@ -48,6 +56,7 @@ def read_data(
     declared: Sequence[str] = (),
     sample_rate: int | None = None,
     options: Options | None = None,
+    seen: Region | None = None,
 ) -> Data:
     """The inputs in `held` come from the state, so need no data.
 
@@ -63,11 +72,15 @@ def read_data(
         data.notes += listing.notes
         for file, folder_class in listing.files.items():
             with blaming(file):
-                reading = _reader(file)(file, Destination(program, ports, numbered, sample_rate, options or Options()))
+                reading = _reader(file)(
+                    file, Destination(program, ports, numbered, sample_rate, options or Options(), seen)
+                )
                 _require_order(reading.channels, orders.setdefault(frozenset(reading.channels), reading.channels))
             if not reading.classes:  # a column of labels overrules the folders, which may then be subjects or days
                 data.class_names.update(listing.classes)
             sample_rate = sample_rate or reading.sample_rate  # the recordings must agree
+            if reading.picture is not None:
+                data.pictures[len(data.samples)] = reading.picture
             data.samples += reading.samples
             data.classes += reading.classes or [folder_class] * len(reading.samples)
             data.notes += (note for note in reading.notes if note not in data.notes)

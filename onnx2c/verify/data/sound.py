@@ -1,11 +1,10 @@
-"""WAV files, and the sample rate that a model was trained at."""
+"""WAV files."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.ir.dtypes import INT16, Array, limits
@@ -13,18 +12,7 @@ from onnx2c.ir.program import Input
 from onnx2c.verify.data.fitting import Window, described, samples_of
 from onnx2c.verify.data.reading import Destination, Reading
 
-_RATE_KEY = "sample_rate"  # in a model's metadata
 _USUAL_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
-
-
-def stated_rate(model: onnx.ModelProto) -> int | None:
-    values = (entry.value.strip() for entry in model.metadata_props if entry.key == _RATE_KEY)
-    return next((int(value) for value in values if value.isdecimal() and len(value) < 10), None)
-
-
-def state_rate(model: onnx.ModelProto, rate: int) -> None:
-    others = {entry.key: entry.value for entry in model.metadata_props}
-    onnx.helper.set_model_props(model, others | {_RATE_KEY: str(rate)})
 
 
 def read_sound(path: Path, destination: Destination) -> Reading:

@@ -1,0 +1,88 @@
+"""Load a model, and join to it the stages that the options ask for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+
+from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.load.class_names import class_names, state_class_names
+from onnx2c.frontend.load.model_file import Source, load_model
+from onnx2c.frontend.load.onnx_graph import needed_nodes
+from onnx2c.frontend.rewrite.annotations import state_rate, stated_rate
+from onnx2c.frontend.stages.assembly import Assembly, Joint
+from onnx2c.frontend.stages.camera import add_camera, image_input
+from onnx2c.frontend.stages.chaining import add_after, add_before, add_pcm
+from onnx2c.frontend.stages.decisions import add_detection, add_top
+from onnx2c.options import Options
+
+
+def load_with_stages(given: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Source:
+    """`--only-output` is about the joined model, so it may name an output of a stage."""
+    source = load_model(given, replace(options, only_output=()) if options.has_stages else options)
+    return with_stages(source, options)
+
+
+def with_stages(source: Source, options: Options) -> Source:
+    names = class_names(source.model, options)
+    if options.pixels and not options.camera:
+        unused = "without --camera, --pixels is only for images in --data. The C takes the model's own input, unscaled."
+        source = replace(source, warnings=(*source.warnings, unused))
+    if not (options.has_stages or options.classes):
+        return source
+    assembly = Assembly(source.model)
+    files: list[Path] = []
+    if options.classes:
+        state_class_names(assembly.model, names)
+        files.append(Path(options.classes))
+
+    def loaded(flag: str, path: str) -> onnx.ModelProto:
+        try:
+            part = load_model(path)
+        except CompileError as error:
+            raise CompileError(f"{flag}: {error}") from None
+        files.extend([Path(path), *(Path(path).parent / name for name in part.files)])
+        return part.model
+
+    inputs = _chosen(assembly.inputs, options.stage_input, options.state, "input")
+    outputs = _chosen(assembly.outputs, options.stage_output, options.state.values(), "output")
+    if options.before:
+        before = loaded("--before", options.before)
+        if rate := stated_rate(before):
+            state_rate(assembly.model, rate)
+        inputs = add_before(assembly, before, inputs, bool(options.stage_input))
+    if options.after:
+        outputs = add_after(assembly, loaded("--after", options.after), outputs, bool(options.stage_output))
+    if options.detect:
+        add_detection(assembly, outputs, image_input(inputs, options, "--detect")[1], options, names)
+    if options.top:
+        add_top(assembly, outputs, options.top, names)
+    if options.camera:
+        image, layout = image_input(inputs, options, "--camera")
+        add_camera(assembly, image, layout, options)
+        inputs = [port for port in inputs if port != image]
+    if options.pcm:
+        add_pcm(assembly, inputs)
+    _sort(assembly.graph)
+    tflite = None if options.has_stages else source.tflite
+    return replace(source, model=assembly.model, tflite=tflite, stage_files=tuple(files), renamed=assembly.renamed)
+
+
+def _chosen(ports: Sequence[Joint], names: Sequence[str], of_states: Collection[str], kind: str) -> list[Joint]:
+    by_name = {port.name: port for port in ports if port.name not in of_states}
+    if missing := [name for name in names if name not in by_name]:
+        raise CompileError(
+            f"--stage-{kind} names {quoted(missing[0])}, which is no {kind} of the model. "
+            f"It has: {', '.join(map(quoted, by_name))}."
+        )
+    return [by_name[name] for name in dict.fromkeys(names or by_name)]
+
+
+def _sort(graph: onnx.GraphProto) -> None:
+    nodes, _ = needed_nodes(graph.node, [name for node in graph.node for name in node.output if name])
+    del graph.node[:]
+    graph.node.extend(nodes)
