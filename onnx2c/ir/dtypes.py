@@ -19,6 +19,8 @@ INT16: DType = np.dtype(np.int16)
 UINT16: DType = np.dtype(np.uint16)
 INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT: DType = np.dtype(np.float32)
 DOUBLE: DType = np.dtype(np.float64)
 STRING: DType = np.dtype(object)
@@ -40,6 +42,10 @@ def is_integer(dtype: DType) -> bool:
 def is_narrow_float(dtype: DType) -> bool:
     """A storage type: arithmetic on it is done in float and rounded back."""
     return is_float(dtype) and dtype.itemsize < 4
+
+
+def is_half(dtype: DType) -> bool:
+    return dtype in (FLOAT16, BFLOAT16)
 
 
 @cache

@@ -13,7 +13,7 @@ import numpy as np
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import FLOAT, Array
+from onnx2c.ir.dtypes import FLOAT, Array, is_half
 from onnx2c.ir.layers import Conv
 from onnx2c.kernels.isa.dialect import PLAIN, Dialect
 from onnx2c.kernels.kernel import Kernel
@@ -26,7 +26,7 @@ _MOST_CHANNELS = 2**16
 
 
 def kernels(layer: Conv, cpu: Cpu, floats: Dialect) -> Iterator[Kernel]:
-    if layer.weights.shape[1:] != (1, 1, layer.channels) or layer.pads_columns:
+    if layer.weights.shape[1:] != (1, 1, layer.channels) or layer.pads_columns or is_half(layer.weights.dtype):
         return
     matrix = layer.weights[:, 0, 0]
     is_sparse = np.count_nonzero(~layer.zero_weights) <= _MOST_DENSITY * matrix.size

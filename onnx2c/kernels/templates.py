@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from onnx2c.ir.dtypes import FLOAT, INT8
+from onnx2c.emit.unit import Unit
+from onnx2c.ir.c_types import type_suffix
+from onnx2c.ir.dtypes import FLOAT, INT8, DType, is_narrow_float
 from onnx2c.kernels.spelling import counted, minus, over, plus, repeated, times
 from onnx2c.templates import environment_beside
 
@@ -21,8 +23,14 @@ def float_literal(value: float) -> str:
     return f"{np.float32(value)!s}f"
 
 
+def decoded(unit: Unit, element: str, dtype: DType) -> str:
+    """An element as an operand of C's arithmetic. A narrow float is held as its bits, so it needs a call."""
+    return f"{unit.helper(f'decode_{type_suffix(dtype)}')}({element})" if is_narrow_float(dtype) else element
+
+
 _ENVIRONMENT = environment_beside(__file__)
 _ENVIRONMENT.globals |= {function.__name__: function for function in (plus, minus, times, over, counted, repeated)}
+_ENVIRONMENT.globals["decoded"] = decoded
 _ENVIRONMENT.filters["float"] = float_literal
 _ENVIRONMENT.globals |= {"inf": math.inf, "FLOAT": FLOAT, "INT8": INT8, "UINT64": np.dtype(np.uint64)}
 

@@ -8,7 +8,7 @@ from itertools import groupby
 
 import numpy as np
 
-from onnx2c.ir.dtypes import INT8, INT16, INT32, Array, DType
+from onnx2c.ir.dtypes import INT8, INT16, INT32, Array, DType, is_float
 
 
 class Layout:
@@ -79,7 +79,7 @@ def stored_weights(weights: Array, bits: int = 8) -> tuple[Array, Array | None]:
     slows some kernels, only in a filter that needs all 256 levels.
     """
     most = 2 ** (bits - 1) - 1
-    if weights.dtype.kind == "f" or (
+    if is_float(weights.dtype) or (
         weights.dtype != INT16 and (bits == 8 or ~most <= weights.min() <= weights.max() <= most)
     ):
         return weights, None

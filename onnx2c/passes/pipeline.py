@@ -32,6 +32,7 @@ from onnx2c.passes.simplify.bounds import bound_reductions
 from onnx2c.passes.simplify.channels import drop_idle_channels
 from onnx2c.passes.simplify.flatten import fold_shuffles
 from onnx2c.passes.simplify.gathers import gather_first
+from onnx2c.passes.simplify.halves import widen_halves
 from onnx2c.passes.simplify.layout import settle_layout
 from onnx2c.passes.simplify.prune import prune
 from onnx2c.passes.simplify.separable import separate_filters
@@ -97,7 +98,7 @@ def optimize(
     Without `compacts_state`, every state stays an input and an output of the graph.
     """
     program = with_state_zeros(program)
-    graph = settle_layout(prune(program.graph))
+    graph = settle_layout(prune(_run(program.graph, widen_halves)))
     if program.has_weights_file:
         program = dataclasses.replace(program, warnings=(*program.warnings, *missed_fft_warnings(graph)))
         graph = _run(graph, _mark_replaceable)

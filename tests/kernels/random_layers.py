@@ -102,7 +102,7 @@ def softmax(rng, classes, *, dtype=INT8):
 
 
 def blocked_dense(rng):
-    depth, count, block = (_pick(rng, sizes) for sizes in ([8, 16, 40, 72], [1, 3, 4, 9], [8, 16, 32]))
+    depth, count, block = (_pick(rng, sizes) for sizes in ([8, 16, 40, 72], [1, 3, 4, 9], [8, 16, 32, 64]))
     bits, blocks, size = _pick(rng, [4, 8]), -(-depth // block), (1, _pick(rng, [1, 4, 5]), _pick(rng, [1, 1, 2, 7]))
     offsets = (
         rng.integers(0, 2**bits, (count, blocks)) if rng.integers(2) else np.full((count, blocks), 2 ** (bits - 1))

@@ -8,7 +8,7 @@ from kernels import random_layers as make
 from kernels import rig
 
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16
+from onnx2c.ir.dtypes import BFLOAT16, FLOAT, FLOAT16, INT8, INT16
 from onnx2c.ir.layers import Window
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.portable import stand_in
@@ -41,6 +41,11 @@ def marked(kernel):
 def with_integer_weights(rng, layer, dtype):
     weights = rng.integers(-128, 128, layer.weights.shape) + 100 * (dtype == INT16)
     return replace(layer, weights=weights.astype(dtype), scales=rng.uniform(0.002, 0.01, len(weights)).astype(FLOAT))
+
+
+def with_half_weights(layer, dtype):
+    weights = layer.weights.astype(dtype)
+    return replace(layer, weights=weights, scales=np.linspace(0.5, 2, len(weights), dtype=FLOAT))
 
 
 def awkward_layers(seed):
@@ -109,3 +114,30 @@ def test_a_scale_for_each_block(cpu, family):
     rng = np.random.default_rng(11)
     names = rig.check(cpu, [make.blocked_dense(rng) for _ in range(16)])
     assert {f"{family} blocked 1x1", f"{family} blocked 3x1"} <= set(names)
+
+
+@pytest.mark.parametrize(
+    "cpu, compiler", [("cortex-m4", "gcc"), ("cortex-m55", "gcc"), ("cortex-m55", "clang"), ("generic", "gcc")]
+)
+def test_weights_of_16_bits(check, cpu, compiler):
+    rng = np.random.default_rng(3)
+    layers = [
+        *make.convolutions(rng, 4, FLOAT),
+        make.depthwise(rng, dtype=FLOAT, size=(3, 9), rows=SAME, columns=Window(2)),
+    ]
+    subnormal = with_half_weights(replace(layers[0], weights=layers[0].weights * 1e-5), FLOAT16)
+    halves = [with_half_weights(layer, FLOAT16) for layer in layers] + [
+        with_half_weights(layer, BFLOAT16) for layer in layers[:2]
+    ]
+    check(cpu, [*halves, replace(subnormal, scales=subnormal.scales * FLOAT.type(1e5))], compiler=compiler)
+
+
+@pytest.mark.parametrize(
+    "cpu, compiler, level, family",
+    [("cortex-m4", "gcc", "-O2", "dsp"), ("cortex-m4", "clang", "-O0", "dsp"), ("cortex-m55", "gcc", "-O2", "helium")],
+)
+def test_blocks_that_round_their_input(cpu, compiler, level, family):
+    rng = np.random.default_rng(12)
+    layers = [replace(make.blocked_dense(rng), rounds_source=True) for _ in range(12)]
+    names = rig.check(cpu, layers, compiler=compiler, level=level)
+    assert {f"{family} blocked int8 1x4", "plain blocked int8 1x4"} <= set(names)

@@ -6,6 +6,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from support import Built, oracle
 
+from onnx2c.ir.layers import Conv
 from onnx2c.planner.plan import Stream
 
 
@@ -96,3 +97,61 @@ def test_blocked_scales(cpu, rows, bits, has_zero_points, tmp_path):
     np.testing.assert_allclose(built.outputs(x)[0], oracle(model, [x])[0], atol=1e-4)
     assert ["blocked" in name for name in kernel_names(built)] == [True]
     assert built.manifest["weight_bytes"] < filters * (depth * bits // 8 + 32)
+
+
+@pytest.mark.parametrize("bits, depth, weights_file", [(4, 104, False), (4, 32, True), (8, 64, False)])
+def test_an_accuracy_level_of_4_multiplies_in_integers(bits, depth, weights_file, tmp_path):
+    rng, blocks = np.random.default_rng(3), -(-depth // 32)
+    constants = {
+        "codes": rng.integers(0, 256, (9, blocks, 4 * bits), np.uint8),
+        "scales": rng.uniform(-1, 1, 9 * blocks).astype(np.float32) / 2**bits,
+        "zeros": rng.integers(0, 256, 9 * -(-blocks * bits // 8), np.uint8),
+    }
+
+    def product(level):
+        sizes = {"K": depth, "N": 9, "block_size": 32, "bits": bits, "accuracy_level": level}
+        node = helper.make_node("MatMulNBits", ["x", *constants], ["y"], domain="com.microsoft", **sizes)
+        return model_of([node], constants, [4, depth])
+
+    # These inputs lie on the levels that their blocks are rounded to, so the rounding loses nothing.
+    x = rng.integers(-127, 128, (4, depth)).astype(np.float32)
+    x[:, ::32] = -127
+    x *= np.repeat(rng.uniform(0.001, 0.02, (4, blocks)), 32, axis=1)[:, :depth]
+    x[1, :32], x[2, 5] = 0, np.nan
+    built = Built(product(4), tmp_path, weights_file=weights_file)
+    np.testing.assert_allclose(built.outputs(x)[0], oracle(product(0), [x])[0], atol=1e-4)
+    assert kernel_names(built) == ["plain blocked int8 1x4"]
+
+
+@pytest.mark.parametrize("weights_file", [False, True])
+def test_a_float16_network_runs_on_kernels_and_keeps_its_weights_small(weights_file, tmp_path):
+    rng, node = np.random.default_rng(4), helper.make_node
+    shapes = {"w": (24, 8, 3, 3), "b": (24,), "up": (24, 8, 2, 2), "dense": (8, 200)}
+    constants = {name: np.float16(rng.normal(0, 0.2, shape)) for name, shape in shapes.items()}
+    nodes = [
+        node("Cast", ["x"], ["half"], to=TensorProto.FLOAT16),
+        node("Conv", ["half", "w", "b"], ["sums"], pads=[1] * 4),
+        node("Relu", ["sums"], ["positive"]),
+        node("MaxPool", ["positive"], ["pooled"], kernel_shape=[2, 2], strides=[2, 2]),
+        node("ConvTranspose", ["pooled", "up"], ["large"], strides=[2, 2]),
+        node("GlobalAveragePool", ["large"], ["means"]),
+        node("Flatten", ["means"], ["flat"]),
+        node("MatMul", ["flat", "dense"], ["y"]),
+    ]
+    model, x = model_of(nodes, constants, [1, 8, 6, 6], TensorProto.FLOAT16), rng.standard_normal((1, 8, 6, 6), "f")
+    built = Built(model, tmp_path, weights_file=weights_file)
+    np.testing.assert_allclose(built.outputs(x)[0], oracle(model, [x])[0], atol=3e-3, rtol=2e-3)
+    layers = [each for each in built.compilation.plan.program.graph.nodes if isinstance(each, Conv)]
+    assert [layer.weights.dtype for layer in layers] == [np.float16] * 3 and layers[0].low == 0
+
+
+def test_a_cast_to_float16_after_a_layer_still_rounds(tmp_path):
+    rng, node = np.random.default_rng(5), helper.make_node
+    nodes = [
+        node("MatMul", ["x", "w"], ["sums"]),
+        node("Cast", ["sums"], ["half"], to=TensorProto.FLOAT16),
+        node("Cast", ["half"], ["y"], to=TensorProto.FLOAT),
+    ]
+    model = model_of(nodes, {"w": rng.standard_normal((8, 8), "f")}, [2, 8])
+    (y,) = Built(model, tmp_path).outputs(rng.standard_normal((2, 8), "f"))
+    np.testing.assert_array_equal(y, y.astype(np.float16))

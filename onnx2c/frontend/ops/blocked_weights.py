@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from onnx2c.frontend.ops.matrix import matmul
+from onnx2c.frontend.ops.matrix import blocked_dense, matmul
 from onnx2c.frontend.ops.quantization import MICROSOFT, dequantized
 from onnx2c.frontend.trace.registry import op
 from onnx2c.frontend.trace.sizes import broadcast_shapes, normal_axis, require, same
@@ -19,6 +19,7 @@ from onnx2c.ir.dtypes import FLOAT, INT64, UINT8
 from onnx2c.ir.scalar import Expr
 
 _CODE_TYPES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: UINT8}
+_INT8_ACCURACY = 4  # the level at which MatMulNBits may round its input to int8
 _FP4 = [sign * twelfths / 12 for sign in (1, -1) for twelfths in (0, 1 / 16, 8, 12, 4, 6, 2, 3)]
 _NF4 = [-1, -0.6961928, -0.52507305, -0.3949175, -0.28444138, -0.18477343, -0.091050036, 0]
 _NF4 += [0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1]
@@ -55,7 +56,7 @@ def matmul_n_bits(
     bits: int = 4,
     weight_prepacked: int = 0,
 ) -> Tensor:
-    """Works in float, whatever lower `accuracy_level` is allowed. Not with `weight_prepacked`."""
+    """Multiplies in integers at an `accuracy_level` of 4, and otherwise in float32. Not with `weight_prepacked`."""
     require(not weight_prepacked, "its weights are packed for a GPU")
     require(min(K, N, block_size) > 0, "its K, N or block_size is not positive")
     blocks = -(-K // block_size)
@@ -72,7 +73,11 @@ def matmul_n_bits(
         code = codes[n, k] if zero.dtype == codes.dtype else cast(codes[n, k], FLOAT)
         return dequantized(code, cast(scales.flat(block), FLOAT), zero)
 
-    y = matmul(a.cast(FLOAT), build([K, N], weight))
+    require(a.rank > 0, "its input is a scalar")
+    x = a.cast(FLOAT).reshape([*a.shape[:-1], same(a.shape[-1], K, "the inner sizes of its matrices")])
+    weights = build([K, N], weight)
+    y = blocked_dense(x, weights.transpose([1, 0]), rounds_source=True) if accuracy_level == _INT8_ACCURACY else None
+    y = y or matmul(x, weights)
     return (y + bias.cast(FLOAT) if bias else y).cast(a.dtype)
 
 

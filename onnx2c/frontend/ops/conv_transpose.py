@@ -11,6 +11,7 @@ import numpy as np
 
 from onnx2c.frontend.ops.common.choices import one_of
 from onnx2c.frontend.ops.common.layer_weights import StoredWeights, stored_weights
+from onnx2c.frontend.ops.common.precision import widened, works_in_float
 from onnx2c.frontend.ops.common.windows import (
     check_window,
     from_channels_last,
@@ -74,8 +75,9 @@ def conv_transpose(
     w = by_filter.reshape([group * filters, depth, *taps])
     is_fixed = all(isinstance(window.before, int) for window in windows)
     is_dense = math.prod(map(_phase_taps, windows)) <= _MOST_GROWTH * math.prod(taps)
-    if x.dtype == FLOAT and has_layer_form(x) and is_fixed and is_dense and (stored := stored_weights(w, bias)):
-        return _by_phases(x, stored, bias, windows, extents, filters)
+    fits_layer = works_in_float(x) and has_layer_form(x) and is_fixed and is_dense
+    if fits_layer and (stored := stored_weights(widened(w), bias)):
+        return _by_phases(widened(x), stored, bias and widened(bias), windows, extents, filters).cast(x.dtype)
 
     def element(n: Dim, m: Dim, *at: Dim) -> Expr:
         def over_channels(source: list[Dim], tap: Sequence[Dim]) -> Expr:

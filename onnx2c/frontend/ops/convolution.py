@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onnx2c.frontend.ops.common.layer_weights import StoredWeights, stored_weights
-from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.ops.common.precision import widen, widened, works_in_float
 from onnx2c.frontend.ops.common.windows import (
     Geometry,
     from_channels_last,
@@ -61,10 +61,10 @@ def add_bias(y: Tensor, bias: Tensor | None) -> Tensor:
 
 def convolve(x: Tensor, w: Tensor, geometry: Geometry, group: int, bias: Tensor | None) -> Tensor:
     x = grouped_input(x, w, group)
-    if x.dtype == FLOAT and has_layer_form(x) and (stored := stored_weights(w, bias)):
+    if works_in_float(x) and has_layer_form(x) and (stored := stored_weights(widened(w), bias)):
         stored = stored._replace(values=stored.values.reshape([*stored.values.shape, 1][:4]).transpose(0, 2, 3, 1))
-        layer = conv_layer(to_channels_last(x), stored, [*geometry.extents, 1][:2], *geometry.planar())
-        return add_bias(from_channels_last(layer, x.rank), bias)
+        layer = conv_layer(to_channels_last(widened(x)), stored, [*geometry.extents, 1][:2], *geometry.planar())
+        return add_bias(from_channels_last(layer, x.rank), bias and widened(bias)).cast(x.dtype)
     sums = window_sums(x, w, geometry, group, lambda at, tap: factor(x, at) * factor(w, tap))
     return add_bias(sums.cast(x.dtype), bias)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from onnx2c.frontend.ops.common.layer_weights import blocked_weights, stored_weights
+from onnx2c.frontend.ops.common.precision import widened, works_in_float
 from onnx2c.frontend.ops.convolution import conv_layer, factor
 from onnx2c.frontend.trace.builder import current
 from onnx2c.frontend.trace.registry import op
@@ -65,16 +66,24 @@ def _blocked_sum(count: Dim, term: Callable[[Dim], Expr]) -> Expr:
 
 def _dense(x: Tensor, w: Tensor, depth: Dim, bias: Tensor | None = None) -> Tensor | None:
     """A product with one constant matrix is a 1x1 convolution over a column of rows."""
-    if x.dtype != FLOAT or dims.product(w.shape[:-2]) != 1 or dims.upper(x.size) == 0:
+    if not works_in_float(x) or dims.product(w.shape[:-2]) != 1 or dims.upper(x.size) == 0:
         return None
-    filters, rows = w.reshape(w.shape[-2:]).transpose([1, 0]), dims.product(x.shape[:-1])
-    source = x.reshape([1, rows, 1, depth])
+    filters, rows = widened(w.reshape(w.shape[-2:]).transpose([1, 0])), dims.product(x.shape[:-1])
+    source = widened(x).reshape([1, rows, 1, depth])
     if stored := stored_weights(filters, bias):
         return conv_layer(source, stored._replace(values=stored.values[:, None, None]), [rows, 1], Window(), Window())
-    if blocked := blocked_weights(filters):
-        result, zeros = new_view(FLOAT, [1, rows, 1, len(blocked[0])]), np.zeros(len(blocked[0]), FLOAT)
-        return produce(BlockedDense(result, source, -math.inf, math.inf, *blocked, zeros, origin=current().origin))
-    return None
+    return blocked_dense(source, filters)
+
+
+def blocked_dense(x: Tensor, filters: Tensor, *, rounds_source: bool = False) -> Tensor | None:
+    """`x` times the transpose of `filters`, if those are integers with a scale for each block."""
+    if dims.upper(x.size) == 0 or not (blocked := blocked_weights(filters)):
+        return None
+    count, rows = len(blocked[0]), dims.product(x.shape[:-1])
+    result, source = new_view(FLOAT, [1, rows, 1, count]), x.reshape([1, rows, 1, x.shape[-1]])
+    form = *blocked, np.zeros(count, FLOAT), rounds_source and blocked[2] <= BlockedDense.MOST_ROUNDED_BLOCK
+    layer = BlockedDense(result, source, -math.inf, math.inf, *form, origin=current().origin)
+    return produce(layer).reshape([*x.shape[:-1], count])
 
 
 def _dense_from_left(w: Tensor, x: Tensor) -> Tensor | None:

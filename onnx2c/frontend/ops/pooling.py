@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from onnx2c.frontend.ops.common.precision import widen
+from onnx2c.frontend.ops.common.precision import widen, widened, works_in_float
 from onnx2c.frontend.ops.common.windows import (
     Geometry,
     check_window,
@@ -60,8 +60,8 @@ def max_pool(
 
 
 def _largest(x: Tensor, geometry: Geometry) -> Tensor:
-    if x.dtype in (FLOAT, INT8) and _fits_layer(x, geometry):
-        return _pool_layer(x, geometry, is_mean=False)
+    if (works_in_float(x) or x.dtype == INT8) and _fits_layer(x, geometry):
+        return _pool_layer(widened(x), geometry, is_mean=False).cast(x.dtype)
     lowest = extremes(x.dtype)[0]
 
     def element(n: Dim, c: Dim, *at: Dim) -> Expr:
@@ -94,8 +94,8 @@ def window_means(x: Tensor, geometry: Geometry, *, counts_padding: bool) -> Tens
     overhangs = not all(
         dims.at_most((count - 1) * w.stride + w.span, w.before + n + after) for w, n, after, count in axes
     )
-    if x.dtype == FLOAT and _fits_layer(x, geometry) and not (counts_padding and overhangs):
-        return _pool_layer(x, geometry, is_mean=True, counts_padding=counts_padding)
+    if works_in_float(x) and _fits_layer(x, geometry) and not (counts_padding and overhangs):
+        return _pool_layer(widened(x), geometry, is_mean=True, counts_padding=counts_padding).cast(x.dtype)
     wide = FLOAT if is_narrow_float(x.dtype) else x.dtype
     margins = [(w.before, after) if counts_padding else (0, 0) for w, _, after, _ in axes]
 
@@ -112,12 +112,12 @@ def window_means(x: Tensor, geometry: Geometry, *, counts_padding: bool) -> Tens
 
 @op("GlobalAveragePool")
 def global_average_pool(x: Tensor) -> Tensor:
-    if x.dtype == FLOAT and has_layer_form(x):
+    if works_in_float(x) and has_layer_form(x):
         result = new_view(FLOAT, [x.shape[0], 1, 1, x.shape[1]])
-        layer = ChannelSum(result, to_channels_last(x), -math.inf, math.inf, origin=current().origin)
+        layer = ChannelSum(result, to_channels_last(widened(x)), -math.inf, math.inf, origin=current().origin)
         total = from_channels_last(produce(layer), x.rank)
     else:
-        total = reduce_axes("add", x.cast(FLOAT) if is_narrow_float(x.dtype) else x, range(2, x.rank))
+        total = reduce_axes("add", widened(x), range(2, x.rank))
     return (total / dims.product(x.shape[2:])).cast(x.dtype)
 
 

@@ -18,8 +18,8 @@ from onnx2c.ir.layers.window import Window, taps_of
 class Conv(Layer):
     """`bias + sum(source * weights)` over a window, with `padding` as the value outside the source.
 
-    - Float: float32 weights and bias. If the weights are integers, the sum is multiplied by `scales` before the bias
-      is added; they stay integers in flash.
+    - Float: float32 weights and bias. If the weights are integers or 16-bit floats, they stay so in flash, and the
+      sum is multiplied by `scales` before the bias is added.
     - Integer: the source is int8 or int16. Its zero point is `padding`, and is folded into the int32 bias already. The
       sum is proved to fit in 32 bits. The result is that sum, or int8 or int16 by a `requantization`.
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
+from onnx2c.ir.dtypes import is_half
 from onnx2c.ir.layers import ChannelSum, Conv, Pool
 from onnx2c.kernels.channelwise.lanes import Integers, ScalarLanes
 from onnx2c.kernels.gemm.floats.tile import constant_bytes
@@ -24,6 +25,8 @@ _VARIABLE_BYTES = {"depthwise": 48, "mean": 28, "max": 48, "sum": 28}  # of code
 
 def kernels(layer: Conv | Pool | ChannelSum, cpu: Cpu, float_lanes: ScalarLanes) -> Iterator[Kernel]:
     if not layer.is_integer and cpu.has_soft_float:
+        return
+    if isinstance(layer, Conv) and is_half(layer.weights.dtype):  # the assembly widens those in one instruction
         return
     lanes = Integers() if layer.is_integer else float_lanes
     yield _kernel(layer, cpu, lanes, 1)

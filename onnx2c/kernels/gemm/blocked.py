@@ -15,20 +15,26 @@ from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, INT16
 from onnx2c.ir.layers import BlockedDense
 from onnx2c.ir.layers.blocked_dense import GROUP
+from onnx2c.kernels.gemm import rounded_blocks
+from onnx2c.kernels.isa import dsp
 from onnx2c.kernels.isa.dialect import PLAIN, Dialect
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles
-from onnx2c.target.cpu import Cpu
+from onnx2c.target.cpu import Cpu, Feature
 
 _PIXELS = 3
 
 
 def portable(layer: BlockedDense, cpu: Cpu) -> Kernel:
-    return _kernel(layer, cpu, PLAIN, 1)
+    return rounded_blocks.kernel(layer, cpu, PLAIN) if layer.rounds_source else _kernel(layer, cpu, PLAIN, 1)
 
 
 def kernels(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> Iterator[Kernel]:
+    if layer.rounds_source:
+        if dialect.is_vector or cpu.has(Feature.DSP):
+            yield rounded_blocks.kernel(layer, cpu, dialect if dialect.is_vector else dsp.DIALECT)
+        return
     if dialect.is_vector:
         yield _kernel(layer, cpu, dialect, 1)
     if upper(layer.result.shape[1] * layer.result.shape[2]) > 1:
@@ -37,9 +43,7 @@ def kernels(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> Iterator[Kernel]
 
 def _kernel(layer: BlockedDense, cpu: Cpu, dialect: Dialect, pixels: int) -> Kernel:
     most, width = 2 ** (layer.weight_bits - 1) - 1, layer.result.shape[2]
-    # Weights come as int16 where a zero point could take them beyond their bits.
-    weights = layer.parameter(layer.weights, None if layer.weights.dtype == INT16 else (~most, most))
-    has_offsets = not weights.is_within(~most, most)
+    has_offsets = layer.has_offsets
     band = pixels if width == 1 else 1
 
     def write(unit: Unit) -> str:

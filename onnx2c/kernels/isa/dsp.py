@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from onnx2c.emit.instruction import Address, Register, Shifted, Value, opcodes
 from onnx2c.ir.dtypes import INT32
+from onnx2c.kernels.isa.dialect import Dialect
 from onnx2c.kernels.isa.scalar import Multiplier
 from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.kernels.settings import Number, Setting
@@ -62,3 +63,6 @@ class Dsp(Thumb2):
 
 def rotated(word: Register, bits: int) -> Register | Shifted:
     return Shifted(word, "ror", bits) if bits else word
+
+
+DIALECT = Dialect(Dsp.name, Dsp.requires, folder="isa/inline_dsp")  # C with single instructions in it

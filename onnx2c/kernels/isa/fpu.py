@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from onnx2c.emit.instruction import Address, Opcode, Operand, Register, opcodes
-from onnx2c.ir.dtypes import FLOAT, DType
+from onnx2c.ir.dtypes import BFLOAT16, FLOAT, FLOAT16, INT16, DType, is_half
 from onnx2c.kernels.isa.thumb import LOADS
 from onnx2c.kernels.isa.thumb2 import Thumb2
 from onnx2c.kernels.tiling import cut
@@ -20,7 +20,7 @@ REACH = range(-1020, 1024, 4)  # of the offset in a VLDR or VSTR
 _CONDITIONAL_MOVE = Opcode("float_move", updates=True)
 _OPCODES = {
     **Thumb2.known,
-    **opcodes("float", "vadd vmul vcvt"),
+    **opcodes("float", "vadd vmul vcvt vcvtb vcvtt"),
     **opcodes("float_multiply_add", "vfma", updates=True),
     **opcodes("float_move", "vmov"),
     **opcodes("float_compare", "vcmp", results=0, sets_flags=True),
@@ -55,16 +55,24 @@ class Fpu(Thumb2):
         )
 
     def take_floats(self, pointer: Register, registers: Sequence[str], dtype: DType = FLOAT) -> None:
-        """Load numbers of any type as floats, and move the pointer past them."""
+        """Load numbers of any type as floats, and move the pointer past them. Pairs of float16 lie on words."""
         if dtype == FLOAT:
             self("vldmia", Address(pointer, 0, 4 * len(registers)), [*registers])
             return
+        if dtype == FLOAT16 and len(registers) % 2 == 0:
+            # The pairs land in the upper half of the registers, and each is read before a float takes its place.
+            pairs = registers[len(registers) // 2 :]
+            self.take_floats(pointer, pairs)
+            for place, register in enumerate(registers):
+                self(f"vcvt{'bt'[place % 2]}.f32.f16", register, pairs[place // 2])
+            return
+        load = LOADS[INT16 if is_half(dtype) else dtype]
         for some in cut(len(registers), 3):
-            words = [self.compute(LOADS[dtype], Address(pointer, 0, dtype.itemsize)) for _ in some]
+            words = [self.compute(load, Address(pointer, 0, dtype.itemsize)) for _ in some]
             for place, word in zip(some, words, strict=True):
-                self("vmov", registers[place], word)
-        for register in registers:
-            self("vcvt.f32.s32", register, register)
+                self("vmov", registers[place], self.compute("lsl", word, 16) if dtype == BFLOAT16 else word)
+        for register in () if dtype == BFLOAT16 else registers:
+            self("vcvtb.f32.f16" if dtype == FLOAT16 else "vcvt.f32.s32", register, register)
 
     def add_products(self, terms: Sequence[tuple[str, str, str]], *, may_overwrite: bool = False) -> None:
         """For each (sum, a, b). With `may_overwrite` a product takes the place of `b`, and PRODUCTS are not needed."""

@@ -28,6 +28,7 @@ from onnx2c.ir.layers import (
 )
 from onnx2c.kernels import fourier, normalization, products, softmax
 from onnx2c.kernels.gemm import blocked
+from onnx2c.kernels.gemm.floats.tile import decoding_bytes, decoding_cycles
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles, stored_weights
@@ -96,6 +97,7 @@ def _conv(layer: Conv, cpu: Cpu) -> Kernel:
         if layer.is_integer
         else cpu.cycles(float_multiply_add=1, float=layer.scales is not None)
     )
+    product += decoding_cycles(layer.weights.dtype, cpu)
     tap = cpu.cycles(alu=8, branch=1) + layer.weights.shape[3] * (product + cpu.cycles(load=1.5, alu=1, branch=1))
     weights, offsets = _conv_weights(layer)
     return _kernel(
@@ -104,7 +106,7 @@ def _conv(layer: Conv, cpu: Cpu) -> Kernel:
         cpu,
         lambda unit: conv_body(layer, unit),
         _result_cycles(layer, cpu) + layer.rows.taps * layer.columns.taps * tap,
-        code_bytes=260,
+        code_bytes=260 + decoding_bytes(layer.weights.dtype),
         weight_bytes=weights.nbytes + 4 * len(layer.bias) * (1 + layer.is_integer + (offsets is not None)),
         stack_bytes=144 + _LIBRARY_STACK * (not layer.is_integer),
     )

@@ -9,7 +9,7 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.gemm.floats.tile import constant_bytes
+from onnx2c.kernels.gemm.floats.tile import constant_bytes, decoding_bytes, decoding_cycles
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import float_literal, render
 from onnx2c.target.cpu import Cpu
@@ -26,7 +26,8 @@ def skips_padding_safely(layer: Conv) -> bool:
 
 def kernel(layer: Conv, cpu: Cpu) -> Kernel:
     filters, rows, columns, depth = layer.weights.shape
-    weight_type, is_scaled = value_type(layer.weights.dtype), layer.scales is not None
+    dtype = layer.weights.dtype
+    weight_type, is_scaled = value_type(dtype), layer.scales is not None
     shape = {
         "channels": layer.channels,
         "out_channels": filters,
@@ -42,7 +43,9 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
         convolve = unit.function(
             "convolve",
             _parameters(weight_type, is_scaled=is_scaled),
-            lambda: render("shared/floats.c.j2", W=weight_type, is_scaled=is_scaled, fields=list(shape)),
+            lambda: render(
+                "shared/floats.c.j2", unit=unit, dtype=dtype, W=weight_type, is_scaled=is_scaled, fields=shape
+            ),
             code_bytes=_CODE_BYTES,
         )
         arrays = {"weights": layer.weights, "bias": layer.bias}
@@ -56,17 +59,18 @@ def kernel(layer: Conv, cpu: Cpu) -> Kernel:
         return f"{convolve.call('rows', 'out', *arguments)};"
 
     step = cpu.cycles(float_load=2, float_multiply_add=2, float=4 * is_scaled, alu=2, branch=1)
+    step += 2 * decoding_cycles(dtype, cpu)
     tap, loop = cpu.cycles(load=4, alu=9, branch=2) + depth * step, cpu.cycles(load=2, alu=4, branch=1)
     pair_cycles = cpu.cycles(divide=1, float=8, load=10, alu=16, branch=4) + rows * (loop + columns * tap)
     return Kernel(
         name="shared conv",
         write=write,
         cycles=lambda count: 6 * loop + count * upper(layer.result.shape[2]) * (filters + 1) // 2 * pair_cycles,
-        code_bytes=_CODE_BYTES,
+        code_bytes=_CODE_BYTES + 2 * decoding_bytes(dtype),
         weight_bytes=constant_bytes(layer) + _CALL_BYTES,
         stack_bytes=288,
         is_general=True,
-        code_key=("shared float conv", weight_type, is_scaled),
+        code_key=("shared float conv", dtype, is_scaled),
     )
 
 

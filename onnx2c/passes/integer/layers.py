@@ -13,7 +13,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, INT32, INT64, UINT16, Array, bits, limits
+from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, INT32, INT64, UINT16, Array, bits, is_half, limits
 from onnx2c.ir.layers import ChannelSum, Conv, Layer, Normalization, Pool, Softmax
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.parameter import MAY_OVERFLOW
@@ -54,6 +54,8 @@ def _replacement(layer: Layer, uses: Uses, successors: dict[Node, list[Map]]) ->
     producer = uses.producer.get(layer.source.buffer)
     source = _signed(per_tensor(producer.body, "dequantize")) if isinstance(producer, Map) else None
     if not isinstance(producer, Map) or source is None or source.dtype not in _LEVELS:
+        return []
+    if isinstance(layer, Conv) and is_half(layer.weights.dtype):
         return []
     levels = dataclasses.replace(producer, result=new_view(source.dtype, producer.result.shape), body=source.operand)
     layer = dataclasses.replace(layer, source=View(levels.result.buffer, layer.source.shape))

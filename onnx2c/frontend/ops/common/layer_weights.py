@@ -9,7 +9,7 @@ import numpy as np
 from onnx2c.frontend.trace.builder import current
 from onnx2c.frontend.trace.tensor import Tensor
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, DType, bits, is_integer, limits
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, Array, DType, bits, is_half, is_integer, limits
 from onnx2c.ir.evaluate import Evaluator
 from onnx2c.ir.layers.blocked_dense import GROUP
 from onnx2c.ir.nodes import positions
@@ -18,20 +18,24 @@ from onnx2c.ir.scalar import Expr, loads, operands_of
 
 
 class StoredWeights(NamedTuple):
-    values: Array  # float32, or integers less their zero points
-    scales: Array | None = None  # of integers, for each filter
+    values: Array  # floats, or integers less their zero points
+    scales: Array | None = None  # for each filter, unless the values are float32
     bits: int = 8  # of integers
     bias_levels: Array | None = None  # as in `Conv`
 
 
 def stored_weights(w: Tensor, bias: Tensor | None = None) -> StoredWeights | None:
-    """Float32, or integers of 8 or 4 bits with a scale for each filter."""
+    """Float32, or with a scale for each filter: floats of 16 bits, or integers of 8 or 4."""
     if not (found := _constant_element(w)):
         return None
     element = found[0]
     if (integers := _integers(*found)) and integers.blocks == 1:
         levels = current().wide_levels.get(bias.buffer) if bias and bias.size == w.shape[0] else None
         return StoredWeights(integers.centred, integers.scales[:, 0].copy(), integers.bits, levels)
+    halves = operands_of(element, "cast")
+    if halves and is_half(halves[0].dtype) and all(buffer.data is not None for buffer in element.buffers):
+        values = Evaluator().tabulate(found[1], halves[0])
+        return StoredWeights(values, np.ones(len(values), FLOAT))
     is_narrow = any(bits(b.dtype) < 32 and 8 * dims.upper(b.size) >= dims.upper(w.size) for b in element.buffers)
     data = None if is_narrow else w.weights
     return None if data is None else StoredWeights(data)

@@ -16,6 +16,11 @@ def widened(x: Tensor) -> Tensor:
     return x.cast(FLOAT) if is_narrow_float(x.dtype) else x
 
 
+def works_in_float(x: Tensor) -> bool:
+    """Whether it is float32 once it is widened, which is what layers take."""
+    return x.dtype == FLOAT or is_narrow_float(x.dtype)
+
+
 def real(x: Tensor) -> Tensor:
     """Integers too become float."""
     return x if x.dtype == DOUBLE else x.cast(FLOAT)

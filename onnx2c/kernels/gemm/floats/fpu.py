@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from onnx2c.emit.instruction import Address, Register
+from onnx2c.ir.dtypes import FLOAT16
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS, Assembler, Sums
 from onnx2c.kernels.gemm.floats.tile import Epilogue, FloatTile
 from onnx2c.kernels.isa.fpu import PRODUCTS, SINGLES, Fpu, fuses, singles
@@ -48,7 +50,7 @@ class FpuTiles(Assembler[Fpu]):
         return range(widest, widest // 2, -1) if pixels <= MOST_PIXELS else ()
 
     def step_effort(self, tile: FloatTile, block: int) -> float:
-        loads = block * (4 if tile.epilogue.is_scaled else 1) + tile.pixels * (1 + block * tile.is_depthwise) + 2
+        loads = block * _loading(tile, block) + tile.pixels * (1 + block * tile.is_depthwise) + 2
         steps = self._steps(tile, block)
         return loads + tile.pixels * block * (2 - fuses(self.timing)) + (steps < tile.depth) * (tile.pixels + 4) / steps
 
@@ -102,9 +104,16 @@ class FpuTiles(Assembler[Fpu]):
         if tile.is_rolled:
             return 1
         arithmetic = tile.pixels * (1 + block * (2 - fuses(self.timing)))
-        step_bytes = 4 * (arithmetic + (3 * block if tile.epilogue.is_scaled else 1))
+        step_bytes = 4 * (arithmetic + (block * math.ceil(_loading(tile, block) - 1) or 1))
         most = max(1, min(_LOOP_BYTES // step_bytes, _MOST_STEPS if block == tile.blocks[0][0] else 2))
         return min(range(most, most // 2, -1), key=lambda steps: tile.depth % steps)
+
+
+def _loading(tile: FloatTile, block: int) -> float:
+    """The cycles that it takes to have one weight in a register, as a float."""
+    if tile.epilogue.weights == FLOAT16 and block % 2 == 0:
+        return 1.5
+    return 4 if tile.epilogue.is_scaled else 1
 
 
 def _registers(tile: FloatTile, block: int) -> tuple[list[str], list[str], list[list[str]]]:

@@ -11,7 +11,7 @@ from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.layers import Conv
-from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, FloatTile, packing
+from onnx2c.kernels.gemm.floats.tile import TIMED_TILES, FloatTile, decoding_bytes, decoding_cycles, packing
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
@@ -38,6 +38,7 @@ class PlainTiles:
                 alu=2,
                 branch=1,
             )
+            step += block * decoding_cycles(tile.epilogue.weights, self.cpu)
             run = cycles(load=tile.pixels, alu=2 * tile.pixels + 2, branch=1) + tile.depth * step
             return tile.runs * run + sums * cycles(float=1, float_load=1, float_store=2, alu=2)
 
@@ -49,8 +50,9 @@ class PlainTiles:
         return c_function(
             "tile",
             parameters + ["const float *scales"] * tile.epilogue.is_scaled,
-            lambda _: render("gemm/floats/tile.c.j2", tile=tile, W=value_type(tile.epilogue.weights)),
-            code_bytes=80 + sum(80 + 28 * tile.pixels * block for block, _ in tile.blocks),
+            lambda unit: render("gemm/floats/tile.c.j2", unit=unit, tile=tile, W=value_type(tile.epilogue.weights)),
+            code_bytes=80
+            + sum(80 + (28 * tile.pixels + decoding_bytes(tile.epilogue.weights)) * block for block, _ in tile.blocks),
             frame_bytes=360,
             cycles=TIMED_TILES * self.effort(tile),
         )

@@ -16,10 +16,11 @@ import numpy as np
 
 from onnx2c.emit.function import Function
 from onnx2c.emit.unit import Unit
-from onnx2c.ir.dtypes import FLOAT, Array, DType
+from onnx2c.ir.dtypes import FLOAT, Array, DType, is_half
 from onnx2c.ir.layers import Conv
 from onnx2c.kernels.tiling import cut, groups_of
 from onnx2c.kernels.weights import Layout, Weights
+from onnx2c.target.cpu import Cpu
 
 TIMED_TILES = 8  # a function's cycles are those of so many
 
@@ -28,7 +29,7 @@ TIMED_TILES = 8  # a function's cycles are those of so many
 class Epilogue:
     """How the weights are stored, and so what turns a sum into a result."""
 
-    weights: DType  # integers have scales
+    weights: DType  # all but float32 have scales
     low: float
     high: float
 
@@ -126,3 +127,12 @@ def packing(layer: Conv, block: int) -> Weights:
 
 def constant_bytes(layer: Conv) -> int:
     return layer.weights.nbytes + layer.bias.nbytes * (1 if layer.scales is None else 2)
+
+
+def decoding_cycles(dtype: DType, cpu: Cpu) -> float:
+    """What C takes to widen one weight of this type, where that is more than an instruction."""
+    return cpu.cycles(alu=9, float_move=1, branch=1) if is_half(dtype) else 0
+
+
+def decoding_bytes(dtype: DType) -> int:
+    return 100 if is_half(dtype) else 0

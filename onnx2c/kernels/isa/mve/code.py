@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from onnx2c.emit.instruction import Address, Bank, Register, Value, opcodes
+from onnx2c.emit.instruction import Address, Bank, Instruction, Register, Value, opcodes
+from onnx2c.emit.routine import Namer
 from onnx2c.ir.dtypes import INT8
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import CORE
@@ -17,6 +18,7 @@ FLOAT_LANES = 4
 VECTORS = Bank("vector", tuple(f"q{number}" for number in range(8)))
 FLOAT_REQUIRES = f"{Thumb2.requires} && defined(__ARM_FEATURE_MVE) && (__ARM_FEATURE_MVE & 2)"
 
+_WIDEN_HALVES = 0xFE3F0E01  # vcvtb.f32.f16 q0, q0
 _SIZES = {1: "b", 2: "h", 4: "w"}
 _OPCODES = {
     **Thumb2.known,
@@ -28,7 +30,7 @@ _OPCODES = {
     **opcodes("vector_alu", "vmov", results=2, updates=True),  # two lanes from core registers
     **opcodes("vector_narrow", "vqmovnb vqrshrnb"),
     **opcodes("vector_narrow", "vqmovnt vqrshrnt", updates=True),
-    **opcodes("vector_multiply", "vmul vmulh vmullb vmullt vcvt"),
+    **opcodes("vector_multiply", "vmul vmulh vmullb vmullt vcvt vcvtb"),
     **opcodes("vector_multiply", "vmla vmladava vaddva vqdmlah vfma", updates=True),
     **opcodes("vector_float", "vadd.f32"),
     **opcodes("vector_float", "vcmp", results=0, sets_flags=True),
@@ -50,6 +52,14 @@ class Mve(Thumb2):
     name, requires = "helium", f"{Thumb2.requires} && defined(__ARM_FEATURE_MVE)"
     banks = (CORE, VECTORS)
     known = _OPCODES
+
+    def text(self, instruction: Instruction, name: Namer, stack_bytes: int) -> list[str]:
+        (line, *_) = lines = super().text(instruction, name, stack_bytes)
+        if instruction.mnemonic != "vcvtb.f32.f16":
+            return lines
+        # GNU as 2.40 doubles the numbers of this instruction's registers, so it is given as a word.
+        to, source = (VECTORS.registers.index(name(operand)) for operand in instruction.operands)  # type: ignore[arg-type]
+        return [f".inst.w {_WIDEN_HALVES | to << 13 | source << 1:#x} @ {line}"]
 
     def vector(self, mnemonic: str, *operands: Register | Address | int) -> Value:
         return self.compute(mnemonic, *operands, bank=VECTORS)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from onnx2c.emit.instruction import Address, Register, Value
-from onnx2c.ir.dtypes import FLOAT, DType
+from onnx2c.ir.dtypes import BFLOAT16, FLOAT, FLOAT16, DType
 from onnx2c.kernels.gemm.floats.assembly import MOST_PIXELS, Assembler, Sums
 from onnx2c.kernels.gemm.floats.tile import FloatTile
 from onnx2c.kernels.isa.fpu import float_bits
@@ -84,6 +84,10 @@ class HeliumTiles(Assembler[Mve]):
 
 def _take(code: Mve, pointer: Register, dtype: DType, lanes: int) -> Value:
     vector = code.load_vector(Address(pointer, 0, dtype.itemsize * lanes), dtype.itemsize, 32)
+    if dtype == BFLOAT16:
+        return code.vector("vshl.i32", vector, 16)
+    if dtype == FLOAT16:
+        return code.vector("vcvtb.f32.f16", vector)
     return vector if dtype == FLOAT else code.vector("vcvt.f32.s32", vector)
 
 
