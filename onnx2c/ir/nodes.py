@@ -75,6 +75,17 @@ class Map(Producer):
 
 
 @dataclass(frozen=True, eq=False)
+class Standardized(Map):
+    """A Map that is known to give each row of `source` [batch, groups, n] a mean of 0 and a variance of 1.
+
+    The first passes make a plain Map of it, or use what it says to compute it in integers.
+    """
+
+    source: View
+    epsilon: float
+
+
+@dataclass(frozen=True, eq=False)
 class Update(Producer):
     """A copy of `initial`, then for each value of `indices` in order: `if condition: result[offset] = value`.
 

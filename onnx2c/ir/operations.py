@@ -114,6 +114,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("floor", "ceil", "rint", "sqrt", "exp", "expm1", "log", "log1p")},
     **{name: getattr(np, name) for name in _TRIGONOMETRIC},
     **{f"a{name}": getattr(np, f"arc{name}") for name in _TRIGONOMETRIC},
+    "whole_root": np.vectorize(lambda x: math.isqrt(max(int(x), 0)), otypes=[np.int64]),  # of an int64
     "plus_high32": lambda a, m, b: high32(a, m) + b,  # of int32, with m less than 2**30 in magnitude
     "saturate8": lambda x: np.clip(x, -128, 127),  # of an int32
     "flip": lambda x: x.view(np.uint8) ^ 0x80,  # between uint8 and int8, keeping the order

@@ -18,6 +18,7 @@ class Buffer:
     name: str = ""  # the ONNX value that it holds, if any
     data: Array | None = None  # flat; constants only
     is_replaceable: bool = False  # a constant that a weights file holds, or one computed from such
+    bounds: tuple[int, int] | None = None  # of integers, where the primitive that writes them proves narrower ones
 
     @property
     def pieces(self) -> tuple[Buffer, ...]:
@@ -33,7 +34,9 @@ class Buffer:
     def integer_range(self) -> tuple[int, int]:
         """The least and the greatest that an element may be."""
         data = self.fixed_data
-        return limits(self.dtype) if data is None or not data.size else (int(data.min()), int(data.max()))
+        if data is None or not data.size:
+            return self.bounds or limits(self.dtype)
+        return int(data.min()), int(data.max())
 
     def byte_size(self, string_bytes: int) -> int:
         """At the bounds of its dimensions."""

@@ -19,6 +19,8 @@ from onnx2c.passes.fuse.reductions import fuse_reductions
 from onnx2c.passes.fuse.spectra import fold_powers
 from onnx2c.passes.hops import make_incremental
 from onnx2c.passes.hops.caches import with_compact_state
+from onnx2c.passes.integer.cells import make_integer_cells
+from onnx2c.passes.integer.group_norms import make_integer_norms
 from onnx2c.passes.integer.layers import make_integer_layers
 from onnx2c.passes.integer.maps import make_integer_maps
 from onnx2c.passes.integer.port_scales import port_scales
@@ -62,7 +64,7 @@ def _lower_to_integers(graph: Graph) -> Graph:
 
     Every rounding is then fixed: later phases change no bit of an integer result.
     """
-    graph = settle_layout(_run(graph, make_integer_layers))
+    graph = settle_layout(_run(graph, make_integer_layers, make_integer_cells))
     return settle_layout(_run(graph, fuse_up_to_quantization, make_integer_maps))
 
 
@@ -98,7 +100,7 @@ def optimize(
     Without `compacts_state`, every state stays an input and an output of the graph.
     """
     program = with_state_zeros(program)
-    graph = settle_layout(prune(_run(program.graph, widen_halves)))
+    graph = settle_layout(prune(_run(prune(program.graph), widen_halves, make_integer_norms)))
     if program.has_weights_file:
         program = dataclasses.replace(program, warnings=(*program.warnings, *missed_fft_warnings(graph)))
         graph = _run(graph, _mark_replaceable)

@@ -12,13 +12,13 @@ from onnx2c.errors import printable, quoted
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import COMBINATIONS
 from onnx2c.ir.dims import Index
-from onnx2c.ir.dtypes import is_float
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, is_float, is_narrow_float
 from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Map, Node, Origin
-from onnx2c.ir.scalar import Reduce, walk
+from onnx2c.ir.scalar import Apply, Reduce, walk
 from onnx2c.ir.uses import reads
 from onnx2c.kernels.choices import kernels_for
-from onnx2c.kernels.maps.costs import map_costs
+from onnx2c.kernels.maps.costs import calls_library, map_costs
 from onnx2c.planner import costs
 from onnx2c.planner.plan import Plan, Stage
 
@@ -45,9 +45,25 @@ _VARIABLE_WIDTH = "plain loops", "Pin the width of its input with --dim: only th
 _SMALL_KERNELS = "the smallest kernels", "Faster ones need more --flash or --ram, and --optimize speed"
 _ZEROS = (
     "weights that are zero",
-    "The next weights file need not have those zeros. Export the model without its pruned channels, or compile it "
-    "without --weights-file",
+    "The next weights file need not have those zeros. Export the model without its pruned channels, put a filter bank "
+    "into a model of its own, or compile it without --weights-file",
 )
+_MOST_SHARE_OF_ZEROS = 0.05  # that time is wholly lost, and an option alone has caused it
+_FLOAT_NODE = (
+    "floats between integer layers",
+    "That node has no form in integers. Quantise its input and its result to 8 bits, replace it, or cut the model "
+    "before it with --only-output",
+)
+_FLOAT_BLOCKS = (
+    "integer weights that are multiplied in float",
+    "Give MatMulNBits an accuracy_level of 4, or give `onnx2c quantize` the float model that it came from",
+)
+_LIBRARY = (
+    "functions of the C library",
+    "Write a power as Exp and Log, or quantise the function's input to 8 bits, which makes it a table",
+)
+_DOUBLES = "float64", "Export the model in float32"
+_ODD_FLOATS = "conversions of narrow floats", "Export the model in float32, or with only its weights in 16 bits"
 _MOST_DENSITY = 0.4  # of weights that would otherwise be dropped or skipped
 _NO_KERNEL = (
     "plain loops",
@@ -57,16 +73,22 @@ _NO_KERNEL = (
 
 
 def slow_warnings(plan: Plan) -> Iterator[str]:
-    """At most one sentence, for the cause that takes longest."""
+    """At most one, for the cause that takes longest."""
     causes: Counter[tuple[str, str]] = Counter()
     origins: dict[tuple[str, str], Counter[Origin]] = {}
     is_quantized = costs.is_quantized(plan)
-    for node, stage, cycles in costs.node_cycles(plan.steps, plan.cpu):
-        if cause := _cause(node, stage, plan, is_quantized):
+    timed = list(costs.node_cycles(plan.steps, plan.cpu))
+    has_levels = any(isinstance(node, Conv) and node.requantization for node, _, _ in timed)
+    for node, stage, cycles in timed:
+        if cause := _cause(node, stage, plan, is_quantized, has_levels):
             causes[cause] += round(cycles)
             origins.setdefault(cause, Counter())[node.origin] += round(cycles)
     slow = causes.total()
-    if slow > max(_MOST_SHARE * plan.cycles, _LEAST_CYCLES):
+    if slow <= _MOST_SHARE * plan.cycles and causes[_ZEROS] > _MOST_SHARE_OF_ZEROS * plan.cycles:
+        causes, slow = Counter({_ZEROS: causes[_ZEROS]}), causes[_ZEROS]
+    elif slow <= _MOST_SHARE * plan.cycles:
+        return
+    if slow > _LEAST_CYCLES:
         ((cause, _),) = causes.most_common(1)
         ((origin, _),) = origins[cause].most_common(1)
         kinds = " and ".join(dict.fromkeys(kind for (kind, _), _ in causes.most_common()))
@@ -82,12 +104,14 @@ def _has_unused_zeros(layer: Conv) -> bool:
     return bool(is_sparse) and not layer.zero_weights.any()
 
 
-def _cause(node: Node, stage: Stage | None, plan: Plan, is_quantized: bool) -> tuple[str, str] | None:
+def _cause(node: Node, stage: Stage | None, plan: Plan, is_quantized: bool, has_levels: bool) -> tuple[str, str] | None:
     uses_float = is_float(node.source.dtype) if isinstance(node, Layer) else bool(costs.float_operations(node))
     if uses_float and plan.cpu.has_soft_float:
         return _float_cause(node, plan) if is_quantized else _FLOAT_MODEL
     if isinstance(node, Conv) and _has_unused_zeros(node):
         return _ZEROS
+    if cause := _number_format(node, plan, has_levels):
+        return cause
     if isinstance(node, Layer):
         # For the other layers, the portable kernel is as good as any.
         if not (isinstance(node, Conv) and stage and stage.kernel and stage.kernel.is_general):
@@ -98,6 +122,23 @@ def _cause(node: Node, stage: Stage | None, plan: Plan, is_quantized: bool) -> t
     if isinstance(node, Map):
         return _NO_KERNEL if _rereads(node) and not map_costs(node, plan.cpu).has_vectors else None
     return _NO_KERNEL if node.results else None
+
+
+def _number_format(node: Node, plan: Plan, has_levels: bool) -> tuple[str, str] | None:
+    """Why the numbers of a node make it slow even on an FPU. `has_levels` says that other layers run in integers."""
+    if isinstance(node, BlockedDense):
+        return None if node.rounds_source else _FLOAT_BLOCKS
+    if not isinstance(node, Map):
+        return None
+    repeated = [part for part in walk(node.body) if isinstance(part, Apply) and part.variables]
+    types = {operand.dtype for part in repeated for operand in (part, *part.operands)}
+    if DOUBLE in types:
+        return _DOUBLES
+    if any(map(is_narrow_float, types)):
+        return _ODD_FLOATS
+    if any(calls_library(part) for part in repeated):
+        return _LIBRARY
+    return _FLOAT_NODE if has_levels and FLOAT in types and not _is_at_port(node, plan) else None
 
 
 def _rereads(node: Map) -> bool:
@@ -114,9 +155,15 @@ def _terms(total: Reduce) -> int:
 
 def _float_cause(node: Node, plan: Plan) -> tuple[str, str]:
     """Why a node of a quantised model computes in float."""
+    if isinstance(node, BlockedDense) and not node.rounds_source:
+        return _FLOAT_BLOCKS
     if isinstance(node, Conv | BlockedDense):
         return _FLOAT_ACTIVATIONS
-    ports = {view.buffer for view in (*(port.view for port in plan.program.inputs), *plan.boundary.outputs)}
-    at_port = any(b in ports and is_float(b.dtype) for b in (*reads(node), *(view.buffer for view in node.results)))
     only_converts = node.origin.operator in ("QuantizeLinear", "DequantizeLinear")
-    return _FLOAT_PORT if at_port and only_converts else _NO_INTEGER_FORM
+    return _FLOAT_PORT if _is_at_port(node, plan) and only_converts else _NO_INTEGER_FORM
+
+
+def _is_at_port(node: Node, plan: Plan) -> bool:
+    """Whether it reads or writes an input or an output in float."""
+    ports = {view.buffer for view in (*(port.view for port in plan.program.inputs), *plan.boundary.outputs)}
+    return any(b in ports and is_float(b.dtype) for b in (*reads(node), *(view.buffer for view in node.results)))

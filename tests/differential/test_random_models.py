@@ -9,6 +9,7 @@ from differential.judgement import check_case, check_retraining
 from differential.random_models import CPUS, cases
 from differential.steps.attention_steps import ATTENTION_STEPS
 from differential.steps.dynamic_steps import DYNAMIC_STEPS
+from differential.steps.integer_steps import INTEGER_STEPS
 from differential.steps.map_steps import MAP_STEPS
 from differential.steps.packed_steps import PACKED_STEPS
 from differential.steps.reading_steps import READING_STEPS
@@ -81,5 +82,13 @@ def test_nibbles_and_blocks(case):
 @examples(16)
 @given(cases(("generic", "cortex-m55", "cortex-m4"), ("float", "float", "qdq", "mixed"), READING_STEPS))
 def test_gathers_and_statistics(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")
+
+
+@pytest.mark.slow
+@examples(16)
+@given(cases(("generic", "generic", "cortex-m55", "cortex-m0plus"), ("qdq",), INTEGER_STEPS))
+def test_norms_and_gates_in_integers(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from networks import Network
+from networks import Network, Value
 from support import compiled, parse
 
 from onnx2c.cli.main import main
@@ -23,14 +23,68 @@ def test_soft_float_is_named_and_integers_cure_it():
 
 def test_a_quantised_model_is_not_told_to_quantise():
     model = parse("""(float[1,4,40,40] x) => (float[1,4,40,40] y)
-        <float s = {0.1}, int8 z = {0}, float[4] ones = {1, 1, 1, 1}> {
+        <float s = {0.1}, int8 z = {0}> {
         levels = QuantizeLinear(x, s, z)  real = DequantizeLinear(levels, s, z)
-        n = InstanceNormalization(real, ones, ones)  q = QuantizeLinear(n, s, z)  y = DequantizeLinear(q, s, z) }""")
+        n = LRN<size = 3>(real)  q = QuantizeLinear(n, s, z)  y = DequantizeLinear(q, s, z) }""")
     (warning,) = compiled(model, cpu="cortex-m0").warnings
-    assert "InstanceNormalization" in warning and "no form in integers" in warning and "onnx2c quantize" not in warning
+    assert "LRN" in warning and "no form in integers" in warning and "onnx2c quantize" not in warning
     (warning,) = compiled(model, cpu="cortex-m0", only_output="real").warnings
     assert "Pass integers with --quantized-io" in warning
     assert not compiled(model, cpu="cortex-m0", only_output="real", quantized_io=True).warnings
+
+
+def warning_for(text, **options):
+    return "".join(compiled(parse(text), cpu="cortex-m4", **options).warnings)
+
+
+def test_a_function_of_the_c_library_is_named_and_has_two_cures():
+    head = "(float[4000] x) => (y) <float p = {1.7}, float s = {0.1}, int8 z = {0}>"
+    assert "functions of the C library" in warning_for(head + "{ y = Pow(x, p) }")
+    assert not warning_for(head + "{ a = Log(x)  b = Mul(a, p)  y = Exp(b) }")
+    assert not warning_for(head + "{ q = QuantizeLinear(x, s, z)  a = DequantizeLinear(q, s, z)  y = Pow(a, p) }")
+
+
+@pytest.mark.parametrize("dtype, named", [("double", "float64"), ("float16", "narrow floats")])
+def test_other_floats_are_named_and_float32_cures_them(dtype, named):
+    text = "(TYPE[20000] x) => (y) { a = Mul(x, x)  y = Add(a, x) }"
+    assert named in warning_for(text.replace("TYPE", dtype))
+    assert not warning_for(text.replace("TYPE", "float"))
+
+
+def test_floats_between_integer_layers_are_named_and_8_bits_cure_them():
+    def normalized(dtype):
+        net = Network(np.int8)
+        x = net.conv(net.input(1, 32, 32, 4), 8, 1)
+        ones, levels = net.constant(np.ones(8, "f")), [net.constant(np.float32(0.02)), net.constant(dtype(0))]
+        y = net.node("QuantizeLinear", net.node("InstanceNormalization", x.name, ones, ones), *levels)
+        y = net.conv(Value(net.node("DequantizeLinear", y, *levels), 8), 4, 1)
+        return "".join(compiled(net.model(y), cpu="cortex-m4").warnings)
+
+    assert "floats between integer layers" in normalized(np.int16)
+    assert not normalized(np.int8)
+
+
+def test_blocks_in_float_are_named_and_an_accuracy_level_cures_them():
+    def product(level):
+        net, form = Network(np.float32), {"K": 256, "N": 128, "block_size": 32, "accuracy_level": level}
+        stored = net.random.integers(0, 256, (128, 8, 16), np.uint8), net.random.random((128, 8), "f")
+        y = net.node("MatMulNBits", net.input(1, 256).name, *map(net.constant, stored), domain="com.microsoft", **form)
+        model = net.model(Value(y, 128, 2))
+        model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+        return "".join(compiled(model, cpu="cortex-m4").warnings)
+
+    assert "accuracy_level of 4" in product(0)
+    assert not product(4)
+
+
+def test_a_filter_bank_that_a_weights_file_makes_dense_is_named_even_if_it_is_a_small_part():
+    net = Network(np.float32)
+    bank = np.float32(np.eye(16).repeat(8, axis=1)[:, :, None, None])
+    bands = Value(net.node("Conv", net.input(1, 40, 1, 128).name, net.constant(bank)), 16)
+    model = net.model(net.conv(net.conv(bands, 64, [3, 1]), 48, [3, 1]))
+    (warning,) = compiled(model, cpu="cortex-m4", weights_file=True).warnings
+    assert "filter bank" in warning and int(warning.split()[1][:-1]) < 25
+    assert not compiled(model, cpu="cortex-m4").warnings
 
 
 def test_a_variable_width_is_named_and_pinning_cures_it():

@@ -36,6 +36,7 @@ _CODE_BYTES = {
     "clamp_levels": 180,
     "move": 140,
     "unpack": 260,
+    "whole_root": 100,
     "encode": 140,
     "decode": 80,
     "copy_text": 60,

@@ -19,6 +19,7 @@ from onnx2c.ir.algebra import apply, cast
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT
 from onnx2c.ir.layers import Normalization
+from onnx2c.ir.nodes import Map, Standardized
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.views import new_view
 from onnx2c.limits import MOST_LAYER_EXTENT
@@ -55,7 +56,7 @@ def batch_normalization(
 
 @op("InstanceNormalization")
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float = 1e-5) -> Tensor:
-    y = _standardized(widened(x), range(2, x.rank), epsilon)[0]
+    y = _standardized_groups(widened(x), epsilon)
     return (y * _per_channel(scale, y) + _per_channel(bias, y)).cast(x.dtype)
 
 
@@ -67,7 +68,7 @@ def group_normalization(
     require(num_groups > 0, "its num_groups is not positive")
     same(x.shape[1] // num_groups * num_groups, x.shape[1], "its channels and those of its groups")
     groups = _stashed(x, stash_type).reshape([x.shape[0], num_groups, x.shape[1] // num_groups, *x.shape[2:]])
-    y = _standardized(groups, range(2, groups.rank), epsilon)[0]
+    y = _standardized_groups(groups, epsilon)
     if current().opset >= 21:  # before that, there is one scale for each group
         y = y.reshape(x.shape)
     return (y * _per_channel(scale, y) + _per_channel(bias, y)).cast(x.dtype).reshape(x.shape)
@@ -187,6 +188,16 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tenso
     mean, variance = _moments(x, axes)
     inverse = _inverse_root(variance, epsilon)
     return elementwise(lambda e, centre, factor: (e - centre) * factor, x, mean, inverse), mean, inverse
+
+
+def _standardized_groups(x: Tensor, epsilon: float) -> Tensor:
+    """Over the axes after the second."""
+    require_rank(x, 2)
+    mean, variance = _moments(x, range(2, x.rank))
+    inverse = _inverse_root(variance, epsilon)
+    y = Map.of(x.shape, lambda *at: (x[at] - mean.broadcast_at(at)) * inverse.broadcast_at(at), current().origin)
+    rows = x.reshape([*x.shape[:2], dims.product(x.shape[2:])])
+    return produce(Standardized(y.result, y.position, y.body, rows, epsilon, origin=y.origin))
 
 
 def _inverse_root(variance: Tensor, epsilon: float) -> Tensor:

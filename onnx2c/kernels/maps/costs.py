@@ -25,12 +25,14 @@ _BEATS = 1.3  # a vector holds its unit for two cycles, and overlaps only with o
 _SAVED_VECTORS = 64  # bytes of the registers that a function must keep
 _DOUBLE_SLOWDOWN = 30
 _LIBRARY: _Counts = {"float": 30, "alu": 40, "branch": 5}
+_ROUNDINGS = "floor", "ceil", "rint"  # newer FPUs have instructions for these
 _ON_INTEGERS: dict[str, _Counts] = {  # by operation; any other takes one `alu`
     "cast bitcast": {},
     "mul": {"multiply": 1},
     "plus_high32": {"long_multiply": 1},
     "div rem": {"divide": 1, "alu": 3},
     "min max": {"alu": 2},
+    "whole_root": {"alu": 250, "branch": 40},
 }
 _ON_FLOATS: dict[str, _Counts] = {
     "add sub mul cast": {"float": 1.5},
@@ -109,6 +111,13 @@ def _computed(values: Sequence[Expr], loops: Sequence[Index]) -> _Counts:
         parts += (trips, _LOOP), (trips, _computed([each.body for each in together], indices))
         parts += ((trips, _own(Apply(combination(r), (r.body, r.body), r.body.dtype))) for r in together)
     return _sum(parts)
+
+
+def calls_library(expr: Apply) -> bool:
+    is_on_floats = is_float(expr.dtype) and is_float(expr.operands[0].dtype)
+    return (
+        is_on_floats and _listed(_ON_FLOATS, expr.operation, _LIBRARY) is _LIBRARY and expr.operation not in _ROUNDINGS
+    )
 
 
 def _listed(table: dict[str, _Counts], operation: str, otherwise: _Counts) -> _Counts:

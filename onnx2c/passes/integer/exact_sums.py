@@ -75,4 +75,6 @@ def _sums(layer: Conv, source: Quantized, count: int, bias: Array | None) -> Con
         layer, result=result, low=low, high=high, weights=weights, bias=starts, padding=source.zero_point, scales=None
     )
     fits = sums.has_room_for_sums() and layer.allows(sums.sum_bound() <= high, MAY_OVERFLOW)
+    if fits and not sums.may_overflow:
+        result.buffer.bounds = -sums.sum_bound(), sums.sum_bound()
     return dataclasses.replace(sums, bias=starts.astype(INT32)) if fits else None

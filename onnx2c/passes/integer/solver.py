@@ -15,9 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.ir.algebra import apply, cast, clip
+from onnx2c.ir.algebra import apply, cast, clip, lift
 from onnx2c.ir.dims import Dim
-from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, Array, DType, bits, limits
+from onnx2c.ir.dtypes import DOUBLE, INT8, INT32, INT64, Array, DType, bits, limits
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.ranges import fits, sum_range
@@ -40,6 +40,11 @@ def solve(form: Affine, target: Quantized, channel: Dim, origin: Origin) -> Expr
     total = WeightedSum.of(form, target.scales, target.zero_points, channel, origin)
     if total is None or (level := total.rounded(target.dtype)) is None:
         return None
+    return clamped(level, form, target, channel)
+
+
+def clamped(level: Expr, form: Affine, target: Quantized, channel: Dim) -> Expr:
+    """An int32 in the type of `target`, and within the levels of the form's clamp."""
     low, high = (_constant(target.levels(end), target.dtype, channel) for end in (form.low, form.high))
     if target.dtype == INT8:
         return clip(cast(apply("saturate8", level), INT8), low, high)
@@ -113,6 +118,31 @@ class WeightedSum:
             return None
         products = (term * self._number(each) for term, each in zip(self.ratios, factors.multipliers, strict=True))
         return self._shifted(functools.reduce(operator.add, products) + self._number(factors.bias), factors.shift)
+
+    def as_shifts(self) -> Expr | None:
+        """Where each ratio is a power of two, or minus one. Each term is truncated, and the sum may wrap on its way."""
+        if (start := (self.offset + self.zero_point).sole_value) is None or not abs(start) < 2**31:
+            return None
+        total = lift(round(start), INT32)
+        for term, ratio in self.ratios.items():
+            sign, exponent = math.frexp(ratio.sole_value or 0)
+            if abs(sign) != 0.5 or abs(exponent) > 30:
+                return None
+            shifted = term * 2 ** (exponent - 1) if exponent > 0 else apply("shr", term, 1 - exponent)
+            total = total + shifted if sign > 0 else total - shifted
+        return total
+
+    def wide_factors(self, reach: float, ratio_bits: int, start_bits: int) -> tuple[Expr, Expr] | None:
+        """For one term that a run scales further: its ratio and the start, as int64 with so many bits after the point.
+
+        `reach` bounds the term. The start holds the rounding. None if the sum, with `start_bits`, may pass 32 bits.
+        """
+        (ratio,) = self.ratios.values()
+        if not self._allows(shift_for(abs(ratio.value) * reach + abs(self._start) + 2) >= start_bits, FAR_APART):
+            return None
+        numbers = np.ldexp(ratio.value, ratio_bits), np.ldexp(self._start + 0.5, start_bits)
+        first, second = (self._derived(np.rint(np.clip(np.nan_to_num(each), -(2**62), 2**62))) for each in numbers)
+        return _constant(first, INT64, self.channel), _constant(second, INT64, self.channel)
 
     def _as_moved(self) -> Expr | None:
         """One term on the result's own scale, as after a MaxPool or a Reshape, needs no product."""

@@ -20,6 +20,7 @@ from onnx2c.ir.views import flatten
 _LEVELS = 256
 _MOST_BYTES = 16384
 _FEWEST_OPERATIONS = 4  # that take longer than a look-up
+_FEWEST_BY_CHANNEL = 8  # that are worth a row for each of many channels: two changes of scale, or more
 _FREE = ("cast", "flip", "bitcast")
 _QUICK_IN_FLOAT = (*_FREE, "dequantize", "add", "sub", "mul", "neg", "abs", "min", "max", "lt", "le", "eq")
 
@@ -60,7 +61,9 @@ class _Function:
             return False
         lookups = sum(isinstance(step, Load) and bool(step.children) for step in self.steps)
         replaces_table = self.channels == 1 and lookups > 0 and lookups + len(operations) > 1
-        return replaces_table or (len(operations) >= _FEWEST_OPERATIONS and elements >= entries and self.channels <= 4)
+        is_small = len(operations) >= _FEWEST_OPERATIONS and elements >= entries and self.channels <= 4
+        is_long = len(operations) >= _FEWEST_BY_CHANNEL and elements >= 2 * entries
+        return replaces_table or is_small or is_long
 
     def looked_up(self) -> Expr:
         low, high = limits(self.level.dtype)

@@ -28,7 +28,7 @@ REARRANGEMENTS = RESHAPES | _names("Transpose Slice Split Gather Expand Tile Dep
 _SELECTIONS = _names("MaxPool GlobalMaxPool ReduceMax ReduceMin Pad")
 _OTHERS = _names(
     "AveragePool GlobalAveragePool ReduceMean ReduceSum Softmax Resize Concat BatchNormalization LayerNormalization "
-    "RMSNormalization"
+    "RMSNormalization InstanceNormalization GroupNormalization"
 )
 INTEGER = PRODUCTS | POINTWISE | _OTHERS
 WIDE = _names("Add Sub Concat AveragePool GlobalAveragePool")  # these have a form in 16 bits, as layers do

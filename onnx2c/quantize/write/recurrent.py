@@ -1,6 +1,7 @@
 """Write an RNN, a GRU or an LSTM as a Scan, whose products can then be quantised as any dense layer is.
 
-ONNX has no integer form of these operators. The gates and the state between steps stay in float.
+ONNX has no integer form of these operators. The gates and the state between steps are written in float, and the
+compiler runs them in fixed point where it can.
 """
 
 from __future__ import annotations

@@ -34,7 +34,7 @@ from onnx2c.kernels.maps.steps import (
 
 _REQUIRES = "defined(__GNUC__) && defined(__ARMEL__) && defined(__ARM_FEATURE_MVE)"
 _REQUIRES_FLOAT = f"{_REQUIRES} && (__ARM_FEATURE_MVE & 2)"
-_MOST_STEPS = 64
+_MOST_STEPS = 160
 _MOST_DEPTH = 12
 
 _INT16 = np.dtype(np.int16)
