@@ -9,6 +9,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from onnx2c.errors import CompileError
+from onnx2c.frontend.tflite.compressed import DECODE_OPERATOR
 from onnx2c.frontend.tflite.file import TfliteOperator, TfliteSubgraph, TfliteTensor
 from onnx2c.frontend.tflite.hidden_scales import quantized_hidden_state
 from onnx2c.frontend.tflite.operand import is_quantized, weights_of_float_layer
@@ -25,6 +26,7 @@ def comparable_model(translation: Translation) -> Any:
     for buffer in filter(lambda buffer: buffer.offset > 1, model.buffers):
         buffer.data = np.frombuffer(translation.contents, np.uint8, buffer.size, buffer.offset)
         buffer.offset = buffer.size = 0
+    _drop_decoders(model)
     _keep_selection(model, translation)
     for graph, entries in zip(translation.file.subgraphs, model.subgraphs, strict=True):
         _restate_tensors(model, graph, entries)
@@ -38,6 +40,13 @@ def new_operator(model: Any, name: str, inputs: list[int], outputs: list[int]) -
     old_field = min(number, schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES)
     codes.append(schema.OperatorCodeT(old_field, builtinCode=number))
     return schema.OperatorT(len(codes) - 1, inputs, outputs)
+
+
+def _drop_decoders(model: Any) -> None:
+    """LiteRT knows nothing of compression, and gets the constants as we have expanded them."""
+    decoders = {k for k, code in enumerate(model.operatorCodes or ()) if code.customCode == DECODE_OPERATOR.encode()}
+    for entries in model.subgraphs:
+        entries.operators = [entry for entry in entries.operators or () if entry.opcodeIndex not in decoders]
 
 
 def _keep_selection(model: Any, translation: Translation) -> None:
@@ -60,6 +69,10 @@ def _restate_tensors(model: Any, graph: TfliteSubgraph, entries: Any) -> None:
             entry.quantization.quantizedDimension = tensor.scales.axis  # LiteRT refuses a bias's wrong one
         if tensor.scales and tensor in hidden_states:
             entry.quantization.scale, entry.quantization.zeroPoint = tensor.scales.scale, tensor.scales.zero_point
+        if tensor.is_compressed:
+            entry.buffer = len(model.buffers)
+            contents = None if tensor.data is None else np.frombuffer(tensor.data.tobytes(), np.uint8)
+            model.buffers.append(schema.BufferT(contents))
         if tensor in hybrid:
             _store_as_float(model, tensor, entry)
 

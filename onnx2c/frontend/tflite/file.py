@@ -6,6 +6,7 @@ import contextlib
 import math
 import re
 import struct
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -17,6 +18,7 @@ from flatbuffers import flexbuffers
 from flatbuffers.number_types import Int32Flags
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.tflite import compressed
 from onnx2c.frontend.tflite.sparse import SparseAxis, SparseLayout, stored_places
 from onnx2c.ir.dtypes import FLOAT, INT64, Array, DType, bits, is_integer
 from onnx2c.limits import MOST_NODES, MOST_RANK, MOST_STORED_BYTES
@@ -64,6 +66,9 @@ class TfliteTensor:
     data: Array | None = None
     is_variable: bool = False
     has_rank: bool = True  # if not, an empty shape is that of a scalar in an old file, or says nothing
+    is_compressed: bool = (
+        False  # The file does not hold its `data` as such. With none, it only serves to decode another.
+    )
 
     @property
     def dtype(self) -> DType:
@@ -129,11 +134,10 @@ class _Reader:
         model = self._model
         if model.Version() != _SCHEMA_VERSION:
             raise Damage(f"its schema has the version {model.Version()}, not {_SCHEMA_VERSION}")
-        if any(self._text(entry.Name()) == "COMPRESSION_METADATA" for entry in self._records(model, "Metadata")):
-            raise CompileError("the model's weights are compressed. Give the file from before that step.")
         self._buffers = [self._buffer(buffer) for buffer in self._records(model, "Buffers")]
         self._codes = [self._code(code) for code in self._records(model, "OperatorCodes")]
-        subgraphs = tuple(self._subgraph(graph) for graph in self._records(model, "Subgraphs"))
+        listed = self._listed_as_compressed()
+        subgraphs = tuple(self._subgraph(graph, listed[k]) for k, graph in enumerate(self._records(model, "Subgraphs")))
         if not subgraphs or not subgraphs[0].outputs:
             raise Damage("it has no outputs")
         signatures = (self._signature(entry, subgraphs) for entry in self._records(model, "SignatureDefs"))
@@ -182,10 +186,44 @@ class _Reader:
             return self._text(code.CustomCode()), True
         return _OPERATORS.get(number, f"builtin number {number}"), False
 
-    def _subgraph(self, graph: Any) -> TfliteSubgraph:
-        entries = list(self._records(graph, "Operators"))
+    def _listed_as_compressed(self) -> dict[int, list[compressed.Listed]]:
+        found = defaultdict(list)
+        for entry in self._records(self._model, "Metadata"):
+            if self._text(entry.Name()) == compressed.METADATA_NAME:
+                metadata = _at(self._buffers, entry.Buffer(), "buffer")
+                self._spend("bytes", metadata.size)
+                for listed in compressed.listed_tensors(metadata.tobytes(), lambda n: self._spend("records", n)):
+                    found[listed.subgraph].append(listed)
+        return found
+
+    def _encodings(
+        self, tensors: list[Any], listed: list[compressed.Listed], decoders: list[Any]
+    ) -> dict[int, compressed.Encoding | None]:
+        """By the index of each tensor that is compressed. One that only holds another's fields has None."""
+
+        def raw(index: int) -> Array:
+            return np.asarray(_at(self._buffers, _at(tensors, index, "tensor").Buffer(), "buffer"))
+
+        found: dict[int, compressed.Encoding | None] = {}
+        for _, index, value_buffer, width in listed:
+            found[index] = compressed.Encoding(raw(index), _at(self._buffers, value_buffer, "buffer"), width)
+        for decoder in decoders:
+            inputs, outputs = (self._numbers(decoder, side).tolist() for side in ("Inputs", "Outputs"))
+            for fields, ancillary, result in zip(inputs[::2], inputs[1::2], outputs, strict=True):
+                found |= {fields: None, result: compressed.operator_encoding(raw(fields), raw(ancillary))}
+        return found
+
+    def _subgraph(self, graph: Any, compressed_tensors: list[compressed.Listed]) -> TfliteSubgraph:
+        entries: list[Any] = []
+        decoders: list[Any] = []
+        for entry in self._records(graph, "Operators"):
+            is_decoder = _at(self._codes, entry.OpcodeIndex(), "operator") == (compressed.DECODE_OPERATOR, True)
+            (decoders if is_decoder else entries).append(entry)
+        records = list(self._records(graph, "Tensors"))
+        encodings = self._encodings(records, compressed_tensors, decoders)
+        read = [self._expanded(t, encodings[k]) if k in encodings else self._tensor(t) for k, t in enumerate(records)]
         ports = [[*self._numbers(entry, "Inputs"), *self._numbers(entry, "Outputs")] for entry in entries]
-        tensors = _without_idle_scales([self._tensor(tensor) for tensor in self._records(graph, "Tensors")], ports)
+        tensors = _without_idle_scales(read, ports)
 
         def listed(table: Any, name: str) -> tuple[TfliteTensor, ...]:
             return tuple(_at(tensors, k, "tensor") for k in self._numbers(table, name).tolist())
@@ -225,7 +263,19 @@ class _Reader:
             return {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
         return {}
 
-    def _tensor(self, tensor: Any) -> TfliteTensor:
+    def _expanded(self, record: Any, encoding: compressed.Encoding | None) -> TfliteTensor:
+        tensor = replace(self._tensor(record, reads_buffer=False), is_compressed=True)
+        if encoding is None:
+            return tensor
+        shape, scales = self._numbers(record, "Shape").tolist(), tensor.scales
+        self._reserve("bytes", math.prod(shape) * tensor.dtype.itemsize)
+        zero_points, axis = (scales.zero_point, scales.axis) if scales else (np.zeros(1, INT64), 0)
+        data = compressed.expanded(encoding, tensor.dtype, shape, zero_points, axis)
+        if data is None:
+            raise Damage(f"the compressed tensor {quoted(tensor.name)} does not fit its table of values")
+        return replace(tensor, shape=data.shape, data=data, has_rank=True)
+
+    def _tensor(self, tensor: Any, *, reads_buffer: bool = True) -> TfliteTensor:
         name, type_name = self._text(tensor.Name()), _TYPES.get(tensor.Type(), f"number {tensor.Type()}")
         extents, signature = (self._numbers(tensor, field).tolist() for field in ("Shape", "ShapeSignature"))
         if len(extents) > MOST_RANK or min(extents, default=0) < 0:
@@ -233,7 +283,7 @@ class _Reader:
         dtype, raw = _DTYPES.get(type_name), _at(self._buffers, tensor.Buffer(), "buffer")
         if dtype is None:
             return TfliteTensor(name, type_name, tuple(extents))
-        is_constant = (raw.size > 0 or 0 in extents) and not tensor.IsVariable()
+        is_constant = reads_buffer and (raw.size > 0 or 0 in extents) and not tensor.IsVariable()
         if tensor.Sparsity():
             is_constant = True  # even if all its values are zero, and so it stores none
             data: Array | None = self._sparse_data(name, raw, dtype, extents, tensor.Sparsity())
