@@ -125,6 +125,19 @@ def test_a_sum_within_a_sum_is_not_repeated_for_each_term():
     assert len(set(re.findall(r"^( +).*< 32;", c_source(unit), re.MULTILINE))) == 1, "the two loops are nested"
 
 
+@pytest.mark.parametrize("cpu", ["cortex-m4", "cortex-m55"])
+def test_a_sum_does_not_share_the_loop_of_an_extreme_that_it_needs(cpu):
+    x = new_view(FLOAT, [32, 8]).buffer
+
+    def element(column):
+        top, least = (
+            algebra.reduce_over(k, [32], lambda row: algebra.load(x, 8 * row + column)) for k in ("max", "min")
+        )
+        return algebra.sum_over([32], lambda row: algebra.load(x, 8 * row + column) * (top - least)) + top + least
+
+    map_rig.check(cpu, [(Map.of([8], element, Origin()), {x: np.arange(256, dtype=FLOAT) % 7})])
+
+
 def test_a_conversion_in_a_scalar_choice_assembles_for_helium():
     def chosen(mask, level, other):
         return algebra.select(mask, algebra.cast(level, FLOAT), other)

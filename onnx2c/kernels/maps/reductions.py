@@ -44,9 +44,9 @@ def with_terms_written_out(value: Expr) -> Expr:
 
 def _is_short(reduction: Reduce) -> bool:
     count = dims.upper(reduction.indices[0].extent)
-    parts = list(walk(reduction.body))
-    is_plain = len(reduction.indices) == 1 and not any(isinstance(part, Reduce) for part in parts)
-    return is_plain and count <= _MOST_TERMS and count * len(parts) <= _MOST_PARTS
+    return (
+        len(reduction.indices) == 1 and count <= _MOST_TERMS and count * len(list(walk(reduction.body))) <= _MOST_PARTS
+    )
 
 
 def _written_out(reduction: Reduce) -> Expr:
@@ -61,7 +61,7 @@ def _written_out(reduction: Reduce) -> Expr:
 
 
 def _certain_reductions(values: Sequence[Expr]) -> list[Reduce]:
-    """The outermost ones that run whatever any condition says, and so may start before all else."""
+    """Those that may start before all else: no condition decides whether they run, and none is nested in another."""
     seen: dict[Expr, None] = {}
     pending = list(reversed(values))
     while pending:
@@ -72,7 +72,14 @@ def _certain_reductions(values: Sequence[Expr]) -> list[Reduce]:
             pending.append(expr.condition)
         elif not isinstance(expr, Reduce):
             pending += reversed(expr.children)
-    return [expr for expr in seen if isinstance(expr, Reduce) and expr.operation in algebra.COMBINATIONS]
+    pairs = ((outer, inner) for outer in _reductions_in(*values) for inner in _reductions_in(outer.body))
+    nested = {each for pair in pairs for each in pair}
+    found = (expr for expr in seen if isinstance(expr, Reduce) and expr not in nested)
+    return [each for each in found if each.operation in algebra.COMBINATIONS]
+
+
+def _reductions_in(*values: Expr) -> list[Reduce]:
+    return [part for part in walk(*values) if isinstance(part, Reduce)]
 
 
 class _Replacer(Rewriter):
