@@ -77,6 +77,12 @@ def test_one_pixel_of_a_padded_convolution_takes_one_window(dtype):
     assert compilation.manifest["macs"] == 8 * 3 * 3 * 4
 
 
+def test_wide_features_are_not_kept_while_their_indices_are_found():
+    model = parse(f"""(float[100,32] x, int64[3] rows) => (y) <{literal("w", normal(32, 2))}> {{
+        h = MatMul(x, w)  y = Gather(h, rows) }}""")
+    assert checked(model, normal(100, 32), np.array([1, 2, 3])).manifest["macs"] == 100 * 32 * 2
+
+
 def test_a_tensor_that_is_needed_whole_is_computed_once():
     model = parse(f"""(float[100,8] x, int64[3] rows) => (h, y) <{literal("w", normal(8, 16))}> {{
         h = MatMul(x, w)  y = Gather(h, rows) }}""")

@@ -22,7 +22,7 @@ from onnx2c.ir.nodes import Graph, Map, Node, Producer
 from onnx2c.ir.replaceable import parameter_expr
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load, Select, loads
-from onnx2c.ir.uses import reads, renamed, transformed
+from onnx2c.ir.uses import Uses, reads, renamed, transformed
 from onnx2c.ir.views import Buffer, View, flatten, new_view, unflatten
 from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.fuse.maps import fused_into_all
@@ -49,6 +49,7 @@ class _Pick(NamedTuple):
 
 
 def gather_first(graph: Graph) -> Graph:
+    uses = Uses(graph)
     done: list[Node] = []  # in the order of the run
     readers: dict[Buffer, list[Node | None]] = {view.buffer: [None] for view in graph.results}
 
@@ -70,7 +71,7 @@ def gather_first(graph: Graph) -> Graph:
         maps = [reader for reader in own if isinstance(reader, Map)]
         # A plain move is read through even where a layer needs it too, as it may then stream into that layer.
         may_change = len(maps) == len(own) or _only_moves(node)
-        changed = _within_readers(node, sorted(maps, key=done.index)) if maps and may_change else None
+        changed = _within_readers(node, sorted(maps, key=done.index), uses) if maps and may_change else None
         for reader, nodes in (changed or {}).items():
             replace(reader, nodes)
         if not changed or own:
@@ -91,20 +92,23 @@ def _without_new_copies(nodes: Sequence[Node], before: Graph) -> tuple[Node, ...
     return renamed(tuple(kept), copies)
 
 
-def _within_readers(node: Node, readers: Sequence[Map]) -> dict[Map, list[Node]] | None:
+def _within_readers(node: Node, readers: Sequence[Map], uses: Uses) -> dict[Map, list[Node]] | None:
     """For each reader, the nodes that take its place if the node computes only what they read."""
     if isinstance(node, Map) and (fused := fused_into_all(node, readers)):
         return {reader: [new] for reader, new in zip(readers, fused, strict=True)}
-    return _narrowed(node, readers) if isinstance(node, _BY_PIXELS) else None
+    return _narrowed(node, readers, uses) if isinstance(node, _BY_PIXELS) else None
 
 
-def _narrowed(layer: Layer, readers: Sequence[Map]) -> dict[Map, list[Node]] | None:
+def _narrowed(layer: Layer, readers: Sequence[Map], uses: Uses) -> dict[Map, list[Node]] | None:
     if not isinstance(layer.result.shape[3], int):
         return None
     shared: dict[tuple[int, Dim], Index] = {}
     picks = {reader: _picks(layer, reader) for reader in readers}
     alike = {pick: _in_shared_indices(pick, shared) for own in picks.values() for pick in own.values()}
     if not _is_worth_it(layer, set(alike.values())):
+        return None
+    waits = any(buffer.data is None for pick in alike for buffer in algebra.lift(pick.pixel).buffers)
+    if waits and not _holds_little(layer, uses):
         return None
     results: dict[_Pick, Buffer] = {}
     changed: dict[Map, list[Node]] = {}
@@ -181,6 +185,27 @@ def _is_worth_it(layer: Layer, picks: set[_Pick]) -> bool:
     before, after = (dims.upper(dims.product(view.shape[:3])) for view in (layer.source, layer.result))
     is_halved = 2 * count <= after and 2 * count * rows.taps * columns.taps <= before
     return is_halved and 0 < count * rows.taps <= MOST_LAYER_EXTENT
+
+
+def _holds_little(layer: Layer, uses: Uses) -> bool:
+    """While indices are being computed, the source stays alive in place of the result, and that must not cost RAM.
+
+    A larger source will do if the gather can move on to a tensor far smaller than one that it does away with.
+    """
+    node: Node | None = layer
+    enough = _bytes(layer.result.buffer)
+    while isinstance(node, Map) or (isinstance(node, _BY_PIXELS) and _windows(node)[0].taps == 1):
+        sources = [buffer for buffer in reads(node) if buffer.data is None]
+        if sum(map(_bytes, sources)) <= enough:
+            return True
+        source = max(sources, key=_bytes)
+        enough = max(enough, _bytes(source) // 2)
+        node = uses.producer.get(source) if uses.sole_reader(source) else None
+    return False
+
+
+def _bytes(buffer: Buffer) -> int:
+    return dims.upper(buffer.size) * buffer.dtype.itemsize
 
 
 def _stands_alone(pick: _Pick, result: Buffer) -> bool:
