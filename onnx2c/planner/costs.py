@@ -75,7 +75,10 @@ def cycles_of(node: Node, cpu: Cpu) -> float:
 def _plain_cycles(node: Node) -> int:
     """Of one element at a time, on no CPU in particular."""
     if isinstance(node, Sort):
-        return 30 * dims.upper(node.source.size) * dims.upper(node.result.shape[1]).bit_length()
+        rows, count, kept = (max(dims.upper(n), 1) for n in (*node.source.shape, node.result.shape[1]))
+        # Every element is compared once. In a random order, only so many displace one that is kept.
+        entering = kept * (1 + math.log(max(count / kept, 1)))
+        return round(rows * (20 * count + 30 * entering * kept.bit_length()))
     expressions = [part for part in parts(node) if isinstance(part, Expr)]
     return 20 + positions_of(node) * (4 + 2 * sum(map(_operations, expressions)))
 

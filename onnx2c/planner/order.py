@@ -26,7 +26,8 @@ def ordered(graph: Graph, string_bytes: int) -> list[Node]:
             sizes = {b: b.byte_size(string_bytes) for node in run for b in _tensors(node)}
             kept = {buffer for buffer in sizes if last_read.get(buffer, 0) >= end}
             run = min(_depth_first(run, sizes), run, _greedy(run, sizes, kept), key=lambda o: _peak(o, sizes, kept))
-            run = min(_with_chains_joined(run, sizes, kept), run, key=lambda o: _peak(o, sizes, kept))
+            for improved in _with_last_readers_early, _with_chains_joined:
+                run = min(improved(run, sizes, kept), run, key=lambda o: _peak(o, sizes, kept))
         result += run
     return result
 
@@ -42,16 +43,38 @@ def _tensors(node: Node) -> list[Buffer]:
 
 
 def _peak(order: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> int:
-    live, total = set(kept), sum(sizes[buffer] for buffer in kept)
-    peak = total
+    during = zip(_alive_before(order, sizes, kept), order, strict=True)
+    return max(alive + sizes[node.results[0].buffer] for alive, node in during)
+
+
+def _with_last_readers_early(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[Node]:
+    """A node that shrinks a tensor which others have finished with, as on a neck's side branch, follows those.
+
+    The peak of whole tensors does not show that gain, since streams hide the largest. The node goes where the least
+    is alive, so as to cut no stream.
+    """
+    order = list(run)
+    for node in run:
+        *sources, result = _tensors(node)
+        if len(sources) != 1 or sources[0] in kept or 2 * sizes[result] > sizes[sources[0]]:
+            continue
+        now = order.index(node)
+        readers = [at for at, other in enumerate(order) if other is not node and sources[0] in reads(other)]
+        if readers and readers[-1] < now - 1:
+            alive = _alive_before(order, sizes, kept)
+            order.insert(min(range(readers[-1] + 1, now + 1), key=alive.__getitem__), order.pop(now))
+    return order
+
+
+def _alive_before(order: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[int]:
+    """The bytes that are alive as each node starts."""
+    live, totals = set(kept), [sum(sizes[buffer] for buffer in kept)]
     for node in reversed(order):
         fresh = set(_tensors(node)) - live
         live |= fresh
-        total += sum(sizes[buffer] for buffer in fresh)
-        peak = max(peak, total)
         live.remove(node.results[0].buffer)
-        total -= sizes[node.results[0].buffer]
-    return peak
+        totals.append(totals[-1] + sum(sizes[buffer] for buffer in fresh) - sizes[node.results[0].buffer])
+    return totals[:0:-1]
 
 
 def _with_chains_joined(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[Node]:
