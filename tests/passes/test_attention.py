@@ -128,3 +128,10 @@ def test_a_mean_over_tokens_does_not_recompute_their_variances():
         part for node in maps if hasattr(node, "body") for part in walk(node.body) if isinstance(part, Reduce)
     ]
     assert reductions and not any(isinstance(inner, Reduce) for part in reductions for inner in walk(part.body))
+
+
+def test_two_cores_keep_a_causal_mask_in_step(tmp_path):
+    model = parse("(float[1,1,40,8] q) => (y) { y = Attention<is_causal = 1>(q, q, q) }", opset=23)
+    inputs = [np.random.default_rng(0).standard_normal((1, 1, 40, 8), np.float32)]
+    found = Built(model, tmp_path, cores=2).outputs(*inputs)[0]
+    np.testing.assert_allclose(found, oracle(model, inputs)[0], atol=1e-5)

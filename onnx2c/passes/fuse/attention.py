@@ -151,7 +151,9 @@ def _all_formulas(layer: Attention) -> tuple[Dim, ...]:
     weighting, hiding = layer.weighting, layer.weighting.hiding or Hiding()
     masks = (dim for matrices in (weighting.mask, hiding.flags) if matrices for dim in matrices.dims)
     found = *_formulas(layer.scores), *_formulas(layer.mix), *masks, hiding.diagonal or 0
-    return tuple(dim for dim in found if not isinstance(dim, int))
+    formulas = tuple(dim for dim in found if not isinstance(dim, int))
+    # The keys that are seen vary from query to query, so such a layer is not cut between two cores either.
+    return (*formulas, layer.scores.columns) if weighting.hiding else formulas
 
 
 def _with_rows_of(scores: Product[Dim], mix: Product[Dim]) -> Product[Dim]:
