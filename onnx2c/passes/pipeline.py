@@ -41,6 +41,7 @@ from onnx2c.passes.simplify.separable import separate_filters
 from onnx2c.passes.simplify.tied_weights import share_tied_weights
 from onnx2c.passes.simplify.windows import drop_cropped_rows, fold_padding, stand_signals_upright
 from onnx2c.passes.state.checks import with_checks_first
+from onnx2c.passes.state.scatters import chain_scatters
 from onnx2c.passes.state.writes import with_caches_as_updates
 
 Pass = Callable[[Graph], Graph]
@@ -108,7 +109,7 @@ def optimize(
     graph = _form_layers(graph)
     graph = _lower_to_integers(graph)
     graph = _fuse_maps(graph)
-    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels))
+    graph = prune(_run(graph, stand_signals_upright, drop_idle_channels, chain_scatters))
     program = dataclasses.replace(program, graph=graph, quantization=scales)
     program = make_incremental(program, program.hop) if program.hop else program
     program = with_checks_first(with_caches_as_updates(program)) if compacts_state else program
