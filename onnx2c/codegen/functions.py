@@ -95,7 +95,8 @@ def node_function(
 
 def _write_loops(body: Body, node: Map | Update, cpu: Cpu, *, is_split: bool) -> Dim | None:
     """Returns the number of pieces, if the outermost loop runs only from `first` to `end`."""
-    nest = Nest.of(node).merged() if isinstance(node, Map) else None
+    nest = Nest.of(node) if isinstance(node, Map) else Nest.of_copy(node) if bits(node.result.dtype) >= 8 else None
+    nest = nest and nest.merged()
     indices = nest.indices if nest else node.indices
     is_split = is_split and bool(indices)
     if nest and bits(node.result.dtype) < 8:  # the bits after the last element are zero

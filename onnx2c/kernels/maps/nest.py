@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Binary, Dim, Index, Symbol
-from onnx2c.ir.nodes import Map
+from onnx2c.ir.dtypes import BOOL
+from onnx2c.ir.nodes import Map, Update
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load, Size, walk
 
@@ -39,6 +40,20 @@ class Nest:
     @classmethod
     def of(cls, node: Map) -> Nest:
         return cls(node.indices, node.offset, node.body)
+
+    @classmethod
+    def of_copy(cls, node: Update) -> Nest | None:
+        """If the Update only copies a block, into runs of elements that follow each other without overlapping."""
+        offset, is_always = algebra.as_dim(node.offset), node.condition is algebra.const(True, BOOL)
+        is_copy = isinstance(node.value, Load) and node.result.buffer not in node.value.buffers
+        if offset is None or not (is_always and is_copy and node.indices) or node.value.dtype.kind not in "fiu":
+            return None
+        steps = [dims.coefficient_of(offset, index) for index in node.indices]
+        start = offset - dims.total(step * index for step, index in zip(steps, node.indices, strict=True))
+        spans = [step * index.extent for step, index in zip(steps, node.indices, strict=True)]
+        is_linear = dims.variables(start).isdisjoint(node.indices) and all(isinstance(span, int) for span in spans)
+        is_in_order = is_linear and steps[-1] == 1 and all(map(dims.at_most, spans[1:], steps))
+        return cls(node.indices, offset, node.value) if is_in_order and not dims.is_opaque(offset) else None
 
     @property
     def store(self) -> Store:
