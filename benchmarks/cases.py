@@ -21,7 +21,7 @@ CORES: dict[str, Collection[str]] = {
     "cortex-m55": NETWORKS,
     "rv32imac": INTEGER,
     "esp32": [*TINY, "resnet8_f32"],
-    "esp32s3": TINY,
+    "esp32s3": INTEGER,
 }
 
 

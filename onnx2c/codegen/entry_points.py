@@ -26,6 +26,7 @@ from onnx2c.ir.nodes import Check, Map, Measure
 from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
+from onnx2c.kernels.kernel import ALIGNED_AS_USUAL
 from onnx2c.options import Options
 from onnx2c.planner import costs
 from onnx2c.planner.plan import (
@@ -84,9 +85,24 @@ class EntryPoints:
         opening = [" ".join(f"(void){name};" for name in self._interface.parameters())]
         if self._can_fail:
             opening.append("onnx2c_status_t status;")
+        opening += self._check_alignment()
         if self._plan.is_stepped:
             opening += self._resume()
         return [*opening, *self._read_dims(), *steps, *self._keep_sizes(), "return ONNX2C_OK;"]
+
+    def _check_alignment(self) -> list[str]:
+        """A vector unit may ignore the low bits of an address, which would give wrong results in silence."""
+        alignment, file = self._plan.alignment, self._unit.file
+        if alignment == ALIGNED_AS_USUAL.scratch:
+            return []
+        tests: dict[str, str] = {
+            name: "ONNX2C_MISALIGNED" for name in ("arena", "state", "fast") if name in self._interface.parameters()
+        }
+        if file and file.alignment == alignment:
+            tests["weights"] = "ONNX2C_BAD_WEIGHTS"
+        self._unit.declare_code(_TEST_BYTES * len(tests))
+        lines = [f"if ((uintptr_t){name} % {alignment}) return {status};" for name, status in tests.items()]
+        return ["#ifdef __GNUC__", *lines, "#endif"]
 
     def _run_by_steps(self) -> list[str]:
         step = f"{self._interface.prefix}_step({', '.join(self._interface.parameters())})"

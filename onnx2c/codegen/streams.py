@@ -237,7 +237,7 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
         if fill is not None:
             length = dims.upper(view.shape[2] * view.shape[3])
             store = body.unit.constant if is_float(view.dtype) else body.unit.weights
-            padding = store("padding_row", np.full(length, fill, view.dtype))
+            padding = store("padding_row", np.full(length, fill, view.dtype), align=stage.alignment.rows)
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
     # GCC 12 would vectorise a choice of pointers for Helium, with a predicate that does not always assemble.
     lines = [f"rows[{body.dim(slot + tap)}] = {address};"]

@@ -225,10 +225,12 @@ class TranslationUnit:
         record = FlashArray(stored, max(align, stored.itemsize))
         return self._stored(meaning, record, lambda: self._constant_label(hint)).name
 
-    def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
-        if self._staged and (name := self._staged_entry(hint, self._in_file_form(array), key)):
+    def weights(self, hint: str, array: Array, key: Hashable = None, align: int = 4) -> str:
+        if self._staged and (name := self._staged_entry(hint, self._in_file_form(array), key, align)):
             return name
-        return self._entry(hint, self._in_file_form(array), key) if self.file else self.constant(hint, array)
+        return (
+            self._entry(hint, self._in_file_form(array), key, align) if self.file else self.constant(hint, array, align)
+        )
 
     def file_offset(self, hint: str, array: Array, key: Hashable) -> int:
         """Put an array into the weights file, for the open function to read by a call."""
@@ -320,28 +322,28 @@ class TranslationUnit:
         stored = stored_form(array.view(UINT8) if array.dtype == BOOL else array, self.string_bytes)
         return stored if stored.size else np.zeros(1, stored.dtype)
 
-    def _staged_entry(self, hint: str, array: Array, key: Hashable) -> str | None:
+    def _staged_entry(self, hint: str, array: Array, key: Hashable, align: int) -> str | None:
         """A file that is read by calls has all its entries staged. Otherwise a kernel's are, as far as they fit."""
         tables = self._staged[1 if self._is_portable_side and not self.file else 0]
         key = self._scope(array, key), key
-        if self.reads_by_calls or (self._is_in_kernel and tables.has_room(hint, array, key)):
-            return self._noted(tables.entry(hint, array, key))
+        if self.reads_by_calls or (self._is_in_kernel and tables.has_room(hint, array, key, align)):
+            return self._noted(tables.entry(hint, array, key, align))
         return None
 
     def _noted(self, entry: FileEntry) -> str:
         self.uses.entries[entry.name] = entry
         return entry.name
 
-    def _entry(self, hint: str, array: Array, key: Hashable) -> str:
+    def _entry(self, hint: str, array: Array, key: Hashable, align: int = 4) -> str:
         assert not self.reads_by_calls, f"{hint} was not staged"
-        return self._noted(self._file_entry(hint, array, key))
+        return self._noted(self._file_entry(hint, array, key, align))
 
-    def _file_entry(self, hint: str, array: Array, key: Hashable) -> FileEntry:
+    def _file_entry(self, hint: str, array: Array, key: Hashable, align: int = 4) -> FileEntry:
         def new_name(offset: int) -> str:
             return self._name(self._constant_label(hint), (offset, array.ndim > 0))
 
         assert self.file
-        return self.file.entry((self._scope(array, key), hint, key), array, new_name)
+        return self.file.entry((self._scope(array, key), hint, key), array, new_name, align)
 
     def _scope(self, array: Array, key: Hashable) -> Owner | None:
         """Layers share a table of the graph, but not a lone value: exporters merge those that happen to be equal."""

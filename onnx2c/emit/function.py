@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnx2c.emit.definitions import CFunction
+from onnx2c.emit.definitions import CFunction, FunctionKind
 from onnx2c.emit.unit import Unit
 
 
@@ -37,11 +37,12 @@ def c_function(
     frame_bytes: int,
     cycles: float,
     calls: Iterable[tuple[Function | None, float]] = (),
+    kind: FunctionKind = FunctionKind.APART,
 ) -> Function:
     """The figures are of its own C. `calls` are the functions that `body` defines, with how often each runs."""
     made = [(callee, times) for callee, times in calls if callee]
     return Function(
-        lambda unit: unit.function(hint, parameters, lambda: body(unit), code_bytes=code_bytes),
+        lambda unit: unit.function(hint, parameters, lambda: body(unit), code_bytes=code_bytes, kind=kind),
         code_bytes,
         frame_bytes + max((callee.stack_bytes for callee, _ in made), default=0),
         cycles + sum(callee.cycles * times for callee, times in made),

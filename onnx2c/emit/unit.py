@@ -22,7 +22,7 @@ class Unit(Protocol):
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         """Store an array in flash, flat, and return its name."""
 
-    def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
+    def weights(self, hint: str, array: Array, key: Hashable = None, align: int = 4) -> str:
         """Like `constant`, for values that come from training. With a weights file, any bytes may take their place.
 
         Arrays of one layer that have the same hint and key must be equal.

@@ -19,7 +19,7 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, DType
 from onnx2c.ir.layers import Layer
-from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.kernel import ALIGNED_AS_USUAL, Alignment, Kernel
 from onnx2c.kernels.settings import Settings
 from onnx2c.kernels.spelling import plus
 from onnx2c.kernels.templates import render
@@ -55,11 +55,14 @@ def band_kernel(
     weights: Weights | None = None,
     scratch_bytes: int = 0,
     in_place: bool = False,
+    alignment: Alignment = ALIGNED_AS_USUAL,
 ) -> Kernel:
     """`cycles` are the function's for each `count`, where they are not always those of a whole band."""
     groups, pointers = weights.groups if weights else 1, band * sum(operand.rows.taps for operand in layer.operands)
 
     head = np.array(Settings.of(layer).words, "<i4").view(INT8)
+    align = weights.alignment if weights else 4
+    head = np.pad(head, (-head.size % align, 0))
 
     def write(unit: Unit) -> str:
         table, packed = "0", weights.packed() if weights else np.empty(0, INT8)
@@ -67,7 +70,7 @@ def band_kernel(
             packed = np.hstack([np.tile(head, (groups, 1)), packed.reshape(groups, -1)]).ravel()
         if packed.size:
             # Assembly is for little-endian cores, and words take less text than bytes.
-            table = unit.weights("weights", packed.view("<u4") if requires else packed)
+            table = unit.weights("weights", packed.view("<u4") if requires else packed, align=align)
             table += plus(head.size // (4 if requires else 1))
         values = {
             "layer": layer,
@@ -89,6 +92,7 @@ def band_kernel(
         band=band,
         scratch_bytes=scratch_bytes,
         stack_bytes=function.stack_bytes + 32 + (64 + 4 * pointers) * (groups > 1),
+        alignment=alignment,
         in_place=in_place,
         requires=requires,
         code_key=code_key,

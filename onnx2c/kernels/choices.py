@@ -5,7 +5,7 @@ Each algorithm gives every variant that it has for the layer: none, or several t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import singledispatch
 
@@ -38,6 +38,7 @@ from onnx2c.kernels.gemm.floats.tile import Engine
 from onnx2c.kernels.gemm.floats.xtensa import XtensaTiles
 from onnx2c.kernels.isa import scalar_isa
 from onnx2c.kernels.isa.mve.offers import Helium
+from onnx2c.kernels.isa.pie.offers import PieUnit
 from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.products import dsp as dsp_products
@@ -47,7 +48,7 @@ from onnx2c.kernels.shared import dsp as shared_dsp
 from onnx2c.kernels.shared import floats as shared_floats
 from onnx2c.target.cpu import Cpu, Feature
 
-_VECTOR_UNITS: dict[Feature, type[VectorUnit]] = {Feature.MVE: Helium}
+_VECTOR_UNITS: dict[Feature, type[VectorUnit]] = {Feature.MVE: Helium, Feature.PIE: PieUnit}
 
 # On Xtensa each frame of C has 32 bytes for a window of registers, and a kernel's calls go up to four deep.
 _WINDOWS_STACK_BYTES = 4 * 32
@@ -78,15 +79,24 @@ def _convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
         yield from _float_convolution(layer, cpu)
         return
     if conv := FixedConv.of(layer):
-        yield from (_depthwise if layer.is_depthwise else _gemm)(conv, cpu)
+        vectors = vector_unit(cpu)
+        if layer.is_depthwise:
+            yield from _both(vectors, vectors.depthwise(conv), _depthwise(conv, cpu))
+        else:
+            yield from _both(vectors, vectors.convolutions(conv), _gemm(conv, cpu))
     if cpu.has(Feature.DSP):
         yield from shared_dsp.kernels(layer, cpu)
 
 
+def _both(vectors: VectorUnit, in_vectors: Iterable[Kernel], in_scalars: Iterator[Kernel]) -> Iterator[Kernel]:
+    found = list(in_vectors)
+    yield from found
+    if not (found and vectors.replaces_scalars):
+        yield from in_scalars
+
+
 def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
-    if found := list(vector_unit(cpu).convolutions(conv)):
-        yield from found
-    elif cpu.has(Feature.DSP):
+    if cpu.has(Feature.DSP):
         yield from dsp_gemm.kernels(conv, cpu)
         if not conv.layer.is_replaceable:  # it would more than triple every update
             yield from winograd.kernels(conv, cpu)
@@ -97,12 +107,11 @@ def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
         yield from pairs.kernels(conv, scalar_isa(cpu), cpu)
 
 
-def _depthwise(conv: FixedConv, cpu: Cpu) -> list[Kernel]:
-    if found := list(vector_unit(cpu).depthwise(conv)):
-        return found
+def _depthwise(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     if cpu.has(Feature.DSP):
-        return list(dsp_depthwise.kernels(conv, cpu))
-    return list(sliding.kernels(conv, scalar_isa(cpu), cpu))
+        yield from dsp_depthwise.kernels(conv, cpu)
+    else:
+        yield from sliding.kernels(conv, scalar_isa(cpu), cpu)
 
 
 def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
@@ -148,10 +157,9 @@ def _channel_sum(layer: ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _add(layer: Add, cpu: Cpu) -> Iterator[Kernel]:
-    if found := list(vector_unit(cpu).adds(layer)):
-        yield from found
-    elif isa := scalar_isa(cpu):
-        yield from add.scalar(layer, isa, cpu)
+    if isa := scalar_isa(cpu):
+        vectors = vector_unit(cpu)
+        yield from _both(vectors, vectors.adds(layer), add.scalar(layer, isa, cpu))
 
 
 @_tuned.register

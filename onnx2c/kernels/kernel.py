@@ -9,9 +9,9 @@ A kernel is the body of one C function, written for one layer, that computes a b
   batch, and with the stride, dilation and padding of rows: for a Conv a padding row is a row of `padding` values, for
   a Pool it is NULL. An Add has two taps, one for each operand. Rows need not follow each other in memory.
 - A row is aligned to 4 bytes if its size is a multiple of 4, and otherwise only as its type asks. `scratch` is aligned
-  to 8 and keeps nothing between calls.
+  to 8 and keeps nothing between calls. A kernel's `alignment` may ask for more.
 - It makes no unaligned access, and touches no byte outside those rows, `out` and `scratch`. `out` overlaps no input
-  row unless it is `in_place`.
+  row unless it is `in_place`. A vector unit may read all of an aligned vector that holds one of those bytes.
 
 So a kernel knows nothing of the height of its layer, and serves every schedule in `onnx2c.planner` alike.
 """
@@ -20,8 +20,19 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from onnx2c.emit.unit import Unit
+
+
+class Alignment(NamedTuple):
+    """In bytes. No table of the kernel asks for more than its scratch, and nor do its rows."""
+
+    scratch: int = 8
+    rows: int = 4  # of each input and output row whose size is a multiple of it
+
+
+ALIGNED_AS_USUAL = Alignment()
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +47,7 @@ class Kernel:
     band: int = 1
     scratch_bytes: int = 0
     stack_bytes: int = 96  # a bound at -O2 and -Os, with all that it calls
+    alignment: Alignment = ALIGNED_AS_USUAL
     in_place: bool = False  # whether `out` may be the very rows that it reads
     requires: str = ""  # a preprocessor condition; where it is false, the portable kernel is compiled instead
     needs_flash_budget: bool = False  # it buys speed with much flash, so is chosen only within a given `--flash`

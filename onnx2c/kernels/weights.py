@@ -54,6 +54,7 @@ class Weights:
     layout: Callable[[int], Layout]  # for a block of so many channels
     values: Callable[[Array], Mapping[str, Array]]  # given the channels of some blocks, as [block, channel]
     groups: int = 1
+    alignment: int = 4  # of each group, whose size is a multiple of it
 
     @property
     def group_bytes(self) -> int:

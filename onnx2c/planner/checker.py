@@ -41,6 +41,7 @@ from onnx2c.planner.plan import (
 )
 
 _GARBAGE = -1
+_CALLERS_ALIGNMENT = 4  # An external buffer is replayed with no better one.
 
 
 class PlanError(AssertionError):
@@ -74,7 +75,8 @@ class _Replay:
             end += size
         for buffer, block in plan.blocks.items():
             if block.region is Region.EXTERNAL:
-                self._starts[buffer], end = end, end + block.size
+                self._starts[buffer] = end + (_CALLERS_ALIGNMENT - end) % plan.alignment
+                end = self._starts[buffer] + block.size
             elif block.offset < 0 or block.offset % max(buffer.dtype.itemsize, 4):
                 raise PlanError(f"{buffer} lies at {block.offset}")
         self._memory = np.full(end, _GARBAGE)
@@ -203,10 +205,10 @@ class _Replay:
                 return False
         return True
 
-    def _read_staged(self, staging: Staging | None, reader: object) -> None:
+    def _read_staged(self, staging: Staging | None, reader: object, alignment: int = 8) -> None:
         """This comes after the reader's writes, so they must have spared it too."""
         if staging and staging.is_in_arena:
-            if self._starts[staging.buffer] % 8:
+            if self._starts[staging.buffer] % alignment:
                 raise PlanError(f"the staging of {reader} is misplaced")
             self.read(staging.buffer, reader)
 
@@ -275,6 +277,24 @@ class _Replay:
         if stage.shares and not footprints.cover(halves, spans[0]):
             raise PlanError(f"the two cores leave out a part of {rows.node.origin}")
 
+    def _check_alignment(self, stream: Stream, stage: Stage, scratch: int, rows: Sequence[slice]) -> None:
+        """Each region starts at a multiple of the plan's alignment, here as in the C."""
+        origin = stage.rows.node.origin
+        kernels = [stage.kernel, *(share.kernel for share in stage.shares), *(block.kernel for block in stage.blocks)]
+        for asked in (kernel.alignment for kernel in kernels if kernel):
+            starts = [scratch + stage.table_bytes + second for second in (0, stage.second_scratch_offset)]
+            if any(start % asked.scratch for start in (self._plan.alignment, *starts)):
+                raise PlanError(f"the scratch of {origin} is misplaced")
+            misplaced = [row for row in rows if row.start % asked.rows and (row.stop - row.start) % asked.rows == 0]
+            if any(row.stop > row.start for row in misplaced):
+                raise PlanError(f"a row of {origin} is not aligned to {asked.rows}")
+            for view, *_ in stage.rows.inputs if asked.rows > _CALLERS_ALIGNMENT else ():
+                # The rows of a constant or of a delay line are not replayed, but lie in whole rows from its start.
+                pieces = () if view.buffer in stream.rings else view.buffer.pieces
+                is_aligned = all(piece.data is None and self._starts[piece] % asked.rows == 0 for piece in pieces)
+                if not is_aligned and self._size(view.shape[2] * view.shape[3]) * view.dtype.itemsize % asked.rows == 0:
+                    raise PlanError(f"an input of {origin} is not aligned to {asked.rows}")
+
     def _band(self, stream: Stream, number: int, item: int, first: int) -> None:
         stage, scratch_offset = stream.stages[number], stream.scratch_offsets[number]
         rows, origin = stage.rows, stage.rows.node.origin
@@ -292,10 +312,11 @@ class _Replay:
         for span, tags in results:
             self._memory[span] = tags
         scratch = self._starts[stream.workspace] + scratch_offset
-        if scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size or scratch % 8:
+        if scratch_offset + stage.scratch_bytes > self._plan.blocks[stream.workspace].size:
             raise PlanError(f"the scratch of {origin} is misplaced")
         self._memory[scratch : scratch + stage.scratch_bytes * bool(band)] = _GARBAGE
-        self._read_staged(stage.staging, origin)
+        self._read_staged(stage.staging, origin, stage.alignment.scratch)
+        self._check_alignment(stream, stage, scratch, [span for _, span, _ in needed] + [span for span, _ in results])
         # All that a call reads must outlast all that it writes, unless the kernel works in place on those very rows.
         is_in_place = stage.kernel is not None and stage.kernel.in_place
         for buffer, span, tags in needed + [(rows.result.buffer, *result) for result in results]:

@@ -74,15 +74,14 @@ def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buf
     view = _trailed_view(chain, source)
     if view is None:
         return found
-    bands = [stage.band for stage in stream.stages]
     growth = (dims.upper(last.rows.result.shape[1]) * row_bytes(last.rows.result)) - dims.upper(
         view.shape[1]
     ) * row_bytes(view)
-    lead, at_least = schedule(chain, bands).leads[source], None
+    lead, at_least = schedule(stream.stages).leads[source], None
     if (later_items := dims.upper(view.shape[0]) - 1) > 0:
         lead = max(lead, growth) + later_items * max(growth, 0)
     elif both_ways:
-        backward = schedule(chain, bands, is_backward=True)
+        backward = schedule(stream.stages, is_backward=True)
         if len(chain) == 1 or backward.workspace_bytes(stream.stages) <= dims.upper(stream.workspace.size):
             at_least = backward.leads[source] - growth
     return found | {source: Overlap(is_in_place, -lead, at_least)}

@@ -80,7 +80,7 @@ def _candidates(item: Item, offsets: dict[Item, int], capacity: int) -> list[int
     gaps = list(_gaps(item, offsets, capacity))
     ends = {end for gap in gaps for end in gap}
     same = {offsets[other] for other, overlap in item.may_overlap.items() if overlap.is_in_place and other in offsets}
-    same = {offset for offset in same if any(low <= offset <= high for low, high in gaps)}
+    same = {offset for offset in same if any(offset in range(low, high + 1, item.alignment) for low, high in gaps)}
     if item.is_scratch:
         return sorted(ends)[:1]
     return sorted(ends | same, key=lambda at: (at not in same, min(at, capacity - item.size - at), at))[3::-1]

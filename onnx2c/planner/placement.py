@@ -9,6 +9,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
 from onnx2c.options import Options
 from onnx2c.planner import costs
+from onnx2c.planner.alignment import alignments
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import overlaps
 from onnx2c.planner.packing import Item, link, lowest_offset, pack
@@ -19,6 +20,7 @@ from onnx2c.planner.plan import (
     Step,
     Stream,
     aligned,
+    alignment_of,
     buffer_written,
     buffers_read,
     scratch_buffers,
@@ -56,10 +58,11 @@ def place(
 
 def _items(storage: Storage, steps: Sequence[Step]) -> dict[Buffer, Item]:
     workspaces = {buffer for step in steps for buffer in scratch_buffers(step)}
-    items = {}
+    asked, items = alignments(storage, steps), {}
     for buffer, (first, last) in storage.lifetimes(steps).items():
         size, is_scratch = aligned(buffer.byte_size(storage.program.string_bytes), 4), buffer in workspaces
-        items[buffer] = Item(size, 8 if is_scratch or buffer.dtype.itemsize == 8 else 4, first, last, is_scratch)
+        usual = 8 if is_scratch or buffer.dtype.itemsize == 8 else 4
+        items[buffer] = Item(size, max(usual, asked.get(buffer, 0)), first, last, is_scratch)
     for now, step in enumerate(steps):
         if (result := buffer_written(step)) and result not in storage.pinned and items[result].first == now:
             dying = [b for b in buffers_read(step) if b not in storage.pinned and items[b].last == now]
@@ -94,8 +97,9 @@ def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: in
         heat.update({result: cycles // (4 if is_stream else 1)} if (result := buffer_written(step)) else {})
         heat.update(dict.fromkeys(scratch_buffers(step), 2 * cycles))
     offsets: dict[Item, int] = {}
+    capacity -= capacity % alignment_of(stage for step in steps if isinstance(step, Stream) for stage in step.stages)
     for buffer in sorted(items, key=lambda buffer: -heat[buffer] / max(items[buffer].size, 1)):
-        if (offset := lowest_offset(items[buffer], offsets, capacity // 8 * 8)) is not None:
+        if (offset := lowest_offset(items[buffer], offsets, capacity)) is not None:
             offsets[items[buffer]] = offset
     return offsets
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
@@ -17,7 +17,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.state import State
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.kernel import ALIGNED_AS_USUAL, Alignment, Kernel
 from onnx2c.planner.rows import RowNode
 from onnx2c.target.cpu import Cpu
 
@@ -128,6 +128,10 @@ class Stage:
     def blocks(self) -> tuple[FilterBlock, ...]:
         return self.staging.blocks if self.staging else ()
 
+    @property
+    def alignment(self) -> Alignment:
+        return self.kernel.alignment if self.kernel else ALIGNED_AS_USUAL
+
     def rows_by_core(self, band: range) -> list[range]:
         if self.shares:
             return [band, band]
@@ -146,7 +150,7 @@ class Stage:
     @property
     def table_bytes(self) -> int:
         """Of scratch, before the kernel's own, with room for a host's pointers."""
-        return 8 * self.table_entries * (self.table_entries > MOST_ROWS_ON_STACK)
+        return aligned(8 * self.table_entries, self.alignment.scratch) if self.table_entries > MOST_ROWS_ON_STACK else 0
 
     @cached_property
     def core_scratch_bytes(self) -> int:
@@ -315,10 +319,15 @@ class Plan:
     flash_cache_bytes: int | None = None  # With this, `cycles` include the waits for a serial flash.
     reads_weights: bool = False
 
+    @cached_property
+    def alignment(self) -> int:
+        """Of the arena, the state and the fast RAM."""
+        return alignment_of(stage for step in self.steps if isinstance(step, Stream) for stage in step.stages)
+
     def memory_bytes(self, region: Region) -> int:
-        """Of the tensors in a region, rounded up to whole doublewords."""
+        """Of the tensors in a region, rounded up to the alignment."""
         ends = (block.offset + block.size for block in self.blocks.values() if block.region is region)
-        return aligned(max(*ends, 1, 1), 8)
+        return aligned(max(*ends, 1, 1), self.alignment)
 
     @property
     def size_fields(self) -> int:
@@ -327,7 +336,7 @@ class Plan:
 
     @property
     def arena_bytes(self) -> int:
-        return aligned(SIZE_BYTES * self.size_fields, 8) + self.memory_bytes(Region.ARENA)
+        return aligned(SIZE_BYTES * self.size_fields, self.alignment) + self.memory_bytes(Region.ARENA)
 
     @property
     def starts_from_file(self) -> bool:
@@ -335,9 +344,14 @@ class Plan:
         return self.boundary.has_state and self.program.has_weights_file
 
     @property
+    def state_field_bytes(self) -> int:
+        """Of the sizes and the flag that come before the state's tensors."""
+        return aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8) + (8 if self.starts_from_file else 0)
+
+    @property
     def state_bytes(self) -> int:
-        sizes = aligned(SIZE_BYTES * len(self.boundary.carried_sizes), 8) + 8 * self.starts_from_file
-        return sizes + self.memory_bytes(Region.STATE) if self.boundary.has_state else 0
+        size = aligned(self.state_field_bytes, self.alignment) + self.memory_bytes(Region.STATE)
+        return size if self.boundary.has_state else 0
 
     @property
     def fast_bytes(self) -> int:
@@ -350,6 +364,11 @@ class Plan:
     @property
     def ram_bytes(self) -> int:
         return self.arena_bytes + self.state_bytes + self.all_stack_bytes
+
+
+def alignment_of(stages: Iterable[Stage]) -> int:
+    """The most that any asks of an address."""
+    return max((stage.alignment.scratch for stage in stages), default=ALIGNED_AS_USUAL.scratch)
 
 
 def aligned(offset: int, alignment: int) -> int:

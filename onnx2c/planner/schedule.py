@@ -12,7 +12,7 @@ from typing import NamedTuple
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import UINT8
 from onnx2c.ir.views import Buffer, View
-from onnx2c.planner.plan import Call, Ring, Stage, Stream, aligned
+from onnx2c.planner.plan import Call, Ring, Stage, Stream, aligned, alignment_of
 from onnx2c.planner.rows import RowNode, row_bytes
 
 _DONE = 1 << 40  # the oldest row that a finished stage needs
@@ -33,6 +33,7 @@ class _Shape(NamedTuple):
     row_bytes: tuple[int, ...]
     bands: tuple[int, ...]
     edges: tuple[tuple[_Edge, ...], ...]
+    alignment: int = 8  # of each ring, and so of each gap
 
 
 class Schedule(NamedTuple):
@@ -64,21 +65,24 @@ def scheduled(stages: Sequence[Stage], workspace: Buffer | None = None, *, is_ba
     if len(stages) == 1:
         workspace = workspace or Buffer(UINT8, aligned(stages[0].scratch_bytes, 4), "workspace")
         return Stream(tuple(stages), (), {}, (0,), workspace, is_backward)
-    order = schedule([stage.rows for stage in stages], [stage.band for stage in stages], is_backward=is_backward)
+    order = schedule(stages, is_backward=is_backward)
     rings = {stage.rows.result.buffer: ring for stage, ring in zip(stages, order.rings, strict=False)}
     workspace = workspace or Buffer(UINT8, order.workspace_bytes(stages), "workspace")
     return Stream(tuple(stages), order.calls, rings, order.scratch_offsets(stages), workspace, is_backward)
 
 
-def schedule(chain: Sequence[RowNode], bands: Sequence[int], *, is_backward: bool = False) -> Schedule:
-    return _schedule_of_chain(tuple(chain), tuple(bands), is_backward)
+def schedule(stages: Sequence[Stage], *, is_backward: bool = False) -> Schedule:
+    chain, bands = tuple(stage.rows for stage in stages), tuple(stage.band for stage in stages)
+    return _schedule_of_chain(chain, bands, alignment_of(stages), is_backward)
 
 
 @lru_cache(maxsize=16)
-def _schedule_of_chain(chain: tuple[RowNode, ...], bands: tuple[int, ...], is_backward: bool) -> Schedule:
+def _schedule_of_chain(
+    chain: tuple[RowNode, ...], bands: tuple[int, ...], alignment: int, is_backward: bool
+) -> Schedule:
     """The search asks for one chain several times in a row, with other kernels."""
     shape, views = _shape_of(chain)
-    order = _scheduled(shape._replace(bands=bands), is_backward)
+    order = _scheduled(shape._replace(bands=bands, alignment=alignment), is_backward)
     return order._replace(leads={views[number].buffer: order.leads[number] for number in range(len(chain), len(views))})
 
 
@@ -152,7 +156,7 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
         masks[stage] |= (1 << len(calls)) - (1 << live_from[stage]) if live_from[stage] >= 0 else 0
     # A band is written in one piece, so a ring holds whole bands, unless it holds the whole tensor.
     slots = [min(aligned(ring_rows[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
-    sizes = [aligned(max(rows, 1) * size, 8) for rows, size in zip(slots, shape.row_bytes, strict=False)]
+    sizes = [aligned(max(rows, 1) * size, shape.alignment) for rows, size in zip(slots, shape.row_bytes, strict=False)]
     offsets = _packed(sizes, masks, own_calls)
     tops = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
     return Schedule(

@@ -16,6 +16,7 @@ from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
+from onnx2c.planner.alignment import can_align
 from onnx2c.planner.cores.shares import shared_stages
 from onnx2c.planner.cores.splits import split_bands, split_maps, split_stages
 from onnx2c.planner.lifetimes import Storage
@@ -78,7 +79,11 @@ class Segments:
         self.at_start, *self._alive = itertools.accumulate(changes)
         nodes = [node for step in steps for node in nodes_of(step)]
         self._rows = row_nodes(nodes)
-        self._kernels = {node: kernels_for(node, options.cpu) for node in nodes if isinstance(node, Layer)}
+        self._kernels = {
+            node: [k for k in kernels_for(node, options.cpu) if can_align(storage, self._rows[node], k.alignment)]
+            for node in nodes
+            if isinstance(node, Layer)
+        }
         self._sharers = Counter(key for kernels in self._kernels.values() for key in {k.code_key for k in kernels})
         self._step_runs = costs.run_counts(steps)
         self._runs = {node: runs for step, runs in zip(steps, self._step_runs, strict=True) for node in nodes_of(step)}
@@ -112,6 +117,8 @@ class Segments:
 
     def stages_for(self, row: RowNode, kernel: Kernel) -> list[Stage]:
         """The kernel at its own band, and split where there is a second core."""
+        if not can_align(self._storage, row, kernel.alignment):
+            return []
         stage = Stage(row, kernel, self._own_band(row, kernel))
         wide = Stage(row, kernel, self._widened(row, stage.band, self._options.cores))
         return [stage, *split_stages(wide)] if self._options.cores > 1 else [stage]
@@ -198,7 +205,7 @@ class Segments:
             if cores > 1:
                 stages += [split for stage in stages for split in split_stages(stage)]
                 stages += (s for s in shared_stages(row, self._cpu) if s.kernel and _is_allowed(s.kernel, objective))
-            every = [self._priced(stage, objective) for stage in stages]
+            every = [self._priced(s, objective) for s in stages if can_align(self._storage, row, s.alignment)]
             kept: list[_Choice] = []
             for choice in sorted(every, key=lambda choice: choice.cost):
                 needs = _needs(choice)

@@ -46,7 +46,7 @@ def test_verify_counts_instructions_and_the_file_on_qemu(cli, net):
 def test_verify_names_the_layer_whose_entry_is_wrong(cli, save, monkeypatch):
     honest = TranslationUnit.weights
 
-    def weights(unit, hint, array, key=None):
+    def weights(unit, hint, array, key=None, align=4):
         return honest(unit, hint, array + unit._owner.stem.endswith("_y"), key)
 
     monkeypatch.setattr(TranslationUnit, "weights", weights)

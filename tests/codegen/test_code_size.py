@@ -65,10 +65,11 @@ def test_it_is_never_under_and_stays_near(model, cpu, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["esp32", "esp32s3"])
 @pytest.mark.parametrize("model", MODELS)
-def test_it_is_never_under_on_an_esp32(model, tmp_path):
+def test_it_is_never_under_on_an_esp32(model, cpu, tmp_path):
     """It may be far over, as the board's FPU does what its table of routines charges for."""
-    compilation, core = compiled(model(), cpu="esp32"), Options.parse(cpu="esp32").cpu
+    compilation, core = compiled(model(), cpu=cpu), Options.parse(cpu=cpu).cpu
     compilation.write(tmp_path)
     code = qemu.compile_object(core, tmp_path / "model.c", ["-O2"])
     assert qemu.flash_bytes(core, code, ["model_run", "model_init"], ["-O2"]) <= compilation.manifest["flash_bytes"]

@@ -47,7 +47,9 @@ def set_constant(model, name, change):
     tensor.CopyFrom(numpy_helper.from_array(np.asarray(change(array), array.dtype), name))
 
 
-@pytest.mark.parametrize("cpu", ["generic", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imc"])
+@pytest.mark.parametrize(
+    "cpu", ["generic", "cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "rv32imc", "esp32s3"]
+)
 def test_the_old_build_gives_the_bits_of_the_new_model(cpu, tmp_path):
     (net, old), (_, new) = residual_network(rows=8), residual_network(rows=8)
     new, inputs = retrained(new), net.data()

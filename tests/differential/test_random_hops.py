@@ -79,6 +79,6 @@ def test_on_the_host_under_the_sanitizers(seed, kind, options):
 
 @pytest.mark.slow
 @examples(20)
-@given(SEEDS, st.sampled_from(KINDS), st.sampled_from(["cortex-m0", "cortex-m4", "cortex-m55"]))
+@given(SEEDS, st.sampled_from(KINDS), st.sampled_from(["cortex-m0", "cortex-m4", "cortex-m55", "esp32s3"]))
 def test_on_qemu(seed, kind, cpu):
     check_in_c(SignalNetwork(seed, kind), cpu=cpu)

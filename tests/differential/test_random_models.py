@@ -55,6 +55,14 @@ def test_gates_resizes_and_skips(case):
 
 
 @pytest.mark.slow
+@examples(16)
+@given(cases(("esp32s3",), ("qdq",)))
+def test_quantised_models_on_the_vectors_of_an_esp32_s3(case):
+    with tempfile.TemporaryDirectory() as folder:
+        check_case(case, Path(folder), on_qemu=True)
+
+
+@pytest.mark.slow
 @examples(12)
 @given(cases(styles=("float",), steps=DYNAMIC_STEPS))
 def test_dynamically_quantised_models(case):
@@ -64,7 +72,7 @@ def test_dynamically_quantised_models(case):
 
 @pytest.mark.slow
 @examples(16)
-@given(cases(("generic", "cortex-m4", "cortex-m55"), ("float", "qdq", "qdq", "mixed"), ATTENTION_STEPS))
+@given(cases(("generic", "cortex-m4", "cortex-m55", "esp32s3"), ("float", "qdq", "qdq", "mixed"), ATTENTION_STEPS))
 def test_transformers(case):
     with tempfile.TemporaryDirectory() as folder:
         check_case(case, Path(folder), on_qemu=case.options["cpu"] != "generic")

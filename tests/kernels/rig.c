@@ -17,9 +17,8 @@ static union {
     struct {
         uint32_t stack_used, registers_lost, scratch, scratch_bytes, call_count; /* then the calls */
     } header;
-    uint64_t alignment;
     uint8_t bytes[2 << 20];
-} image;
+} image __attribute__((aligned(16)));
 
 /* Calls `kernel` with its four `arguments`, with `registers` in those that a callee must keep, and stores them back. */
 void call_with_registers(Kernel *kernel, const uintptr_t *arguments, uint32_t *registers);

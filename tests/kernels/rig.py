@@ -81,7 +81,7 @@ class Case:
         batch, height = (operands[0] if sums else expected).shape[:2]
         bands = [range(top, min(top + kernel.band, height)) for top in range(0, height, kernel.band)]
         self.image = bytearray(4 * (HEADER_WORDS + 4 * batch * len(bands)))
-        self._scratch = self._place(rng.bytes(kernel.scratch_bytes), 8)
+        self._scratch = self._place(rng.bytes(kernel.scratch_bytes), kernel.alignment.scratch)
         self._outs, calls = [], []
         for item in range(batch):
             rows = [[self._place_rows(row[None]) for row in operand[item]] for operand in operands]
@@ -140,10 +140,11 @@ class Case:
         return 0 if padding is None else self._place_rows(np.full((1, *values.shape[2:]), padding, values.dtype))
 
     def _place_rows(self, rows):
-        return self._place(rows.tobytes(), 4 if rows[0].nbytes % 4 == 0 else rows.itemsize)
+        promised = self.kernel.alignment.rows, 4, rows.itemsize
+        return self._place(rows.tobytes(), next(each for each in promised if rows[0].nbytes % each == 0))
 
     def _place(self, data, alignment):
-        gap = GUARD_BYTES + int(self._rng.integers(8))
+        gap = GUARD_BYTES + int(self._rng.integers(16))
         self.image += self._rng.bytes(gap + -(len(self.image) + gap) % alignment) + data
         return len(self.image) - len(data)
 

@@ -66,7 +66,7 @@ def _block_tables(
         return [f"if ({place} == 0) {{ {line} }}" if place != 0 else line for line in lines]
 
     def point(own: Sequence[Array]) -> list[str]:
-        return [f"const uint8_t *const tables = {stored_address(body, own, 'block')};"]
+        return [f"const uint8_t *const tables = {stored_address(body, own, 'block', stage.alignment.scratch)};"]
 
     return for_each_side(body, stage.kernel, contents, fill if staging.is_in_arena else point)
 

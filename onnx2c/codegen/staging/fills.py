@@ -56,12 +56,15 @@ def fill_lines(body: Body, staging: Staging, target: str, block: str, contents: 
     return [f"{unit.helper('unpack')}({target}, {size}, {start}, {end}, {unit.constant('code', code.table())});"]
 
 
-def stored_address(body: Body, contents: Sequence[Array], block: str) -> str:
+def stored_address(body: Body, contents: Sequence[Array], block: str, align: int = 8) -> str:
     """Of the contents as they are, in flash or in a weights file that is mapped."""
     if not any(map(len, contents)):
         return "NULL"
     words = _side_by_side(contents)
-    table = body.unit.weights("staged", words) if body.unit.file else body.unit.constant("staged", words.view("<u4"), 8)
+    if body.unit.file:
+        table = body.unit.weights("staged", words, align=align)
+    else:
+        table = body.unit.constant("staged", words.view("<u4"), align)
     return f"(const uint8_t *){table} + {block} * {words.nbytes // len(contents)}" if block else table
 
 

@@ -12,23 +12,25 @@ from onnx2c.ir.dtypes import Array
 FORMAT = 1
 MAGIC = b"O2CW"
 HEADER_BYTES = 32
-_ALIGNMENT = 8
+_SIZE_GRAIN = 8
 
 
 class WeightsFile:
     def __init__(self) -> None:
         self._entries: dict[Hashable, FileEntry] = {}
         self._end = HEADER_BYTES
+        self.alignment = 8  # of its start, in memory
 
     @property
     def size(self) -> int:
-        return self._end + -self._end % _ALIGNMENT
+        return self._end + -self._end % _SIZE_GRAIN
 
-    def entry(self, key: Hashable, array: Array, name_at: Callable[[int], str]) -> FileEntry:
+    def entry(self, key: Hashable, array: Array, name_at: Callable[[int], str], align: int = 4) -> FileEntry:
         """Equal values share nothing, since the next file may part them. Only equal keys do."""
         key = key, array.dtype, array.shape
         if key not in self._entries:
-            offset = self._end + -self._end % max(array.itemsize, 4)
+            offset = self._end + -self._end % max(array.itemsize, align)
+            self.alignment = max(self.alignment, align)
             self._entries[key] = FileEntry(name_at(offset), offset, array)
             self._end = offset + array.nbytes
         assert self._entries[key].array is array or self._entries[key].array.tobytes() == array.tobytes()

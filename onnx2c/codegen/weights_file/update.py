@@ -54,7 +54,9 @@ class WeightsUpdate:
         self._layers = digests.layers(interface.plan)
 
     def declarations(self) -> str:
-        return str(_TEXTS.declarations(self._prefix, self._file.size, self._unit.reads_by_calls)).strip()
+        return str(
+            _TEXTS.declarations(self._prefix, self._file.size, self._file.alignment, self._unit.reads_by_calls)
+        ).strip()
 
     def define_check(self) -> None:
         unit = self._unit

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,7 @@ def _kernel(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu, tile: _Tile, ba
         return values | conv.multipliers_for(isa, channels)
 
     parameters = band_parameters(INT8, shape.scaling.dtype, band)
-    sizes = {"code_bytes": 80 + 60 * pixels, "frame_bytes": 80 + 40 * pixels}
+    sizes: dict[str, Any] = {"code_bytes": 80 + 60 * pixels, "frame_bytes": 80 + 40 * pixels}
     return band_kernel(
         f"{isa.name if isa else 'plain'} conv {pixels}x{tile.channels}",
         conv.layer,

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -63,10 +64,8 @@ def kernels(conv: FixedConv, isa: type[Scalar] | None, cpu: Cpu) -> Iterator[Ker
         weights = conv.filters[channels].swapaxes(1, 2) ^ np.int8(-128 * is_unsigned)
         return {"weights": nibbles(weights, -1) if shape.has_nibbles else weights} | conv.multipliers_for(isa, channels)
 
-    parameters, sizes = (
-        band_parameters(shape.source, shape.scaling.dtype),
-        {"code_bytes": 40 + 100 * gathers, "frame_bytes": 48 + 64 * gathers},
-    )
+    parameters = band_parameters(shape.source, shape.scaling.dtype)
+    sizes: dict[str, Any] = {"code_bytes": 40 + 100 * gathers, "frame_bytes": 48 + 64 * gathers}
     yield band_kernel(
         f"{isa.name if isa else 'plain'} conv 1x{min(tile.channels, shape.filters)}",
         conv.layer,

@@ -26,6 +26,7 @@ from onnx2c.target.cpu import Cpu
 class VectorUnit:
     cpu: Cpu
     name: ClassVar[str] = ""  # for reports
+    replaces_scalars: ClassVar[bool] = True  # whether its convolutions and sums leave no use for scalar ones
 
     # Whole kernels. A pool is of int8, and a convolution of integers.
 

@@ -39,7 +39,7 @@ def kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
         band = min(band, products[0].rows)
     multipliers = [family.multiplier(product, cpu, Form(band, layer.source.dtype)) for product in products]
     sizes = [score_bytes, *(each.packed_bytes for each in multipliers), max(each.work_bytes for each in multipliers)]
-    starts = starts_of(sizes)
+    starts = starts_of(sizes, family.alignment.scratch)
     packs = [each.pack for each in multipliers if each.pack]
     steps = [*(each.multiply for each in multipliers), *filter(None, [weigh])]
     band_cycles = sum(step.cycles + cpu.cycles(alu=8, load=2, branch=2) for step in steps)
@@ -57,6 +57,7 @@ def kernel(layer: MatMul | Attention, cpu: Cpu, family: Family) -> Kernel:
         weight_bytes=weight_bytes,
         scratch_bytes=starts[-1],
         stack_bytes=_FRAME_BYTES + max(function.stack_bytes for function in packs + steps),
+        alignment=family.alignment,
         requires=family.requires,
     )
 

@@ -49,7 +49,7 @@ def kernel(layer: Attention, cpu: Cpu, family: Family) -> Kernel:
         "values": mixer.packed_bytes,
         "work": max(scorer.work_bytes, mixer.work_bytes),
     }
-    *starts, scratch_bytes = starts_of(list(sizes.values()))
+    *starts, scratch_bytes = starts_of(list(sizes.values()), family.alignment.scratch)
     packs, least = [each.pack for each in (scorer, mixer) if each.pack], _least_top(layer)
     functions = [*packs, scorer.multiply, weigh, mixer.multiply]
 
@@ -76,6 +76,7 @@ def kernel(layer: Attention, cpu: Cpu, family: Family) -> Kernel:
         weight_bytes=weight_bytes + sum(table.nbytes for table in tables if table is not None),
         scratch_bytes=max(scratch_bytes, 0 if family is PORTABLE else kernel(layer, cpu, PORTABLE).scratch_bytes),
         stack_bytes=_FRAME_BYTES + max(function.stack_bytes for function in functions),
+        alignment=family.alignment,
         requires=family.requires,
     )
 

@@ -12,7 +12,7 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dtypes import FLOAT, INT8, DType
 from onnx2c.ir.layers import Softmax
 from onnx2c.ir.layers.products import Product
-from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.kernel import ALIGNED_AS_USUAL, Alignment, Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.target.cpu import Cpu
 
@@ -59,6 +59,7 @@ class Family(NamedTuple):
     multiplier: Callable[[Product[int], Cpu, Form], Multiplier]
     softmaxes: Callable[[Softmax], Iterable[Kernel]] = lambda _: ()  # its own, for attention
     unnormalized: Callable[[int, Cpu], Function] | None = None  # a float Softmax that leaves out its last pass
+    alignment: Alignment = ALIGNED_AS_USUAL  # Its `scratch` holds for each area.
 
 
 class Packing(NamedTuple):
@@ -110,6 +111,6 @@ def parameters(product: Product[int], form: Form) -> list[str]:
     return [f"const {element} *left", "const void *right", f"{element} *out", "void *work", *count]
 
 
-def starts_of(sizes: Sequence[int]) -> list[int]:
+def starts_of(sizes: Sequence[int], alignment: int) -> list[int]:
     """Of areas of the scratch that follow each other, and then the end of the last."""
-    return [0, *itertools.accumulate(-(-size // 8) * 8 for size in sizes)]
+    return [0, *itertools.accumulate(size + -size % alignment for size in sizes)]

@@ -24,9 +24,9 @@ def shared_stages(rows: RowNode, cpu: Cpu) -> list[Stage]:
     stages = []
     for first, second, offset in _cuts(rows.node) if isinstance(rows.node, Layer) else ():
         seconds = sorted(kernels_for(second, cpu), key=lambda kernel: kernel.cycles(1), reverse=True)
-        fastest = {kernel.name: kernel for kernel in seconds}
+        fastest = {(kernel.name, kernel.alignment): kernel for kernel in seconds}
         for kernel in kernels_for(first, cpu):
-            if other := fastest.get(kernel.name):
+            if other := fastest.get((kernel.name, kernel.alignment)):
                 shares = Share(first, kernel, 0), Share(second, other, offset)
                 stages.append(Stage(rows, _together(kernel, other), 1, is_split=True, shares=shares))
     return stages

@@ -21,7 +21,7 @@ _OVERREAD_BYTES = 16  # that a kernel may store after its weights
 
 def weights_room(kernel: Kernel) -> int:
     """For a kernel's weights. Any small table that finds no room beside them stays where it is."""
-    return aligned(kernel.weight_bytes + _OVERREAD_BYTES, 8)
+    return aligned(kernel.weight_bytes + _OVERREAD_BYTES, kernel.alignment.scratch)
 
 
 def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) -> int:
@@ -36,9 +36,14 @@ def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) ->
             for view, rows, fill in node.operands
             if fill is not None and node.is_integer and rows.may_pad(view.shape[1], node.result.shape[1])
         ]
-        room += sum(tally.sizes.values()) + sum(aligned(row_bytes(view), 8) for view in padded)
-        room += 16 if node.late_clamp else 0
+        room += sum(tally.sizes.values()) + sum(_room(row_bytes(view), kernel.alignment.rows) for view in padded)
+        room = aligned(room + (16 if node.late_clamp else 0), kernel.alignment.scratch)
     return room
+
+
+def _room(size: int, alignment: int) -> int:
+    """For a table, with any gap before it."""
+    return aligned(max(size, 1), 8) + (alignment if alignment > 8 else 0)
 
 
 class _Tally:
@@ -50,8 +55,8 @@ class _Tally:
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         return hint
 
-    def weights(self, hint: str, array: Array, key: Hashable = None) -> str:
-        self.sizes[hint, key, array.dtype, array.shape] = aligned(max(array.nbytes, 1), 8)
+    def weights(self, hint: str, array: Array, key: Hashable = None, align: int = 4) -> str:
+        self.sizes[hint, key, array.dtype, array.shape] = _room(array.nbytes, align)
         return hint
 
     def number(self, hint: str, value: float, dtype: DType = INT32, key: Hashable = None) -> int | str:

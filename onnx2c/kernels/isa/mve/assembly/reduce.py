@@ -11,8 +11,8 @@ from onnx2c.kernels.bands import sized_kernel
 from onnx2c.kernels.isa.mve.code import VECTOR_BYTES, Mve
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.reduce import listed
 from onnx2c.kernels.scaling import Scaling
-from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
 
@@ -20,33 +20,12 @@ _SUM_LANES = 4
 
 
 def pool(layer: Pool, cpu: Cpu) -> Kernel:
-    """C lists the pixels that a window has inside the source, and assembly reduces their channels."""
-    taps, rule = layer.rows.taps * layer.columns.taps, layer.requantization
-    function = _pool_function(layer, taps, cpu)
-    pixel_cycles = function.cycles + taps * cpu.cycles(alu=4, load=1, store=1, branch=1) + cpu.cycles(alu=16, branch=4)
-
-    def write(unit: Unit) -> str:
-        multipliers = rule and unit.constant("multipliers", rule.multipliers)
-        return render(
-            "isa/mve/assembly/pool.c.j2", layer=layer, unit=unit, multipliers=multipliers, reduce=function.define(unit)
-        )
-
-    return Kernel(
-        name="helium pool",
-        write=write,
-        cycles=lambda count: count * upper(layer.result.shape[2]) * pixel_cycles,
-        code_bytes=function.code_bytes + 120,
-        weight_bytes=rule.multipliers.nbytes if rule else 0,
-        scratch_bytes=4 * taps,
-        stack_bytes=function.stack_bytes + 96,
-        requires=Mve.requires,
-    )
+    function = _pool_function(layer, layer.rows.taps * layer.columns.taps, cpu)
+    return listed.kernel("helium pool", layer, cpu, function, Mve.requires)
 
 
 def _pool_function(layer: Pool, expected_pixels: int, cpu: Cpu) -> Function:
-    code = Mve(
-        "pool", ["const int8_t *const *pixels", "int32_t count", "int8_t *out", "int32_t multiplier"], cpu.timing
-    )
+    code = Mve("pool", listed.PARAMETERS, cpu.timing)
     pixels, count, out, multiplier = code.arguments
     out, scaling, channel = code.copy(out, LOW), Scaling.of(layer, layer.requantization), code.constant(0)
     bits, combine = (32, "vadd.i32") if layer.is_mean else (8, "vmax.s8")
