@@ -37,6 +37,6 @@ def _run(arguments: argparse.Namespace) -> None:
     folder = write_library(compilation, Path(arguments.output))
     warn(*compilation.warnings)
     if arguments.cpu is None:
-        warn("without --cpu the library is portable C, which is several times slower on a Cortex-M. Name the CPU.")
+        warn("without --cpu the library is portable C, which is several times slower. Name the CPU, such as esp32s3.")
     print(compilation.summary)
     print(f"Wrote {printable(str(folder))}. Restart the IDE, and open File > Examples > {folder.name}.")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from onnx2c.integration.job import Built, Job, Report
-from onnx2c.target.cpu import CORES, Feature, parse_cpu
+from onnx2c.target.cpu import CORES, MODIFIERS, Feature, parse_cpu
 from onnx2c.target.toolchain import (
     ProbeError,
     Toolchain,
@@ -23,13 +23,14 @@ _INEXACT_MATH = re.compile(
     r"-Ofast|-f(fast-math|finite-math-only|unsafe-math-optimizations|associative-math|reciprocal-math|approx-func)"
     r"|-fno-(signed-zeros|honor-nans|honor-infinities)|-ffp-model=(fast|aggressive)"
 )
+_PSRAM_FIX = "-mfix-esp32-psram-cache-issue"
 _BORROW = "-DONNX2C_BORROW_REGISTERS"
 
 
 def chosen_cpu(job: Job, report: Report) -> str:
     name, toolchain = job.model.name, job.model_toolchain
     if given := job.model.options.get("cpu"):
-        cpu, origin = str(given), f"from {report.spell('cpu')}"
+        cpu, origin = _less_unsaved_units(str(given), job), f"from {report.spell('cpu')}"
         described = f"{cpu} for {name}"
     else:
         cpu, origin = _detected_cpu(job, report)
@@ -54,10 +55,26 @@ def _detected_cpu(job: Job, report: Report) -> tuple[str, str]:
     try:
         if lacks_cpu_flags(toolchain):
             report.warn(f"no -mcpu was found for {name}, so it gets portable C. Add that flag, or {keyword}.")
-        return detect_cpu(toolchain), "from the compiler's flags"
+        cpu = detect_cpu(toolchain)
     except ProbeError as error:
         report.warn(f"the compiler did not say which CPU it builds for ({error}). Name it with {keyword}.")
         return "generic", "as the compiler gave no answer"
+    if parse_cpu(cpu).has(Feature.XTENSA_LOOPS) and not job.system:
+        return "generic", "as only ESP-IDF and Zephyr tell the C which ESP32 it is for"
+    if _PSRAM_FIX in toolchain.flags and job.homes["ram"].section:
+        report.warn(
+            f"{name} gets portable C, as the arena may lie in PSRAM and assembly would lack {_PSRAM_FIX}. "
+            "If your ESP32 is of revision 3 or later, set CONFIG_ESP32_REV_MIN_3=y."
+        )
+        return "generic", f"as {_PSRAM_FIX} does not reach assembly"
+    return _less_unsaved_units(cpu, job), "from the compiler's flags"
+
+
+def _less_unsaved_units(cpu: str, job: Job) -> str:
+    """Zephyr saves neither MAC16 nor, as a rule, the S3's vector unit when it switches threads."""
+    if job.system != "zephyr":
+        return cpu
+    return cpu + "".join(f"+{name}" for name in ("nomac16", "nopie") if parse_cpu(cpu).has(MODIFIERS[name]))
 
 
 def extra_flags(job: Job) -> list[str]:
@@ -101,6 +118,11 @@ def leaves_unused(one: Built, feature: Feature) -> bool:
 
 def uses_fpu_registers(toolchain: Toolchain) -> bool:
     return bool(_macros(toolchain).keys() & {"__ARM_FP", "__ARM_FEATURE_MVE", "__riscv_flen"})
+
+
+def always_uses_fpu(toolchain: Toolchain) -> bool:
+    """An Xtensa compiler has no flag that keeps it from its core's FPU."""
+    return "__XTENSA__" in _macros(toolchain) and "__XTENSA_SOFT_FLOAT__" not in _macros(toolchain)
 
 
 def warn_of_soft_float(built: Sequence[Built], report: Report, remedy: str) -> None:

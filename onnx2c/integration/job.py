@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from onnx2c.integration.cache import Compiled
 from onnx2c.integration.request import Model
@@ -48,6 +49,7 @@ class Job:
     homes: Mapping[str, Home]  # for "ram", "flash" and perhaps "overflow", which takes what the flash cannot
     directory: Path  # for the generated files
     partition: Partition | None = None
+    system: Literal["esp-idf", "zephyr"] | None = None  # Arduino on an ESP32 is built on ESP-IDF
 
     @property
     def model_toolchain(self) -> Toolchain | None:

@@ -9,7 +9,7 @@ import shlex
 import subprocess
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 
 from onnx2c.target.cpu import CORES, MODIFIERS, Feature
 
@@ -76,6 +76,8 @@ def detect_cpu(toolchain: Toolchain) -> str:
         return "generic"
     if macros.get("__riscv_xlen") == "32":
         return _riscv_isa(macros)
+    if "__XTENSA__" in macros:
+        return _espressif_chip(toolchain, macros)
     if macros.get("__ARM_ARCH_PROFILE") not in ("77", "'M'"):
         return "generic"
     features = _features(macros)
@@ -106,6 +108,17 @@ def reserving_flag(toolchain: Toolchain) -> str | None:
         in_force[re.sub(r"^(-[fm])no-", r"\1", flag)] = flag
     reserving = (flag for flag in in_force.values() if _RESERVES_REGISTER.fullmatch(flag))
     return next(reserving, None)
+
+
+def _espressif_chip(toolchain: Toolchain, macros: Mapping[str, str]) -> str:
+    """No macro names it. The compiler's own name does, or else the flag that configures a compiler for all chips."""
+    if "__clang__" in macros:  # the assembly is for GCC
+        return "generic"
+    chosen = [flag for flag in toolchain.flags if flag.startswith("-mdynconfig=")]
+    for word in [*chosen[-1:], *toolchain.command]:
+        if found := re.search(r"(esp32(s[23])?|lx106)(?![a-z0-9])", PureWindowsPath(word).name):
+            return found[1].replace("lx106", "esp8266")
+    return "generic"
 
 
 def _riscv_isa(macros: Mapping[str, str]) -> str:

@@ -70,6 +70,7 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
             # Who will link a library is not known, so those with the same linker script count as one firmware.
             identity = model.settings.get("target") or setup.scripts or (target.name,)
         job = Job(model, toolchain, homes, folder / "generated" / target.name, place)
+        job = dataclasses.replace(job, system="zephyr" if board else "esp-idf" if request["esp_idf"] else None)
         if board:
             board.require_saved_registers(job, report)
         firmwares[identity].append(job)

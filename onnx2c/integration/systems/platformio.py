@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from onnx2c import names
 from onnx2c.errors import UsageError, quoted
@@ -33,7 +33,8 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
         report.note("the models get -mfloat-abi=softfp, as Mbed OS itself is compiled for the FPU")
         models = [_with_fpu(model) for model in models]
     output = folder / "generated"
-    jobs = [Job(model, toolchain, _homes(model, toolchain, request, report), output) for model in models]
+    system: Literal["esp-idf"] | None = "esp-idf" if request["partitions"] else None
+    jobs = [Job(model, toolchain, _homes(model, toolchain, request, report), output, system=system) for model in models]
     built = firmware.build(jobs, cache, report)
     unflag = " and `build_unflags = -mfloat-abi=soft`" * ("-mfloat-abi=soft" in toolchain.flags)
     flags.warn_of_soft_float(built, report, f"add `build_flags = {{flags}}`{unflag} to platformio.ini")

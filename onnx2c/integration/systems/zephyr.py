@@ -9,7 +9,7 @@ from typing import Any
 
 from onnx2c.errors import UsageError, quoted
 from onnx2c.integration import regions
-from onnx2c.integration.flags import leaves_unused, uses_fpu_registers
+from onnx2c.integration.flags import always_uses_fpu, leaves_unused, uses_fpu_registers
 from onnx2c.integration.job import Built, Home, Job, Memory, Partition, Report
 from onnx2c.integration.request import Model
 from onnx2c.target.cpu import Feature
@@ -94,7 +94,13 @@ class ZephyrBoard:
     def warn(self, built: Sequence[Built], report: Report) -> None:
         for one in built:
             name, figures = one.job.model.name, one.compiled.manifest
-            if figures["uses_float"] and not self._set("FPU") and not self._set("ARCH_POSIX"):
+            is_unshared = figures["uses_float"] and not self._set("FPU")
+            if is_unshared and one.job.toolchain and always_uses_fpu(one.job.toolchain):
+                raise UsageError(
+                    f"{name} computes in float. On this chip that always takes the FPU, whose registers Zephyr does "
+                    "not save with CONFIG_FPU=n. Set CONFIG_FPU=y."
+                )
+            if is_unshared and not self._set("ARCH_POSIX"):
                 remedy = "Set CONFIG_FPU=y" if self._set("CPU_HAS_FPU") else "This CPU has no FPU: quantise the model"
                 report.warn(f"{name} computes in float, which is many times slower with CONFIG_FPU=n. {remedy}.")
             elif leaves_unused(one, Feature.MVE) and self._set("ARMV8_1_M_MVEI") and not self._set("FPU"):
