@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from onnx2c.emit.function import Function, c_function
+from onnx2c.emit.function import c_function
 from onnx2c.emit.unit import Unit
 from onnx2c.ir.dtypes import INT8, INT16, Array
-from onnx2c.kernels.bands import band_kernel, band_parameters
+from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.gemm.mac16 import multiply
 from onnx2c.kernels.isa.xtensa.mac16 import Mac16
@@ -37,8 +37,7 @@ def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
         for band in {1, min(max(most // width, 1), conv.height)}:
             number = math.ceil(band * width / most)
             tiles.add((math.ceil(band * width / number), band))
-    for pixels, band in sorted(tiles):
-        yield _kernel(conv, cpu, pixels, band)
+    yield from those_that_fit(lambda tile: _kernel(conv, cpu, *tile), sorted(tiles))
 
 
 def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
@@ -68,7 +67,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
             count * width * _gather_cycles(shape, cpu) + whole * function.cycles + _short_tile_cycles(shape, cpu, left)
         )
 
-    gather: Function = c_function(
+    gather = c_function(
         "gather",
         band_parameters(shape.source, shape.scaling.dtype, band),
         body,
