@@ -43,6 +43,7 @@ from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.products import dsp as dsp_products
 from onnx2c.kernels.products import fpu as fpu_products
+from onnx2c.kernels.products import mac16 as mac16_products
 from onnx2c.kernels.reduce import dsp as dsp_reduce
 from onnx2c.kernels.shared import dsp as shared_dsp
 from onnx2c.kernels.shared import floats as shared_floats
@@ -174,6 +175,8 @@ def _products(layer: Attention | MatMul, cpu: Cpu) -> Iterator[Kernel]:
         yield products.kernel(layer, cpu, family)
     elif layer.is_integer and cpu.has(Feature.DSP):
         yield products.kernel(layer, cpu, dsp_products.DSP)
+    elif layer.is_integer and cpu.has(Feature.MAC16):
+        yield products.kernel(layer, cpu, mac16_products.MAC16)
     elif not layer.is_integer and cpu.has(Feature.FPU | Feature.THUMB2):
         yield products.kernel(layer, cpu, fpu_products.family(cpu))
 

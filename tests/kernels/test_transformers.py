@@ -94,6 +94,7 @@ def normalization(rng, dtype, channels, centre):
     [
         ("cortex-m4", "gcc", "-O2"),
         ("cortex-m55", "gcc", "-O2"),
+        ("esp32", "gcc", "-O2"),
         pytest.param("cortex-m0", "gcc", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m7", "clang", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m55", "gcc", "-Os", marks=pytest.mark.slow),
@@ -112,7 +113,9 @@ def test_results_and_stack(cpu, compiler, level):
     layers += [varying_attention(rng, *most) for most in [(7, 300), (9, 4)]]
     only = "helium" * (cpu == "cortex-m55")
     names = set(rig.check(cpu, layers, compiler=compiler, level=level, only=only))
-    families = {"cortex-m0": ["portable"], "cortex-m55": ["helium"]}.get(cpu, ["portable", "dsp", "fpu"])
+    families = {"cortex-m0": ["portable"], "cortex-m55": ["helium"], "esp32": ["portable", "mac16"]}.get(
+        cpu, ["portable", "dsp", "fpu"]
+    )
     assert names >= {f"{family} {kind}" for family in families for kind in ("matmul", "attention")}
     assert names >= {f"{families[0]} {kind}" for kind in ("softmax", "normalization")}
 

@@ -16,7 +16,7 @@ from onnx2c.ir.dtypes import INT8, INT16, Array
 from onnx2c.kernels.bands import band_kernel, band_parameters, those_that_fit
 from onnx2c.kernels.convolution import ConvShape, FixedConv
 from onnx2c.kernels.gemm.mac16 import multiply
-from onnx2c.kernels.isa.xtensa.mac16 import Mac16
+from onnx2c.kernels.isa.xtensa.mac16 import READ_AHEAD_BYTES, Mac16
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.tiling import cut
@@ -25,7 +25,6 @@ from onnx2c.target.cpu import Cpu
 
 # Widening a filter costs 1.6 instructions for each weight, which the pixels of a tile share.
 _TILE_PIXELS = (4, 8, 16, 32)
-_READ_AHEAD_BYTES = 8
 _SIGN_FLIP = 128
 
 
@@ -86,7 +85,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
         band=band,
         cycles=cycles,
         weights=_packing(conv),
-        scratch_bytes=filter_bytes + pixels * patch_bytes + _READ_AHEAD_BYTES,
+        scratch_bytes=filter_bytes + pixels * patch_bytes + READ_AHEAD_BYTES,
     )
 
 

@@ -24,7 +24,6 @@ from onnx2c.target.cpu import Cpu
 _SCALE_BITS = 8
 _TOP_BYTES = 0xFF00FF00
 _WIDENED_TOGETHER = 8  # quads, which fill most of a hardware loop
-_MOST_UNROLLED = 16  # quads: up to here the hardware loop can be the one over the pixels
 
 
 def _quads(shape: ConvShape) -> int:
@@ -82,13 +81,10 @@ def tile(shape: ConvShape, cpu: Cpu, timed_pixels: int) -> Function:
         code.store(INT32, code.operate("add", out, scaling.dtype.itemsize), first_out)
 
         code.fence()
-        wide, inputs = code.operate("sub", scratch, 4), code.operate("add", scratch, patch_bytes(shape) - 4)
-        code.load_next("m0", wide)
-        code.load_next("m2", inputs)
-        code.load_next("m1", wide)
+        pointers = code.start_dot_products(scratch, code.operate("add", scratch, patch_bytes(shape)))
         with code.counted(code.load_word(pixels), timed_pixels):
             code.set_accumulator(*start)
-            _multiply_patch(code, _quads(shape), scratch, wide, inputs)
+            code.add_dot_product(_quads(shape), scratch, *pointers)
             code.store(scaling.dtype, code.requantize(code.shifted_accumulator(), multiplier, scaling), Address(out))
             code.add(out, shape.out_pitch * scaling.dtype.itemsize)
     return code.finish()
@@ -130,22 +126,3 @@ def _widen(code: Mac16, shape: ConvShape, weights: Pointer, scratch: Register) -
             code.store(INT32, word, Address(to, 8 * place + 4 * number))
 
     _for_each_quad(code, shape, weights, code.constant(_TOP_BYTES), store, lambda quads: code.add(to, 8 * quads))
-
-
-def _multiply_patch(code: Mac16, quads: int, scratch: Register, wide: Register, inputs: Register) -> None:
-    """Loads run two products ahead. They go on into the next patch, and round to the start of the filter."""
-
-    def quad() -> None:
-        code.accumulate("ll", "m0", "m2", then_load=("m3", inputs))
-        code.accumulate("hh", "m0", "m2", then_load=("m0", wide))
-        code.accumulate("ll", "m1", "m3", then_load=("m2", inputs))
-        code.accumulate("hh", "m1", "m3", then_load=("m1", wide))
-
-    if quads > _MOST_UNROLLED:
-        with code.repeat(quads - 1):
-            quad()
-    else:
-        for _ in range(quads - 1):
-            quad()
-    code.operate("sub", scratch, 4, into=wide)
-    quad()

@@ -14,6 +14,8 @@ from onnx2c.target import chips
 
 Halves = Literal["ll", "hh"]
 
+READ_AHEAD_BYTES = 8  # that loads reach past the last factors
+_MOST_UNROLLED = 16  # quads: up to here the hardware loop is left to what lies around a dot product
 _PRODUCTS = [f"mula.{files}.{halves}" for files, halves in product(("dd", "da"), ("ll", "hh"))]
 _OPCODES = {
     **Xtensa.known,
@@ -41,6 +43,32 @@ class Mac16(Xtensa):
             self(f"{mnemonic}.ldinc", ACC, then_load[0], Address(then_load[1], 0, 4), left, right)
         else:
             self(mnemonic, ACC, left, right)
+
+    def start_dot_products(self, line: Register, others: Register) -> tuple[Register, Register]:
+        """Of one line of halfwords with others that follow each other. Gives the pointers for `add_dot_product`."""
+        own, other = self.operate("sub", line, 4), self.operate("sub", others, 4)
+        self.load_next("m0", own)
+        self.load_next("m2", other)
+        self.load_next("m1", own)
+        return own, other
+
+    def add_dot_product(self, quads: int, line: Register, own: Register, other: Register) -> None:
+        """Loads run ahead of the products. They go on into the next of the others, and round to the line's start."""
+
+        def quad() -> None:
+            self.accumulate("ll", "m0", "m2", then_load=("m3", other))
+            self.accumulate("hh", "m0", "m2", then_load=("m0", own))
+            self.accumulate("ll", "m1", "m3", then_load=("m2", other))
+            self.accumulate("hh", "m1", "m3", then_load=("m1", own))
+
+        if quads > _MOST_UNROLLED:
+            with self.repeat(quads - 1):
+                quad()
+        else:
+            for _ in range(quads - 1):
+                quad()
+        self.operate("sub", line, 4, into=own)
+        quad()
 
     def set_accumulator(self, low: Register, high: Register) -> None:
         self("wsr.acclo", ACC, low)
