@@ -25,6 +25,13 @@ def test_other_types_and_groups():
     check(random_layers.other_forms(np.random.default_rng(9), 35))
 
 
+def test_weights_with_a_zero_point():
+    layers = [layer for layer in random_layers.with_zero_points(np.random.default_rng(8)) if not layer.is_depthwise]
+    for is_replaceable in False, True:
+        names = check([replace(layer, is_replaceable=is_replaceable) for layer in layers])
+        assert names.count("mac16 conv 1x1") == len(layers) and len(set(names)) > 2
+
+
 def test_settings_that_come_from_a_weights_file():
     rng = np.random.default_rng(4)
     layers = [*random_layers.convolutions(rng, 10), *random_layers.other_forms(rng, 10)]

@@ -29,7 +29,7 @@ _SIGN_FLIP = 128
 
 
 def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
-    if conv.shape.has_offsets or conv.shape.has_nibbles:
+    if conv.shape.has_nibbles:
         return
     width, tiles = conv.shape.row.out_width, {(1, 1)}
     for most in _TILE_PIXELS:
@@ -43,6 +43,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
     shape, width = conv.shape, conv.shape.row.out_width
     patch_bytes = multiply.patch_bytes(shape)
     filter_bytes = patch_bytes if pixels > 1 else 0
+    patches_end = filter_bytes + pixels * patch_bytes + READ_AHEAD_BYTES
     function = multiply.tile(shape, cpu, pixels) if pixels > 1 else multiply.lone_pixel(shape, cpu)
 
     def body(unit: Unit) -> str:
@@ -55,6 +56,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
             padding=unit.weights("padding", levels) if shape.row.is_padded else None,
             first_patch=filter_bytes // 2,
             patch=patch_bytes // 2,
+            first_sum=patches_end // 4,
             by_words=_gathers_words(shape),
             sign_flips=_level_shift(shape) * 0x01010101,
             multiply=function.define(unit),
@@ -70,7 +72,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
         "gather",
         band_parameters(shape.source, shape.scaling.dtype, band),
         body,
-        code_bytes=220,
+        code_bytes=280 if shape.has_offsets else 220,
         frame_bytes=64,
         cycles=pixels * _gather_cycles(shape, cpu),
         calls=[(function, 1)],
@@ -85,7 +87,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, pixels: int, band: int) -> Kernel:
         band=band,
         cycles=cycles,
         weights=_packing(conv),
-        scratch_bytes=filter_bytes + pixels * patch_bytes + READ_AHEAD_BYTES,
+        scratch_bytes=patches_end + (4 * pixels if shape.has_offsets else 0),
     )
 
 
@@ -110,6 +112,7 @@ def _gather_cycles(shape: ConvShape, cpu: Cpu) -> float:
         each_input = cpu.cycles(load=1, alu=5, store=2, branch=0.25) / 4
     else:
         each_input = cpu.cycles(load=1, alu=2, store=1, branch=0.25)
+    each_input += cpu.cycles(alu=1.25) if shape.has_offsets else 0
     return cpu.cycles(alu=12, branch=3) + shape.taps * cpu.cycles(load=1, alu=6, branch=1) + shape.depth * each_input
 
 
@@ -119,7 +122,8 @@ def _packing(conv: FixedConv) -> Weights:
     def own(channels: Array) -> dict[str, Array]:
         filters = conv.filters[channels]
         quads = padded(filters, 4).reshape(len(channels), -1, 4)
-        bias = conv.layer.bias[channels] - _level_shift(shape) * filters.sum(axis=-1, dtype=np.int64)
+        totals = filters.sum(axis=-1, dtype=np.int64) + shape.depth * conv.offsets[channels].astype(np.int64)
+        bias = conv.layer.bias[channels] - _level_shift(shape) * totals
         # The weights are widened by words too, so they are stored in another order if the inputs are not.
         return {"weights": quads if _gathers_words(shape) else quads[..., [0, 2, 1, 3]], "bias": bias}
 

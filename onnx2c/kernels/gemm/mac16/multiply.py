@@ -2,6 +2,7 @@
 
 A mask leaves each weight in the top of a halfword, with its sign, so every sum is 256 times too great. The
 accumulator has just those eight bits to spare. A patch is padded to whole quads, where the weights are zero.
+Weights with an offset need the sum of each patch, which the caller supplies.
 """
 
 from __future__ import annotations
@@ -58,6 +59,9 @@ def lone_pixel(shape: ConvShape, cpu: Cpu) -> Function:
 
         _for_each_quad(code, shape, weights, mask, multiply)
         total = code.operate("add", code.shifted_accumulator(), weights.load(INT32, layout(shape).offset("bias")))
+        if shape.has_offsets:
+            offset = weights.load(INT32, layout(shape).offset("offsets"))
+            code.multiply_add(total, offset, code.load_word(Address(code.arguments[-1])))
         multiplier = code.load_multiplier(weights, layout(shape).offset("multipliers"), shape.scaling)
         code.store(shape.scaling.dtype, code.requantize(total, multiplier, shape.scaling), Address(out))
         code.add(out, shape.scaling.dtype.itemsize)
@@ -70,12 +74,14 @@ def tile(shape: ConvShape, cpu: Cpu, timed_pixels: int) -> Function:
     """`scratch` has room for a widened filter, and then the patches. Any `timed_pixels` gives the same code."""
     code, scaling = _started("mac16_tile", shape, cpu, "int32_t pixels"), shape.scaling
     weights, scratch = Pointer(code, code.arguments[0]), code.arguments[1]
-    first_out, pixels = map(code.stored, code.arguments[2:])
+    first_out, pixels, *first_sum = map(code.stored, code.arguments[2:])
     with code.repeat(shape.filters, code.slot()):
         _widen(code, shape, weights, scratch)
         bias = weights.load(INT32, layout(shape).offset("bias"))
         start = code.operate("lsl", bias, _SCALE_BITS), code.operate("asr", bias, 32 - _SCALE_BITS)
         multiplier = code.load_multiplier(weights, layout(shape).offset("multipliers"), scaling)
+        offset = code.stored(weights.load(INT32, layout(shape).offset("offsets"))) if shape.has_offsets else None
+        input_sums = code.load_word(*first_sum) if offset else None
         weights.restart_at(layout(shape).size)
         out = code.load_word(first_out)
         code.store(INT32, code.operate("add", out, scaling.dtype.itemsize), first_out)
@@ -85,13 +91,19 @@ def tile(shape: ConvShape, cpu: Cpu, timed_pixels: int) -> Function:
         with code.counted(code.load_word(pixels), timed_pixels):
             code.set_accumulator(*start)
             code.add_dot_product(_quads(shape), scratch, *pointers)
-            code.store(scaling.dtype, code.requantize(code.shifted_accumulator(), multiplier, scaling), Address(out))
+            total = code.shifted_accumulator()
+            if offset and input_sums:
+                code.multiply_add(total, code.load_word(offset), code.load_word(Address(input_sums)))
+                code.add(input_sums, 4)
+            code.store(scaling.dtype, code.requantize(total, multiplier, scaling), Address(out))
             code.add(out, shape.out_pitch * scaling.dtype.itemsize)
     return code.finish()
 
 
 def _started(hint: str, shape: ConvShape, cpu: Cpu, *more_parameters: str) -> Mac16:
     parameters = ["const void *weights", "void *scratch", f"{value_type(shape.scaling.dtype)} *out", *more_parameters]
+    if shape.has_offsets:
+        parameters.append("const int32_t *input_sums")
     code = Mac16(hint, parameters, cpu.timing)
     code.keep_settings(code.arguments[0], shape.scaling.settings)
     code("ssai", SAR, _SCALE_BITS)
