@@ -67,6 +67,7 @@ def attention(rng, dtype, cache, form, sizes):
     ("cpu", "compiler", "level"),
     [
         ("cortex-m4", "gcc", "-O2"),
+        ("esp32", "gcc", "-O2"),
         pytest.param("cortex-m55", "gcc", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m0", "gcc", "-O2", marks=pytest.mark.slow),
         pytest.param("cortex-m7", "clang", "-O2", marks=pytest.mark.slow),
@@ -84,5 +85,7 @@ def test_results_and_stack(cpu, compiler, level):
         for second, sizes in enumerate(SIZES)
     ]
     names = rig.check(cpu, layers, compiler=compiler, level=level, only="helium" * (cpu == "cortex-m55"))
-    families = {"cortex-m0": ["portable"], "cortex-m55": ["helium"]}.get(cpu, ["portable", "dsp", "fpu"])
+    families = {"cortex-m0": ["portable"], "cortex-m55": ["helium"], "esp32": ["portable", "mac16"]}.get(
+        cpu, ["portable", "dsp", "fpu"]
+    )
     assert set(names) == {f"{family} attention" for family in families}

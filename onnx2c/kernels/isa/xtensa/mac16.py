@@ -52,23 +52,23 @@ class Mac16(Xtensa):
         self.load_next("m1", own)
         return own, other
 
+    def add_quad(self, own: Register, other: Register) -> None:
+        """The next four products of a dot product. Its loads run ahead of them."""
+        self.accumulate("ll", "m0", "m2", then_load=("m3", other))
+        self.accumulate("hh", "m0", "m2", then_load=("m0", own))
+        self.accumulate("ll", "m1", "m3", then_load=("m2", other))
+        self.accumulate("hh", "m1", "m3", then_load=("m1", own))
+
     def add_dot_product(self, quads: int, line: Register, own: Register, other: Register) -> None:
-        """Loads run ahead of the products. They go on into the next of the others, and round to the line's start."""
-
-        def quad() -> None:
-            self.accumulate("ll", "m0", "m2", then_load=("m3", other))
-            self.accumulate("hh", "m0", "m2", then_load=("m0", own))
-            self.accumulate("ll", "m1", "m3", then_load=("m2", other))
-            self.accumulate("hh", "m1", "m3", then_load=("m1", own))
-
+        """The loads go on into the next of the others, and round to the start of the line."""
         if quads > _MOST_UNROLLED:
             with self.repeat(quads - 1):
-                quad()
+                self.add_quad(own, other)
         else:
             for _ in range(quads - 1):
-                quad()
+                self.add_quad(own, other)
         self.operate("sub", line, 4, into=own)
-        quad()
+        self.add_quad(own, other)
 
     def set_accumulator(self, low: Register, high: Register) -> None:
         self("wsr.acclo", ACC, low)
