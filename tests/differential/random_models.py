@@ -8,6 +8,7 @@ import onnx
 from differential.graph_builder import RUNS, Builder, Value
 from differential.steps.attention_steps import ATTENTION_STEPS
 from differential.steps.dynamic_steps import DYNAMIC_STEPS
+from differential.steps.integer_steps import INTEGER_STEPS
 from differential.steps.layer_steps import (
     CHANNELS,
     LAYER_STEPS,
@@ -157,7 +158,7 @@ def random_case(integer, cpus, styles, steps):
     is_chain = g.pick(False, True, False)  # a long run of windows on a tall input, which the planner can stream
     g.values.append(_first_input(g, bounds, is_chain))
     every = [*LAYER_STEPS, *TENSOR_STEPS, *MAP_STEPS, *SIGNAL_STEPS, *DYNAMIC_STEPS, branch, loop, remember]
-    every += ATTENTION_STEPS + PACKED_STEPS + READING_STEPS
+    every += ATTENTION_STEPS + PACKED_STEPS + READING_STEPS + INTEGER_STEPS
     steps = steps or (_CHAINING if is_chain else g.pick(every, LAYER_STEPS, every, [*TENSOR_STEPS, conv, branch, loop]))
     for _ in range(g.pick(1, 2, 3, 4, 5, 6, 7) + is_chain):
         x = g.pick(*g.values) if g.one_in(6) else g.values[-1]

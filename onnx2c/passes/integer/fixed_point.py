@@ -15,9 +15,8 @@ from onnx2c.ir.layers import Layer, Requantization
 from onnx2c.ir.nodes import Origin
 from onnx2c.ir.operations import compute
 from onnx2c.ir.parameter import MAY_OVERFLOW, Parameter
-from onnx2c.ir.replaceable import parameter_of
 from onnx2c.ir.scalar import Expr, operands_of
-from onnx2c.passes.patterns.affine import varies_only_along
+from onnx2c.passes.patterns.affine import parameter_along, varies_only_along
 
 _Layer = TypeVar("_Layer", bound=Layer)
 # The shift is written into a kernel's code, so layers that have the same one can share that. With this one, a
@@ -38,7 +37,7 @@ class Quantized(NamedTuple):
 
     @classmethod
     def of(cls, operand: Expr, dtype: DType, scale: Expr, zero_point: Expr, channel: Dim = 0) -> Quantized:
-        scales, zero_points = (parameter_of(each, *each.variables & {channel}) for each in (scale, zero_point))
+        scales, zero_points = (parameter_along(each, channel) for each in (scale, zero_point))
         return cls(
             operand, dtype, (scale, zero_point), Parameter.derived(scales.value, scales, span=_SCALES), zero_points
         )

@@ -55,7 +55,8 @@ def _centred(factors: Sequence[Quantized]) -> Affine:
 def _of_sum(total: Reduce, channel: Dim) -> Affine | None:
     if total.operation != "add":
         return None
-    channel = 0 if channel in total.indices else channel  # a scale that varies within the sum cannot leave it
+    if not dims.variables(channel).isdisjoint(total.indices):  # a scale that varies within the sum cannot leave it
+        channel = 0
     levels = per_channel(total.body, "dequantize", channel)
     form = _centred([levels]) if levels else linear_form(total.body, channel)
     if form is None or len(form.scales) != 1 or form.is_clamped:

@@ -13,7 +13,7 @@ from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
 from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, UINT16, is_float
 from onnx2c.ir.layers import Add, Layer
-from onnx2c.ir.nodes import Graph, Map, Node, Origin
+from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.replaceable import parameter_expr, parameter_of, reads_replaceable, value_of
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
@@ -32,13 +32,13 @@ def make_integer_maps(graph: Graph) -> Graph:
     nodes: list[Node] = []
     for node in graph.nodes:
         if isinstance(node, Map) and operands_of(node.body, "quantize"):
-            node = _add_layer(node, uses) or dataclasses.replace(node, body=_in_integers(node.body, node.origin))
+            node = _add_layer(node, uses) or dataclasses.replace(node, body=_in_integers(node.body, node))
             uses.producer[node.results[0].buffer] = node
         nodes.append(node)
     return Graph(tuple(nodes), graph.results)
 
 
-def _in_integers(expr: Expr, origin: Origin) -> Expr:
+def _in_integers(expr: Expr, node: Map) -> Expr:
     if not (operands := operands_of(expr, "quantize")):
         return expr
     if value_of(expr) is not None:
@@ -46,30 +46,28 @@ def _in_integers(expr: Expr, origin: Origin) -> Expr:
     if (table := as_table(expr)) is not None:
         return table
     if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
-        sides = (
-            _in_integers(algebra.quantize(side, *operands[1:]), origin) for side in (choice.then, choice.otherwise)
-        )
+        sides = (_in_integers(algebra.quantize(side, *operands[1:]), node) for side in (choice.then, choice.otherwise))
         looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
         return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
-    channel = channel_of(expr) or 0
+    channel = channel_of(expr, node.indices) or 0
     target = per_channel(expr, "quantize", channel)
     if target is None or expr.dtype not in (INT8, INT16, UINT16):
         return expr
     if (level := interpolated(target)) is not None:
         return level
     form = linear_form(target.operand, channel)
-    if form and (level := solve(form, target, channel, origin)) is not None:
+    if form and (level := solve(form, target, channel, node.origin)) is not None:
         return level
-    return next((level for way in (_as_extreme, _as_square) if (level := way(target, origin)) is not None), expr)
+    return next((level for way in (_as_extreme, _as_square) if (level := way(target, node)) is not None), expr)
 
 
-def _as_extreme(target: Quantized, origin: Origin) -> Expr | None:
+def _as_extreme(target: Quantized, node: Map) -> Expr | None:
     """Rounding keeps the order, so the greatest of several values may be chosen after it."""
     real = target.operand
     if not isinstance(real, Apply | Reduce) or real.operation not in ("min", "max"):
         return None
     sides = real.operands if isinstance(real, Apply) else (real.body,)
-    levels = [_in_integers(algebra.quantize(side, *target.as_operands), origin) for side in sides]
+    levels = [_in_integers(algebra.quantize(side, *target.as_operands), node) for side in sides]
     if any(is_float(part.dtype) for part in walk(*levels)):
         return None
     if isinstance(real, Reduce):
@@ -77,7 +75,7 @@ def _as_extreme(target: Quantized, origin: Origin) -> Expr | None:
     return algebra.apply(real.operation, *levels)
 
 
-def _as_square(target: Quantized, origin: Origin) -> Expr | None:
+def _as_square(target: Quantized, node: Map) -> Expr | None:
     """Of a sum or a difference, as a variance takes. Its root is kept to a 256th, so it errs by a 16th of a step."""
     factors = operands_of(target.operand, "mul")
     is_square = bool(factors) and factors[0] is factors[1]
@@ -85,7 +83,7 @@ def _as_square(target: Quantized, origin: Origin) -> Expr | None:
     if not form or form.is_clamped or [term.dtype for term in form.scales] != [INT8, INT8]:
         return None
     scale = Parameter.derived(np.sqrt(target.scales.value.astype(DOUBLE)) / 256, target.scales)
-    total = None if scale.value.ndim else WeightedSum.of(form, scale, Parameter.known(0), 0, origin)
+    total = None if scale.value.ndim else WeightedSum.of(form, scale, Parameter.known(0), 0, node.origin)
     if total is None or (root := total.as_low_products()) is None:
         return None
     root = clip(root, -(2**13), 2**13 - 1)  # beyond this it saturates anyway

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from onnx2c.ir import dims
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.replaceable import parameter_of
 from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
+from onnx2c.ir.views import flatten
 
 _MOST_CHANNELS = 4096
 LARGE_OFFSET = 2**11  # Adding less than this to a float32 moves it by at most 2**-14 when the sum is rounded.
@@ -48,7 +50,7 @@ class Affine(NamedTuple):
 def affine_form(expr: Expr, as_term: Callable[[Expr], Affine | None], channel: Dim = 0) -> Affine | None:
     """`as_term` gives the form of each part that the caller takes for an `x`. Constants may vary along `channel`."""
     if varies_only_along(expr, channel):
-        values = parameter_of(expr, *expr.variables) * 1.0
+        values = parameter_along(expr, channel) * 1.0
         return None if np.isnan(values.value).any() else Affine({}, values)
     if form := as_term(expr):
         return form
@@ -69,15 +71,26 @@ def is_constant(expr: Expr) -> bool:
 
 def varies_only_along(expr: Expr, channel: Dim) -> bool:
     """Whether it is one constant, or one for each position along `channel`."""
-    return expr.variables <= {channel} and is_constant(expr)
+    return expr.variables <= dims.variables(channel) and is_constant(expr)
 
 
-def channel_of(expr: Expr) -> Index | None:
-    """The one index along which its constants vary, if that is short enough to tabulate them."""
+def parameter_along(expr: Expr, channel: Dim) -> Parameter:
+    """The values of an expression that `varies_only_along` the channel."""
+    axes = sorted(dims.variables(channel), key=lambda axis: -dims.upper(dims.coefficient_of(channel, axis)))
+    found = parameter_of(expr, *(axes if expr.variables else ()))
+    return Parameter.derived(found.value.ravel(), found) if len(axes) > 1 and expr.variables else found
+
+
+def channel_of(expr: Expr, order: Sequence[Index] = ()) -> Dim | None:
+    """The position along which its constants vary, if that is short enough to tabulate them.
+
+    It is one index, or one that counts through several of `order`.
+    """
     along = frozenset().union(*(part.variables for part in walk(expr) if is_constant(part)))
-    channel = next(iter(along)) if len(along) == 1 else None
-    is_short = isinstance(channel, Index) and isinstance(channel.extent, int) and channel.extent <= _MOST_CHANNELS
-    return channel if is_short and isinstance(channel, Index) else None
+    axes = [axis for axis in (order if len(along) > 1 else along) if isinstance(axis, Index) and axis in along]
+    count = dims.product(axis.extent for axis in axes)
+    is_short = bool(axes) and len(axes) == len(along) and isinstance(count, int) and count <= _MOST_CHANNELS
+    return flatten(axes, [axis.extent for axis in axes]) if is_short else None
 
 
 def _combined(operation: str, left: Affine, right: Affine) -> Affine | None:

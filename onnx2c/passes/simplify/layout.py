@@ -11,14 +11,14 @@ import dataclasses
 from collections.abc import Hashable
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Dim, Index
+from onnx2c.ir.dims import Binary, Dim, Index
 from onnx2c.ir.dtypes import INT32, INT64, limits
-from onnx2c.ir.nodes import Graph, Map, Node
+from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, loads, operands_of, walk
 from onnx2c.ir.uses import reads, renamed, transformed, with_bodies
-from onnx2c.ir.views import Buffer, View, flatten, new_view
+from onnx2c.ir.views import Buffer, View, flatten, new_view, unflatten
 from onnx2c.passes.simplify.prune import prune
 
 _WIDENINGS = ("cast", "flip", "dequantize")
@@ -86,18 +86,20 @@ def _is_free(body: Expr) -> bool:
 
 def _in_stored_form(node: Map) -> list[Map]:
     """The Map alone, or one that computes it in a better form and a free one that restores it."""
-    order, body = _axis_order(node), node.body
+    split, extents = _with_split_axes(node)
+    order, body = _axis_order(split), split.body
     if flipped := operands_of(body, "flip"):
         body = flipped[0]
     elif body.dtype == INT64 and max(map(abs, value_range(body))) <= limits(INT32)[1]:
         body = algebra.cast(body, INT32)
-    if body is node.body and order == sorted(order):
+    if body is split.body and order == sorted(order):
         return [node]
-    result = new_view(body.dtype, [node.result.shape[axis] for axis in order], node.result.buffer.name)
-    stored = Map(result, tuple(node.position[axis] for axis in order), body, origin=node.origin)
+    result = new_view(body.dtype, [split.result.shape[axis] for axis in order], node.result.buffer.name)
+    stored = Map(result, tuple(split.position[axis] for axis in order), body, origin=node.origin)
 
     def restored(*at: Dim) -> Expr:
-        element = algebra.load(result.buffer, flatten([at[axis] for axis in order], result.shape))
+        parts = [part for whole, each in zip(at, extents, strict=True) for part in unflatten(whole, each)]
+        element = algebra.load(result.buffer, flatten([parts[axis] for axis in order], result.shape))
         return algebra.flip(element) if flipped else algebra.cast(element, node.result.dtype)
 
     restoring = Map.of(node.result.shape, restored, node.origin)
@@ -111,14 +113,46 @@ def _is_matrix_product(expr: Expr) -> bool:
     return bool(factors) and all(tensors) and factors[0].variables != factors[1].variables
 
 
+def _with_split_axes(node: Map) -> tuple[Map, list[list[Dim]]]:
+    """The Map with an axis in two where a reshape has merged two that lie apart in its input, as channels and rows do.
+
+    It also gives the extents that each axis became. An axis stays whole unless the input's order can then be followed.
+    """
+    unchanged = node, [[extent] for extent in node.result.shape]
+    main = _main_input(node)
+    if main is None or main.buffer.size != node.result.size:
+        return unchanged
+    quotients = [atom for monomial in dims.terms(main.offset) for atom in monomial if isinstance(atom, Binary)]
+    divisors = {atom.left: atom.right for atom in quotients if atom.operator == "//" and atom.left in node.indices}
+    if not divisors or any(index.extent % divisors[index] != 0 for index in node.indices if index in divisors):
+        return unchanged
+    extents = [
+        [extent // divisors[at], divisors[at]] if at in divisors else [extent]
+        for at, extent in zip(node.position, node.result.shape, strict=True)
+    ]
+    parts = [positions(each) for each in extents]
+    body = node.at([flatten(part, each) for part, each in zip(parts, extents, strict=True)])
+    shape = tuple(extent for each in extents for extent in each)
+    split = Map(View(node.result.buffer, shape), tuple(at for part in parts for at in part), body, origin=node.origin)
+    main, order = _main_input(split), _axis_order(split)
+    in_order = flatten([split.position[axis] for axis in order], [shape[axis] for axis in order])
+    return (split, extents) if main is not None and main.offset == in_order and order != sorted(order) else unchanged
+
+
+def _main_input(node: Map) -> Load | None:
+    """The largest that varies along all its axes."""
+    whole = [load for load in loads(node.body) if load.buffer.data is None and set(node.indices) <= load.variables]
+    return max(whole, key=lambda load: dims.upper(load.buffer.size), default=None)
+
+
 def _axis_order(node: Map) -> list[int]:
-    """The axes from slowest to fastest, as the largest input that varies along all of them has them."""
+    """The axes from slowest to fastest, as its main input has them."""
     natural = list(range(node.result.rank))
     indices = set(node.indices)
-    whole = [load for load in loads(node.body) if load.buffer.data is None and indices <= load.variables]
-    if len(indices) < 2 or not whole or any(map(_is_matrix_product, walk(node.body))):
+    main = _main_input(node)
+    if len(indices) < 2 or main is None or any(map(_is_matrix_product, walk(node.body))):
         return natural
-    terms = dims.terms(max(whole, key=lambda load: dims.upper(load.buffer.size)).offset)
+    terms = dims.terms(main.offset)
     strides: dict[Dim, int] = {}
     for monomial, coefficient in terms.items():
         moving = [atom for atom in monomial if not indices.isdisjoint(atom.variables)]
