@@ -19,6 +19,27 @@ def tcn(net: Builder) -> None:
     net.output(net.dense(net.moved("Gather", x, np.int64(-1), axis=2, rank=2), 6))
 
 
+def broadcast_residuals(net: Builder) -> None:
+    """A block of BC-ResNet: a norm for each band of rows, and a mean over the rows that is added to all of them."""
+    x = net.conv(net.image(20, 50, 1), 12, 3)
+    bands = net.moved("Reshape", net.depthwise(x, [3, 1], relu=False), np.int64([1, 60, 4, 50]))
+    statistics = [1 + net.normal(60, deviation=0.1) for _ in range(4)]
+    y = net.moved("Reshape", net.apply("BatchNormalization", bands, *statistics), np.int64([1, 12, 20, 50]))
+    along = net.conv(net.depthwise(net.apply("ReduceMean", y, np.int64([2])), [1, 3]), 12, relu=False)
+    net.output(net.pooled(net.apply("Add", x, net.apply("Add", y, along), relu=True)))
+
+
+def nibble_perceptron(net: Builder) -> None:
+    """Dense layers of 4-bit weights in blocks, which may round their inputs to 8 bits."""
+    x: Features | str = net.input(1, 128)
+    for inputs, units in (128, 256), (256, 128):
+        codes = net.random.randint(256, size=(units, inputs // 32, 16)).astype(np.uint8)
+        scales = abs(net.normal(units, inputs // 32, deviation=0.2 * inputs**-0.5))
+        form: dict[str, Any] = {"K": inputs, "N": units, "block_size": 32, "accuracy_level": 4}
+        x = net.node("MatMulNBits", x, codes, scales, domain="com.microsoft", **form)
+    net.output(x)
+
+
 def transformer(net: Builder) -> None:
     """One encoder layer with four heads, on 50 tokens."""
     tokens, width, heads = 50, 64, 4

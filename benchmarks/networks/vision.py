@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorProto
 
 from benchmarks.networks.builder import Builder, Features
 
@@ -77,3 +78,30 @@ def unet(net: Builder) -> None:
     x = net.conv(net.concat(x, middle), 16, 3)
     x = net.moved("Resize", x, "", np.float32([1, 1, 2, 2]), mode="linear")
     net.output(net.conv(net.conv(net.concat(x, top), 8, 3), 2, relu=False))
+
+
+def group_norms(net: Builder) -> None:
+    """An InstanceNorm, and a GroupNorm with SiLU as PyTorch exports it."""
+    x = net.conv(net.image(32, 32, 3), 8, 3, relu=False)
+    x = net.apply("InstanceNormalization", x, 1 + net.normal(8, deviation=0.1), net.normal(8, deviation=0.1), relu=True)
+    x = net.conv(x, 12, 3, relu=False)
+    groups = net.moved("Reshape", x, np.int64([1, 3, -1]), rank=3)
+    groups = net.apply("InstanceNormalization", groups, np.ones(3, np.float32), np.zeros(3, np.float32))
+    x = net.moved("Reshape", groups, np.int64([1, 12, 32, 32]), rank=4)
+    x = net.apply(
+        "Add", net.apply("Mul", x, 1 + net.normal(12, 1, 1, deviation=0.1)), net.normal(12, 1, 1, deviation=0.1)
+    )
+    net.output(net.conv(net.apply("Mul", x, net.apply("Sigmoid", x)), 1, relu=False))
+
+
+def halves(net: Builder) -> None:
+    """A small classifier that was converted to float16."""
+    x = net.node("Cast", net.float_image(3, 16, 16), to=TensorProto.FLOAT16)
+    for inputs, filters, stride in (3, 16, 1), (16, 24, 2), (24, 24, 1):
+        parameters = (
+            net.normal(filters, inputs, 3, 3, deviation=(4 * inputs) ** -0.5),
+            net.normal(filters, deviation=0.1),
+        )
+        x = net.node("Relu", net.node("Conv", x, *map(np.float16, parameters), pads=[1] * 4, strides=[stride] * 2))
+    means = net.node("Flatten", net.node("GlobalAveragePool", x))
+    net.output(net.node("MatMul", means, np.float16(net.normal(24, 10, deviation=0.2))))

@@ -18,7 +18,7 @@ from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands
 from onnx2c.kernels.choices import vector_unit
 from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
-from onnx2c.kernels.maps.reductions import sharing_loops, with_shared_loops, with_terms_written_out
+from onnx2c.kernels.maps.reductions import sharing_loops, with_shared_loops, with_sums_unrolled, with_terms_written_out
 from onnx2c.kernels.maps.steps import VectorLoop
 from onnx2c.target.cpu import Cpu
 
@@ -26,6 +26,7 @@ _GROUP = 4
 _MOST_PARTS_TOGETHER = 16  # of an expression that is worth many copies
 _MOST_LOOKUP_PARTS = 4
 _MOST_SHORT_PARTS = 40
+_MOST_CHANNELS = 20  # that are written out
 _MOST_STATISTICS = 8
 _FEWEST_LEVELS = 16
 _FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
@@ -57,7 +58,13 @@ Statement: TypeAlias = CountedLoop | Group | Move | VectorLoop
 def arranged(nest: Nest, cpu: Cpu, elements: int, *, in_vectors: bool = True) -> list[Statement]:
     """`elements` is the size of the whole Map, of which the nest may be a row."""
     vectors = vector_unit(cpu) if in_vectors else VectorUnit(cpu)
-    return list(_Arranger(cpu, vectors, elements >= _FEWEST_ELEMENTS).statements(nest, SPARE_PARTS))
+    sums = (part for part in walk(nest.value) if isinstance(part, Reduce))
+    terms = max((dims.upper(dims.product(index.extent for index in each.indices)) for each in sums), default=0)
+    return list(
+        _Arranger(cpu, vectors, elements >= _FEWEST_ELEMENTS, elements * terms >= _FEWEST_ELEMENTS).statements(
+            nest, SPARE_PARTS
+        )
+    )
 
 
 def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
@@ -69,10 +76,11 @@ def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
 
 
 class _Arranger:
-    def __init__(self, cpu: Cpu, vectors: VectorUnit, is_large: bool) -> None:
+    def __init__(self, cpu: Cpu, vectors: VectorUnit, is_large: bool, sums_many: bool) -> None:
         self._has_fpu = cpu.has_fpu
         self._vectors = vectors
         self._is_large = is_large
+        self._sums_many = sums_many
 
     def statements(self, nest: Nest, spare_parts: int) -> Iterator[Statement]:
         nest = nest.merged()
@@ -94,8 +102,10 @@ class _Arranger:
     def _side_by_side(self, indices: Sequence[Index], stores: Sequence[Store]) -> Iterator[Statement]:
         if not indices:
             yield Group(stores)
+        elif loop := self._vectors.map_loop(indices[0], stores):  # unrolled, they would need too many vectors
+            yield loop
         else:
-            yield self._vectors.map_loop(indices[0], stores) or CountedLoop(indices[0], [Group(stores)])
+            yield CountedLoop(indices[0], [_group(with_sums_unrolled(stores)) if self._sums_many else Group(stores)])
 
     def _pixel(self, nest: Nest) -> list[Store]:
         """The few channels of a pixel, written out. Vectors then run along the pixels."""
@@ -109,9 +119,11 @@ class _Arranger:
         return [nest.store.at(nest.indices[1], channel) for channel in range(count)]
 
     def _innermost(self, nest: Nest) -> Iterator[Statement]:
+        if self._sums_many and not _shares_loads(nest):
+            nest = Nest(nest.indices, *with_sums_unrolled([nest.store])[0])
         (index,), store = nest.indices, nest.store
         if loop := self._vectors.map_loop(index, with_shared_loops([store])):
-            yield loop
+            yield from self._vector_by_vector(nest, loop.lanes) or [loop]
         elif self._is_large and _is_run_of_bytes(nest):
             offset, source = store.at(index, 0)
             assert isinstance(source, Load)
@@ -120,6 +132,22 @@ class _Arranger:
             if self._is_large and not _shares_loads(nest):
                 nest = Nest(nest.indices, nest.offset, with_terms_written_out(nest.value))
             yield from _unrolled(index, [nest.store], self._unrolling(nest))
+
+    def _vector_by_vector(self, nest: Nest, lanes: int) -> list[VectorLoop]:
+        """The few vectors of a pixel's channels, written out. Their loop would cost as much as their arithmetic."""
+        count = nest.indices[0].extent
+        if not self._is_few_channels(nest) or count % lanes != 0 or count == lanes:
+            return []
+        parts = [nest.between(first, first + lanes) for first in range(0, dims.upper(count), lanes)]
+        loops = [self._vectors.map_loop(part.indices[0], [part.store]) for part in parts]
+        return [] if None in loops else [loop for loop in loops if loop]
+
+    def _is_few_channels(self, nest: Nest) -> bool:
+        """Whether it is a short run of integer arithmetic, which a large Map does many times."""
+        count, parts = nest.indices[0].extent, list(walk(nest.value))
+        is_plain = all(isinstance(part, Apply | Const | Load) and is_integer(part.dtype) for part in parts)
+        is_short = isinstance(count, int) and count <= _MOST_CHANNELS and len(parts) <= _MOST_SHORT_PARTS // 2
+        return self._is_large and is_plain and is_short and not isinstance(nest.value, Load)
 
     def _quantizes(self, nest: Nest) -> bool:
         """Whether it only rounds many floats, as the first node of a quantised model does."""
@@ -138,6 +166,8 @@ class _Arranger:
         operations = {part.operation for part in varying if isinstance(part, Apply)}
         is_in_integers = all(is_integer(part.dtype) for part in parts)
         is_in_hardware = is_in_integers or (self._has_fpu and all(part.dtype != DOUBLE for part in parts))
+        if self._is_few_channels(nest) and extent % _GROUP == 0 and operations <= _QUICK and extent != 0:
+            return dims.upper(extent)
         if self._is_large and dims.upper(extent) >= _GROUP and is_in_hardware and operations <= _QUICK:
             longest = 4 * _GROUP if len(varying) <= _MOST_LOOKUP_PARTS else 2 * _GROUP if is_in_integers else _GROUP
             counts = (n for n in (4 * _GROUP, 2 * _GROUP) if n <= longest and len(varying) <= _MOST_PARTS_TOGETHER)

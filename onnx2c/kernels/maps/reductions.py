@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+import functools
+import operator
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 
 from onnx2c.ir import algebra, dims
+from onnx2c.ir.dims import Dim, Index
+from onnx2c.ir.dtypes import INT32
+from onnx2c.ir.nodes import positions
 from onnx2c.ir.rewrite import Rewriter, substitute
 from onnx2c.ir.scalar import Expr, Guard, Reduce, Select, walk
 from onnx2c.kernels.maps.nest import Store
 
 _MOST_TERMS = 3
 _MOST_PARTS = 16  # of all the terms that are written out
+_MOST_UNROLLED_PARTS = 5  # of one term: a level, less a zero point, or its square
+_TERMS_TOGETHER = 10, 8, 7, 6, 5, 4
 
 
 def with_shared_loops(stores: Sequence[Store]) -> list[Store]:
@@ -40,6 +47,35 @@ def with_terms_written_out(value: Expr) -> Expr:
     """Each reduction of very few terms as a chain of operations, such as the two parts of a complex number."""
     short: dict[Expr, Expr] = {each: _written_out(each) for each in _certain_reductions([value]) if _is_short(each)}
     return _Replacer(short).expr(value) if short else value
+
+
+def with_sums_unrolled(stores: Sequence[Store]) -> list[Store]:
+    """Each plain sum of integers with several terms in a pass of its loop. Their order does not change the result."""
+    sums = [each for each in _certain_reductions([store.value for store in stores]) if _is_plain_sum(each)]
+    rewriter = _Replacer({each: _unrolled(each) for each in sums})
+    return [Store(store.offset, rewriter.expr(store.value)) for store in stores] if sums else list(stores)
+
+
+def _is_plain_sum(reduction: Reduce) -> bool:
+    parts, count = list(walk(reduction.body)), reduction.indices[-1].extent
+    is_plain = len(parts) <= _MOST_UNROLLED_PARTS and not any(isinstance(p, Reduce | Select | Guard) for p in parts)
+    is_of_integers = reduction.operation == "add" and reduction.dtype == INT32
+    is_long = isinstance(count, int) and count >= min(_TERMS_TOGETHER)
+    return is_of_integers and is_plain and is_long and len(reduction.indices) == 1
+
+
+def _unrolled(reduction: Reduce) -> Expr:
+    (index,) = reduction.indices
+    count = dims.upper(index.extent)
+    together = next((n for n in _TERMS_TOGETHER if count % n == 0), min(_TERMS_TOGETHER))
+    (trip,), whole = positions([count // together]), count // together * together
+
+    def total(places: Iterable[Dim]) -> Expr:
+        return functools.reduce(operator.add, (substitute(reduction.body, {index: place}) for place in places))
+
+    main = total(together * trip + k for k in range(together))
+    main = algebra.reduction("add", (trip,), main) if isinstance(trip, Index) else main
+    return main + total(range(whole, count)) if whole < count else main
 
 
 def _is_short(reduction: Reduce) -> bool:

@@ -298,6 +298,11 @@ class _Lowering:
         return self._call(f"{name}_n", expr.dtype, self.vector(left), right)
 
     def _on_integers(self, expr: Apply) -> Step:
+        shifted = operands_of(expr.operands[0], "shr") if expr.operation == "saturate8" and self._lanes == 4 else ()
+        if shifted and isinstance(shifted[1], Const) and 0 < shifted[1].value < 24:
+            # A saturating shift to the top byte takes the place of both comparisons.
+            raised = self._call("vqshlq_n", INT32, self.vector(shifted[0]), 24 - int(shifted[1].value))
+            return self._call("vshrq_n", INT32, raised, 24)
         operation, first = expr.operation, self.vector(expr.operands[0])
         if operation in _ON_INTEGERS and (self._bits > 8 or expr.dtype == INT8):
             return self._call(_ON_INTEGERS[operation], expr.dtype, *map(self.vector, expr.operands))
