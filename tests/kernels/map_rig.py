@@ -21,7 +21,7 @@ def results(cpu_name, maps, *, level="-O2", compiler="gcc"):
     cases, entries = [], []
     for node, arrays in maps:
         with unit.collecting() as uses:
-            callee = node_function(unit, node, cpu, is_disjoint=True, is_split=False)
+            callee = node_function(unit, node, cpu, None, is_disjoint=True, is_split=False)
         sources = [f"(const {memory_type(b.dtype)} *)rows[{k}]" for k, b in enumerate(callee.buffers[1:])]
         call = callee.function.call("out", *sources, *map(rig.size, callee.symbols))
         parameters = ["const void *table", "void *out", "int32_t count", "void *scratch"]
