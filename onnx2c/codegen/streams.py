@@ -239,6 +239,9 @@ def _row_pointers(body: Body, stream: Stream, stage: Stage, source: Operand, ite
             store = body.unit.constant if is_float(view.dtype) else body.unit.weights
             padding = store("padding_row", np.full(length, fill, view.dtype), align=stage.alignment.rows)
         address = f"(uint32_t){row} < (uint32_t){body.dim(height, is_bare=False)} ? {address} : {padding}"
+    layer = stage.rows.node
+    if isinstance(layer, Layer) and view.dtype != layer.source.dtype:  # The kernel casts it back.
+        address = f"(const {memory_type(layer.source.dtype)} *)(const void *)({address})"
     # GCC 12 would vectorise a choice of pointers for Helium, with a predicate that does not always assemble.
     lines = [f"rows[{body.dim(slot + tap)}] = {address};"]
     if may_pad or _lies_in_two_places(view):

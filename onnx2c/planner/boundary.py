@@ -43,9 +43,11 @@ def lower_program(program: Program, options: Options) -> tuple[Boundary, list[St
             steps += _check_carry(program, carries[-1], sizes)
     for number, carry in enumerate(carries):
         stored, fresh = program.inputs[carry.input].view.buffer, carry.fresh.buffer
-        is_only_state = carry.output >= shown and sum(view.buffer is fresh for view in outputs) == 1
-        if is_only_state and (reordered := updated_in_place(steps, stored, fresh, is_stepped=is_stepped)):
-            steps, carries[number] = reordered, replace(carry, is_in_place=True)
+        lasting = {view.buffer for k, view in enumerate(outputs) if k < shown or k != carry.output}
+        lasting |= {version for other in carries for version in other.versions}
+        lasting |= {view.buffer for view in lines.graph.results[len(outputs) :]}
+        if found := updated_in_place(steps, stored, fresh, lasting, is_stepped=is_stepped):
+            steps, carries[number] = found[0], replace(carry, versions=found[1])
     steps = lines.completed(steps, is_stepped=is_stepped)
     commits = [_commit(program, carry) for carry in carries if not carry.is_in_place]
     steps = with_commits(steps, commits, is_stepped=is_stepped)

@@ -26,7 +26,7 @@ from onnx2c.planner.plan import (
 
 def outside_arena(program: Program, boundary: Boundary) -> dict[Buffer, Region]:
     regions = {program.inputs[carry.input].view.buffer: Region.STATE for carry in boundary.carries}
-    regions |= {carry.fresh.buffer: Region.STATE for carry in boundary.carries if carry.is_in_place}
+    regions |= {version: Region.STATE for carry in boundary.carries for version in carry.versions}
     regions |= {ring.buffer: Region.STATE for ring in boundary.rings}
     regions |= {program.inputs[k].view.buffer: Region.EXTERNAL for k in boundary.external_inputs}
     return regions | {boundary.outputs[k].buffer: Region.EXTERNAL for k in boundary.external_outputs}

@@ -77,8 +77,7 @@ def _state_offsets(program: Program, boundary: Boundary, items: dict[Buffer, Ite
         carried = carry.fresh.buffer.byte_size(program.string_bytes)
         item.size = max(item.size, aligned(carried, 4))  # a cache grows once more
         offsets[item] = aligned(end, item.alignment)
-        if carry.is_in_place:
-            offsets[items[carry.fresh.buffer]] = offsets[item]
+        offsets |= {items[version]: offsets[item] for version in carry.versions}
         end = offsets[item] + item.size
     for item in (items[ring.buffer] for ring in boundary.rings):
         offsets[item] = aligned(end, item.alignment)

@@ -278,7 +278,11 @@ class Carry:
     input: int
     output: int
     fresh: View  # where a run computes the next value
-    is_in_place: bool = False  # That is within the state.
+    versions: tuple[Buffer, ...] = ()  # These take the state's place in turn, if it is changed where it lies.
+
+    @property
+    def is_in_place(self) -> bool:
+        return bool(self.versions)
 
 
 class StateRing(NamedTuple):

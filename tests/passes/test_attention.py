@@ -60,7 +60,7 @@ def run(model, **options):
 def test_float_attention(between):
     kinds, found, expected = run(attention(between))
     np.testing.assert_allclose(found, expected, atol=1e-5)
-    assert kinds == ({"MatMul": 2, "Map": 2, "Softmax": 1} if between == "where" else {"Attention": 1})
+    assert kinds == ({"Map": 1, "Attention": 1} if between == "where" else {"Attention": 1})
 
 
 @pytest.mark.parametrize("between", ["nothing", "scale", "mask"])
@@ -130,8 +130,14 @@ def test_a_mean_over_tokens_does_not_recompute_their_variances():
     assert reductions and not any(isinstance(inner, Reduce) for part in reductions for inner in walk(part.body))
 
 
-def test_two_cores_keep_a_causal_mask_in_step(tmp_path):
-    model = parse("(float[1,1,40,8] q) => (y) { y = Attention<is_causal = 1>(q, q, q) }", opset=23)
-    inputs = [np.random.default_rng(0).standard_normal((1, 1, 40, 8), np.float32)]
-    found = Built(model, tmp_path, cores=2).outputs(*inputs)[0]
-    np.testing.assert_allclose(found, oracle(model, inputs)[0], atol=1e-5)
+@pytest.mark.parametrize("shown", ["Trilu<upper = 0>(all)", "Less(mask, one)"])
+@pytest.mark.parametrize("heads", [1, 2])
+def test_two_cores_each_take_their_part_of_a_mask(heads, shown, tmp_path):
+    model = parse(f"""(float[{heads},40,8] q, float[{heads},40,40] mask) => (y) <int64[2] square = {{40, 40}},
+        float least = {{-1e9}}, float one = {{1}}> {{ all = ConstantOfShape<value = bool[1] {{1}}>(square)
+        k = Transpose<perm = [0, 2, 1]>(q)  s = MatMul(q, k)  shown = {shown}  t = Where(shown, s, least)
+        p = Softmax(t)  y = MatMul(p, q) }}""")
+    rng, built = np.random.default_rng(0), Built(model, tmp_path, cores=2)
+    inputs = [rng.standard_normal((heads, 40, width), np.float32) for width in (8, 40)]
+    np.testing.assert_allclose(built.outputs(*inputs)[0], oracle(model, inputs)[0], atol=1e-5)
+    assert any(stage.shares for step in built.compilation.plan.steps for stage in getattr(step, "stages", ()))

@@ -11,7 +11,8 @@ from onnx2c.planner.plan import Compute, Copy
 from onnx2c.verify.executable import Request
 
 CONSTANTS = """<float[4] table = {1, 2, 3, 4}, int64[1] time = {1}, float s = {0.03}, float coarse = {0.05},
-    int8 z = {-7}, uint8 u = {120}, int16 w = {5}, int64[2] column = {1, 1}>"""
+    int8 z = {-7}, uint8 u = {120}, int16 w = {5}, int64[2] column = {1, 1},
+    int64[2] corner = {0, 5}, float[3] corners = {1, 2, 3}, int64[1] front = {0}>"""
 # The Gather comes last, and fails for a bad `pick`.
 READ = "sums = ReduceSum(next, time)  gain = Gather(table, pick)  y = Mul(sums, gain)"
 PORTS = "(float[2,1,3] x, int64[1] at, int64[1] pick, float[2,{},3] c) => (y, next)"
@@ -47,6 +48,12 @@ CACHES = {
     "old values decay": ("past", f"old = Mul(c, s)  next = Concat<axis = 1>(old, x) {READ}", None),
     "scattered": (6, f"{scattered('c', 'next')} {READ}", np.float32),
     "scattered int8": (6, f"{rounded('c', 'old')} {scattered('old', 'all')} {rounded('all', 'next')} {READ}", np.int8),
+    "scattered twice": (
+        6,
+        f"""a = ScatterND(c, corner, corners)  i = Concat<axis = 0>(time, at)  line = Gather(x, front)
+        row = Squeeze(line)  next = ScatterND(a, i, row) {READ}""",
+        np.float32,
+    ),
     "a test needs the new values": (
         6,
         f"""{scattered("c", "next")}  sums = ReduceSum(next, time)  best = ArgMax<axis = 2>(sums)  k = Add(best, pick)

@@ -99,8 +99,6 @@ def _starting_at(first: MatMul, uses: Uses) -> _Found | None:
     if not weighted:
         return None
     masks, layer = weighted
-    if any(operand.view.dtype != layer.source.dtype for operand in layer.operands):
-        return None
     views = layer.result, *(operand.view for operand in layer.operands)
     if any(dims.upper(view.shape[2]) > MOST_LAYER_EXTENT for view in views):
         return None
@@ -151,9 +149,7 @@ def _all_formulas(layer: Attention) -> tuple[Dim, ...]:
     weighting, hiding = layer.weighting, layer.weighting.hiding or Hiding()
     masks = (dim for matrices in (weighting.mask, hiding.flags) if matrices for dim in matrices.dims)
     found = *_formulas(layer.scores), *_formulas(layer.mix), *masks, hiding.diagonal or 0
-    formulas = tuple(dim for dim in found if not isinstance(dim, int))
-    # The keys that are seen vary from query to query, so such a layer is not cut between two cores either.
-    return (*formulas, layer.scores.columns) if weighting.hiding else formulas
+    return tuple(dim for dim in found if not isinstance(dim, int))
 
 
 def _with_rows_of(scores: Product[Dim], mix: Product[Dim]) -> Product[Dim]:

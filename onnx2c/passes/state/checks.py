@@ -22,13 +22,11 @@ from onnx2c.ir.views import Buffer
 def with_checks_first(program: Program) -> Program:
     """The program stays as it is if a test needs the result of such a write."""
     graph = program.graph
-    inputs = {port.name: port.view.buffer for port in program.inputs}
-    outputs = dict(zip(program.output_names, graph.results, strict=False))
-    pairs = {(inputs.get(state.input), outputs[state.output].buffer) for state in program.states}
+    hidden = {state.input for state in program.states if not state.is_shown}
+    stored = {port.view.buffer for port in program.inputs if port.name in hidden}
 
     def overwrites(node: Node) -> bool:
-        is_state = isinstance(node, Update) and (node.initial.buffer, node.result.buffer) in pairs
-        return is_state and isinstance(node, Update) and not node.appends
+        return isinstance(node, Update) and node.initial.buffer in stored and not node.appends
 
     first = next((at for at, node in enumerate(graph.nodes) if overwrites(node)), None)
     if first is None:

@@ -77,11 +77,15 @@ def _part(layer: MatMul | Attention, axis: int, along: range) -> Layer:
     """`axis` is one of the batch, or the one after those, which is the rows."""
     if isinstance(layer, MatMul):
         return replace(layer, product=_part_of_product(layer.product, axis, along))
-    mask = layer.weighting.mask
+    mask, hiding = layer.weighting.mask, layer.weighting.hiding
+    if hiding and hiding.flags:
+        hiding = replace(hiding, flags=_advanced(hiding.flags, axis, along.start))
+    elif hiding and hiding.diagonal is not None and axis == len(layer.scores.batch):
+        hiding = replace(hiding, diagonal=hiding.diagonal + along.start)
     return replace(
         layer,
         scores=_part_of_product(layer.scores, axis, along),
-        weighting=replace(layer.weighting, mask=mask and _advanced(mask, axis, along.start)),
+        weighting=replace(layer.weighting, mask=mask and _advanced(mask, axis, along.start), hiding=hiding),
         mix=_part_of_product(layer.mix, axis, along),
     )
 
