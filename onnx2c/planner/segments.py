@@ -18,7 +18,7 @@ from onnx2c.options import Options
 from onnx2c.planner import costs
 from onnx2c.planner.alignment import can_align
 from onnx2c.planner.cores.shares import shared_stages
-from onnx2c.planner.cores.splits import split_bands, split_maps, split_stages
+from onnx2c.planner.cores.splits import core_counts, row_cost, split_bands, split_maps, split_stages
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import Overlap, overlaps
 from onnx2c.planner.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
@@ -103,10 +103,10 @@ class Segments:
             chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
             options = dict.fromkeys(tuple(self._band(row, limit, objective) for row in chain) for limit in _BAND_BYTES)
             options |= dict.fromkeys(self._bands_behind_cache(chain, next(iter(options))))
-            for bands, cores in itertools.product(options, range(1, self._options.cores + 1)):
+            for bands, counts in itertools.product(options, self._core_counts(chain, objective)):
                 choices = [
                     self._choose(row, self._widened(row, band, cores), objective, cores)
-                    for row, band in zip(chain, bands, strict=True)
+                    for row, band, cores in zip(chain, bands, counts, strict=True)
                 ]
                 found += (self._streamed(start, end, picked) for picked in _frugal_sets(choices))
         return found
@@ -187,6 +187,11 @@ class Segments:
             for factor in _BAND_FACTORS:
                 pairs = zip(chain, bands, strict=True)
                 yield tuple(max(min(factor * band, self._rows_in_a_step(row)), band) for row, band in pairs)
+
+    def _core_counts(self, chain: Sequence[RowNode], objective: Objective) -> list[tuple[int, ...]]:
+        if self._options.cores == 1:
+            return [(1,) * len(chain)]
+        return core_counts([self._choose(row, None, objective)[0].cycles / row_cost(row) for row in chain])
 
     def _widened(self, row: RowNode, band: int, cores: int) -> int:
         """A band of a stream, with as many rows again for a second core."""

@@ -6,7 +6,7 @@ writes. So rings and overlaps that suit the band suit its halves, in any order.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnx2c.ir import dims
@@ -16,9 +16,10 @@ from onnx2c.ir.nodes import Map
 from onnx2c.ir.scalar import Guard, walk
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.planner.plan import Compute, Stage
-from onnx2c.planner.rows import RowNode
+from onnx2c.planner.rows import RowNode, row_bytes
 
 _BAND_FACTORS = (2, 4, 8, 16)  # Wider bands need fewer calls, and more RAM.
+_STEPS = 4  # A stream is tried with each further quarter of its stages split, since their wider bands take RAM.
 _MAP_GRAIN = 16  # A long loop is cut at a multiple of this, so that each half keeps whole vectors.
 
 
@@ -26,6 +27,18 @@ def split_bands(rows: RowNode, band: int, most_rows: int) -> list[int]:
     """The bands worth trying on two cores for a layer alone, given its band on one."""
     most_rows = min(max(most_rows, 2), dims.upper(rows.height))
     return [min(wide, most_rows) for wide in (2, *(factor * band for factor in _BAND_FACTORS), most_rows)]
+
+
+def row_cost(rows: RowNode) -> int:
+    """The bytes that rings gain when a stage's band has one more row."""
+    return max(row_bytes(rows.result) + sum(row_bytes(x.view) * x.rows.stride for x in rows.inputs), 1)
+
+
+def core_counts(worths: Sequence[float]) -> list[tuple[int, ...]]:
+    """For each stage of a stream, one core or two: for none of them, then for more and more, the worthiest first."""
+    order = sorted(range(len(worths)), key=worths.__getitem__, reverse=True)
+    chosen = dict.fromkeys(frozenset(order[: -(-len(order) * step // _STEPS)]) for step in range(_STEPS + 1))
+    return [tuple(2 if stage in some else 1 for stage in range(len(order))) for some in chosen]
 
 
 def split_stages(stage: Stage) -> Iterator[Stage]:
