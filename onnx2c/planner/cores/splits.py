@@ -61,4 +61,4 @@ def split_maps(step: Compute) -> Iterator[Compute]:
 
 def _middle(extent: Dim) -> Dim:
     grain = _MAP_GRAIN if dims.upper(extent) >= 16 * _MAP_GRAIN else 1
-    return (extent + 1) // (2 * grain) * grain
+    return extent // (2 * grain) * grain
