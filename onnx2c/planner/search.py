@@ -5,6 +5,7 @@ The covers never depend on the budget. That is why the smallest budget that a re
 
 from __future__ import annotations
 
+import copy
 import heapq
 import math
 from collections.abc import Iterator, Sequence
@@ -12,6 +13,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnx2c.ir.dims import Symbol
+from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import symbols_in
@@ -21,7 +23,7 @@ from onnx2c.planner.boundary import lower_program
 from onnx2c.planner.lifetimes import Storage, outside_arena
 from onnx2c.planner.parts import share_parts
 from onnx2c.planner.placement import place
-from onnx2c.planner.plan import Copy, Plan, Region, aligned, nodes_of, uses_second_core
+from onnx2c.planner.plan import Copy, Plan, Region, aligned, kernels_of, nodes_of, uses_second_core
 from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments
 from onnx2c.planner.staging.candidates import Stager
@@ -75,10 +77,14 @@ def _fast_enough(covers: Sequence[_Cover]) -> list[_Cover]:
 
 class Planner:
     def __init__(self, program: Program, options: Options) -> None:
-        self._program, self._options = program, options
+        self._program = program
         self._boundary, steps = lower_program(program, options)
         self._steps, parts = share_parts(steps, outside_arena(program, self._boundary))
         self._storage = Storage(program, self._boundary, parts)
+        self._start_search(options)
+
+    def _start_search(self, options: Options) -> None:
+        self._options = options
         self._segments = Segments(self._storage, self._steps, options)
         self._stager = Stager(self._segments, self._steps, options)
         self._frontiers: dict[Objective, list[_Cover]] = {}
@@ -116,9 +122,26 @@ class Planner:
     def _within_ram(self, objectives: Sequence[Objective]) -> Iterator[Plan]:
         budget = self._options.ram
         for objective in objectives:
-            plan = self._smallest(objective) if self._options.optimize == "ram" else self._fastest(objective, budget)
+            plan = self._best(objective)
+            if self._options.cores > 1 and (own := _float_kernels(plan)):
+                # The order of a float sum depends on the kernel, and a second core should not change the bits.
+                usual = _float_kernels(self._on_one_core._best(objective))
+                alike = plan if usual == own else self._best(replace(objective, required=usual))
+                plan = alike if budget is None or alike.ram_bytes <= budget else plan
             if budget is None or plan.ram_bytes <= budget:
                 yield plan
+
+    def _best(self, objective: Objective) -> Plan:
+        if self._options.optimize == "ram":
+            return self._smallest(objective)
+        return self._fastest(objective, self._options.ram)
+
+    @cached_property
+    def _on_one_core(self) -> Planner:
+        """A planner of these very steps."""
+        other = copy.copy(self)
+        other._start_search(replace(self._options, cores=1))
+        return other
 
     def with_spare_flash(self) -> Plan | None:
         """The first of `plans` if there were a flash budget, where there is none and it may matter."""
@@ -215,6 +238,11 @@ class Planner:
             symbols = symbols_in((step.source, step.offset) if isinstance(step, Copy) else tuple(nodes_of(step)))
             found |= dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name))
         return tuple(found | dict.fromkeys(sorted(symbols_in(self._boundary.outputs), key=lambda symbol: symbol.name)))
+
+
+def _float_kernels(plan: Plan) -> frozenset[tuple[Node, str]]:
+    chosen = (pair for step in plan.steps for pair in kernels_of(step).items())
+    return frozenset((node, k.name) for node, k in chosen if k and isinstance(node, Layer) and not node.is_integer)
 
 
 def _stack_limits(candidates: Sequence[Candidate]) -> list[int]:

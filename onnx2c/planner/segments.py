@@ -40,6 +40,7 @@ class Objective:
     slowest: float = 2.5  # a kernel this many times slower than the layer's best is never worth what it saves
     has_flash_to_spare: bool = False
     packed: frozenset[Node] = frozenset()  # the layers whose weights are stored small
+    required: frozenset[tuple[Node, str]] = frozenset()  # layers, each with the name of the kernel that it must have
 
 
 @dataclass(frozen=True, eq=False)
@@ -210,7 +211,9 @@ class Segments:
             if cores > 1:
                 stages += [split for stage in stages for split in split_stages(stage)]
                 stages += (s for s in shared_stages(row, self._cpu) if s.kernel and _is_allowed(s.kernel, objective))
-            every = [self._priced(s, objective) for s in stages if can_align(self._storage, row, s.alignment)]
+            stages = [s for s in stages if can_align(self._storage, row, s.alignment)]
+            stages = [s for s in stages if s.kernel and (row.node, s.kernel.name) in objective.required] or stages
+            every = [self._priced(stage, objective) for stage in stages]
             kept: list[_Choice] = []
             for choice in sorted(every, key=lambda choice: choice.cost):
                 needs = _needs(choice)

@@ -2,14 +2,16 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from networks import Network, residual_network
 from support import compiled, parse
 
+from benchmarks.networks import NETWORKS
 from onnx2c.errors import BudgetError, UsageError
 from onnx2c.planner.checker import PlanError, check_plan
 from onnx2c.planner.cores.idle import split_nodes
-from onnx2c.planner.plan import Compute, Stage, Stream
+from onnx2c.planner.plan import Compute, Stage, Stream, kernels_of
 
 
 def perceptron():
@@ -48,6 +50,25 @@ def test_the_smallest_budget_for_one_core_serves_two_and_says_that_one_is_idle()
     compilation = compiled(model, cpu="cortex-m4", cores=2, ram=refusal.value.needed)
     assert compilation.plan.ram_bytes <= refusal.value.needed
     assert any("the second core is idle" in warning for warning in compilation.warnings)
+
+
+def test_where_ram_is_short_a_stream_splits_only_some_of_its_stages():
+    model = NETWORKS["resnet8_int8"].model()
+    one, two = (compiled(model, cpu="cortex-m4", cores=cores).plan for cores in (1, 2))
+    between = compiled(model, cpu="cortex-m4", cores=2, ram=(one.ram_bytes + 3 * two.ram_bytes) // 4).plan
+    assert two.cycles < between.cycles < 0.8 * one.cycles
+    streams = [step for step in between.steps if isinstance(step, Stream)]
+    convolutions = [[s for s in stream.stages if s.rows.node.origin.operator == "Conv"] for stream in streams]
+    assert any({stage.is_split for stage in stages} == {False, True} for stages in convolutions)
+
+
+@pytest.mark.parametrize("cpu", ["generic", "cortex-m4", "cortex-m55"])
+def test_float_layers_keep_their_kernels(cpu):
+    model = residual_network(np.float32)[1]
+    plans = [compiled(model, cpu=cpu, cores=cores).plan for cores in (1, 2)]
+    one, two = ([k.name for step in plan.steps for k in kernels_of(step).values() if k] for plan in plans)
+    assert one == two
+    assert plans[0].cycles / plans[1].cycles > 1.7
 
 
 @pytest.mark.parametrize("cores", [0, 3, "two", True])
