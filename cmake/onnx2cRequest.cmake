@@ -42,6 +42,8 @@ function(_onnx2c_describe_variables out target)
     get_directory_property(value DIRECTORY "${directory}" DEFINITION CMAKE_${name})
     _onnx2c_json_string(variables CMAKE_${name} "${value}")
   endforeach()
+  get_directory_property(platform DIRECTORY "${directory}" DEFINITION PICO_PLATFORM)
+  _onnx2c_json_string(variables PICO_PLATFORM "${platform}")
   set(${out} "{${variables}}" PARENT_SCOPE)
 endfunction()
 

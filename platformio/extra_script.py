@@ -58,6 +58,7 @@ def describe(env, models):
         "board": board
         and {
             "id": env["BOARD"],
+            "mcu": board.get("build.mcu", ""),
             "upload": {key: board.get(f"upload.{key}", 0) for key in sizes},
             "app_partition": board.get("build.app_partition_name", ""),
         },

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from onnx2c.errors import BudgetError, UsageError
-from onnx2c.integration import sharing
+from onnx2c.integration import serial_flash, sharing
 from onnx2c.integration.budget import TITLES, Budget
 from onnx2c.integration.cache import Cache, Compiled
 from onnx2c.integration.flags import chosen_cpu, extra_flags
@@ -23,7 +23,10 @@ def build(jobs: Sequence[Job], cache: Cache, report: Report) -> list[Built]:
     meters = {job.model.name: meter for job in jobs if (meter := _flash_meter(job))}
 
     def fit(jobs: Sequence[Job]) -> tuple[Budget, dict[str, Compiled]]:
-        homes = [(model, job.homes) for model, job in zip(models, jobs, strict=True)]
+        homes = [
+            (replace(model, options=model.options | serial_flash.cache_option(job)), job.homes)
+            for model, job in zip(models, jobs, strict=True)
+        ]
         budget = Budget(homes, report.spell, {job.model.name: sharing.group_of(job) for job in jobs}, meters)
         return budget, budget.fit(cache)
 
@@ -54,6 +57,7 @@ def _flash_meter(job: Job) -> FlashMeter | None:
 
 def _describe(jobs: Sequence[Job], budget: Budget, plans: Mapping[str, Compiled], report: Report) -> None:
     for job in jobs:
+        serial_flash.describe_cache(job, report)
         for kind in job.homes:
             report.note(_budget_origin(job, kind, budget))
     for name, plan in plans.items():

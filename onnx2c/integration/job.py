@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from onnx2c.integration.cache import Compiled
 from onnx2c.integration.request import Model
@@ -42,6 +42,13 @@ class Partition:
     is_linked: bool = False  # the linker puts the file there, and no flashing tool
 
 
+class SerialFlash(NamedTuple):
+    """A chip that fetches its code and constants through a cache."""
+
+    chip: str
+    cache_bytes: int
+
+
 @dataclass(frozen=True)
 class Job:
     model: Model
@@ -49,6 +56,7 @@ class Job:
     homes: Mapping[str, Home]  # for "ram", "flash" and perhaps "overflow", which takes what the flash cannot
     directory: Path  # for the generated files
     partition: Partition | None = None
+    serial_flash: SerialFlash | None = None
     system: Literal["esp-idf", "zephyr"] | None = None  # Arduino on an ESP32 is built on ESP-IDF
 
     @property

@@ -225,3 +225,11 @@ def test_soft_float_gets_the_fpu_under_mbed_and_else_advice_that_works(pio, tmp_
         is_fast, said = runs_on_the_fpu(lines)
         assert is_fast
         assert "warning" not in said
+
+
+@pytest.mark.slow
+def test_the_chip_of_the_board_gives_the_flash_cache(pio, tmp_path):
+    settings = "custom_onnx2c_models = m.onnx\nboard_build.mcu = rp2040\n"
+    project = create(tmp_path, settings, {"src/main.c": "int main(void) { return 0; }"})
+    save_scaling_model(project / "m.onnx", 3)
+    assert "flash cache 16,384 bytes, as the rp2040 runs from a serial flash" in pio(project, "run")

@@ -12,7 +12,7 @@ from typing import Any
 
 from onnx2c import names
 from onnx2c.errors import CompileError, UsageError, quoted
-from onnx2c.integration import firmware, flags, linker_script
+from onnx2c.integration import firmware, flags, linker_script, serial_flash
 from onnx2c.integration.cache import Cache, compiler_files, digests
 from onnx2c.integration.job import Built, Job, Report
 from onnx2c.integration.partition import in_linker_script
@@ -59,17 +59,20 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
         if board:
             homes = board.homes(model, report)
             place = board.partition(label, report) if label else None
+            cached = serial_flash.of_zephyr_board(board.config)
         elif chip := request["esp_idf"]:
             homes = espressif.homes(model, *espressif.idf_memories(chip, toolchain), report)
             place = espressif.data_partition(Path(chip["partitions"]), label, keyword) if label else None
+            cached = serial_flash.of_idf_chip(chip)
         else:
             setup = linker_script.chosen_setup(model, target.linker_setup(), Path(call["source_dir"]), report)
             homes, scripts = linker_script.find_homes(model, toolchain, setup, report, limits={})
             place = in_linker_script(label, linker_script.usual_layout(toolchain, setup), keyword) if label else None
+            cached = serial_flash.of_pico_target(target.variables["PICO_PLATFORM"], setup.scripts)
             watched += scripts
             # Who will link a library is not known, so those with the same linker script count as one firmware.
             identity = model.settings.get("target") or setup.scripts or (target.name,)
-        job = Job(model, toolchain, homes, folder / "generated" / target.name, place)
+        job = Job(model, toolchain, homes, folder / "generated" / target.name, place, serial_flash=cached)
         job = dataclasses.replace(job, system="zephyr" if board else "esp-idf" if request["esp_idf"] else None)
         if board:
             board.require_saved_registers(job, report)

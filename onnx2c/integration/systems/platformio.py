@@ -11,7 +11,7 @@ from typing import Any, Literal
 
 from onnx2c import names
 from onnx2c.errors import UsageError, quoted
-from onnx2c.integration import firmware, flags, linker_script
+from onnx2c.integration import firmware, flags, linker_script, serial_flash
 from onnx2c.integration.cache import Cache
 from onnx2c.integration.job import Home, Job, Memory, Report
 from onnx2c.integration.publish import publish
@@ -34,7 +34,11 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
         models = [_with_fpu(model) for model in models]
     output = folder / "generated"
     system: Literal["esp-idf"] | None = "esp-idf" if request["partitions"] else None
-    jobs = [Job(model, toolchain, _homes(model, toolchain, request, report), output, system=system) for model in models]
+    cached = serial_flash.of_chip(request["board"]["mcu"]) if request["board"] else None
+    jobs = [
+        Job(model, toolchain, _homes(model, toolchain, request, report), output, serial_flash=cached, system=system)
+        for model in models
+    ]
     built = firmware.build(jobs, cache, report)
     unflag = " and `build_unflags = -mfloat-abi=soft`" * ("-mfloat-abi=soft" in toolchain.flags)
     flags.warn_of_soft_float(built, report, f"add `build_flags = {{flags}}`{unflag} to platformio.ini")
