@@ -53,6 +53,10 @@ VARIANTS = [
     Variant("hop", ["log_mel_f32"], {"hop": {"x_1": 160}}),
     Variant("hop", ["tcn_int8"], {"hop": {"x_1": 1}, "hop_through_padding": True}),
     Variant("two-cores", [*TINY, "yolo_int8", "transformer_int8", "resnet8_f32"], {"cores": 2}),
+    Variant("serial-flash", ["resnet8_int8"], {"flash_cache": "16K", "ram": "24K"}),
+    Variant("serial-flash", ["strww_int8", "vww_int8", "lstm_dynamic", "resnet8_f32"], {"flash_cache": "16K"}),
+    Variant("packed", ["resnet8_w5a8"], {"flash": "80K"}),
+    Variant("read-weights", ["resnet8_int8", "ad_int8"], {"read_weights": True, "ram": "40K"}),
     Variant("quantize", ["kws_f32", "resnet8_f32", "lstm_f32"], is_quantized_first=True),
 ]
 

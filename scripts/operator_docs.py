@@ -42,7 +42,7 @@ These are the operators of TensorFlow Lite Micro, and those that the converters 
 LiteRT. They take floats, integers, and int8, uint8 and 16-bit activations, with fused activations and a scale for each
 channel of the weights. Weights may have 4 bits, or be sparse. Each operator becomes a few ONNX nodes while the file is
 loaded, and those are what `onnx2c inspect` and messages name. Axes and permutations must be constants. Complex numbers
-and tensor lists may stand inside a model. Strings, and compressed or blockwise weights, are refused.
+and tensor lists may stand inside a model. Strings and blockwise weights are refused.
 
 {names}
 

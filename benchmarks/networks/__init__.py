@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import onnx
 
 from benchmarks.networks import decoders, mlperf_tiny, signals, vision
-from benchmarks.networks.builder import FLOAT, INT8, W4A8, W8A16, Builder, Precision, build
+from benchmarks.networks.builder import FLOAT, INT8, W4A8, W5A8, W8A16, Builder, Precision, build
 
 
 @dataclass(frozen=True)
@@ -38,6 +38,7 @@ NETWORKS = {
     "ad_f32": Network(mlperf_tiny.anomaly_detection, FLOAT),
     "kws_w8a16": Network(mlperf_tiny.keyword_spotting, W8A16),
     "kws_w4a8": Network(mlperf_tiny.keyword_spotting, W4A8),
+    "resnet8_w5a8": Network(mlperf_tiny.resnet8, W5A8),
     "odd_channels_int8": Network(vision.odd_channels, INT8),
     "pruned_int8": Network(vision.pruned, INT8),
     "mobilenet_v2_int8": Network(vision.mobilenet_v2, INT8),

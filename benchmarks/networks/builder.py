@@ -25,11 +25,13 @@ _CALIBRATION_SAMPLES = 4
 class Precision:
     activations: type[Any]
     weights: type[Any]
+    greatest_weight: int | None = None  # if it is not the greatest of its type
 
 
 FLOAT = Precision(np.float32, np.float32)
 INT8 = Precision(np.int8, np.int8)
 W8A16 = Precision(np.int16, np.int8)
+W5A8 = Precision(np.int8, np.int8, 15)
 W4A8 = Precision(np.int8, ml_dtypes.int4)
 
 
@@ -185,7 +187,7 @@ class Builder:
             return values, bias
         others = tuple(other for other in range(values.ndim) if other != axis)
         greatest = np.maximum(abs(values).max(axis=others, keepdims=True), np.float32(1e-3))
-        scales = greatest / np.float32(ml_dtypes.iinfo(self._precision.weights).max)
+        scales = greatest / np.float32(self._precision.greatest_weight or ml_dtypes.iinfo(self._precision.weights).max)
         levels = np.rint(values / scales).astype(np.int8).astype(self._precision.weights)
         bias_scales = x.levels.scale * scales.ravel()
         return (

@@ -8,7 +8,7 @@ from __future__ import annotations
 import copy
 import heapq
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -86,7 +86,7 @@ class Planner:
     def _start_search(self, options: Options) -> None:
         self._options = options
         self._segments = Segments(self._storage, self._steps, options)
-        self._stager = Stager(self._segments, self._steps, options)
+        self._stager = Stager(self._segments, self._storage, self._steps, options)
         self._frontiers: dict[Objective, list[_Cover]] = {}
         self._placed: dict[_Cover, Plan] = {}
         self._most_placements = max(min(_MOST_PLACEMENTS, 4000 // (len(self._steps) + 1)), 1)
@@ -105,21 +105,13 @@ class Planner:
             return
         first = [_SPEED_AT_ANY_SIZE, self._objective] if self._can_spend_flash else [self._objective]
         less = [objective for objective in (*_LESS_FLASH, _LEAST_FLASH) if objective not in first]
-        small = self._stager.small_weights
+        may_fit_plain = self._stager.may_fit_plain(most_flash)
+        yield from self._within_ram(first if may_fit_plain else [])
+        plain = self._within_ram(less if may_fit_plain else [])
+        small = self._within_ram(self._stager.smaller([self._objective, *less], most_flash))
+        yield from heapq.merge(plain, small, key=lambda plan: plan.cycles)
 
-        def may_fit(packed: frozenset[Node]) -> bool:
-            return most_flash is None or small.least_flash(packed) <= most_flash
-
-        may_fit_unpacked = may_fit(frozenset()) or not small.packed_bytes
-        if may_fit_unpacked:
-            yield from self._within_ram(first)
-        selections = list(small.selections())
-        packing = [replace(self._objective, packed=some) for some in selections if may_fit(some)]
-        packing += [replace(objective, packed=most) for most in selections[-1:] for objective in less]
-        unpacked = self._within_ram(less if may_fit_unpacked else [])
-        yield from heapq.merge(unpacked, self._within_ram(packing), key=lambda plan: plan.cycles)
-
-    def _within_ram(self, objectives: Sequence[Objective]) -> Iterator[Plan]:
+    def _within_ram(self, objectives: Iterable[Objective]) -> Iterator[Plan]:
         budget = self._options.ram
         for objective in objectives:
             plan = self._best(objective)

@@ -41,6 +41,7 @@ class Objective:
     has_flash_to_spare: bool = False
     packed: frozenset[Node] = frozenset()  # the layers whose weights are stored small
     required: frozenset[tuple[Node, str]] = frozenset()  # layers, each with the name of the kernel that it must have
+    is_narrowed: bool = False  # whether weights of few levels go to the kernels for 4 bits
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,7 @@ from onnx2c.verify.executable import Request
 
 SEEDS = st.integers(0, 2**32)
 OPTIONS = [{}, {"step": 200}, {"optimize": "ram"}, {"external": "x0"}, {"fast_ram": 2048}, {"cores": 2}]
+OPTIONS += [{"flash_cache": 256}, {"read_weights": True}]
 _RUNS = 7  # after the warm-up
 _MOST_LOOK_AHEAD = 600
 

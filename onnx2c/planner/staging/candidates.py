@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from onnx2c.ir.nodes import Node
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
+from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.plan import (
     Compute,
     Filling,
@@ -32,6 +33,7 @@ from onnx2c.planner.segments import Candidate, Objective, Segments
 from onnx2c.planner.staging import waits
 from onnx2c.planner.staging.blocks import block_filters, filter_blocks, has_filter_blocks, whole_kernel
 from onnx2c.planner.staging.fetches import outermost_loops
+from onnx2c.planner.staging.narrowing import narrowed
 from onnx2c.planner.staging.overheads import fill_cycles
 from onnx2c.planner.staging.small_weights import SmallWeights
 from onnx2c.planner.staging.tables import file_room, weights_room
@@ -53,16 +55,44 @@ class _Loops(NamedTuple):
 
 
 class Stager:
-    def __init__(self, segments: Segments, steps: Sequence[Step], options: Options) -> None:
+    def __init__(self, segments: Segments, storage: Storage, steps: Sequence[Step], options: Options) -> None:
+        self._storage = storage
         self._segments, self._steps, self._options = segments, steps, options
         self._runs, self._loop_starts = costs.run_counts(steps), outermost_loops(steps)
         self._cache_bytes = options.flash_cache
-        self.small_weights = SmallWeights(segments.kernels)
+        self._small_weights = SmallWeights(segments.kernels)
         self._staging = cache(self._new_staging)
         self._blocks = cache(lambda layer, filters: list(filter_blocks(layer, filters, options.cpu)))
 
+    @cached_property
+    def _narrow(self) -> Stager:
+        """The same for the steps with 4-bit weights where they serve."""
+        steps = narrowed(self._steps, self._segments.kernels, self._options.cpu)
+        if steps == list(self._steps):
+            return self
+        return Stager(Segments(self._storage, steps, self._options), self._storage, steps, self._options)
+
+    def may_fit_plain(self, most_flash: float | None) -> bool:
+        """False only if the weights must be stored small, and can be."""
+        if most_flash is None or self._small_weights.least_flash(frozenset()) <= most_flash:
+            return True
+        return self._narrow is self and not self._small_weights.packed_bytes
+
+    def smaller(self, objectives: Sequence[Objective], most_flash: float | None) -> Iterator[Objective]:
+        """The first objective with more and more weights stored small, and then the others with all."""
+        small, is_narrowed = self._narrow._small_weights, self._narrow is not self
+        selections = [*([frozenset[Node]()] if is_narrowed else []), *small.selections()]
+        for packed in selections:
+            if most_flash is None or small.least_flash(packed) <= most_flash:
+                yield replace(objectives[0], packed=packed, is_narrowed=is_narrowed)
+        for objective in objectives[1:] if selections else ():
+            yield replace(objective, packed=selections[-1], is_narrowed=is_narrowed)
+
     def pools(self, objective: Objective) -> Iterator[list[Candidate]]:
         """A cover takes all its candidates from one pool, since weights that stay through a loop burden all of it."""
+        if objective.is_narrowed:
+            yield from self._narrow.pools(replace(objective, is_narrowed=False))
+            return
         plain = self._segments.candidates(replace(objective, packed=frozenset()))
         if not (objective.packed or self._cache_bytes or self._options.read_weights):
             yield plain
@@ -169,7 +199,7 @@ class Stager:
             size = sum(file_room(*part, self._options.cpu, self._options.max_string) for part in parts)
         else:
             size = sum(weights_room(kernel) for _, kernel in parts if kernel)
-        stored = self.small_weights.packed_bytes[node] if filling is Filling.UNPACK else size * max(len(blocks), 1)
+        stored = self._small_weights.packed_bytes[node] if filling is Filling.UNPACK else size * max(len(blocks), 1)
         return Staging(filling, size, stored, blocks, is_before_loop)
 
     def _in_blocks(self, best: Candidate, objective: Objective) -> Iterator[Candidate]:
@@ -202,7 +232,7 @@ class Stager:
         if self._cache_bytes:
             cycles += sum(waits.step_waits(step, self._runs[at], loops.footprints[at], self._cache_bytes).values())
         unpacked = sum(
-            max(kernel.weight_bytes - self.small_weights.packed_bytes[node], 0)
+            max(kernel.weight_bytes - self._small_weights.packed_bytes[node], 0)
             for node, kernel in kernels_of(step).items()
             if kernel and node in objective.packed and node not in stagings
         )

@@ -19,12 +19,16 @@ _UNPACKING = "unpacking weights", "With more --flash, fewer are packed"
 _FETCHING_AGAIN = "fetching weights more than once", "With more --ram, more of them stay in the arena"
 
 
+def unpacking_cycles(size: int, cpu: Cpu) -> float:
+    return 60 + size * cpu.cycles(load=1.5, alu=7, store=1, branch=0.6)
+
+
 def fill_cycles(staging: Staging, runs: float, cpu: Cpu) -> float:
     """In a whole run, in which its node runs so often. The waits for a cached flash are not included."""
     each = {
         Filling.NONE: 0,
         Filling.COPY: 30 + staging.size * cpu.cycles(load=1, store=1) / 4,
-        Filling.UNPACK: 60 + staging.size * cpu.cycles(load=1.5, alu=7, store=1, branch=0.6),
+        Filling.UNPACK: unpacking_cycles(staging.size, cpu),
         Filling.READ: _READ_CYCLES + staging.size * waits.FETCH_CYCLES,
     }
     return each[staging.filling] * max(len(staging.blocks), 1) * (1 if staging.is_before_loop else runs)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import accumulate
 
+from onnx2c.ir.dtypes import INT8
 from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Node
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.weights import stored_weights
+from onnx2c.kernels.weights import nibbles, stored_weights
 from onnx2c.planner.staging.prefix_code import byte_counts, code_for_counts
 
 _FILTER_BYTES = 11  # of a packed bias and multiplier, whose bytes are mostly escaped
@@ -61,7 +62,9 @@ def _bare_bytes(layer: Conv | BlockedDense) -> int:
 
 
 def _packed_bytes(layer: Conv | BlockedDense) -> int:
-    is_conv = isinstance(layer, Conv)
-    counts = byte_counts(stored_weights(layer.weights)[0] if is_conv else layer.weights.astype("i1"))
+    weights = stored_weights(layer.weights, layer.weight_bits)[0] if isinstance(layer, Conv) else layer.weights
+    if weights.dtype.kind != "f":
+        weights = nibbles(weights.astype(INT8).ravel(), 0) if layer.weight_bits == 4 else weights.astype(INT8)
+    counts = byte_counts(weights)
     scales = layer.scales.nbytes * 9 // 8 if isinstance(layer, BlockedDense) else 0
     return code_for_counts(counts).packed_bytes(counts) + _FILTER_BYTES * len(layer.weights) + scales

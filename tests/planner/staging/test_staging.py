@@ -33,11 +33,16 @@ def wide_network(dtype=np.int8, rows=5, batch=1, change=None):
     net = Network(dtype)
     x = net.conv(net.conv(net.input(batch, rows, 4, 8), 40), 75)
     model = net.model(net.dense(net.pooled(x), 130))
+    if change:
+        change_weights(model, change)
+    return net, model
+
+
+def change_weights(model, change):
     for tensor in model.graph.initializer:
-        if change and len(tensor.dims) > 1:
+        if len(tensor.dims) > 1:
             weights = numpy_helper.to_array(tensor)
             tensor.CopyFrom(numpy_helper.from_array(change(weights).astype(weights.dtype), tensor.name))
-    return net, model
 
 
 def recurrent_model():
@@ -77,6 +82,17 @@ def test_small_weights_are_packed_when_the_flash_needs_it(tmp_path, kind, cpu):
     assert not stagings(plain) and not stagings(compiled(model, cpu=cpu, flash="1M"))
     assert Filling.UNPACK in {staging.filling for staging in stagings(built.compilation)}
     assert built.manifest["weight_bytes"] < 0.8 * plain.manifest["weight_bytes"]
+    assert_exact(built, net.data())
+
+
+@pytest.mark.parametrize(("cpu", "lowest"), [(M4, -8), ("cortex-m55", 3), ("generic", -20)])
+def test_a_dense_layer_of_16_neighbouring_levels_needs_no_unpacking(tmp_path, cpu, lowest):
+    net = Network()
+    model = net.model(net.dense(net.pooled(net.input(1, 1, 1, 150)), 200))
+    change_weights(model, lambda w: w // 16 + 8 + lowest)
+    plain = compiled(model, cpu=cpu)
+    built = Built(model, tmp_path, cpu=cpu, flash=plain.manifest["flash_bytes"] - 12_000)
+    assert not stagings(built.compilation) and built.compilation.plan.cycles < 3 * plain.plan.cycles
     assert_exact(built, net.data())
 
 
