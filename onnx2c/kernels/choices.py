@@ -29,7 +29,7 @@ from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
 from onnx2c.kernels.depthwise import sliding
-from onnx2c.kernels.gemm import blocked, mac16, pairs, single
+from onnx2c.kernels.gemm import blocked, mac16, pairs, rounded_blocks, single
 from onnx2c.kernels.gemm import dsp as dsp_gemm
 from onnx2c.kernels.gemm import floats as float_gemm
 from onnx2c.kernels.gemm.floats.fpu import FpuTiles
@@ -37,6 +37,7 @@ from onnx2c.kernels.gemm.floats.plain import PlainTiles
 from onnx2c.kernels.gemm.floats.tile import Engine
 from onnx2c.kernels.gemm.floats.xtensa import XtensaTiles
 from onnx2c.kernels.isa import scalar_isa
+from onnx2c.kernels.isa.dsp import DIALECT as DSP_DIALECT
 from onnx2c.kernels.isa.mve.offers import Helium
 from onnx2c.kernels.isa.pie.offers import PieUnit
 from onnx2c.kernels.isa.vector import VectorUnit
@@ -165,7 +166,11 @@ def _add(layer: Add, cpu: Cpu) -> Iterator[Kernel]:
 
 @_tuned.register
 def _blocked_dense(layer: BlockedDense, cpu: Cpu) -> Iterator[Kernel]:
-    return blocked.kernels(layer, cpu, vector_unit(cpu).float_lanes().dialect)
+    dialect = vector_unit(cpu).float_lanes().dialect
+    if not layer.rounds_source:
+        yield from blocked.kernels(layer, cpu, dialect)
+    elif dialect.is_vector or cpu.has(Feature.DSP):
+        yield rounded_blocks.kernel(layer, cpu, dialect if dialect.is_vector else DSP_DIALECT)
 
 
 @_tuned.register(Attention)
@@ -178,7 +183,7 @@ def _products(layer: Attention | MatMul, cpu: Cpu) -> Iterator[Kernel]:
     elif layer.is_integer and cpu.has(Feature.MAC16):
         yield products.kernel(layer, cpu, mac16_products.MAC16)
     elif not layer.is_integer and cpu.has(Feature.FPU | Feature.THUMB2):
-        yield products.kernel(layer, cpu, fpu_products.family(cpu))
+        yield products.kernel(layer, cpu, fpu_products.family(cpu, has_dsp=cpu.has(Feature.DSP)))
 
 
 @_tuned.register

@@ -32,6 +32,18 @@ def test_weights_with_a_zero_point():
     check(random_layers.with_zero_points(np.random.default_rng(8)))
 
 
+def test_weights_of_four_bits_stay_packed():
+    rng = np.random.default_rng(11)
+    forms = [(channels, has_zero_point) for channels in (3, 16, 40, 112, 450) for has_zero_point in (False, True)]
+    layers = [
+        random_layers.pointwise(rng, channels=channels, out_channels=5, weight_bits=4, has_zero_point=has_zero_point)
+        for channels, has_zero_point in forms
+    ]
+    check([*layers, random_layers.conv(rng, weight_bits=4, size=(3, 4), rows=SAME, columns=SAME)])
+    own = [kernel for kernel in kernels_for(layers[-1], parse_cpu("esp32s3")) if kernel.name.startswith("pie")]
+    assert max(kernel.weight_bytes for kernel in own) < 0.6 * layers[-1].weights.size
+
+
 def test_each_way_to_hold_a_filter():
     """All of it in registers, or a part; unrolled, or in a loop; with a step that no immediate reaches."""
     rng = np.random.default_rng(2)

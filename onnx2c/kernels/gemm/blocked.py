@@ -16,12 +16,11 @@ from onnx2c.ir.dtypes import INT8, INT16
 from onnx2c.ir.layers import BlockedDense
 from onnx2c.ir.layers.blocked_dense import GROUP
 from onnx2c.kernels.gemm import rounded_blocks
-from onnx2c.kernels.isa import dsp
 from onnx2c.kernels.isa.dialect import PLAIN, Dialect
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.templates import render
 from onnx2c.kernels.weights import nibbles
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _PIXELS = 3
 
@@ -31,10 +30,7 @@ def portable(layer: BlockedDense, cpu: Cpu) -> Kernel:
 
 
 def kernels(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> Iterator[Kernel]:
-    if layer.rounds_source:
-        if dialect.is_vector or cpu.has(Feature.DSP):
-            yield rounded_blocks.kernel(layer, cpu, dialect if dialect.is_vector else dsp.DIALECT)
-        return
+    """For a layer that does not round its source."""
     if dialect.is_vector:
         yield _kernel(layer, cpu, dialect, 1)
     if upper(layer.result.shape[1] * layer.result.shape[2]) > 1:

@@ -14,7 +14,7 @@ from onnx2c.kernels.products.compiled import in_tiles
 from onnx2c.kernels.products.multiplier import Family, Form, Multiplier
 from onnx2c.kernels.softmax import fpu as softmax
 from onnx2c.kernels.tiling import cut
-from onnx2c.target.cpu import Cpu, Feature
+from onnx2c.target.cpu import Cpu
 
 _BAND = 4
 
@@ -82,9 +82,9 @@ def _tiles(product: Product[int], cpu: Cpu, form: Form, tile: int) -> Function:
     return code.finish()
 
 
-def family(cpu: Cpu) -> Family:
+def family(cpu: Cpu, *, has_dsp: bool) -> Family:
     plain = Family(fpu.Fpu.name, fpu.Fpu.requires, _BAND, _multiplier)
-    if not cpu.has(Feature.DSP):
+    if not has_dsp:
         return plain
     softmaxes = partial(softmax.kernels, cpu=cpu)
     return plain._replace(requires=softmax.FpuWithDsp.requires, softmaxes=softmaxes, unnormalized=softmax.unnormalized)

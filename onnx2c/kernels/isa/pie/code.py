@@ -38,7 +38,7 @@ _OPCODES = {
     **opcodes("store", "ee.st.qacc_l.l.128.ip ee.st.qacc_l.h.32.ip", results=0),
     **opcodes("store", "ee.st.qacc_h.l.128.ip ee.st.qacc_h.h.32.ip", results=0),
     **opcodes("vector_alu", "ee.zero.q ee.zero.accx ee.zero.qacc ee.src.q ee.movi.32.a ee.srs.accx"),
-    **opcodes("vector_alu", "ee.andq ee.vmax.s8 ee.vmin.s8 ee.vcmp.lt.s8 ee.srcmb.s16.qacc"),
+    **opcodes("vector_alu", "ee.andq ee.vsl.32 ee.vmax.s8 ee.vmin.s8 ee.vcmp.lt.s8 ee.srcmb.s16.qacc"),
     **opcodes("vector_alu", "ee.vzip.8 ee.vunzip.8", results=2, updates=True),
     **opcodes("vector_multiply", "ee.vmul.s16"),
     **opcodes("accumulate", "ee.vmulas.s8.accx ee.vmulas.s8.qacc ee.vmulas.s16.qacc ee.vsmulas.s16.qacc", updates=True),

@@ -18,7 +18,7 @@ from onnx2c.kernels.kernel import Alignment, Kernel
 from onnx2c.kernels.strips import InnerLoops, Patches
 from onnx2c.kernels.strips.layout import Strip
 from onnx2c.kernels.tiling import cut
-from onnx2c.kernels.weights import padded
+from onnx2c.kernels.weights import nibbles, padded
 from onnx2c.target.cpu import Cpu
 
 _BAND_PIXELS = 16  # with so many, loading a filter is under a tenth of the time that it is used for
@@ -26,7 +26,7 @@ _BAND_PIXELS = 16  # with so many, loading a filter is under a tenth of the time
 
 def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     shape = conv.shape
-    if shape.source != INT8 or shape.has_nibbles or shape.depth > dots.MOST_DEPTH:
+    if shape.source != INT8 or shape.depth > dots.MOST_DEPTH:
         return
     width = shape.row.out_width
     for alignment in alignments(shape.channels):
@@ -53,21 +53,30 @@ def _quickest_strip(conv: FixedConv, cpu: Cpu, alignment: Alignment, layouts: li
 
 def _kernel(conv: FixedConv, cpu: Cpu, strip: Strip, alignment: Alignment, run: int, band: int = 1) -> Kernel:
     shape, pixels = conv.shape, run * band
-    vectors = -(-strip.patch // VECTOR_BYTES)
     tile = DotTile(
-        vectors, strip.pixel_step, shape.filters, shape.scaling, shape.has_offsets, shape.out_pitch, 1, pixels == 1
+        vectors=-(-strip.patch // VECTOR_BYTES),
+        patch_step=strip.pixel_step,
+        filters=shape.filters,
+        scaling=shape.scaling,
+        has_offsets=shape.has_offsets,
+        out_patch_step=shape.out_pitch,
+        is_one_patch=pixels == 1,
+        has_nibbles=shape.has_nibbles,
     )
     multiply = dots.function(tile, cpu.timing)
 
     def call(unit: Unit, patches: Patches) -> str:
         arguments = ["weights", "out", patches.first, patches.pixels]
+        arguments += ["scratch"] if tile.work_bytes(pixels) else []
         if shape.has_offsets:
             mask = padded(strip.spread(np.ones((1, shape.depth), INT8)), VECTOR_BYTES)
-            arguments += [unit.constant("mask", mask, VECTOR_BYTES), "scratch"]
+            arguments.append(unit.constant("mask", mask, VECTOR_BYTES))
         return f"{multiply.define(unit).call(*arguments)};"
 
     def own(channels: Array) -> dict[str, Array]:
         filters = padded(strip.spread(conv.filters[channels[:, 0]]), VECTOR_BYTES)
+        if shape.has_nibbles:
+            filters = nibbles(filters.reshape(len(filters), tile.vectors, VECTOR_BYTES), 1)
         zeros = np.zeros_like(channels)
         return {"multipliers": zeros, "gap": zeros, "filter": filters} | conv.channel_fields(channels)
 

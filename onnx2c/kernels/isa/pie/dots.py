@@ -15,7 +15,7 @@ from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Register, Value
 from onnx2c.ir.dtypes import INT8, INT32
 from onnx2c.kernels.isa.pie.code import VECTOR_BYTES, VECTORS, Pie
-from onnx2c.kernels.isa.xtensa.core import ACCX
+from onnx2c.kernels.isa.xtensa.core import ACCX, SAR
 from onnx2c.kernels.scaling import Scaling
 from onnx2c.kernels.weights import Layout
 from onnx2c.target.timing import Timing
@@ -42,15 +42,21 @@ class DotTile:
     out_patch_step: int  # in results
     out_filter_step: int = 1
     is_one_patch: bool = False
+    has_nibbles: bool = False  # A stored vector then holds two of a filter, which are unpacked into `work`.
 
     @property
     def record(self) -> Layout:
         """Of one filter."""
-        word = INT32, [1]
-        return Layout(bias=word, multipliers=word, offsets=word, gap=word, filter=(INT8, [self.vectors, VECTOR_BYTES]))
+        word, stored = (INT32, [1]), -(-self.vectors // 2) if self.has_nibbles else self.vectors
+        return Layout(bias=word, multipliers=word, offsets=word, gap=word, filter=(INT8, [stored, VECTOR_BYTES]))
+
+    @property
+    def unpacked_bytes(self) -> int:
+        return (self.vectors + self.vectors % 2) * VECTOR_BYTES if self.has_nibbles else 0
 
     def work_bytes(self, patches: int) -> int:
-        return -(-4 * patches // VECTOR_BYTES) * VECTOR_BYTES if self.has_offsets else 0
+        """For an unpacked filter, and then each patch's dot product with the mask."""
+        return self.unpacked_bytes + (-(-4 * patches // VECTOR_BYTES) * VECTOR_BYTES if self.has_offsets else 0)
 
     def cycles(self, patches: int, timing: Timing) -> float:
         two, three = (function(self, timing, expected).cycles for expected in (2, 3))
@@ -59,30 +65,40 @@ class DotTile:
 
 @lru_cache(maxsize=512)
 def function(tile: DotTile, timing: Timing, expected_patches: int = 2) -> Function:
+    """It takes `work` if the tile needs any, and then the mask if it has offsets."""
     parameters = ["const void *weights", "void *out", "const void *patches", "int32_t count"]
-    code = Pie("multiply", [*parameters, "const void *mask", "void *work"] if tile.has_offsets else parameters, timing)
+    parameters += ["void *work"] if tile.work_bytes(1) else []
+    code = Pie("multiply", [*parameters, "const void *mask"] if tile.has_offsets else parameters, timing)
     weights, out, patches, count = code.arguments[:4]
     scaling, size = tile.scaling, tile.scaling.dtype.itemsize
     code.keep_settings(weights, scaling.settings)
     run = _Run(code, tile, code.stored(patches), code.stored(code.operate("sub", count, 1)), expected_patches)
     code.hold(0)
+    if tile.has_nibbles:  # Its pointer into the unpacked filter takes the register of the weights.
+        next_record, unpacked = code.stored(weights), code.stored(code.arguments[4])
     if tile.has_offsets:
-        work = code.stored(code.arguments[5])
-        _store_masked_sums(code, run, code.arguments[4], code.arguments[5])
+        first_sum = code.stored(code.operate("add", code.arguments[4], tile.unpacked_bytes))
+        _store_masked_sums(code, run, code.arguments[5], code.load_word(first_sum))
     code.hold(scaling.rounding, *([] if tile.has_offsets else [bound for bound, _ in scaling.bounds]))
     code.add(out, -tile.out_patch_step * size)  # It moves before each store, while ACCX is not yet ready.
 
     with code.repeat(tile.filters, code.slot()):
+        weights = code.load_word(next_record) if tile.has_nibbles else weights
         bias, multiplier, offset = (
             code.load_word(Address(weights, tile.record.offset(name))) for name in ("bias", "multipliers", "offsets")
         )
         code.add(weights, tile.record.offset("filter"))
+        if tile.has_nibbles:
+            _unpack(code, tile, weights, code.load_word(unpacked))
+            code.store(INT32, weights, next_record)
+            weights = code.load_word(unpacked)
         target = code.copy(out)
-        sums = code.load_word(work) if tile.has_offsets else None
+        sums = code.load_word(first_sum) if tile.has_offsets else None
 
         def finish() -> None:
             code.add(target, tile.out_patch_step * size)
-            total = code.operate("add", code.dot_product(), bias)
+            products = code.operate("asr", code.dot_product(), 4) if tile.has_nibbles else code.dot_product()
+            total = code.operate("add", products, bias)
             if sums:
                 code.multiply_add(total, code.load_word(Address(sums)), offset)
                 code.add(sums, 4)
@@ -91,6 +107,17 @@ def function(tile: DotTile, timing: Timing, expected_patches: int = 2) -> Functi
         run.multiply(weights, finish)
         code.add(out, tile.out_filter_step * size)
     return code.finish()
+
+
+def _unpack(code: Pie, tile: DotTile, packed: Register, target: Register) -> None:
+    """Each nibble becomes the high half of a byte, so the products are 16 times too great."""
+    high_halves = code.splat(code.constant(0xF0))
+    code("ssai", SAR, 4)
+    with code.repeat(tile.unpacked_bytes // (2 * VECTOR_BYTES)):
+        both = code.vector("ee.vld.128.ip", Address(packed, 0, VECTOR_BYTES))
+        for vector in code.vector("ee.vsl.32", both, SAR), both:
+            code("ee.vst.128.ip", code.vector("ee.andq", vector, high_halves), Address(target, 0, VECTOR_BYTES))
+    code.fence()
 
 
 def _store_masked_sums(code: Pie, run: _Run, mask: Register, sums: Register) -> None:

@@ -7,16 +7,14 @@ from dataclasses import replace
 
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address
-from onnx2c.emit.unit import Unit
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import INT8, INT32
 from onnx2c.ir.layers import ChannelSum, Pool
-from onnx2c.kernels.bands import sized_kernel
 from onnx2c.kernels.isa.pie.code import MOST_WEIGHT_IN_LANE, VECTOR_BYTES, Pie, alignments, grain
 from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.xtensa.core import QACC
 from onnx2c.kernels.kernel import Alignment, Kernel
-from onnx2c.kernels.reduce import listed
+from onnx2c.kernels.reduce import vectors
 from onnx2c.kernels.scaling import Scaling
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
@@ -28,11 +26,11 @@ def pools(layer: Pool, cpu: Cpu) -> Iterator[Kernel]:
         return
     for alignment in alignments(layer.channels):
         function = _pool_function(layer, grain(layer.channels, alignment), taps, cpu)
-        yield listed.kernel("pie pool", layer, cpu, function, Pie.requires, alignment)
+        yield vectors.pool("pie pool", layer, cpu, function, Pie.requires, alignment)
 
 
 def _pool_function(layer: Pool, grain: int, expected_pixels: int, cpu: Cpu) -> Function:
-    code = Pie("pool", listed.PARAMETERS, cpu.timing)
+    code = Pie("pool", vectors.POOL_PARAMETERS, cpu.timing)
     pixels, count, _, multiplier = code.arguments
     out, channel = Pointer(code, code.arguments[2]), code.constant(0)
     scaling = Scaling.of(layer, layer.requantization)
@@ -74,7 +72,7 @@ def channel_sums(layer: ChannelSum, cpu: Cpu) -> Iterator[Kernel]:
 
 def _channel_sum(layer: ChannelSum, alignment: Alignment, cpu: Cpu) -> Kernel:
     width = layer.source.shape[2]
-    code = Pie("channel_sum", ["const void *row", "int32_t *sums", "int32_t pixels"], cpu.timing)
+    code = Pie("channel_sum", vectors.SUM_PARAMETERS, cpu.timing)
     row, sums, pixels = code.arguments
     slot, ones = code.lane_slot(), code.splat(code.constant(1))
     for channels, blocks in groups_of(VECTOR_BYTES, layer.channels):
@@ -91,10 +89,5 @@ def _channel_sum(layer: ChannelSum, alignment: Alignment, cpu: Cpu) -> Kernel:
                 code.store(INT32, code.operate("add", total, code.load_word(address)), address)
             code.add(sums, 4 * channels)
             code.add(row, channels)
-    function = code.finish()
-
-    def write(unit: Unit) -> str:
-        call = f"{function.define(unit)}(rows[0], out, pixels);"
-        return f"const int32_t pixels = {unit.size(width)};\nif (pixels > 0) {call}"
-
-    return replace(sized_kernel("pie channel sum", write, function, cpu, requires=Pie.requires), alignment=alignment)
+    kernel = vectors.channel_sum("pie channel sum", layer, cpu, code.finish(), Pie.requires)
+    return replace(kernel, alignment=alignment)

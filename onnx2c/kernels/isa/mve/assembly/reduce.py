@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address
-from onnx2c.emit.unit import Unit
 from onnx2c.ir.dims import upper
 from onnx2c.ir.layers import ChannelSum, Pool
-from onnx2c.kernels.bands import sized_kernel
 from onnx2c.kernels.isa.mve.code import VECTOR_BYTES, Mve
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
-from onnx2c.kernels.reduce import listed
+from onnx2c.kernels.reduce import vectors
 from onnx2c.kernels.scaling import Scaling
 from onnx2c.kernels.tiling import groups_of
 from onnx2c.target.cpu import Cpu
@@ -21,11 +19,11 @@ _SUM_LANES = 4
 
 def pool(layer: Pool, cpu: Cpu) -> Kernel:
     function = _pool_function(layer, layer.rows.taps * layer.columns.taps, cpu)
-    return listed.kernel("helium pool", layer, cpu, function, Mve.requires)
+    return vectors.pool("helium pool", layer, cpu, function, Mve.requires)
 
 
 def _pool_function(layer: Pool, expected_pixels: int, cpu: Cpu) -> Function:
-    code = Mve("pool", listed.PARAMETERS, cpu.timing)
+    code = Mve("pool", vectors.POOL_PARAMETERS, cpu.timing)
     pixels, count, out, multiplier = code.arguments
     out, scaling, channel = code.copy(out, LOW), Scaling.of(layer, layer.requantization), code.constant(0)
     bits, combine = (32, "vadd.i32") if layer.is_mean else (8, "vmax.s8")
@@ -51,7 +49,7 @@ def _pool_function(layer: Pool, expected_pixels: int, cpu: Cpu) -> Function:
 
 def channel_sum(layer: ChannelSum, cpu: Cpu) -> Kernel:
     width, size = layer.source.shape[2], layer.source.dtype.itemsize
-    code = Mve("channel_sum", ["const void *row", "int32_t *sums", "int32_t pixels"], cpu.timing)
+    code = Mve("channel_sum", vectors.SUM_PARAMETERS, cpu.timing)
     row, sums, pixels = code.arguments
     for channels, groups in groups_of(_SUM_LANES, layer.channels):
         if masked := channels < _SUM_LANES:
@@ -65,10 +63,4 @@ def channel_sum(layer: ChannelSum, cpu: Cpu) -> Kernel:
             ):
                 code("vadd.i32", total, total, code.load_vector(address, size, 32, masked))
             code.store_vector(total, Address(sums, 0, VECTOR_BYTES), 4, 32, masked)
-    function = code.finish()
-
-    def write(unit: Unit) -> str:
-        call = f"{function.define(unit)}(rows[0], out, pixels);"
-        return f"const int32_t pixels = {unit.size(width)};\nif (pixels > 0) {call}"
-
-    return sized_kernel("helium channel sum", write, function, cpu, requires=Mve.requires)
+    return vectors.channel_sum("helium channel sum", layer, cpu, code.finish(), Mve.requires)
