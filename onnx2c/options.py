@@ -16,6 +16,7 @@ from onnx2c.target.cpu import Cpu, parse_cpu
 
 GOALS = ("speed", "ram", "flash")
 FILE_OPTIONS = ("before", "after", "classes")
+STAGE_OPTIONS = ("before", "camera", "pcm", "after", "top", "detect")
 LARGEST_SIZE = 2**30  # so that sizes, and sums of two, are 32-bit in C
 _LEAST_CACHE = 256  # a bare 16 more likely means KB
 
@@ -66,7 +67,7 @@ class Options:
 
     @property
     def has_stages(self) -> bool:
-        return any((self.before, self.camera, self.pcm, self.after, self.top, self.detect))
+        return any(getattr(self, key) for key in STAGE_OPTIONS)
 
     @property
     def files(self) -> list[str]:

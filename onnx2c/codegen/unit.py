@@ -199,6 +199,9 @@ class TranslationUnit:
             self.declare_code(max(own_bytes, _LEAST_KERNEL_BYTES))
             return lines
 
+        file = self.file
+        if layer.origin.is_of_stage and not (layer.is_replaceable or self._staged):
+            self.file = None  # its weights stay in the firmware
         self._is_in_kernel = True
         with self.collecting() as uses:
             if chosen.requires:
@@ -206,6 +209,7 @@ class TranslationUnit:
             else:
                 lines = chosen_lines()
         self._is_in_kernel = False
+        self.file = file
         names = [self._symbol_names[symbol] for symbol in uses.symbols]
         source, result = value_type(layer.source.dtype), value_type(layer.result.dtype)
         parameters = [f"const {source} *const *rows", f"{result} *out", "int32_t count", "void *scratch"]

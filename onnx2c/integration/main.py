@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from onnx2c import options
 from onnx2c.collector import collect_seldom
 from onnx2c.errors import CompileError
 from onnx2c.integration import environment
@@ -33,9 +34,18 @@ def main() -> int:
         return 130
 
 
+def _needs_to_verify(model: Path, flags: list[str]) -> tuple[str, ...]:
+    """With stages, ONNX Runtime is the reference whatever the formats are."""
+    given = dict(flag.partition("=")[::2] for flag in flags)
+    if given.keys().isdisjoint(map(options.flag, options.STAGE_OPTIONS)):
+        return environment.needs(model, verifies=True)
+    models = [model, *(Path(given[flag]) for flag in ("--before", "--after") if flag in given)]
+    return *dict.fromkeys(need for path in models for need in environment.needs(path)), environment.ONNX_RUNTIME
+
+
 def _run(command: str, arguments: list[str]) -> int:
     if command == "verify":
-        environment.require(environment.needs(Path(arguments[0]), verifies=True))
+        environment.require(_needs_to_verify(Path(arguments[0]), arguments[1:]))
         return subprocess.call([sys.executable, "-m", "onnx2c", "verify", *arguments], cwd=environment.PACKAGE.parent)
     request, result = map(Path, arguments)
     answer = {"cmake": cmake.answer, "platformio": platformio.answer}[command]

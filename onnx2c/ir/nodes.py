@@ -17,6 +17,7 @@ class Origin:
 
     operator: str = "Identity"
     name: str = ""
+    is_of_stage: bool = False  # whether the node lies in a stage, whose constants no weights file replaces
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 
 from onnx2c.ir.layers import Layer
-from onnx2c.ir.nodes import Graph
+from onnx2c.ir.nodes import Graph, Node
 from onnx2c.ir.program import Program
 from onnx2c.ir.uses import with_bodies
 from onnx2c.passes.fuse.attention import form_products
@@ -48,8 +48,12 @@ Pass = Callable[[Graph], Graph]
 
 
 def _mark_replaceable(graph: Graph) -> Graph:
-    marked = (dataclasses.replace(n, is_replaceable=True) if isinstance(n, Layer) else n for n in graph.nodes)
-    return Graph(tuple(marked), graph.results)
+    def marked(node: Node) -> Node:
+        if isinstance(node, Layer) and not node.origin.is_of_stage:
+            return dataclasses.replace(node, is_replaceable=True)
+        return node
+
+    return Graph(tuple(map(marked, graph.nodes)), graph.results)
 
 
 def _form_layers(graph: Graph) -> Graph:

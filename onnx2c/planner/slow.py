@@ -45,8 +45,8 @@ _VARIABLE_WIDTH = "plain loops", "Pin the width of its input with --dim: only th
 _SMALL_KERNELS = "the smallest kernels", "Faster ones need more --flash or --ram, and --optimize speed"
 _ZEROS = (
     "weights that are zero",
-    "The next weights file need not have those zeros. Export the model without its pruned channels, put a filter bank "
-    "into a model of its own, or compile it without --weights-file",
+    "The next weights file need not have those zeros. Export the model without its pruned channels, give a filter bank "
+    "with --before, or compile it without --weights-file",
 )
 _MOST_SHARE_OF_ZEROS = 0.05  # that time is wholly lost, and an option alone has caused it
 _FLOAT_NODE = (

@@ -8,13 +8,13 @@ import onnx
 from onnx import inliner, version_converter
 
 from onnx2c.errors import CompileError, printable
-from onnx2c.frontend.load.onnx_graph import opsets_of
-from onnx2c.frontend.stages.assembly import DOMAIN, names_in, rename
+from onnx2c.frontend.load.onnx_graph import STAGE_DOMAIN, opsets_of
+from onnx2c.frontend.stages.assembly import names_in, rename
 
 
 def with_stages_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     """Everything is converted to the newest opset among them. The tensors of the stages keep their names."""
-    stages = [function for function in model.functions if function.domain == DOMAIN]
+    stages = [function for function in model.functions if function.domain == STAGE_DOMAIN]
     if not stages:
         return model
     own = {name for stage in stages for node in stage.node for name in node.output}
@@ -22,7 +22,7 @@ def with_stages_inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     main = onnx.ModelProto()
     main.CopyFrom(model)
     del main.functions[:]
-    main.functions.extend(function for function in model.functions if function.domain != DOMAIN)
+    main.functions.extend(function for function in model.functions if function.domain != STAGE_DOMAIN)
     try:
         main = inliner.inline_local_functions(main)
         if opsets_of(main)[""] < newest:

@@ -89,6 +89,19 @@ def test_fits(read):
     assert np.array_equal(read(COLOURS.repeat(2, axis=1), fit="stretch")[0], COLOURS)
 
 
+def test_a_size_that_varies_is_not_guessed(read):
+    with pytest.raises(CompileError, match="Pin that with --dim"):
+        read(COLOURS, "float[1, H, W, 3]", default_max=9)
+
+
+@pytest.mark.parametrize("mode", ["1", "LA", "CMYK"])
+def test_rarer_modes(read, mode):
+    chequered = np.indices((4, 6)).sum(axis=0) % 2 * 255
+    assert np.array_equal(
+        read(Image.fromarray(chequered.astype(np.uint8)).convert(mode), "float[4, 6]", "a.tif"), chequered
+    )
+
+
 def test_a_damaged_image_is_named(read, tmp_path):
     read(COLOURS, name="a.jpg")
     (tmp_path / "a.jpg").write_bytes((tmp_path / "a.jpg").read_bytes()[:-30])

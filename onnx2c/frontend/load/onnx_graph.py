@@ -9,6 +9,8 @@ import onnx
 
 from onnx2c.errors import CompileError, printable, quoted
 
+STAGE_DOMAIN = "onnx2c.stages"  # of the local functions that stages become
+
 FunctionKey = tuple[str, str, str]
 
 

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.input_axes import fed_inputs
-from onnx2c.frontend.load.onnx_graph import declared_shape, opsets_of
+from onnx2c.frontend.load.onnx_graph import STAGE_DOMAIN, declared_shape, opsets_of
 from onnx2c.frontend.load.stored import dtype_of
 from onnx2c.frontend.rewrite.annotations import annotate_scale
 from onnx2c.frontend.rewrite.trained import graphs_in
@@ -24,7 +24,6 @@ from onnx2c.frontend.tflite.emit import OPSET, Held, OnnxValue, OnnxWriter, cast
 from onnx2c.ir.dtypes import FLOAT, DType, type_name
 from onnx2c.ir.program import Quantization
 
-DOMAIN = "onnx2c.stages"
 _IR_VERSION = 10  # the first whose functions declare the types of their values
 
 Shape = tuple[int | str | None, ...]
@@ -157,12 +156,12 @@ class Assembly:
         stored += [helper.make_node("Constant", [], [t.values.name], sparse_value=t) for t in graph.sparse_initializer]
         ends = [port.name for port in inputs], [port.name for port in outputs]
         imports = [helper.make_opsetid(domain, version) for domain, version in opsets.items()]
-        function = helper.make_function(DOMAIN, label.capitalize(), *ends, [*stored, *graph.node], imports)
+        function = helper.make_function(STAGE_DOMAIN, label.capitalize(), *ends, [*stored, *graph.node], imports)
         self.model.functions.append(function)
-        self.graph.node.append(helper.make_node(function.name, *ends, label, domain=DOMAIN))
+        self.graph.node.append(helper.make_node(function.name, *ends, label, domain=STAGE_DOMAIN))
         declared = {value.name for value in (*self.graph.input, *self.graph.output, *self.graph.value_info)}
         self.graph.value_info.extend(port.declaration for port in (*inputs, *outputs) if port.name not in declared)
-        for domain, version in {**opsets, DOMAIN: 1}.items():
+        for domain, version in {**opsets, STAGE_DOMAIN: 1}.items():
             if domain not in opsets_of(self.model):
                 self.model.opset_import.add(domain=domain, version=version)
         self.model.ir_version = max(self.model.ir_version, _IR_VERSION)

@@ -6,13 +6,14 @@ import numpy as np
 import onnx
 
 from onnx2c.errors import CompileError, quoted
+from onnx2c.frontend.load.onnx_graph import STAGE_DOMAIN
 from onnx2c.frontend.rewrite.annotations import note_pinned_dims
-from onnx2c.frontend.stages.assembly import DOMAIN, Assembly, Joint, Operand, the_one
+from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, the_one
 from onnx2c.frontend.stages.images import Extent, ImageLayout, Region, gains_and_offsets, padding_level
 from onnx2c.frontend.stages.resizing import Resizing
-from onnx2c.frontend.tflite.emit import OnnxValue, clip, node, reshape
+from onnx2c.frontend.tflite.emit import OnnxValue, cast, clip, node, reshape
 from onnx2c.frontend.trace.one_loop import mark_as_one_loop
-from onnx2c.ir.dtypes import INT8, UINT8, is_float, limits
+from onnx2c.ir.dtypes import FLOAT, INT8, UINT8, is_float, limits
 from onnx2c.options import Options
 
 FRAME = "frame"
@@ -54,6 +55,8 @@ def add_camera(assembly: Assembly, port: Joint, layout: ImageLayout, options: Op
     levels = Joint(assembly.free_name("pixels"), INT8, resizing.shape)
     mark_as_one_loop(assembly.compute("camera", [frame], [levels], lambda frame: [resizing.of_frame(frame.value)]))
 
+    is_quantized = bool(port.levels) or any(each.op_type == "QuantizeLinear" for each in assembly.graph.node)
+
     def scaled(levels: Operand) -> list[OnnxValue]:
         image = levels.value
         top, left, (height, width) = resizing.framing.filled
@@ -64,9 +67,12 @@ def add_camera(assembly: Assembly, port: Joint, layout: ImageLayout, options: Op
             )
         if len(resizing.mix) < layout.channels:
             image = node("Expand", image, [1, 1, 1, layout.channels])
-        # In this form it cancels against an input that is quantised with the same scale.
-        real = node("DequantizeLinear", image, np.array(abs(gains[0]), np.float32), np.array(-128, np.int8))
-        real = real if np.all(gains == abs(gains[0])) else real * (gains / abs(gains[0]))
+        if is_quantized:  # in this form it cancels against an input that has the same scale
+            scale = abs(gains[0])
+            real = node("DequantizeLinear", image, np.array(scale, FLOAT), np.array(-128, INT8))
+            real = real if np.all(gains == scale) else real * (gains / scale)
+        else:
+            real = (cast(image, FLOAT) + 128) * gains
         real = real + offsets if offsets.any() else real
         if not (is_float(port.dtype) or port.levels):
             real = clip(node("Round", real), *limits(port.dtype))
@@ -79,7 +85,7 @@ def add_camera(assembly: Assembly, port: Joint, layout: ImageLayout, options: Op
 def camera_stage(joined: onnx.ModelProto, options: Options) -> tuple[onnx.NodeProto, Joint, Resizing]:
     """The node that resizes the frame, its result, and how it does that."""
     assert options.camera and options.pixels
-    call = next((each for each in joined.graph.node if each.domain == DOMAIN and each.input == [FRAME]), None)
+    call = next((each for each in joined.graph.node if each.domain == STAGE_DOMAIN and each.input == [FRAME]), None)
     if call is None:
         raise CompileError("no output that is kept depends on the camera. Drop --camera, or keep other outputs.")
     pixels = Joint.of(next(value for value in joined.graph.value_info if value.name in call.output), joined.graph)

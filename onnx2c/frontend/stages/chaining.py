@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import onnx
 from onnx import inliner, numpy_helper
 
@@ -15,8 +14,8 @@ from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.load.onnx_graph import opsets_of
 from onnx2c.frontend.rewrite.annotations import declare_variable, variables_of
 from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, joints, names_in, rename, the_one
-from onnx2c.frontend.tflite.emit import OnnxValue, node, reshape
-from onnx2c.ir.dtypes import FLOAT, INT16, is_float
+from onnx2c.frontend.tflite.emit import OnnxValue, reshape
+from onnx2c.ir.dtypes import INT16, is_float
 
 _FULL_SCALE = 2**15
 
@@ -26,10 +25,7 @@ def add_pcm(assembly: Assembly, candidates: Sequence[Joint]) -> None:
     port = the_one(real, "--pcm", "input", "in float, or quantised. One of plain integers takes samples as it is")
     samples = Joint(port.name, INT16, port.shape)
     (port,) = assembly.take([port], "input", [samples])
-    scale = np.array(1 / _FULL_SCALE, FLOAT)
-    assembly.compute(
-        "pcm", [samples], [port], lambda x: [node("DequantizeLinear", x.value, scale, np.array(0, np.int16))]
-    )
+    assembly.compute("pcm", [samples], [port], lambda x: [x.real * (1 / _FULL_SCALE)])
 
 
 def add_before(

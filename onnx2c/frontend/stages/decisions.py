@@ -11,6 +11,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, the_one
 from onnx2c.frontend.stages.fomo import fomo_boxes
 from onnx2c.frontend.stages.images import Extent, Framing, ImageLayout
+from onnx2c.frontend.stages.levels import levels_behind
 from onnx2c.frontend.stages.yolo import yolo_boxes
 from onnx2c.frontend.tflite.emit import OnnxValue, cast, node, nodes
 from onnx2c.ir.dtypes import FLOAT, INT32, INT64, is_float
@@ -75,7 +76,11 @@ def add_detection(
         _require_names(names, found.class_count, port)
         return [_in_picture(found.boxes, Framing.of(picture, layout.extent, options.fit)), found.scores, found.classes]
 
-    assembly.compute("detect", assembly.take([port], "output", outputs), outputs, detected)
+    (head,) = assembly.take([port], "output", outputs)
+    if integers := levels_behind(assembly.graph, head.name):  # a head takes four times the RAM in float
+        name, dtype, levels = integers
+        head = Joint(name, dtype, head.shape, levels)
+    assembly.compute("detect", [head], outputs, detected)
 
 
 def _in_picture(boxes: OnnxValue, framing: Framing) -> OnnxValue:

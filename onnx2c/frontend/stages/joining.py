@@ -14,7 +14,7 @@ from onnx2c.frontend.load.class_names import class_names, state_class_names
 from onnx2c.frontend.load.model_file import Source, load_model
 from onnx2c.frontend.load.onnx_graph import needed_nodes
 from onnx2c.frontend.rewrite.annotations import state_rate, stated_rate
-from onnx2c.frontend.stages.assembly import Assembly, Joint
+from onnx2c.frontend.stages.assembly import Assembly, Joint, joints
 from onnx2c.frontend.stages.camera import add_camera, image_input
 from onnx2c.frontend.stages.chaining import add_after, add_before, add_pcm
 from onnx2c.frontend.stages.decisions import add_detection, add_top
@@ -32,6 +32,8 @@ def with_stages(source: Source, options: Options) -> Source:
     if options.pixels and not options.camera:
         unused = "without --camera, --pixels is only for images in --data. The C takes the model's own input, unscaled."
         source = replace(source, warnings=(*source.warnings, unused))
+    if options.classes and not (options.top or options.detect or options.after):
+        source = replace(source, warnings=(*source.warnings, *_miscounted(names, source.model.graph)))
     if not (options.has_stages or options.classes):
         return source
     assembly = Assembly(source.model)
@@ -70,6 +72,19 @@ def with_stages(source: Source, options: Options) -> Source:
     _sort(assembly.graph)
     tflite = None if options.has_stages else source.tflite
     return replace(source, model=assembly.model, tflite=tflite, stage_files=tuple(files), renamed=assembly.renamed)
+
+
+def _miscounted(names: Sequence[str], graph: onnx.GraphProto) -> list[str]:
+    """A list with a line too many, as for a background, would shift every name. A lone score is for two classes."""
+    shapes = [port.shape or () for port in joints(graph.output, graph)]
+    if (
+        len(shapes) != 1
+        or len(shapes[0]) != 2
+        or not isinstance(count := shapes[0][1], int)
+        or count in (1, len(names))
+    ):
+        return []
+    return [f"--classes has {len(names):,} names, and the model gives {count:,} scores. Give one name for each."]
 
 
 def _chosen(ports: Sequence[Joint], names: Sequence[str], of_states: Collection[str], kind: str) -> list[Joint]:

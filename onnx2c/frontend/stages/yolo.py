@@ -10,7 +10,7 @@ from onnx2c.errors import CompileError
 from onnx2c.frontend.stages.assembly import Joint, Operand
 from onnx2c.frontend.stages.images import Extent
 from onnx2c.frontend.tflite.emit import OnnxValue, cast, node, part, reshape
-from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.dtypes import FLOAT, INT32
 
 _CLASS_SPACING = 7680.0  # pixels between the boxes of two classes, so that they never overlap
 _MOST_FRACTION = 4.0  # no centre of a head that counts in fractions of the image lies beyond this
@@ -37,15 +37,17 @@ def yolo_boxes(
         )
 
     def field(start: int, end: int) -> OnnxValue:
-        """It is cut while it is still integers, so that the head never exists in float."""
+        """It is cut anew for each reader, while it is still integers, so that no copy of the head is made."""
         return head.as_real(part(head.value, axis, start, end))
 
     def as_rows(x: OnnxValue) -> OnnxValue:
         return x if has_objectness else node("Transpose", x, perm=[0, 2, 1])
 
-    scores = node("ReduceMax", field(first_class, fields), [axis])
+    levels = part(head.value, axis, first_class, fields)
+    best = node("ArgMax", cast(levels, INT32) if head.levels else levels, axis=axis)
+    scores = head.as_real(node("GatherElements", part(head.value, axis, first_class, fields), best, axis=axis))
     scores = reshape(scores * field(4, 5) if has_objectness else scores, [-1])
-    classes = reshape(node("ArgMax", field(first_class, fields), axis=axis), [-1])
+    classes = reshape(best, [-1])
     # Exports to .tflite count in fractions of the image, and nothing in a file says so. Candidates span the image.
     is_in_fractions = node("ReduceMax", field(0, 1), keepdims=0) < _MOST_FRACTION
     unit = node("Where", is_in_fractions, np.array([extent.width, extent.height] * 2, FLOAT), 1.0)

@@ -12,6 +12,7 @@ import onnx
 
 from onnx2c.errors import CompileError, InternalError, MisfitError, printable, quoted
 from onnx2c.frontend.load.onnx_graph import (
+    STAGE_DOMAIN,
     FunctionKey,
     declared_shape,
     describe,
@@ -65,6 +66,7 @@ class Scope:
     origin: Origin | None = None  # set inside ONNX's function bodies, whose nodes users have never seen
     depth: int = 0
     is_in_subgraph: bool = False
+    is_in_stage: bool = False
     trained: Trained | None = None  # set for a weights file, but not within functions, whose constants are literals
 
     def stored(self, name: str, array: Array) -> Tensor:
@@ -114,7 +116,7 @@ def _trace_nodes(nodes: Sequence[onnx.NodeProto], results: Sequence[str], scope:
     try:
         for node in ordered:
             ports = [scope.outputs.get(name, Output(name)) for name in node.output]
-            builder.origin = scope.origin or Origin(node.op_type, node_name(node))
+            builder.origin = scope.origin or Origin(node.op_type, node_name(node), scope.is_in_stage)
             builder.opset = scope.opsets.get(domain_name(node.domain), 1)
             builder.outputs = tuple(
                 Output(port.name, bool(name) and name in needed, port.declared)
@@ -175,6 +177,8 @@ def _results_of(node: onnx.NodeProto, inputs: list[Value], scope: Scope) -> Sequ
         if len(inputs) > len(function.input):
             raise CompileError(f"its function takes {len(function.input)} inputs, but gets more. Export it again.")
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        if function.domain == STAGE_DOMAIN:
+            scope = dataclasses.replace(scope, is_in_stage=True)
         if is_one_loop(function):
             return in_one_loop(lambda: _call(function, inputs, scope.nested(origin=current().origin)))
         return _call(function, inputs, scope.nested(attributes=defaults | attributes))

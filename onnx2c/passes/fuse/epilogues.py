@@ -11,6 +11,7 @@ from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT32
 from onnx2c.ir.layers import Add, Conv, Layer, Pool
 from onnx2c.ir.nodes import Graph, Map, Node, positions
 from onnx2c.ir.parameter import Parameter
+from onnx2c.ir.replaceable import reads_replaceable
 from onnx2c.ir.scalar import Expr, loads
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View, flatten
@@ -80,6 +81,8 @@ def _folded(layer: _Foldable, reader: Map) -> _Foldable | None:
         any(b.data is None and b is not layer.result.buffer for b in reader.body.buffers)
         or reader.result.dtype != layer.result.dtype
     ):
+        return None
+    if reads_replaceable(reader.body) and not layer.is_replaceable:  # the layer of a stage, before the model's own Map
         return None
     position = positions(layer.result.shape)
     element = element_of(layer.result, position)

@@ -38,8 +38,9 @@ def read_picture(path: Path, destination: Destination) -> Reading:
         )
     if options.camera and destination.seen:
         return _through_camera(path, port, options.camera, destination.seen, destination)
-    batch = [max(int(dims.lower(n)), 1) for n in port.view.shape[:1]]
-    layout = ImageLayout.of([*batch, *(int(dims.upper(n)) for n in port.view.shape[1:])])
+    if not all(isinstance(n, int) for n in port.view.shape[1:]):
+        raise CompileError(f"it is an image, and the size of {described(port)}, varies. Pin that with --dim.")
+    layout = ImageLayout.of([max(int(dims.lower(n)), 1) for n in port.view.shape])
     if not layout:
         raise CompileError(
             f"it is an image, and so does not fit {described(port)}. If the model takes pixels in another form, "

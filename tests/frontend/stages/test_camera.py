@@ -183,3 +183,10 @@ def test_the_named_input_is_fed_and_the_other_stays():
 
 def test_pixels_alone_do_not_pass_for_scaling():
     assert "only for images in --data" in compiled(identity("float[8, 8]"), pixels="0..1").warnings[0]
+
+
+@pytest.mark.parametrize("stage", [{"camera": "gray:64x64", "pixels": "0..1"}, {"pcm": True}])
+def test_a_stage_does_not_make_a_float_model_pass_for_quantised(stage):
+    model = parse("(float[64, 64] x) => (float[64, 64] y) { y = MatMul(x, x) }")
+    (warning,) = compiled(model, cpu="cortex-m0", **stage).warnings
+    assert "Quantise the model" in warning

@@ -10,7 +10,6 @@ from support import Built, compiled, parse
 from onnx2c.errors import CompileError
 
 QUICK = "--cflags=-O0"
-SIGNAL = np.random.default_rng(0).normal(size=(1, 64)).astype(np.float32)
 FRONT = """(float[1, 64] audio) => (float[1, 2, 16] features) <int64[3] shape = {1, 1, 64}> {
     x = Reshape(audio, shape)  c = Conv<strides = [4]>(x, w)  features = Abs(c) }"""
 NETWORK = """(float[batch, 2, 16] x) => (float[batch, 3] scores) {
@@ -49,12 +48,15 @@ def test_pcm_has_a_full_scale_of_one(tmp_path):
     assert built.outputs(np.array([-32768, 0, 16384]))[0].tolist() == [1, 0, -0.5]
 
 
-def test_a_front_end_hops_with_a_weights_file(cli, save, front, network, tmp_path):
+def test_a_front_end_hops_and_stays_in_the_firmware(cli, save, front, network, tmp_path):
     flags = ["--before", front, "--pcm", "--hop=audio_1=8", "--weights-file"]
     assert cli("verify", network, *flags, QUICK)[0] == 0
     assert cli("compile", network, *flags, "-o", tmp_path / "old")[0] == 0
     like = ["--like", tmp_path / "old/net.json", "-o", tmp_path / "new"]
     assert cli("compile", save(NETWORK, "retrained.onnx", w=np.ones((3, 2, 3), np.float32)), *like)[0] == 0
+    save(FRONT, "front.onnx", w=np.ones((2, 1, 4), np.float32))
+    status, _, errors = cli("compile", network, *like)
+    assert status == 1 and "does not fit the firmware" in errors
 
 
 def test_quantize_calibrates_through_the_front_end_and_leaves_it_out(cli, front, network, tmp_path):
@@ -109,3 +111,19 @@ def test_a_tflite_stage_keeps_its_variables(cli, tmp_path):
     for own, got in zip(alone.run(*runs), joined.run(*runs), strict=True):
         assert np.allclose(got.outputs[0], (result["zero_point"] - own.outputs[0].astype(int)) * result["scale"])
     assert cli("verify", stream, "--after", tmp_path / "net.onnx", QUICK)[0] == 0
+
+
+@pytest.mark.parametrize("tail", ["features = Identity(c)", "features = Abs(c)"])
+def test_trained_values_stay_out_of_the_layers_of_a_stage(cli, save, tail):
+    front = save(FRONT.replace("features = Abs(c)", tail), "front.onnx", w=(2, 1, 4))
+    text = "(float[1, 2, 16] x) => (float[1, 2, 16] y) { scaled = Mul(x, gain)  y = Add(scaled, bias) }"
+    assert cli("verify", save(text, gain=(2, 1), bias=(2, 1)), "--before", front, "--weights-file", QUICK)[0] == 0
+
+
+def test_pcm_before_a_quantised_input_needs_no_float(tmp_path):
+    model = parse(
+        """(int8[3] x) => (int8[3] y) <float s = {0.01}, int8 z = {5}>
+        { r = DequantizeLinear(x, s, z)  y = QuantizeLinear(r, s, z) }"""
+    )
+    built = Built(model, tmp_path, pcm=True)
+    assert not built.manifest["uses_float"] and built.outputs([-32768, 0, 16384])[0].tolist() == [-95, 5, 55]

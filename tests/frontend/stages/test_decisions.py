@@ -4,6 +4,7 @@ import subprocess
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 import tflite_files
 from PIL import Image
@@ -176,3 +177,24 @@ def test_quantize_and_verify_count_and_draw_the_boxes(cli, save, tmp_path, kind)
     assert page.read_text().count("data:image/jpeg") == 6 and "&lt;b&gt; 0." in page.read_text()
     status, out, _ = cli("verify", tmp_path / "q.onnx", *flags, "--float-model", model, "--camera-rows", "--cflags=-O0")
     assert status == 0 and abs(float(out.partition("survive in the C: ")[2].partition("%")[0]) - float(share)) < 10
+
+
+def test_a_name_too_many_is_not_passed_over(tmp_path):
+    (tmp_path / "names.txt").write_text("background\ncat\ndog")
+    assert "3 names, and the model gives 2" in compiled(with_head([1, 2]), classes=tmp_path / "names.txt").warnings[0]
+
+
+def test_the_head_of_a_quantised_model_stays_in_integers():
+    model = parse(
+        """(int8[8, 8] x, int8[1, 84, 100] head) => (float[1, 84, 100] y) <float s = {0.5}, int8 z = {0}>
+        { y = DequantizeLinear(head, s, z) }"""
+    )
+    assert compiled(model, detect="yolov8", stage_input="x").manifest["arena_bytes"] < 2 * 84 * 100
+
+
+def test_quantize_keeps_the_names_in_the_metadata(cli, cnn, images, tmp_path):
+    model = onnx.load(cnn)
+    model.metadata_props.add(key="names", value=str(dict(enumerate("abcde"))))
+    onnx.save(model, cnn)
+    assert cli("quantize", cnn, "--data", images, "--int8", "-o", tmp_path / "q.onnx")[0] == 0
+    assert compiled(tmp_path / "q.onnx").manifest["classes"] == list("abcde")
