@@ -30,7 +30,7 @@ from onnx2c.kernels import portable
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.kernels.spelling import minus, plus, times
 from onnx2c.planner.map_rows import RowMap
-from onnx2c.planner.plan import Stage, Stream
+from onnx2c.planner.plan import Stage, Stream, buffers_written
 from onnx2c.target.cpu import Cpu
 
 # Bytes of code.
@@ -47,6 +47,8 @@ def stream_function(unit: TranslationUnit, stream: Stream, cpu: Cpu, hooks: Hook
     if len(stream.stages) == 1:
         return _single(unit, stream, cpu)
     with function_body(unit, last.rows.result.buffer) as body:
+        for result in buffers_written(stream)[:-1]:
+            body.add_result(result)
         callees = []
         for stage in stream.stages:
             with unit.owned_by(owners.of([stage.rows.node])):

@@ -230,7 +230,9 @@ class _Replay:
             firsts = range(0, max(self._size(only.rows.height), 1), only.band)[:: -1 if stream.is_backward else 1]
             for call in stream.calls or [Call(0, first) for first in firsts]:
                 self._band(stream, call.stage, item, call.first_row)
-        self.read(stream.stages[-1].rows.result.buffer, "the end of its stream")
+        for stage in stream.stages:
+            if stage.rows.result.buffer not in stream.rings:
+                self.read(stage.rows.result.buffer, "the end of its stream")
 
     def _row(self, stream: Stream, view: View, item: int, row: int) -> tuple[slice, Array]:
         size = self._size(view.shape[2] * view.shape[3]) * view.dtype.itemsize

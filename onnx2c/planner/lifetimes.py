@@ -19,6 +19,7 @@ from onnx2c.planner.plan import (
     Step,
     buffer_written,
     buffers_read,
+    buffers_written,
     nodes_of,
     scratch_buffers,
 )
@@ -56,8 +57,8 @@ class Storage:
         around: list[list[tuple[int, int]]] = [[] for _ in range(len(steps) + 2)]  # the loops that hold each step
         starts = []
         for now, step in enumerate(steps):
-            touched = [*buffers_read(step), *scratch_buffers(step), buffer_written(step)]
-            for buffer in map(self.whole, filter(None, touched)):
+            touched = [*buffers_read(step), *scratch_buffers(step), *buffers_written(step)]
+            for buffer in map(self.whole, touched):
                 spans[buffer] = spans.get(buffer, (now,))[0], now
             if isinstance(step, Control) and step.flow is Flow.LOOP:
                 starts.append(now)

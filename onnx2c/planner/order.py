@@ -11,6 +11,9 @@ from onnx2c.ir.nodes import Check, Graph, Node, Producer
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 
+_SLACK = 1.01  # of the peak of whole tensors, for an order that streams better
+_SPARE_SHARE = 1 / 16  # of a tensor: what does not count beside it
+
 
 def ordered(graph: Graph, string_bytes: int) -> list[Node]:
     """Only plain producers move: the nodes after a check or a measurement rely on it without naming it."""
@@ -26,8 +29,9 @@ def ordered(graph: Graph, string_bytes: int) -> list[Node]:
             sizes = {b: b.byte_size(string_bytes) for node in run for b in _tensors(node)}
             kept = {buffer for buffer in sizes if last_read.get(buffer, 0) >= end}
             run = min(_depth_first(run, sizes), run, _greedy(run, sizes, kept), key=lambda o: _peak(o, sizes, kept))
-            for improved in _with_last_readers_early, _with_chains_joined:
-                run = min(improved(run, sizes, kept), run, key=lambda o: _peak(o, sizes, kept))
+            for improve in _with_chains_joined, _with_branches_together:
+                improved = improve(run, sizes, kept)
+                run = improved if _peak(improved, sizes, kept) <= _SLACK * _peak(run, sizes, kept) else run
         result += run
     return result
 
@@ -47,22 +51,26 @@ def _peak(order: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) ->
     return max(alive + sizes[node.results[0].buffer] for alive, node in during)
 
 
-def _with_last_readers_early(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[Node]:
-    """A node that shrinks a tensor which others have finished with, as on a neck's side branch, follows those.
+def _with_branches_together(run: Sequence[Node], sizes: dict[Buffer, int], kept: set[Buffer]) -> list[Node]:
+    """The last readers of a tensor follow the others closely if they shrink it, as a neck's side branches do.
 
-    The peak of whole tensors does not show that gain, since streams hide the largest. The node goes where the least
-    is alive, so as to cut no stream.
+    The peak of whole tensors does not show that gain, since streams hide the largest. A reader goes to the first place
+    where nearly the least is alive, so as to cut no stream.
     """
     order = list(run)
-    for node in run:
+
+    def shrinks(node: Node) -> bool:
         *sources, result = _tensors(node)
-        if len(sources) != 1 or sources[0] in kept or 2 * sizes[result] > sizes[sources[0]]:
+        return len(sources) == 1 and sources[0] not in kept and 2 * sizes[result] <= sizes[sources[0]]
+
+    for node in filter(shrinks, run):
+        source, now = _tensors(node)[0], order.index(node)
+        earlier = [at for at, other in enumerate(order[:now]) if source in reads(other)]
+        if not earlier or not all(shrinks(other) for other in order[now:] if source in reads(other)):
             continue
-        now = order.index(node)
-        readers = [at for at, other in enumerate(order) if other is not node and sources[0] in reads(other)]
-        if readers and readers[-1] < now - 1:
-            alive = _alive_before(order, sizes, kept)
-            order.insert(min(range(readers[-1] + 1, now + 1), key=alive.__getitem__), order.pop(now))
+        places, alive = range(earlier[-1] + 1, now + 1), _alive_before(order, sizes, kept)
+        enough = min(alive[at] for at in places) + _SPARE_SHARE * sizes[source]
+        order.insert(next(at for at in places if alive[at] <= enough), order.pop(now))
     return order
 
 

@@ -62,7 +62,7 @@ def _reads_own_bytes(node: Map, source: Buffer) -> bool:
 
 def _of_stream(stream: Stream, dying: list[Buffer], both_ways: bool) -> dict[Buffer, Overlap]:
     last = stream.stages[-1]
-    if last.rows.is_sum or last.blocks:  # each block reads all of the input again
+    if any(stage.rows.is_sum for stage in stream.stages) or last.blocks:  # each block reads all of the input again
         return {}
     is_in_place = len(stream.stages) == 1 and last.kernel is not None and last.kernel.in_place
     operands = {operand.view.buffer for operand in last.rows.inputs}

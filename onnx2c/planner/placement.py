@@ -23,6 +23,7 @@ from onnx2c.planner.plan import (
     alignment_of,
     buffer_written,
     buffers_read,
+    buffers_written,
     scratch_buffers,
 )
 from onnx2c.planner.schedule import scheduled
@@ -93,7 +94,7 @@ def _fast_offsets(steps: Sequence[Step], items: dict[Buffer, Item], capacity: in
         stages = step.stages if isinstance(step, Stream) else ()
         cycles = int(sum(costs.stage_cycles(stage, cpu) for stage in stages) or costs.step_cycles(step, cpu))
         heat.update(dict.fromkeys(buffers_read(step), cycles))
-        heat.update({result: cycles // (4 if is_stream else 1)} if (result := buffer_written(step)) else {})
+        heat.update(dict.fromkeys(buffers_written(step), cycles // (4 if is_stream else 1)))
         heat.update(dict.fromkeys(scratch_buffers(step), 2 * cycles))
     offsets: dict[Item, int] = {}
     capacity -= capacity % alignment_of(stage for step in steps if isinstance(step, Stream) for stage in step.stages)

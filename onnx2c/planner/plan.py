@@ -180,7 +180,7 @@ class Call(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Stream:
-    """One layer, or several joined by rings, run a band of rows at a time.
+    """One layer, or several joined by rings, run a band of rows at a time. A stage with no ring writes a whole tensor.
 
     The calls are those for the largest size. At a smaller one, rows past the end are left out; the rest touch only
     bytes that they would have touched anyway, so the plan holds for every size.
@@ -234,7 +234,16 @@ def buffers_read(step: Step) -> list[Buffer]:
     return [buffer for buffer in dict.fromkeys(found) if buffer.data is None and buffer not in rings]
 
 
+def buffers_written(step: Step) -> list[Buffer]:
+    """Whole tensors only. A stream may have several."""
+    if isinstance(step, Stream):
+        results = (stage.rows.result.buffer for stage in step.stages)
+        return [buffer for buffer in results if buffer not in step.rings]
+    return [buffer] if (buffer := buffer_written(step)) else []
+
+
 def buffer_written(step: Step) -> Buffer | None:
+    """Of a stream's results this is the largest, which alone may overlap an input."""
     if isinstance(step, Copy):
         return step.target
     if isinstance(step, Fetch):

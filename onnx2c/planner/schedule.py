@@ -1,10 +1,12 @@
 """Interleave the bands of a chain of nodes, and find what its rings must hold.
 
-The last node pulls rows from those before it only as it needs them, so nothing is computed twice or early.
+A node that no other in the chain reads is a *sink*, and its result is stored whole. The sinks pull rows from the nodes
+before them only as they need them, so nothing is computed twice or early. The last node is always one.
 """
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Hashable, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -16,6 +18,8 @@ from onnx2c.planner.plan import Call, Ring, Stage, Stream, aligned, alignment_of
 from onnx2c.planner.rows import RowNode, row_bytes
 
 _DONE = 1 << 40  # the oldest row that a finished stage needs
+
+_Needs = list[tuple[int, list[int], list[int]]]  # each source, and the first and the end row that each band reads of it
 
 
 class _Edge(NamedTuple):
@@ -38,11 +42,11 @@ class _Shape(NamedTuple):
 
 class Schedule(NamedTuple):
     calls: tuple[Call, ...]
-    rings: tuple[Ring, ...]  # for each stage but the last
+    rings: Mapping[int, Ring]  # for each stage that is no sink
     gaps: tuple[tuple[tuple[int, int], ...], ...]  # the stretches of workspace that are free while each stage runs
     ring_bytes: int
-    # For each tensor from outside: by how many bytes the result must start before it to share its memory. With that
-    # lead, writing never catches up with the oldest row that is still to be read. A backward run mirrors this.
+    # For each tensor from outside: by how many bytes the last result must start before it to share its memory. With
+    # that lead, writing never catches up with the oldest row that is still to be read. A backward run mirrors this.
     leads: Mapping[Hashable, int]
 
     def scratch_offsets(self, stages: Sequence[Stage]) -> tuple[int, ...]:
@@ -66,7 +70,7 @@ def scheduled(stages: Sequence[Stage], workspace: Buffer | None = None, *, is_ba
         workspace = workspace or Buffer(UINT8, aligned(stages[0].scratch_bytes, 4), "workspace")
         return Stream(tuple(stages), (), {}, (0,), workspace, is_backward)
     order = schedule(stages, is_backward=is_backward)
-    rings = {stage.rows.result.buffer: ring for stage, ring in zip(stages, order.rings, strict=False)}
+    rings = {stages[number].rows.result.buffer: ring for number, ring in order.rings.items()}
     workspace = workspace or Buffer(UINT8, order.workspace_bytes(stages), "workspace")
     return Stream(tuple(stages), order.calls, rings, order.scratch_offsets(stages), workspace, is_backward)
 
@@ -135,11 +139,11 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
         now, end = len(calls), ends[stage][band]
         calls.append(Call(stage, firsts[stage][band]))
         own_calls[stage] |= 1 << now
-        if stage < count - 1:
+        if readers[stage]:
             ring_rows[stage] = max(ring_rows[stage], end - oldest_needed(stage), end - rows_done[stage])
             if live_from[stage] < 0:
                 live_from[stage] = now
-        else:
+        elif stage == count - 1:
             for source in leads:
                 leads[source] = max(
                     leads[source], end * shape.row_bytes[stage] - oldest_needed(source) * shape.row_bytes[source]
@@ -150,27 +154,53 @@ def _scheduled(shape: _Shape, is_backward: bool) -> Schedule:
                 masks[source] |= (2 << now) - (1 << live_from[source])
                 live_from[source] = -1
 
-    for _ in firsts[-1]:
-        run(count - 1)
+    sinks = [stage for stage in range(count) if not readers[stage]]
+    for stage in _turns(shape, sinks, ends, needs):
+        run(stage)
     for stage in range(count - 1):
         masks[stage] |= (1 << len(calls)) - (1 << live_from[stage]) if live_from[stage] >= 0 else 0
     # A band is written in one piece, so a ring holds whole bands, unless it holds the whole tensor.
     slots = [min(aligned(ring_rows[stage], shape.bands[stage]), shape.heights[stage]) for stage in range(count - 1)]
-    sizes = [aligned(max(rows, 1) * size, shape.alignment) for rows, size in zip(slots, shape.row_bytes, strict=False)]
+    ring_bytes = (max(rows, 1) * shape.row_bytes[stage] if readers[stage] else 0 for stage, rows in enumerate(slots))
+    sizes = [aligned(size, shape.alignment) for size in ring_bytes]
     offsets = _packed(sizes, masks, own_calls)
     tops = [offset + size for offset, size in zip(offsets, sizes, strict=True)]
     return Schedule(
         tuple(calls),
-        tuple(Ring(offset, max(rows, 1)) for offset, rows in zip(offsets, slots, strict=True)),
+        {stage: Ring(offsets[stage], max(rows, 1)) for stage, rows in enumerate(slots) if readers[stage]},
         tuple(_gaps([(offsets[k], tops[k]) for k in range(count - 1) if masks[k] & own]) for own in own_calls),
         max(tops, default=0),
         dict(leads.items()),
     )
 
 
-def _bands(
-    shape: _Shape, stage: int, depths: Sequence[int], is_backward: bool
-) -> tuple[list[int], list[int], list[tuple[int, list[int], list[int]]]]:
+def _turns(shape: _Shape, sinks: Sequence[int], ends: Sequence[list[int]], needs: Sequence[_Needs]) -> list[int]:
+    """The sink of each band, in order of how far into the chain's inputs it reaches. Shared rings then stay short."""
+    if len(sinks) == 1:
+        return [sinks[0]] * len(ends[sinks[0]])
+    reaches: list[list[float]] = []  # for each band of each stage, as a share of the inputs
+
+    def reach(source: int, rows: int) -> float:
+        if source >= len(ends) or rows == 0:
+            return rows / max(shape.heights[source], 1)
+        return reaches[source][bisect.bisect_left(ends[source], rows)]
+
+    for own_ends, own_needs, height in zip(ends, needs, shape.heights, strict=False):
+        reaches.append(
+            [
+                max((reach(source, newest[band]) for source, _, newest in own_needs), default=end / height)
+                for band, end in enumerate(own_ends)
+            ]
+        )
+    turns = (
+        (share, end / shape.heights[sink], sink)
+        for sink in sinks
+        for share, end in zip(reaches[sink], ends[sink], strict=True)
+    )
+    return [sink for *_, sink in sorted(turns)]
+
+
+def _bands(shape: _Shape, stage: int, depths: Sequence[int], is_backward: bool) -> tuple[list[int], list[int], _Needs]:
     """Each band's first row, the rows done after it, and for each input the first and the end row that it reads."""
     height, band = shape.heights[stage], shape.bands[stage]
     # The longer path goes first, so that the shorter one's result waits least.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,24 +11,33 @@ from dataclasses import dataclass
 from onnx2c.ir import dims
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node
-from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
 from onnx2c.planner.alignment import can_align
+from onnx2c.planner.chains import MOST_CALLS, Chain, chains_of, within_work
 from onnx2c.planner.cores.shares import shared_stages
 from onnx2c.planner.cores.splits import core_counts, row_cost, split_bands, split_maps, split_stages
 from onnx2c.planner.lifetimes import Storage
 from onnx2c.planner.overlap import Overlap, overlaps
-from onnx2c.planner.plan import Compute, Stage, Step, Stream, aligned, buffer_written, buffers_read, nodes_of
+from onnx2c.planner.plan import (
+    Compute,
+    Stage,
+    Step,
+    Stream,
+    aligned,
+    buffer_written,
+    buffers_read,
+    buffers_written,
+    nodes_of,
+)
 from onnx2c.planner.rows import RowNode, row_bytes, row_nodes
 from onnx2c.planner.schedule import scheduled
 
-_MOST_STAGES = 32
-_MOST_CALLS = 128  # of one stage in a stream, which bounds the table of calls in flash
 _MOST_WORK = 80_000  # stages in all the chains that are tried, each weighed by its rows
+_NEAR_PEAK = 0.6  # of the least peak. Below it, no stream with several results is tried
 _BAND_BYTES = (1 << 30, 1024, 0)  # limits on a band that are tried: wide bands are faster, and need larger rings
 _BAND_FACTORS = (2, 4)
 
@@ -81,6 +91,7 @@ class Segments:
         self.at_start, *self._alive = itertools.accumulate(changes)
         nodes = [node for step in steps for node in nodes_of(step)]
         self._rows = row_nodes(nodes)
+        self._chains = chains_of(steps, self._rows, storage, self._spans)
         self._kernels = {
             node: [k for k in kernels_for(node, options.cpu) if can_align(storage, self._rows[node], k.alignment)]
             for node in nodes
@@ -101,9 +112,15 @@ class Segments:
 
     def candidates(self, objective: Objective) -> list[Candidate]:
         found = [candidate for start in range(len(self._steps)) for candidate in self._alone(start, objective)]
-        for start, end in self._chains():
-            chain = [self._rows[nodes_of(step)[0]] for step in self._steps[start:end]]
+        plain = (chain for chain in self._chains if len(chain.results) == 1 and self._is_crowded(chain))
+        found += self._streams(within_work(plain, _MOST_WORK), objective)
+        return found + self._streams(within_work(self._forks(found), _MOST_WORK // 4), objective)
+
+    def _streams(self, chains: Sequence[Chain], objective: Objective) -> list[Candidate]:
+        found: list[Candidate] = []
+        for start, end, chain, _, _ in chains:
             options = dict.fromkeys(tuple(self._band(row, limit, objective) for row in chain) for limit in _BAND_BYTES)
+            options[tuple(self._band(row, 0, objective, 2 * MOST_CALLS) for row in chain)] = None  # for tall images
             options |= dict.fromkeys(self._bands_behind_cache(chain, next(iter(options))))
             for bands, counts in itertools.product(options, self._core_counts(chain, objective)):
                 choices = [
@@ -148,38 +165,35 @@ class Segments:
             cycles = costs.step_cycles(form, self._cpu) * self._step_runs[start]
             yield Candidate(start, start + 1, form, self._peak(start, start + 1, form), stack, cycles, cycles)
 
-    def _chains(self) -> list[tuple[int, int]]:
-        """Stretches whose inner results are read only within them, and only by rows. The shortest, if too many."""
-        rows = [self._rows.get(step.node) if isinstance(step, Compute) else None for step in self._steps]
-        # No stream can bring the peak below what the inputs take.
-        is_crowded = [alive > self.at_start for alive in self._alive]
-        found = []
-        for start in range(len(rows)):
-            inner: dict[Buffer, RowNode] = {}
-            needed_until = work = 0
-            for now, row in enumerate(rows[start : start + _MOST_STAGES], start):
-                if row is None or not row.can_stream:
-                    break
-                if not all(row.reads_by_rows(inner[b].result) for b in reads(row.node) if b in inner):
-                    break
-                work += 8 + min(dims.upper(row.height), _MOST_CALLS) // 4
-                if now > start and needed_until == now and any(is_crowded[start : now + 1]):
-                    found.append((work, start, now + 1))
-                if row.is_sum or row.result.buffer in self._storage.pinned:
-                    break
-                first, last = self._spans[row.result.buffer]
-                if first != now or last == now:
-                    break
-                inner[row.result.buffer], needed_until = row, max(needed_until, last)
-        found.sort()
-        spent = itertools.accumulate(work for work, _, _ in found)
-        return [(start, end) for (_, start, end), total in zip(found, spent, strict=True) if total <= _MOST_WORK]
+    def _is_crowded(self, chain: Chain) -> bool:
+        """No stream can bring the peak below what the inputs take."""
+        return max(self._alive[chain.start : chain.end]) > self.at_start
 
-    def _band(self, row: RowNode, limit: int, objective: Objective) -> int:
+    def _forks(self, others: Sequence[Candidate]) -> Iterator[Chain]:
+        """The chains with several results that may save RAM where the other candidates need nearly the most."""
+        least = [math.inf] * len(self._steps)
+        for candidate in others:
+            for at in range(candidate.start, candidate.end):
+                least[at] = min(least[at], candidate.peak)
+        high = _NEAR_PEAK * max(least, default=0)
+        for chain in (chain for chain in self._chains if len(chain.results) > 1):
+            sizes = [self._sizes[self._storage.whole(result)] for result in chain.results]
+            at_best = self._alive_through(chain.start, chain.results) - max(sizes)
+            if max(least[chain.start : chain.end]) > max(at_best, high):
+                yield chain
+
+    def _alive_through(self, start: int, results: Sequence[Buffer]) -> int:
+        """The bytes of whole tensors, while a stream that starts there makes these results."""
+        first = buffer_written(self._steps[start])
+        in_ring = self._sizes[first] if first and first not in results else 0
+        wholes = set(map(self._storage.whole, results))
+        return self._alive[start] - in_ring + sum(self._sizes[b] for b in wholes if self._spans[b][0] > start)
+
+    def _band(self, row: RowNode, limit: int, objective: Objective, most_calls: int = MOST_CALLS) -> int:
         height, size = dims.upper(row.height), row_bytes(row.inputs[0].view if row.is_sum else row.result)
         best = min(self._choose(row, None, objective), key=lambda choice: choice.cost).stage
         band = min(best.band, max(limit // max(size, 1), 1))
-        return band * -(-height // (band * _MOST_CALLS))
+        return band * -(-height // (band * most_calls))
 
     def _bands_behind_cache(self, chain: Sequence[RowNode], bands: Sequence[int]) -> Iterator[tuple[int, ...]]:
         """Where stages push each other's weights out of the flash cache, taller bands fetch them less often."""
@@ -261,15 +275,9 @@ class Segments:
 
     def _peak(self, start: int, end: int, step: Step) -> int:
         pinned, result = self._storage.pinned, buffer_written(step)
-        peak = self._alive[start] + (dims.upper(step.workspace.size) if isinstance(step, Stream) else 0)
-        if result is None:
-            return peak
-        result = self._storage.whole(result)
-        if end - start > 1 and (first := buffer_written(self._steps[start])):
-            peak -= self._sizes[first]  # it goes through a ring instead
-            if self._spans[result][0] > start:
-                peak += self._sizes[result]
-        if result in pinned or self._spans[result][0] != end - 1:
+        peak = self._alive_through(start, buffers_written(step)) if end - start > 1 else self._alive[start]
+        peak += dims.upper(step.workspace.size) if isinstance(step, Stream) else 0
+        if result is None or result in pinned or self._spans[result][0] < start:
             return peak
         dying = [b for b in buffers_read(step) if b not in pinned and self._spans[b][1] < end]
         allowed = overlaps(step, dying, both_ways=False)

@@ -41,6 +41,7 @@ class Body:
         self.pointers: dict[Buffer, str] = {result: "out"} if result else {}
         self.can_fail = self._is_in_runs = False
         self._result = result
+        self._written = set(self.pointers)
         self._blocks = [_Scope()]
         self._indices: dict[Variable, str] = {}
         self._readers: Counter[Expr] = Counter()
@@ -54,7 +55,7 @@ class Body:
     def parameters(self, *, is_disjoint: bool = False) -> list[str]:
         return [
             f"{memory_type(buffer.dtype)} *{'restrict ' if is_disjoint else ''}{name}"
-            if buffer is self._result
+            if buffer in self._written
             else f"const {memory_type(buffer.dtype)} *{name}"
             for buffer, name in self.pointers.items()
         ]
@@ -63,7 +64,12 @@ class Body:
         """A constant's own name, or else that of a parameter."""
         if buffer.data is not None:
             return self.unit.table(buffer)
-        return self.pointers.setdefault(buffer, f"in{len(self.pointers.keys() - {self._result})}")
+        return self.pointers.setdefault(buffer, f"in{len(self.pointers.keys() - self._written)}")
+
+    def add_result(self, buffer: Buffer) -> None:
+        """One more parameter that the function writes through."""
+        self.pointers[buffer] = f"out{len(self._written)}"
+        self._written.add(buffer)
 
     def bind(self, names: Mapping[Variable, str]) -> None:
         """Variables that the function has under names of its own."""

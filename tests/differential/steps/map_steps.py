@@ -84,4 +84,17 @@ def split_block(g, x):
     return _joined(g, first, second, combined(g, "Add", second, inner))
 
 
-MAP_STEPS = [self_gated, normalised_bytes, resize, skip_connection, skip_connection, split_block]
+def side_branch(g, x):
+    """A wide tensor that a pool and a narrow convolution both shrink, as in a detector's neck. Both stay in use."""
+    if x.rank not in (3, 4) or min(x.least[2:]) < 2:
+        return None
+    wide = conv(g, x, keeps_shape=True) or x
+    halves = with_axis(wide.shapes, slice(2, None), wide.shapes[:, 2:] // 2)
+    window = {"kernel_shape": [2] * (x.rank - 2), "strides": [2] * (x.rank - 2)}
+    side = g.move("MaxPool", wide, shapes=halves, **window)
+    deep = g.apply("AveragePool", conv(g, wide, keeps_shape=True) or wide, shapes=halves, **window)
+    mean = g.apply("GlobalAveragePool", deep, shapes=with_axis(halves, slice(2, None), 1))
+    return combined(g, "Add", side, combined(g, "Mul", deep, mean))
+
+
+MAP_STEPS = [side_branch, self_gated, normalised_bytes, resize, skip_connection, skip_connection, split_block]
