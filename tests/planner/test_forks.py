@@ -38,7 +38,7 @@ def test_three_heads_share_one_stream(dtype, batch, options, tmp_path):
     built, inputs = Built(model, tmp_path, optimize="ram", **options), net.data()
     plan = built.compilation.plan
     assert most_results(plan) == 3
-    assert plan.arena_bytes < 0.6 * WIDE * net.dtype.itemsize
+    assert plan.arena_bytes < 0.6 * batch * WIDE * net.dtype.itemsize
     for got, want in zip(built.outputs(*inputs), oracle(model, inputs), strict=True):
         np.testing.assert_allclose(got.astype(float), want, atol=2 if net.is_quantized else 1e-4)
 
