@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import onnx
 
-from benchmarks.networks import decoders, mlperf_tiny, signals, vision
+from benchmarks.networks import decoders, mlperf_tiny, reading, signals, vision
 from benchmarks.networks.builder import FLOAT, INT8, W4A8, W5A8, W8A16, Builder, Precision, build
 
 
@@ -61,4 +61,11 @@ NETWORKS = {
     "log_mel_f32": Network(signals.log_mel, FLOAT),
     "perceptron_dynamic": Network(signals.dynamic_perceptron, FLOAT),
     "forest_f32": Network(signals.forest, FLOAT),
+    "statistics_f32": Network(reading.statistics, FLOAT),
+    "enhancer_f32": Network(reading.enhancer, FLOAT),
+    "state_space_f32": Network(reading.state_space, FLOAT),
+    "box_decoder_f32": Network(reading.box_decoder, FLOAT),
+    "segmentation_head_f32": Network(reading.segmentation_head, FLOAT),
+    "while_cell_f32": Network(reading.while_cell, FLOAT),
+    "neck_int8": Network(reading.neck, INT8),
 }
