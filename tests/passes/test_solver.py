@@ -13,6 +13,8 @@ BODIES = {
     "three terms": "d = Sub(a, b)  e = Add(d, c)  r = Relu(e)",
     "broadcast": "r = Sub(a, c)",
     "gains of any sign": "g = Mul(a, gains)  h = Add(g, gains)  r = Relu(h)",
+    "prelu": "r = PRelu(a, gains)",
+    "bands of rows": "m = Mul(a, plane)  r = Add(m, gains)",
     "global mean": "r = GlobalAveragePool(a)",
     "mean of an axis": "r = ReduceMean(a, last)",
     "negated mean": "m = ReduceMean(a, last)  r = Mul(m, minus)",
@@ -32,6 +34,7 @@ def summing(body, source, target, *, span=8, by_channel=False):
         info = np.iinfo(dtype)
         constants[f"{name}s"] = np.float32(rng.uniform(0.5, 1, channels) * covered / (info.max - info.min))
         constants[f"{name}z"] = np.asarray(rng.integers(info.min // 8, info.max // 8, channels), dtype)
+    constants["plane"] = np.float32(rng.uniform(-1, 1, (6, 4, 1)))
     constants["last"] = np.int64([3])
     used = {name for node in model.graph.node for name in node.input}
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(a), n) for n, a in constants.items() if n in used)

@@ -11,7 +11,7 @@ import numpy as np
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.algebra import cast, clip
-from onnx2c.ir.dtypes import DOUBLE, INT8, INT16, UINT16, is_float
+from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT8, INT16, INT32, UINT16, is_float
 from onnx2c.ir.layers import Add, Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.parameter import Parameter
@@ -47,8 +47,7 @@ def _in_integers(expr: Expr, node: Map) -> Expr:
         return table
     if isinstance(choice := operands[0], Select):  # a Concat, a Pad or a PRelu
         sides = (_in_integers(algebra.quantize(side, *operands[1:]), node) for side in (choice.then, choice.otherwise))
-        looked_up = as_table(choice.condition) if any(is_float(part.dtype) for part in walk(choice.condition)) else None
-        return algebra.select(choice.condition if looked_up is None else looked_up, *sides)
+        return algebra.select(_condition(choice.condition), *sides)
     channel = channel_of(expr, node.indices) or 0
     target = per_channel(expr, "quantize", channel)
     if target is None or expr.dtype not in (INT8, INT16, UINT16):
@@ -59,6 +58,17 @@ def _in_integers(expr: Expr, node: Map) -> Expr:
     if form and (level := solve(form, target, channel, node.origin)) is not None:
         return level
     return next((level for way in (_as_extreme, _as_square) if (level := way(target, node)) is not None), expr)
+
+
+def _condition(test: Expr) -> Expr:
+    """Without floats, if it can be. A real value has the sign of its level less the zero point."""
+    sides = operands_of(test, "lt") or operands_of(test, "le")
+    found = [each for side in sides if (each := per_tensor(side, "dequantize"))]
+    if isinstance(test, Apply) and len(found) == 1 and found[0].dtype.itemsize < 4 and algebra.zero(FLOAT) in sides:
+        level, zero_point = cast(found[0].operand, INT32), found[0].wide_zero_point
+        return algebra.apply(test.operation, *(zero_point if side is algebra.zero(FLOAT) else level for side in sides))
+    looked_up = as_table(test) if any(is_float(part.dtype) for part in walk(test)) else None
+    return test if looked_up is None else looked_up
 
 
 def _as_extreme(target: Quantized, node: Map) -> Expr | None:
