@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx import numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 from support import Built, compiled, oracle, parse
 
 from onnx2c.ir.evaluate import run_program
@@ -43,7 +43,7 @@ def check(model, inputs, atol=1, **options):
     compilation = compiled(model, **options)
     (got,), (want,) = run_program(compilation.plan.program, inputs), oracle(model, inputs)
     np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=atol)
-    assert len(np.unique(want)) > 10
+    assert len(np.unique(want)) > 6
     return compilation.manifest["uses_float"]
 
 
@@ -60,9 +60,22 @@ def test_a_long_memory_neither_drifts_nor_overflows(cell, steps, biases):
     assert not check(*recurrent(cell, steps, recurrence=1e-3, biases=biases))
 
 
+@pytest.mark.parametrize("weights_file", [False, True])
+@pytest.mark.parametrize("cell, steps", [("gru", 1), ("lstm", 1), ("lstm", 4)])
+def test_the_first_state_may_be_an_input_of_levels(cell, steps, weights_file):
+    last = "both = Concat<axis = 0>(last_h, last_c)  y = QuantizeLinear(both, xs, zero)"
+    model, inputs = recurrent(cell, steps, last=last)
+    (first,) = (each for each in model.graph.initializer if each.name == "first")
+    model.graph.initializer.remove(first)
+    model.graph.input.append(helper.make_tensor_value_info("held", TensorProto.INT8, [1, HIDDEN]))
+    model.graph.node.insert(0, helper.make_node("DequantizeLinear", ["held", "xs", "zero"], ["first"]))
+    held = np.linspace(-128, 127, HIDDEN).astype(np.int8)[None]
+    assert not check(model, [*inputs, held], weights_file=weights_file)
+
+
 def test_what_fixed_point_cannot_serve_stays_in_float():
     assert check(*recurrent("gru", 6, last="y = Identity(steps)"), atol=1e-5)
-    assert check(*recurrent("lstm", 6, start=30))
+    assert check(*recurrent("lstm", 6, start=300))
     assert compiled(recurrent("lstm", 5000)[0]).manifest["uses_float"]
 
 

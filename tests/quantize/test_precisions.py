@@ -295,6 +295,19 @@ def test_labels_give_the_accuracy_of_both_models(cli, quantize, mlp, tmp_path):
         assert status == 1 and message in errors
 
 
+def test_gates_that_stay_in_float_are_named(quantize, save):
+    text = "(float[400, 1, 2] x) => (float[1, 1, 2] y) { all, y = LSTM<hidden_size = 2>(x, w, r) }"
+    report = quantize(save(text, w=(1, 8, 2), r=(1, 8, 2)), normal(4, 400, 1, 2), "--int8")[1]
+    assert "Still in float: the gates of LSTM 'all'." in report
+
+
+def test_a_norm_is_quantised_so_that_it_runs_in_integers(quantize, save):
+    text = """(float[1, 2, 8, 8] x) => (float[1, 2, 8, 8] y) {
+        c = Conv(x, w)  n = InstanceNormalization(c, g, b)  s = Sigmoid(n)  m = Mul(n, s)  y = Conv(m, v) }"""
+    model = save(text, w=(4, 2, 1, 1), g=(4,), b=(4,), v=(2, 4, 1, 1))
+    assert "Still in float" not in quantize(model, normal(8, 1, 2, 8, 8), "--int8")[1]
+
+
 def test_a_layer_of_the_quantised_model_can_be_excluded_by_its_name(quantize, save):
     model = save(
         """(float[6, 1, 8] x) => (float[1, 2] y) {
@@ -305,7 +318,7 @@ def test_a_layer_of_the_quantised_model_can_be_excluded_by_its_name(quantize, sa
         v=(16, 2),
     )
     result, report, _ = quantize(model, normal(24, 6, 1, 8), "--int8")
-    assert "Still in float: the gates of GRU 'all'." in report
+    assert "Still in float" not in report
     product = next(node for node in compiled(result).plan.program.graph.walk() if isinstance(node, Conv))
     result = quantize(model, normal(24, 6, 1, 8), "--int8", "--exclude", product.origin.name)[0]
     assert operand_types(result, "all")[1] == "float"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping
+from typing import TypeAlias
 
 import numpy as np
 
@@ -19,6 +20,9 @@ from onnx2c.ir.views import Buffer, constant_view
 from onnx2c.passes.integer.solver import WeightedSum
 from onnx2c.passes.patterns.affine import Affine, affine_form
 
+# For a float tensor, the one that holds it in fixed point, and the bits below its point.
+States: TypeAlias = Mapping[Buffer, tuple[Buffer, int]]
+
 _GATE_BITS = 30  # below the point. With 15, the error of a gate near 1 would add up over a long memory
 _OPERAND_BITS = 11  # below the point, so that 16 bits span all over which a sigmoid is not 0 or 1 in float32
 _BETWEEN_BITS = 7  # of an operand, between two entries of the table
@@ -27,8 +31,7 @@ _BETWEEN_BITS = 7  # of an operand, between two entries of the table
 class GatedForms:
     """Sees float expressions of exact sums, fixed-point states and gates as weighted sums of int32 terms."""
 
-    def __init__(self, sum_bounds: Mapping[Buffer, int], states: Mapping[Buffer, tuple[Buffer, int]]) -> None:
-        """`states` gives, for a float tensor, the one that holds it in fixed point and the bits below its point."""
+    def __init__(self, sum_bounds: Mapping[Buffer, int], states: States) -> None:
         self._sum_bounds, self._states = sum_bounds, states
         self._forms: dict[Expr, Affine | None] = {}  # of the functions that were seen
         self._gates: set[Expr] = set()
