@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import singledispatch
 
 from onnx2c.ir.dims import upper
-from onnx2c.ir.dtypes import INT8
+from onnx2c.ir.dtypes import FLOAT16, INT8
 from onnx2c.ir.layers import (
     Add,
     Attention,
@@ -120,7 +120,7 @@ def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
     if cpu.has_soft_float or layer.padding != 0:  # library calls take all the time, however the loops are laid out
         return
     vectors = vector_unit(cpu)
-    yield from float_gemm.kernels(layer, cpu, vectors.float_tiles() or _float_tiles(cpu))
+    yield from float_gemm.kernels(layer, cpu, vectors.float_tiles() or _float_tiles(layer, cpu))
     if shared_floats.skips_padding_safely(layer):
         yield shared_floats.kernel(layer, cpu)
         if layer.is_depthwise:
@@ -129,8 +129,8 @@ def _float_convolution(layer: Conv, cpu: Cpu) -> Iterator[Kernel]:
             yield from fpu_depthwise.kernels(layer, cpu)
 
 
-def _float_tiles(cpu: Cpu) -> Engine:
-    if cpu.has(Feature.XTENSA_LOOPS):
+def _float_tiles(layer: Conv, cpu: Cpu) -> Engine:
+    if cpu.has(Feature.XTENSA_LOOPS) and layer.weights.dtype != FLOAT16:  # It has no instruction to widen those.
         return XtensaTiles(cpu.timing)
     return FpuTiles(cpu.timing) if cpu.has(Feature.THUMB2) else PlainTiles(cpu)
 

@@ -141,3 +141,9 @@ def test_blocks_that_round_their_input(cpu, compiler, level, family):
     layers = [replace(make.blocked_dense(rng), rounds_source=True) for _ in range(12)]
     names = rig.check(cpu, layers, compiler=compiler, level=level)
     assert {f"{family} blocked int8 1x4", "plain blocked int8 1x4"} <= set(names)
+
+
+def test_weights_of_16_bits_on_an_esp32():
+    layers = make.convolutions(np.random.default_rng(3), 2, FLOAT)
+    for dtype, family in (BFLOAT16, "xtensa fpu"), (FLOAT16, "plain conv"):
+        assert rig.check("esp32", [with_half_weights(layer, dtype) for layer in layers], only=family)

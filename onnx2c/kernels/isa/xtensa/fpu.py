@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from onnx2c.emit.instruction import Address, Bank, Register, Value, opcodes
-from onnx2c.ir.dtypes import FLOAT, DType
+from onnx2c.ir.dtypes import BFLOAT16, FLOAT, INT16, DType
 from onnx2c.kernels.isa.fpu import float_bits
 from onnx2c.kernels.isa.xtensa.core import CORE, Xtensa
 
@@ -30,11 +30,13 @@ class XtensaFpu(Xtensa):
         return self.compute("wfr", self.constant(float_bits(value)), bank=FLOATS)
 
     def take_float(self, pointer: Register, dtype: DType = FLOAT) -> Value:
-        """Load a number of any type as a float, and move the pointer past it."""
+        """Load a number of any type but float16 as a float, and move the pointer past it."""
         if dtype == FLOAT:
             return self.compute("lsip", Address(pointer, 0, 4), bank=FLOATS)
-        number = self.load(dtype, Address(pointer))
+        number = self.load(INT16 if dtype == BFLOAT16 else dtype, Address(pointer))
         self.add(pointer, dtype.itemsize)
+        if dtype == BFLOAT16:
+            return self.compute("wfr", self.operate("lsl", number, 16), bank=FLOATS)
         return self.compute("float.s", number, 0, bank=FLOATS)
 
     def clamp(self, value: Register, bound: Register, is_low: bool) -> None:
