@@ -13,6 +13,7 @@ from onnx2c.emit.function import Function, c_function
 from onnx2c.emit.instruction import Address, Shifted, opcodes
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.layers import Softmax
+from onnx2c.ir.scalar import MOST_SUMMED_IN_ORDER
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.isa.fpu import Fpu, float_bits
 from onnx2c.kernels.kernel import Kernel
@@ -22,6 +23,7 @@ from onnx2c.target.cpu import Cpu
 
 # 2**f - 1 for f in 0..1, from the term of f to that of f**5, with the least relative error.
 _TERMS = 0.693151312, 0.240164443, 0.055799938, 0.009016995, 0.001867147
+_BLOCK = 64
 _FRACTION_BITS = 24  # This leaves 8 for the exponent, so the conversion saturates where a float underflows.
 _OPCODES = {**Dsp.known, **Fpu.known, **opcodes("float", "vsub")}
 
@@ -40,15 +42,16 @@ def kernels(layer: Softmax, cpu: Cpu) -> Iterator[Kernel]:
 
 def unnormalized(most: int, cpu: Cpu) -> Function:
     """The Softmax of a row, but for a factor that it leaves in `share`. That is NaN if the results would be."""
-    powers = _powers(most, cpu)
+    block = most if most <= MOST_SUMMED_IN_ORDER else _BLOCK
+    powers = _powers(block, cpu)
     return c_function(
         "weigh",
         ["float *row", "int32_t length", "float *share"],
-        lambda unit: render("softmax/fpu.c.j2", unit=unit, powers=powers),
+        lambda unit: render("softmax/fpu.c.j2", unit=unit, powers=powers, block=block),
         code_bytes=300,
-        frame_bytes=48,
+        frame_bytes=64,
         cycles=most * cpu.cycles(load=1, alu=4) + cpu.cycles(float_divide=1, alu=40),
-        calls=[(powers, 1)],
+        calls=[(powers, most / block)],
     )
 
 
