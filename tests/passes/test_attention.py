@@ -141,3 +141,16 @@ def test_two_cores_each_take_their_part_of_a_mask(heads, shown, tmp_path):
     inputs = [rng.standard_normal((heads, 40, width), np.float32) for width in (8, 40)]
     np.testing.assert_allclose(built.outputs(*inputs)[0], oracle(model, inputs)[0], atol=1e-5)
     assert any(stage.shares for step in built.compilation.plan.steps for stage in getattr(step, "stages", ()))
+
+
+def test_a_class_token_joins_quantised_tokens_before_their_positions_are_added():
+    def numbers(count):
+        return ", ".join(map(str, np.random.default_rng(count).integers(-100, 100, count)))
+
+    model = parse(f"""(float[1,5,8] x_) => (y) <int8[1,1,8] token = {{{numbers(8)}}},
+        int8[1,6,8] places = {{{numbers(48)}}}, float s = {{0.02}}, int8 z = {{0}}> {{ {rounded("x", 0.03, 2, True)}
+        first = DequantizeLinear(token, s, z)  at = DequantizeLinear(places, s, z)
+        j_ = Concat<axis = 1>(first, x)  {rounded("j", 0.035, 1, True)}
+        y_ = Add(j, at)  {rounded("y", 0.05, 0, True)} }}""")
+    _, found, expected = run(model)
+    np.testing.assert_allclose(found, expected, atol=0.051)

@@ -13,7 +13,7 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import is_float
 from onnx2c.ir.parameter import Parameter
 from onnx2c.ir.replaceable import parameter_of
-from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, walk
+from onnx2c.ir.scalar import Apply, Expr, Guard, Reduce, loads, walk
 from onnx2c.ir.views import flatten
 
 _MOST_CHANNELS = 4096
@@ -71,7 +71,11 @@ def is_constant(expr: Expr) -> bool:
 
 def varies_only_along(expr: Expr, channel: Dim) -> bool:
     """Whether it is one constant, or one for each position along `channel`."""
-    return expr.variables <= dims.variables(channel) and is_constant(expr)
+    axes = dims.variables(channel)
+    if not (expr.variables <= axes and is_constant(expr)):
+        return False
+    # A constant on one side of a Concat, such as a class token, has no values for the other side's positions.
+    return len(axes) < 2 or all(site.is_inside for site in loads(expr))
 
 
 def parameter_along(expr: Expr, channel: Dim) -> Parameter:
