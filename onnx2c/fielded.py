@@ -63,6 +63,15 @@ class Fielded(NamedTuple):
             )
 
 
+def served_options(path: str) -> dict[str, Any]:
+    """The options of firmware that was compiled with --serve, from its NAME.json."""
+    place, manifest = _read_manifest(path)
+    about = manifest.get("serve")
+    if not isinstance(about, dict) or not isinstance(about.get("options"), dict):
+        raise CompileError(f"--like: {place} was compiled without --serve. Build the firmware with that option.")
+    return dict(about["options"])
+
+
 def _read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:
     """The path as messages show it, and the contents."""
     if not isinstance(path, str | os.PathLike):

@@ -45,6 +45,7 @@ class Options:
     quantized_io: bool = False
     hooks: bool = False
     self_test: bool = False
+    serve: bool = False
     weights_file: bool = False
     link_weights: bool = False
     read_weights: bool = False
@@ -253,6 +254,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "quantized_io": _switch,
     "hooks": _switch,
     "self_test": _switch,
+    "serve": _switch,
     "weights_file": _switch,
     "link_weights": _switch,
     "read_weights": _switch,

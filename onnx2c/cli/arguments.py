@@ -83,6 +83,7 @@ def add_compile_options(parser: argparse.ArgumentParser) -> None:
         "--hop-through-padding": "let the causal layers of a window see the real past in place of their padding",
         "--hooks": "call your NAME_before_layer and NAME_after_layer around each layer",
         "--self-test": "also write NAME_self_test, which runs a known input and checks the output",
+        "--serve": "also write NAME_serve, with which `verify --port` checks and times the model on your board",
         "--weights-file": "also write NAME.weights, and leave the weights out of the C, so that they can be replaced",
         "--link-weights": "as --weights-file, and write a first copy of the file as C, which counts against --flash",
         "--read-weights": "as --weights-file, and fetch the file in pieces through your NAME_read_weights",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import dataclasses
+import json
 import math
 import os
 import shlex
@@ -25,30 +26,28 @@ from onnx2c.cli.arguments import (
 )
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
+from onnx2c.fielded import served_options
 from onnx2c.options import Options
-from onnx2c.report.tables import shortened, table
-from onnx2c.report.times import time_cells, time_headings, total_time
 
 if TYPE_CHECKING:
     import onnx
 
-    from onnx2c.compiler import Compilation
     from onnx2c.frontend.tflite.translation import Translation
     from onnx2c.ir.program import Program
     from onnx2c.planner.plan import Plan
     from onnx2c.report.evaluation import Classification, Detection
     from onnx2c.verify.data import Data
     from onnx2c.verify.reference import Reference
-    from onnx2c.verify.verification import Findings, MeasuredCosts
 
 
 def add_parser(commands: Any) -> None:
     parser = commands.add_parser(
         "verify",
-        help="run the C on the host or QEMU, against ONNX Runtime or LiteRT",
+        help="run the C on the host, QEMU or your board, against ONNX Runtime or LiteRT",
         description="Compile a model, run the C, and compare each output with ONNX Runtime, or for a .tflite "
         "file with LiteRT. It runs on the host, built with $CC or cc, or with --cpu on QEMU, which also gives "
-        "instructions, stack and flash. On a mismatch it names the first layer that differs, and exits with status 1.",
+        "instructions, stack and flash, or with --port on your board. "
+        "On a mismatch it names the first layer that differs, and exits with status 1.",
     )
     add = parser.add_argument
     add("model", metavar="MODEL", help=MODEL_FORMS)
@@ -59,8 +58,15 @@ def add_parser(commands: Any) -> None:
     add("--cflags", default="", metavar="FLAGS", help="C flags, after -O2; write it as --cflags='-Os -ffast-math'")
     add("--keep", metavar="DIR", help="build in this folder, and leave the files there")
     add("--float-model", metavar="FILE", help="with --detect, count how many of this model's boxes survive in the C")
+    add("--json", metavar="FILE", help="also save the report as JSON")
     add_html(parser)
     add_clock(parser)
+    add = parser.add_argument_group(
+        "your own board", "Its firmware needs --serve. --like NAME.json takes the options from its build."
+    ).add_argument
+    add("--port", help="run on the board at this serial port, such as /dev/ttyACM0, COM3 or socket://localhost:4000")
+    add("--baud", type=_at_least(int, 1), default=115200, metavar="N", help="of the port (default: 115200)")
+    add("--timeout", type=_at_least(float, 0), default=10, metavar="SECONDS", help="of silence (default: 10)")
     add = parser.add_argument_group(
         "tolerance",
         "By default an output may stray further if each layer, given the same inputs, is within the tolerance. "
@@ -82,8 +88,18 @@ def _at_least(kind: Callable[[str], float], least: int) -> Callable[[str], float
     return number
 
 
+def _options(arguments: argparse.Namespace) -> Options:
+    given = compile_options(arguments)
+    if not arguments.port:
+        return Options.parse(**given)
+    if arguments.cflags or arguments.keep:
+        raise UsageError("--cflags and --keep are for C that is built here, and --port runs your firmware. Drop them.")
+    recorded = served_options(given.pop("like")) if arguments.like else {}
+    return Options.parse(**(recorded | given | {"serve": True}))
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    options, progress = Options.parse(**compile_options(arguments)), Progress()
+    options, progress = _options(arguments), Progress()
     try:
         flags = ["-O2", *shlex.split(arguments.cflags)]
     except ValueError:
@@ -91,20 +107,23 @@ def _run(arguments: argparse.Namespace) -> int:
 
     if arguments.float_model and not options.detect:
         raise UsageError("--float-model is for comparing boxes. Add --detect, or drop it.")
-    if arguments.html:
-        read = [arguments.model, arguments.float_model, *(arguments.data or ()), *options.files]
-        require_other_file("--html", arguments.html, filter(None, read))
+    read = [arguments.model, arguments.float_model, arguments.like, *(arguments.data or ()), *options.files]
+    for flag, written in ("--html", arguments.html), ("--json", arguments.json):
+        if written:
+            require_other_file(flag, written, filter(None, read))
     data_options = options
     if not options.camera:  # then --pixels is about the data alone
         options = dataclasses.replace(options, pixels=None)
 
     from onnx2c.cli import decisions
-    from onnx2c.compiler import effective_model, translate
+    from onnx2c.cli.verify_report import BoardRun, VerifyReport
+    from onnx2c.compiler import effective_model, translate, write_files
     from onnx2c.frontend.load.input_axes import fed_inputs
     from onnx2c.frontend.stages.joining import load_with_stages
     from onnx2c.verify.comparison import Tolerance
     from onnx2c.verify.data.labels import NoLabels
     from onnx2c.verify.delays import HopVerification, StateVerification, needs_plain_twin, plain_compilation
+    from onnx2c.verify.port.firmware import connected
     from onnx2c.verify.reference import Reference, import_runtime
     from onnx2c.verify.verification import Bench, Verification
 
@@ -129,32 +148,29 @@ def _run(arguments: argparse.Namespace) -> int:
     limits = {"atol": arguments.atol, "rtol": arguments.rtol, "steps": arguments.max_steps}
     limits = {key: value for key, value in limits.items() if value is not None}
 
-    with contextlib.nullcontext(arguments.keep) if arguments.keep else tempfile.TemporaryDirectory() as folder:
-        bench = Bench(Path(folder), flags, os.environ.get("CC") or "cc", progress)
+    with contextlib.ExitStack() as held:
+        folder = arguments.keep or held.enter_context(tempfile.TemporaryDirectory())
+        firmware = costs = board = None
+        if arguments.port:
+            progress("looking for the board")
+            firmware = held.enter_context(connected(arguments.port, arguments.baud, arguments.timeout, compilation))
+        bench = Bench(Path(folder), flags, os.environ.get("CC") or "cc", progress, firmware)
         if program.hop or has_own_state:
             kind = HopVerification if program.hop else StateVerification
             verification: Verification = kind(compilation, source.model, options, bench)
         else:
             verification = Verification(compilation, model, options, bench)
         findings = verification.compare(samples, reference, Tolerance(**limits) if limits else None)
-        costs = verification.measure(samples[0]) if verification.cpu and not findings.failure else None
+        if firmware:
+            times = None if findings.failure else verification.board_times(samples[0])
+            board = BoardRun(arguments.port, times, firmware.retries, firmware.resets)
+        elif verification.cpu and not findings.failure:
+            costs = verification.measure(samples[0])
 
-    print(compilation.summary, end="\n\n")
-    print(_times(compilation.plan, costs, arguments.clock), end="\n\n" if not costs else "\n")
-    if costs:
-        print(_costs(compilation, costs, findings), end="\n\n")
-    columns = {"largest error": findings.errors} | ({"moved by the past": findings.moved} if findings.moved else {})
-    rows = [
-        (
-            port.name,
-            port.view.describe(),
-            *(_error(e[port.name], port.name in verification.steps) for e in columns.values()),
-        )
-        for port in compilation.files.interface.outputs
-    ]
-    print(table(["output", "type", *columns], rows), end="\n\n")
+    report = VerifyReport(compilation, findings, verification.steps, reference.name, costs, board, arguments.clock)
+    print(report.figures, end="\n\n")
+    evaluation: Classification | Detection | None = None
     if not findings.failure:
-        evaluation: Classification | Detection | None = None
         try:
             if options.detect and not program.states:
                 evaluation = decisions.detection(data, findings.outputs, program, baseline)
@@ -167,7 +183,10 @@ def _run(arguments: argparse.Namespace) -> int:
         if evaluation:
             print(evaluation.text, end="\n\n")
         decisions.write_page(arguments.html, arguments.model, evaluation)
-    print(_verdict(findings, options, reference.name))
+    if arguments.json:
+        text = json.dumps(report.facts(evaluation), indent=2) + "\n"
+        write_files(Path(arguments.json).parent, {Path(arguments.json).name: text})
+    print(report.verdict)
     return int(bool(findings.failure))
 
 
@@ -212,72 +231,3 @@ def _litert(translation: Translation, options: Options) -> Reference:
     except ImportError as error:
         raise CompileError(f"a .tflite model needs LiteRT here ({error}). Run `pip install ai-edge-litert`.") from None
     return LiteRt(translation, options)
-
-
-def _error(error: float, is_in_steps: bool) -> str:
-    unit = " step" if error == 1 else " steps"
-    return f"{error:.3g}{unit if is_in_steps else ''}"
-
-
-def _times(plan: Plan, costs: MeasuredCosts | None, clock: float | None) -> str:
-    from onnx2c.report.layers import layer_facts
-
-    layers, counted = layer_facts(plan), costs.layer_instructions if costs else None
-    rows = [
-        [layer["number"], layer["operator"], shortened(layer["name"]), layer["kernel"], *times]
-        for layer, times in zip(layers, time_cells(layers, clock), strict=True)
-    ]
-    for row, count in zip(rows, counted or (), strict=False):
-        row.insert(4, count)
-    head = ["#>", "operator", "name", "kernel", *["instructions>"] * bool(counted), *time_headings(layers, clock)]
-    return f"{table(head, rows)}\n\ntime {total_time(plan.cycles, clock)}, as the planner estimates"
-
-
-def _against_bound(name: str, used: int, bound: int) -> str:
-    return f"{name} {used:,} B, {'ABOVE' if used > bound else 'within'} the bound of {bound:,} B"
-
-
-def _costs(compilation: Compilation, costs: MeasuredCosts, findings: Findings) -> str:
-    plan = compilation.plan
-    stacks = [_against_bound("stack", findings.stack_bytes, plan.stack_bytes)]
-    if plan.second_stack_bytes and findings.second_stack_bytes:
-        stacks.append(_against_bound("second stack", findings.second_stack_bytes, plan.second_stack_bytes))
-    counted = "not counted: that needs a host C compiler, and a QEMU with plugins"
-    lines = [
-        f"instructions {counted if costs.instructions is None else f'{costs.instructions:,}, on the first sample'}",
-        *stacks,
-        f"flash {costs.flash_bytes:,} B, with what the model needs of the C library",
-    ]
-    if plan.second_stack_bytes and costs.instructions is not None:
-        lines[0] += ", with the longer half of each job"
-    if about := compilation.manifest.get("weights_file"):
-        lines[-1] += f", and {about['bytes']:,} B more for {about['file']}"
-    return "\n".join(lines)
-
-
-def _verdict(findings: Findings, options: Options, reference: str) -> str:
-    if findings.failure:
-        return f"MISMATCH with {reference}: {findings.failure}"
-    place = "the host" if options.cpu.name == "generic" else f"QEMU as {options.cpu.name}"
-    lines = []
-    if findings.drifted:
-        lines.append(
-            f"On {_samples(findings.drifted)} an output is beyond the tolerance only because roundings add up: "
-            "given the same inputs, each layer is within it."
-        )
-    if findings.refused:
-        statuses = ", ".join(f"ONNX2C_{status}" for status in dict.fromkeys(findings.refused))
-        lines.append(f"Not compared: {_samples(len(findings.refused))} outside what it was compiled for ({statuses}).")
-    if findings.moved:
-        lines.append(
-            "With --hop-through-padding the outputs are not those of the window: the last column is the largest "
-            "difference. The C was checked without it, and with it against the same network in NumPy."
-        )
-    if options.step:
-        lines.append(f"A stepped run took up to {findings.step_calls:,} calls.")
-    lines += ["The self-test passes."] * options.self_test
-    return "\n".join([*lines, f"OK: on {_samples(findings.compared)}, the C on {place} agrees with {reference}."])
-
-
-def _samples(count: int) -> str:
-    return f"{count:,} sample{'s' * (count != 1)}"

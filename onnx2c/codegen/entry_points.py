@@ -277,7 +277,8 @@ class EntryPoints:
                     )
             more = [f"&{self._field(step.node.symbol)}"] if isinstance(step.node, Measure) else []
         arguments = [*map(self._interface.address, callee.buffers), *map(self._field, callee.symbols), *more]
-        return ["", *self._unit.comments(owner), *self._calls(number, callee, arguments, work)]
+        calls, (node, *others) = self._calls(number, callee, arguments, work), nodes_of(step)
+        return ["", *self._unit.comments(owner), *(calls if others else self._hooks.around_all_pieces(node, calls))]
 
     def _fetch(self, step: Fetch) -> list[str]:
         contents = self._unit.staged_contents.get(step.staging)
@@ -298,7 +299,7 @@ class EntryPoints:
             nodes = nodes_of(self._plan.steps[number])
             if len(nodes) > 1:  # a stream calls the hooks itself
                 return text
-            return self._hooks.around(nodes[0], text)
+            return self._hooks.around_piece(nodes[0], text)
 
         most, piece = self._options.step, "arena->progress.piece"
         total = "" if callee.pieces is None else self._size(callee.pieces)

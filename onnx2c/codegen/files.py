@@ -15,6 +15,7 @@ from onnx2c.codegen.entry_points import EntryPoints
 from onnx2c.codegen.hooks import Hooks
 from onnx2c.codegen.interface import Interface, Port
 from onnx2c.codegen.linkage import ALONE, Linkage
+from onnx2c.codegen.serve import HASHED_NAME, Server
 from onnx2c.codegen.size import code_bytes, library_bytes
 from onnx2c.codegen.source import c_source
 from onnx2c.codegen.staging.fills import LITTLE_ENDIAN
@@ -46,6 +47,7 @@ class Files:
     header: str
     manifest: dict[str, Any]
     others: Mapping[str, str | bytes] = field(default_factory=dict)  # by name, such as the weights file
+    server: Server | None = None
 
     @cached_property
     def source(self) -> str:
@@ -57,6 +59,9 @@ class Files:
             head += f"\n\n{guards.NO_FINITE_MATH}"
         if self.unit.staged_contents and not self.unit.file:  # a file's check turns such a CPU down
             head += f"\n\n{LITTLE_ENDIAN}"
+        if self.server:
+            head += self.server.hook_declarations()
+            tail = self.server.definitions() + tail
         return c_source(self.unit, head, tail)
 
     @property
@@ -88,7 +93,7 @@ def generate(plan: Plan, name: str, options: Options, linkage: Linkage = ALONE) 
     unit = TranslationUnit(name, plan.program.string_bytes, linkage)
     scale_offsets = _write_code(unit, interface, options)
     update = WeightsUpdate(unit, _digests(interface, options), interface) if unit.file else None
-    hooks = Hooks(plan, name, are_on=options.hooks)
+    hooks = Hooks(plan, name, options)
     hooks.define_names(unit)
     stages.define_class_name(unit, interface)
     declarations = [*stages.declarations(interface), *hooks.declarations()]
@@ -97,6 +102,9 @@ def generate(plan: Plan, name: str, options: Options, linkage: Linkage = ALONE) 
     if update:
         update.define_check()
         declarations.append(update.declarations())
+    server = Server(interface, options, _digests(Interface(plan, HASHED_NAME), options)) if options.serve else None
+    if server:
+        declarations.append(server.declarations())
     ports = *interface.inputs, *interface.outputs
     header = _HEADER.render(
         interface=interface,
@@ -113,11 +121,14 @@ def generate(plan: Plan, name: str, options: Options, linkage: Linkage = ALONE) 
     other_flash_bytes = code_bytes(unit, options.cpu, uses_float=_uses_float(plan)) + library_bytes(plan, options.cpu)
     manifest = _manifest(interface, options, unit.weight_bytes, other_flash_bytes)
     others: dict[str, str | bytes] = {**ready_made_source(manifest, _banner(options))}
+    if server:
+        others |= server.ready_made_source(_banner(options))
+        manifest = server.added_to(manifest)
     manifest["sources"] += others
     if update:
         others |= update.files(options, _banner(options))
         manifest = update.added_to(manifest, options)
-    return Files(interface, options, unit, header, manifest, others)
+    return Files(interface, options, unit, header, manifest, others, server)
 
 
 def _write_code(unit: TranslationUnit, interface: Interface, options: Options) -> dict[str, int]:
@@ -126,7 +137,7 @@ def _write_code(unit: TranslationUnit, interface: Interface, options: Options) -
     scale_offsets = start_file(unit, interface) if plan.program.has_weights_file else {}
     for symbol in plan.symbols:  # they are numbered in this order
         unit.symbol(symbol)
-    EntryPoints(unit, interface, options, Hooks(plan, interface.prefix, are_on=options.hooks)).define()
+    EntryPoints(unit, interface, options, Hooks(plan, interface.prefix, options)).define()
     stages.define_put_row(unit, interface, options.cpu)
     if options.self_test:
         self_test.define(unit, interface, uses_float=_uses_float(plan))

@@ -1,4 +1,4 @@
-"""The numbered layers of a plan, and the calls that `--hooks` puts around each."""
+"""The numbered layers of a plan, and the calls that `--hooks` and `--serve` put around each."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.errors import printable
 from onnx2c.ir import dims
 from onnx2c.ir.nodes import Node, Producer
+from onnx2c.options import Options
 from onnx2c.planner.plan import Plan, Stage, Stream, buffer_written, nodes_of
 
 _LONGEST_NAME = 200
@@ -42,15 +43,27 @@ def numbered_layers(plan: Plan) -> list[NumberedLayer]:
 
 
 class Hooks:
-    def __init__(self, plan: Plan, prefix: str, *, are_on: bool) -> None:
-        self._prefix, self._are_on = prefix, are_on
-        self._layers = {layer.node: layer for layer in numbered_layers(plan)} if are_on else {}
+    def __init__(self, plan: Plan, prefix: str, options: Options) -> None:
+        self._prefix = prefix
+        self._are_on = options.hooks
+        self._is_served = options.serve
+        self._layers: dict[Node, NumberedLayer] = {layer.node: layer for layer in numbered_layers(plan)}
 
     def around(self, node: Node, statement: str) -> str:
-        if not isinstance(node, Producer) or node not in self._layers:
+        return " ".join(self.around_all_pieces(node, [self.around_piece(node, statement)]))
+
+    def around_piece(self, node: Node, statement: str) -> str:
+        """The user's hooks leave out the pauses of a stepped run."""
+        if not self._are_on or node not in self._layers:
             return statement
         number = self._layers[node].number
         return f"{self._prefix}_before_layer({number}); {{ {statement} }} {self._prefix}_after_layer({number});"
+
+    def around_all_pieces(self, node: Node, lines: list[str]) -> list[str]:
+        """The host reads a layer's result only when it is whole."""
+        if not self._is_served or node not in self._layers:
+            return lines
+        return ["serve_layer_starts();", *lines, f"serve_layer_ends({self._layers[node].number});"]
 
     def declarations(self) -> list[str]:
         p = self._prefix

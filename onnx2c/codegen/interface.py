@@ -80,6 +80,16 @@ class Interface:
             found[port.parameter] = f"{qualifier}{port.c_type} *{port.parameter}"
         return found | ({"weights": "const void *weights"} if self.plan.program.has_weights_file else {})
 
+    def writable_parameters(self) -> list[str]:
+        """Those of `run`, for a function that writes the inputs itself."""
+        writable = {port.parameter: f"{port.c_type} *{port.parameter}" for port in self.externals}
+        return list((self.parameters() | writable).values())
+
+    def arguments(self) -> list[str]:
+        """For `run`, from such a function. A pointer to arrays, as for strings, does not gain `const` by itself."""
+        inputs = {port.parameter for port in self.inputs}
+        return [f"(const void *){name}" if name in inputs else name for name in self.parameters()]
+
     def address(self, buffer: Buffer) -> str:
         """Within `run`. It converts to a pointer to the buffer's elements."""
         block = self.plan.blocks[buffer]

@@ -26,12 +26,12 @@ def declaration(interface: Interface) -> str:
     return (
         "/* Runs the model on known inputs, and returns whether the outputs are right. It overwrites all that it is\n"
         f" * given, and leaves it as after {interface.prefix}_init{reset}. */\n"
-        f"bool {interface.prefix}_self_test({', '.join(_parameters(interface))});"
+        f"bool {interface.prefix}_self_test({', '.join(interface.writable_parameters())});"
     )
 
 
 def define(unit: TranslationUnit, interface: Interface, *, uses_float: bool) -> None:
-    unit.public("bool", "self_test", _parameters(interface), lambda: _body(unit, interface, uses_float))
+    unit.public("bool", "self_test", interface.writable_parameters(), lambda: _body(unit, interface, uses_float))
 
 
 def _body(unit: TranslationUnit, interface: Interface, uses_float: bool) -> list[str]:
@@ -51,25 +51,13 @@ def _body(unit: TranslationUnit, interface: Interface, uses_float: bool) -> list
         raw = stored_form(patterns[port.name], unit.string_bytes).view(np.uint8)
         element = f"((uint8_t *){_address(interface, port)})[i] = {unit.constant('test_input', raw)}[i % {raw.size}]"
         lines.append(f"for (size_t i = 0; i < {port.byte_size}; i++) {element};")
-    lines.append(f"ok = {prefix}_run({', '.join(_arguments(interface))}) == ONNX2C_OK;")
+    lines.append(f"ok = {prefix}_run({', '.join(interface.arguments())}) == ONNX2C_OK;")
     for port, array in zip(interface.outputs, outputs, strict=False):
         extent = f"{prefix}_{port.parameter}_dim"
         lines += [f"ok = ok && {extent}(arena, {axis}) == {n};" for axis, n in enumerate(array.shape)]
         lines += _comparison(unit, _address(interface, port), port, array, uses_float) if array.size else []
     unit.declare_code(_PORT_BYTES * (len(interface.inputs) + 2 * len(interface.outputs) + 1))
     return [*lines, *clear, "return ok;"]
-
-
-def _parameters(interface: Interface) -> list[str]:
-    """Those of `run`, but it writes the inputs."""
-    writable = {port.parameter: f"{port.c_type} *{port.parameter}" for port in interface.externals}
-    return list((interface.parameters() | writable).values())
-
-
-def _arguments(interface: Interface) -> list[str]:
-    """A pointer to arrays, as for strings, does not gain `const` by itself."""
-    inputs = {port.parameter for port in interface.inputs}
-    return [f"(const void *){name}" if name in inputs else name for name in interface.parameters()]
 
 
 def _address(interface: Interface, port: Port) -> str:

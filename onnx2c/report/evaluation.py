@@ -26,6 +26,10 @@ class Classification:
     labels: Labels
 
     @property
+    def accuracy(self) -> float:
+        return float((self.answers == self.labels.expected).mean())
+
+    @property
     def text(self) -> str:
         accuracy = (
             f"Accuracy of {self.whose} on {len(self.answers):,} labels: {share_right(self.answers, self.labels)}."

@@ -20,6 +20,7 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.state import StateStorage
 from onnx2c.options import Options
 from onnx2c.planner.search import Planner
+from onnx2c.target.cpu import parse_cpu
 from onnx2c.verify.comparison import Tolerance
 from onnx2c.verify.data import Sample
 from onnx2c.verify.executable import Outcome
@@ -53,9 +54,8 @@ def run_in_turn(program: Program, runs: Iterable[Sequence[Array]]) -> Iterator[l
 
 
 def _plain(options: Options) -> Options:
-    return replace(
-        options, hop={}, hop_through_padding=False, ram=None, flash=None, step=None, hooks=False, self_test=False
-    )
+    options = replace(options, hooks=False, self_test=False, serve=False)
+    return replace(options, hop={}, hop_through_padding=False, ram=None, flash=None, step=None)
 
 
 class _DelayVerification(Verification):
@@ -65,7 +65,9 @@ class _DelayVerification(Verification):
 
     def _plain(self, options: Options) -> Verification:
         self._bench.progress("compiling the model again, with no caches")
-        bench = replace(self._bench, folder=self._bench.folder / "plain")
+        bench = replace(self._bench, folder=self._bench.folder / "plain", firmware=None)
+        if self._bench.firmware:  # Whoever has a board need not have QEMU, so the twin runs on the host.
+            options = replace(options, cpu=parse_cpu("generic"))
         return Verification(plain_compilation(self._source, options), self._model, _plain(options), bench)
 
     def _concluded(self, findings: Findings, outcomes: Sequence[Outcome], faults: Iterable[str]) -> Findings:

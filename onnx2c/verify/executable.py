@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,10 +12,12 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from onnx2c.codegen.interface import Interface
 from onnx2c.codegen.statements.literals import stored_form
 from onnx2c.compiler import Compilation
 from onnx2c.ir.dtypes import INT32, STRING, Array, DType, bits
 from onnx2c.ir.scalar import Status
+from onnx2c.ir.views import Buffer
 from onnx2c.kernels.portable import NO_STAND_IN
 from onnx2c.target.cpu import Cpu
 from onnx2c.templates import environment_beside
@@ -137,16 +139,11 @@ class Executable:
         return self.path.with_name(f"{kind}{request:05}{port:05}")
 
     def _send(self, number: int, request: Request) -> None:
-        sizes: dict[int | str, int] = {}
-        for k, (port, given) in enumerate(zip(self._interface.inputs, request.inputs, strict=True)):
-            array = np.asarray(given, port.view.dtype)
-            sizes |= zip(port.axes, array.shape, strict=True)
-            self._file("i", number, k).write_bytes(
-                stored_form(array, self._interface.plan.program.string_bytes).tobytes()
-            )
+        for k, data in enumerate(input_bytes(self._interface, request)):
+            self._file("i", number, k).write_bytes(data)
         if request.frame is not None:
             self._file("c", number).write_bytes(request.frame.tobytes())
-        dims = [request.dims.get(f.name, sizes.get(f.name, f.symbol.bounds[1])) for f in self._interface.fields]
+        dims = request_dims(self._interface, request)
         if self._interface.plan.reads_weights:
             self._file("f", number).write_bytes(np.int32(request.failing_read).tobytes())
         self._file("s", number).write_bytes(np.array([request.is_stepped, *dims], INT32).tobytes())
@@ -157,19 +154,43 @@ class Executable:
             sent = self._file("i", number, k).read_bytes()[: port.byte_size]
             if port.offset is None and not self._file("k", number, k).read_bytes().startswith(sent):
                 raise FirmwareError(f"the run changed the external input {port.c_name}.")
-        outputs = []
-        for k, port in enumerate([] if status else self._interface.outputs):
-            shape, extents = extents[: port.view.rank], extents[port.view.rank :]
-            raw = self._file("o", number, k).read_bytes()
-            outputs.append(decoded(raw, port.view.dtype, shape, self._interface.plan.program.string_bytes))
-        outputs += [] if status else self._variables(number)
+        files = {port.parameter: self._file("o", number, k) for k, port in enumerate(self._interface.outputs)}
+        files["state"] = self._file("v", number)
+
+        def read(name: str, offset: int, size: int) -> bytes:
+            return files[name].read_bytes()[offset : offset + size]
+
+        outputs = [] if status else output_arrays(self._interface, extents, read)
         return Outcome(Status(status).name if status else "OK", outputs, calls, stack_bytes, second_stack_bytes)
 
-    def _variables(self, number: int) -> Iterator[Array]:
-        plan = self._interface.plan
-        for port in filter(lambda port: port.name in plan.program.variables, plan.program.inputs):
-            raw = self._file("v", number).read_bytes()[plan.blocks[port.view.buffer].offset :]
-            yield decoded(raw, port.view.dtype, plan.program.variables[port.name].initial.shape, 0)
+
+def input_bytes(interface: Interface, request: Request) -> list[bytes]:
+    """Each input as it lies in memory."""
+    string_bytes, pairs = interface.plan.program.string_bytes, zip(interface.inputs, request.inputs, strict=True)
+    return [stored_form(np.asarray(given, port.view.dtype), string_bytes).tobytes() for port, given in pairs]
+
+
+def request_dims(interface: Interface, request: Request) -> list[int]:
+    """The fields of `arena.dims`."""
+    sizes: dict[int | str, int] = {}
+    for port, given in zip(interface.inputs, request.inputs, strict=True):
+        sizes |= zip(port.axes, np.shape(given), strict=True)
+    return [request.dims.get(f.name, sizes.get(f.name, f.symbol.bounds[1])) for f in interface.fields]
+
+
+def output_arrays(interface: Interface, extents: Sequence[int], read: Callable[[str, int, int], bytes]) -> list[Array]:
+    """The outputs, and then the variables. `read` takes a port's parameter or "state", an offset and a size."""
+    plan, arrays = interface.plan, []
+    string_bytes = plan.program.string_bytes
+    for port in interface.outputs:
+        shape, extents = extents[: port.view.rank], extents[port.view.rank :]
+        size = min(Buffer(port.view.dtype, math.prod(shape)).byte_size(string_bytes), port.byte_size)
+        arrays.append(decoded(read(port.parameter, 0, size), port.view.dtype, shape, string_bytes))
+    for given in plan.program.inputs:
+        if variable := plan.program.variables.get(given.name):
+            raw = read("state", plan.blocks[given.view.buffer].offset, given.view.buffer.byte_size(string_bytes))
+            arrays.append(decoded(raw, given.view.dtype, variable.initial.shape, 0))
+    return arrays
 
 
 def decoded(raw: bytes, dtype: DType, shape: Sequence[int], string_bytes: int) -> Array:

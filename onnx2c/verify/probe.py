@@ -40,7 +40,7 @@ class Probe:
         self, original: Compilation, options: Options, folder: Path, cpu: Cpu | None, flags: Sequence[str], cc: str
     ) -> None:
         plan, self._cc = dataclasses.replace(original.plan, is_stepped=False), cc
-        options = dataclasses.replace(options, hooks=True, step=None, self_test=False)
+        options = dataclasses.replace(options, hooks=True, step=None, self_test=False, serve=False)
         files = generate(plan, original.manifest["name"], options)
         self._layers = numbered_layers(plan)
         template = environment_beside(__file__).get_template("probe.c.j2")

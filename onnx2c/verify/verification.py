@@ -23,6 +23,7 @@ from onnx2c.verify import counting, drift
 from onnx2c.verify.comparison import Difference, Tolerance
 from onnx2c.verify.data import Sample
 from onnx2c.verify.executable import Executable, Outcome, Request
+from onnx2c.verify.port.firmware import BoardTimes, Firmware
 from onnx2c.verify.probe import Probe
 from onnx2c.verify.random_inputs import next_state
 from onnx2c.verify.reference import Reference, RefusedInputs
@@ -39,6 +40,7 @@ class Bench:
     flags: Sequence[str]
     host_compiler: str
     progress: Callable[[str], None]
+    firmware: Firmware | None = None  # With it, nothing is built: a board runs the C.
 
 
 @dataclass
@@ -72,8 +74,7 @@ class Verification:
             check_plan(self._plan)
         except PlanError as error:
             raise InternalError(f"in the memory plan: {printable(str(error))}") from error
-        bench.progress("building the C")
-        self._executable = Executable(compilation, bench.folder, self.cpu, bench.flags, bench.host_compiler)
+        self._device = bench.firmware or self._executable
         self.steps: dict[str, float] = output_scales(model) | {
             name: 1
             for name, view in zip(self._program.output_names, self._program.graph.results, strict=True)
@@ -126,6 +127,17 @@ class Verification:
         layers = self._probe.instructions(request) if marks else None
         return MeasuredCosts(self._executable.flash_bytes(), marks[1] - marks[0] if marks else None, layers)
 
+    def board_times(self, sample: Sample) -> BoardTimes | None:
+        assert self._bench.firmware
+        self._bench.progress("timing the layers")
+        return self._bench.firmware.times(self._request(sample))
+
+    @cached_property
+    def _executable(self) -> Executable:
+        bench = self._bench
+        bench.progress("building the C")
+        return Executable(self._compilation, bench.folder, self.cpu, bench.flags, bench.host_compiler)
+
     @cached_property
     def _probe(self) -> Probe:
         bench = self._bench
@@ -135,7 +147,7 @@ class Verification:
         )
 
     def _self_test_failure(self) -> str:
-        has_failed = self._options.self_test and not self._executable.has_passed_self_test()
+        has_failed = self._options.self_test and not self._device.has_passed_self_test()
         return f"{self._compilation.manifest['name']}_self_test returns false." if has_failed else ""
 
     def _request(self, sample: Sample, *, is_stepped: bool = False) -> Request:
@@ -155,7 +167,7 @@ class Verification:
         size = len(samples) if self._plan.boundary.has_state else _BATCH
         for start in range(0, len(samples), size):
             self._bench.progress(f"running samples {start + 1} to {min(start + size, len(samples))} of {len(samples)}")
-            yield from self._executable.run(requests[start : start + size])
+            yield from self._device.run(requests[start : start + size])
 
     def _check(
         self,
@@ -203,7 +215,7 @@ class Verification:
         self, reference: Reference, inputs: Sample, history: Sequence[Sample], outcome: Outcome | None = None
     ) -> str:
         """Empty if each layer is right, and the outputs follow from them."""
-        probe = self._probe
+        probe = self._bench.firmware or self._probe
         self._bench.progress("comparing layer by layer")
         _, logged = probe.results([self._request(sample) for sample in history])
         results = []

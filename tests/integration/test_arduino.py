@@ -6,6 +6,8 @@ from integration.projects import DIGITS, run, write_files
 from support import parse
 
 from onnx2c.cli.main import main
+from onnx2c.codegen.serve.protocol import FLAG, REQUEST_HEAD, Answer, Command
+from onnx2c.verify.port.frames import framed
 
 CORE = """
 #include <iostream>
@@ -35,6 +37,32 @@ def printed_by_the_example(folder, model, *flags):
 def test_the_example_runs(tmp_path, capsys):
     assert "status 0 after 0 us scores: " in printed_by_the_example(tmp_path, DIGITS)
     assert "without --cpu" in capsys.readouterr().err
+
+
+def test_with_serve_the_example_answers_on_serial(tmp_path):
+    """The stand-in's port holds one greeting, and prints the first two bytes of the reply."""
+    assert main(["arduino", str(DIGITS), "-o", str(tmp_path), "--name", "net", "--serve"]) == 0
+    hello = ", ".join(map(str, framed(REQUEST_HEAD.pack(Command.HELLO, 1, 7, 0, 0))))
+    core = f"""#pragma once
+        #include <stdio.h>
+        #include <stdlib.h>
+        struct Port {{
+            void begin(long) {{}}
+            int read() {{ static int bytes[] = {{-1, {hello}}}, next; return bytes[next++]; }}
+            void write(int byte) {{ static int count; printf("%d ", byte); if (++count == 2) exit(0); }}
+        }};
+        static Port Serial;
+        inline unsigned long micros() {{ return 0; }}
+        """
+    write_files(
+        tmp_path, {"Arduino.h": core, "main.cpp": "void setup(), loop(); int main() { setup(); for (;;) loop(); }"}
+    )
+    source = tmp_path / "net/src"
+    run("gcc", "-Os", "-c", source / "net.c", "-o", tmp_path / "net.o")
+    sketch = ["-include", "Arduino.h", "-x", "c++", tmp_path / "net/examples/net_example/net_example.ino"]
+    files = [tmp_path / "net.o", tmp_path / "main.cpp", source / "net.serve.cpp", *sketch]
+    run("g++", "-DARDUINO", f"-I{tmp_path}", f"-I{source}", *files, "-o", tmp_path / "run")
+    assert run(tmp_path / "run").split() == [str(FLAG), str(Answer.DONE.value)]
 
 
 @pytest.mark.slow

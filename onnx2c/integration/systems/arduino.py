@@ -38,6 +38,11 @@ def write_library(compilation: Compilation, libraries: Path) -> Path:
             )
         else:  # the IDE compiles all that is in src, so an earlier copy must go
             path.unlink(missing_ok=True)
+    serving = folder / "src" / f"{name}.serve.cpp"  # `Serial` is C++.
+    if source := others.get(f"{name}.serve.c"):
+        write_files(serving.parent, {serving.name: source})
+    else:
+        serving.unlink(missing_ok=True)
     write_files(folder / "extras", {f"{name}.json": json.dumps(compilation.manifest, indent=2) + "\n"})
     example = sketch.render(interface=interface, manifest=compilation.manifest)
     write_files(folder / "examples" / f"{name}_example", {f"{name}_example.ino": example})
