@@ -7,6 +7,7 @@ import pytest
 from networks import Network, residual_network
 from support import compiled, parse
 
+from benchmarks.networks import NETWORKS
 from onnx2c.options import Options
 from onnx2c.verify import qemu
 
@@ -42,7 +43,20 @@ def half_floats():
     return parse("(float16[4, 8] x) => (y) { s = Sigmoid (x) p = Mul (s, x) y = ReduceSum <keepdims = 0> (p) }")
 
 
+def half_weights():
+    return NETWORKS["cnn_f16"].model()
+
+
+def rounded_blocks():
+    return NETWORKS["perceptron_int4"].model()
+
+
+def group_norms():
+    return NETWORKS["group_norms_int8"].model()
+
+
 MODELS = (recurrent, library_calls, equal_blocks, integer_network, half_floats)
+MODELS += (half_weights, rounded_blocks, group_norms)
 CPUS = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "rv32i", "rv32imc")
 QUICK = ((recurrent, "cortex-m0plus"), (library_calls, "cortex-m4"), (integer_network, "rv32imc"))
 
