@@ -109,6 +109,14 @@ def is_near(got: Array, expected: Array, model: onnx.ModelProto) -> bool:
     return bool(np.sqrt(np.mean(np.square(got.astype(float) - expected))) <= most_error * expected.std())
 
 
+def _is_timed_as_on_the_chip(name: CaseName, measurement: Measurement) -> bool:
+    """An ESP32's C is built by the ESP8266's compiler, so where it has a large share the cycles prove no estimate."""
+    if not parse_cpu(name.core).has(Feature.XTENSA):
+        return True
+    in_c = sum(cycles for symbol, cycles in measurement.profile.items() if "_asm_" not in symbol)
+    return in_c <= _MOST_ESTIMATE_ERROR * measurement.figures["cycles"]
+
+
 def _broken_promises(name: CaseName, compilation: Compilation, measurement: Measurement) -> Iterator[str]:
     manifest, figures, stack = compilation.manifest, measurement.figures, measurement.outcome.stack_bytes
     if stack > manifest["stack_bytes"]:
@@ -118,7 +126,8 @@ def _broken_promises(name: CaseName, compilation: Compilation, measurement: Meas
     has_integer_ends = not any("float" in port["dtype"] for port in [*manifest["inputs"], *manifest["outputs"]])
     if NETWORKS[name.network].precision != FLOAT and has_integer_ends and manifest["uses_float"]:
         yield "it is quantised throughout, but uses float"
-    if name.variant == PLAIN.name and figures.get("cycles", 0) > _LEAST_ESTIMATED_CYCLES:
+    is_long = figures.get("cycles", 0) > _LEAST_ESTIMATED_CYCLES
+    if name.variant == PLAIN.name and is_long and _is_timed_as_on_the_chip(name, measurement):
         ratio = figures["estimate"] / figures["cycles"]
         if abs(ratio - 1) > _MOST_ESTIMATE_ERROR:
             yield f"the planner estimates {ratio:.2f} times the cycles"
