@@ -22,7 +22,11 @@ _HIDDEN_SCORE = -1000
 class Precision(enum.IntEnum):
     """The value is the number of bits."""
 
+    INT2 = 2  # those under 8 bits are for weights alone
+    INT3 = 3
     INT4 = 4
+    INT5 = 5
+    INT6 = 6
     INT8 = 8
     INT16 = 16
     FLOAT = 32
@@ -75,6 +79,7 @@ class Choices:
             if self._excluded & (names := {network.writer[name].name for name in layer.tensors}):
                 self._excluded |= names
         self.attention = list(find_attention(network))
+        self.argument_of: dict[str, str] = {}  # for a tensor that is a function of one value, that value's tensor
         self._inner = self._inner_tensors()
         self._masked = {name for each in self.attention if self._hides_keys(each) for name in each.inner_tensors}
         self._masked |= {name for each in self.attention if self._hides_keys(each) for name in each.masks()}
@@ -123,7 +128,7 @@ class Choices:
         """Those that a kernel never stores: before a bias or a clamp, and within a function of one value."""
         network, inner = self.network, {name for layer in self.layers.values() for name in layer.tensors[:-1]}
         fused = {name for layer in self.layers.values() for name in layer.tensors}
-        argument: dict[str, str] = {}  # of the function that gives a tensor
+        argument = self.argument_of
         for node in network.nodes:
             result, reader = node.output[0], network.sole_reader(node.output[0])
             if result in fused or not self.has_integer_form(node):

@@ -201,6 +201,7 @@ def _fitted(
     quantizer: Quantizer, options: Options, planned: Callable[[Assignment], _Facts]
 ) -> tuple[Assignment, _Facts]:
     """4-bit weights are slower than int8, so they are tried only where flash is short or is what counts."""
+    quantizer.choose_channel_scales()
     assignment = quantizer.fastest()
     if min(assignment.values()) is Precision.FLOAT:
         plain = quantizer.verdict(quantizer.all_int8, quantizer.judge)

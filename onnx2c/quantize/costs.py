@@ -12,8 +12,8 @@ from onnx2c.quantize.graph.attention import AttentionNodes
 from onnx2c.quantize.graph.network import Node
 from onnx2c.target.cpu import Feature
 
-_INT4, _INT8, _INT16, _FLOAT = Precision
-_MULTIPLY_ADD = {_INT4: 1.2, _INT8: 1.0, _INT16: 1.7, _FLOAT: 3.5}
+_INT8, _INT16, _FLOAT = Precision.INT8, Precision.INT16, Precision.FLOAT
+_MULTIPLY_ADD = {_INT8: 1.0, _INT16: 1.7, _FLOAT: 3.5}
 _ELEMENT = {_INT8: 4.0, _INT16: 6.0, _FLOAT: 12.0}
 _CONVERSION = 10.0  # of an element, to or from float
 _STATE_CONVERSION = 2.0  # of an element of a state, which a run mostly reads within a product, or leaves alone
@@ -116,7 +116,7 @@ class CycleEstimates:
         return statistics[node.output[0]].size * (1 if first is None else first.shape[-1])
 
     def _cycles(self, kernel: _Kernel, assignment: Assignment) -> float:
-        widest = max(assignment[choice] if choice else _FLOAT for choice in kernel.choices)
+        widest = max(_INT8, *(assignment[choice] if choice else _FLOAT for choice in kernel.choices))
         if widest is _INT16 and not kernel.is_wide:
             widest = _FLOAT
         cycles = kernel.multiply_adds * _MULTIPLY_ADD[widest] + kernel.elements * _ELEMENT[widest]

@@ -39,6 +39,8 @@ def first_growth(
     shown = [rounded_name(model, name) for name in tensors]
     sums = np.zeros((2, len(tensors)))
     for exact, rounded in zip(data.runs(network.model, tensors), data.runs(model, shown), strict=True):
+        exact = {name: writer.telling(name, exact[name]) for name in tensors}
+        rounded = {new: writer.telling(old, rounded[new]) for old, new in zip(tensors, shown, strict=True)}
         sums[0] += [squared_errors(rounded[new], exact[old]).sum() for old, new in zip(tensors, shown, strict=True)]
         sums[1] += [np.square(exact[name], dtype=DOUBLE).sum() for name in tensors]
     with np.errstate(all="ignore"):

@@ -12,7 +12,7 @@ import numpy as np
 from onnx2c.errors import CompileError
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
-from onnx2c.quantize.choices import Assignment, Choices, Precision
+from onnx2c.quantize.choices import Activations, Assignment, Choices, Precision
 from onnx2c.quantize.costs import CycleEstimates
 from onnx2c.quantize.equalization import equalized
 from onnx2c.quantize.graph.network import Network
@@ -21,10 +21,13 @@ from onnx2c.quantize.measure.calibration import calibrate
 from onnx2c.quantize.measure.parts import Judge, OutputPart, judged_tensors
 from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.search import Search
+from onnx2c.quantize.write.channel_scales import is_between_layers, is_uneven
 from onnx2c.quantize.write.writer import QdqWriter
 
 DEFAULT_DECIBELS = 30
 DISTRIBUTION_DECIBELS = 20  # a Softmax magnifies the error of its operand, but is read for its greatest element
+_MUCH_NOISE = 10 ** (-15 / 10)  # above this, a classifier starts to change its answers
+_WORTHWHILE = 10 ** (-1 / 10)
 
 
 @dataclass(frozen=True)
@@ -79,8 +82,34 @@ class Quantizer:
             self.choices, self.write, self.judge, allowed, CycleEstimates(self.choices, options), progress
         )
 
-    def fastest(self) -> Assignment:
+    def choose_channel_scales(self) -> None:
+        """Where one scale for each tensor misses the bar. Scales that cost time are only for a model that loses much."""
         self._progress("measuring the error of int8")
+        plain = self._search.noise(self.all_int8)
+        if np.all(plain <= self.settings.allowed_noise(self.judge)):
+            return
+        groups = [
+            group
+            for group in self._writer.channel_grids
+            if is_uneven(self._writer.channel_grids[group])
+            and (plain.mean() > _MUCH_NOISE or is_between_layers(self.choices, group))
+        ]
+        if not groups:
+            return
+        self._progress("trying a scale for each channel")
+        self.use_channel_scales(groups)
+        if self._search.noise(self.all_int8).mean() > _WORTHWHILE * plain.mean():
+            self.use_channel_scales([])
+
+    def use_channel_scales(self, groups: Collection[Activations]) -> None:
+        self._writer.per_channel = [group for group in groups if group in self._writer.channel_grids]
+        self._search.forget()
+
+    @property
+    def per_channel(self) -> Collection[Activations]:
+        return self._writer.per_channel
+
+    def fastest(self) -> Assignment:
         return self.all_int8 if self.settings.is_all_int8 else self._search.widened(self.all_int8)
 
     def smaller(self, assignment: Assignment, wanted_bytes: float) -> Assignment:

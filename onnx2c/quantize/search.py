@@ -17,7 +17,7 @@ from onnx2c.quantize.choices import Assignment, Choice, Choices, Precision, Weig
 from onnx2c.quantize.costs import CycleEstimates
 from onnx2c.quantize.measure.parts import Judge
 
-_INT4, _INT8, _INT16, _FLOAT = Precision
+_INT4, _INT8, _INT16, _FLOAT = Precision.INT4, Precision.INT8, Precision.INT16, Precision.FLOAT
 _MARGIN = 10 ** (-1 / 10)  # a model that is fitted to the bar aims 1 dB above it, so as to hold on other inputs
 _PROBED_ELEMENTS = 3e9  # computed in all, to learn the noise of each choice
 _FEWEST_PROBES, _MOST_PROBES = 4, 64
@@ -47,6 +47,11 @@ class Search:
         if (key := tuple(assignment[choice] for choice in self._choices)) not in self._whole:
             self._whole[key] = self._judge.noise(self._write(assignment))
         return self._whole[key]
+
+    def forget(self) -> None:
+        """Call this when the same precisions come to be written otherwise."""
+        self._alone.clear()
+        self._whole.clear()
 
     def widened(self, start: Assignment) -> Assignment:
         """`start` itself, if that meets the bar."""

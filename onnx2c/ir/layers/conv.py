@@ -57,7 +57,7 @@ class Conv(Layer):
     def macs(self) -> int:
         return upper(product(self.result.shape[:3])) * self.weights.size
 
-    def exact_bias(self, source_scale: float) -> Array:
+    def exact_bias(self, source_scale: Array | float) -> Array:
         """The float bias in double precision. Float32 keeps only 24 bits of one that the model counts in sums."""
         bias = self.bias.astype(DOUBLE)
         if self.bias_levels is None or self.scales is None:

@@ -53,6 +53,10 @@ class Quantized(NamedTuple):
         return int(self.zero_points.value)
 
     @property
+    def is_per_tensor(self) -> bool:
+        return not (self.scales.value.ndim or self.zero_points.value.ndim)
+
+    @property
     def wide_zero_point(self) -> Expr:
         return cast(self.as_operands[1], INT32)
 

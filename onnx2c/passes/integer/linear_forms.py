@@ -40,13 +40,13 @@ def _as_term(expr: Expr, channel: Dim) -> Affine | None:
         return _of_mean(quotient[0], count[0].dim, channel)
     sides = [side for factor in operands_of(expr, "mul") if (side := per_channel(factor, "dequantize", channel))]
     if len(sides) == 2 and math.prod(side.reach for side in sides) < 2**31:
-        return _centred(sides)
+        return centred(sides)
     if levels := per_channel(expr, "dequantize", channel):
         return Affine({levels.operand: levels.scales}, levels.scales * levels.zero_points * -1)
     return None
 
 
-def _centred(factors: Sequence[Quantized]) -> Affine:
+def centred(factors: Sequence[Quantized]) -> Affine:
     """Their product, with the zero points taken out in integers."""
     term = functools.reduce(operator.mul, (cast(each.operand, INT32) - each.wide_zero_point for each in factors))
     return Affine.of(term, functools.reduce(operator.mul, (each.scales for each in factors)))
@@ -58,7 +58,7 @@ def _of_sum(total: Reduce, channel: Dim) -> Affine | None:
     if not dims.variables(channel).isdisjoint(total.indices):  # a scale that varies within the sum cannot leave it
         channel = 0
     levels = per_channel(total.body, "dequantize", channel)
-    form = _centred([levels]) if levels else linear_form(total.body, channel)
+    form = centred([levels]) if levels else linear_form(total.body, channel)
     if form is None or len(form.scales) != 1 or form.is_clamped:
         return None
     ((term, scale),) = form.scales.items()

@@ -19,6 +19,7 @@ from onnx2c.ir.replaceable import parameter_expr, parameter_of, reads_replaceabl
 from onnx2c.ir.scalar import Apply, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
 from onnx2c.ir.uses import Uses
 from onnx2c.ir.views import View
+from onnx2c.passes.integer.activations import activation_form
 from onnx2c.passes.integer.fixed_point import Quantized, per_channel, per_tensor, with_clamp_in_place
 from onnx2c.passes.integer.interpolation import interpolated
 from onnx2c.passes.integer.linear_forms import linear_form
@@ -54,7 +55,7 @@ def _in_integers(expr: Expr, node: Map) -> Expr:
         return expr
     if (level := interpolated(target)) is not None:
         return level
-    form = linear_form(target.operand, channel)
+    form = linear_form(target.operand, channel) or activation_form(target, channel, node.origin)
     if form and (level := solve(form, target, channel, node.origin)) is not None:
         return level
     return next((level for way in (_as_extreme, _as_square) if (level := way(target, node)) is not None), expr)

@@ -34,6 +34,8 @@ def traced_axes(network: Network, shapes: Shapes) -> dict[str, int]:
 def _followed(node: Node, axis: int, before: Sequence[int], after: Sequence[int]) -> int | None:
     if node.op_type == "Transpose":
         return list(attribute(node, "perm", range(len(before))[::-1])).index(axis)
+    if node.op_type in operators.MEANS:
+        return axis if len(after) == len(before) and after[axis] == before[axis] else None
     if node.op_type in operators.RESHAPES:
         place = before[axis], math.prod(before[axis + 1 :])
         return next((k for k in range(len(after)) if (after[k], math.prod(after[k + 1 :])) == place), None)

@@ -23,6 +23,7 @@ POINTWISE = (
         "Tan Tanh ThresholdedRelu"
     )
 )
+MEANS = _names("GlobalAveragePool ReduceMean")
 RESHAPES = _names("Identity Reshape Flatten Squeeze Unsqueeze")
 REARRANGEMENTS = RESHAPES | _names("Transpose Slice Split Gather Expand Tile DepthToSpace SpaceToDepth")
 _SELECTIONS = _names("MaxPool GlobalMaxPool ReduceMax ReduceMin Pad")

@@ -11,6 +11,7 @@ import onnx
 
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, Array
 from onnx2c.quantize.graph.cells import find_cells
+from onnx2c.quantize.graph.channels import traced_axes
 from onnx2c.quantize.graph.layers import find_layers
 from onnx2c.quantize.graph.network import Network
 from onnx2c.quantize.measure.patches import Patches
@@ -53,10 +54,24 @@ class _Tail:
         return float(values[0] + min(margin, _MOST_MARGIN * abs(values[0])))
 
 
+class ChannelExtremes:
+    """The least and the greatest value in each channel of a tensor, or zero if that lies beyond."""
+
+    def __init__(self, axis: int, channels: int) -> None:
+        self.axis = axis
+        self.lows, self.highs = np.zeros((2, channels))
+
+    def add(self, array: Array) -> None:
+        others = tuple(axis for axis in range(array.ndim) if axis != self.axis)
+        self.lows = np.minimum(self.lows, array.min(axis=others))
+        self.highs = np.maximum(self.highs, array.max(axis=others))
+
+
 class Statistics:
     """Of one tensor."""
 
-    def __init__(self, first: Array, samples: int) -> None:
+    def __init__(self, first: Array, samples: int, channel_axis: int | None = None) -> None:
+        self.channels = None if channel_axis is None else ChannelExtremes(channel_axis, first.shape[channel_axis])
         kept = _TAIL + int(first.size * samples * _RARE)
         self.shape, self.count, self.is_finite = first.shape, 0, True
         self._highest, self._lowest = _Tail(kept), _Tail(kept)
@@ -71,6 +86,10 @@ class Statistics:
         if not self.is_finite or not array.size:
             return
         self.count += array.size
+        if self.channels and array.shape[self.channels.axis :][:1] != self.channels.lows.shape:
+            self.channels = None
+        if self.channels:
+            self.channels.add(array)
         self._highest.add(array.ravel())
         self._lowest.add(-array.ravel())
 
@@ -95,7 +114,9 @@ def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) 
     for number, run in enumerate(data.runs(network.model, tensors)):
         progress(f"calibrating: {25 * (4 * number // len(data))}%")
         if not number:
-            found = {name: Statistics(run[name], len(data)) for name in tensors if run[name].dtype == FLOAT}
+            shapes = {name: run[name].shape for name in tensors if run[name].dtype == FLOAT}
+            axes = traced_axes(network, shapes)
+            found = {name: Statistics(run[name], len(data), axes.get(name)) for name in shapes}
         for name, statistics in found.items():
             statistics.add(run[name])
         for layer, seen in patches.items():

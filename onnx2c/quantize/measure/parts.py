@@ -97,7 +97,7 @@ class Judge:
             if (shapes := tuple(run[name].shape for name in (tensor, *branches))) not in known:
                 marks = {name: run[name] for name in inputs}
                 marks |= {name: (firsts[name] + _places(run[name], axes[name])).astype(INT32) for name in branches}
-                known[shapes] = (_evaluate(network, nodes, marks, tensor) if nodes else marks[tensor]).ravel()
+                known[shapes] = (evaluate(network, nodes, marks, tensor) if nodes else marks[tensor]).ravel()
             numbers[tensor] = known[shapes]
 
     def _signal_powers(self, network: Network) -> Array:
@@ -155,7 +155,7 @@ def _tail(network: Network, tensor: str) -> tuple[list[Node], list[str]]:
     return nodes, sorted(needed - {name for node in nodes for name in node.output})
 
 
-def _evaluate(network: Network, nodes: Sequence[Node], inputs: Sample, result: str) -> Array:
+def evaluate(network: Network, nodes: Sequence[Node], inputs: Sample, result: str) -> Array:
     types = {name: onnx.helper.np_dtype_to_tensor_dtype(array.dtype) for name, array in inputs.items()}
     declared = [onnx.helper.make_tensor_value_info(name, element, None) for name, element in types.items()]
     graph = onnx.helper.make_graph(nodes, "tail", declared, [onnx.ValueInfoProto(name=result)])

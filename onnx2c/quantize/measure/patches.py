@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
@@ -33,6 +35,17 @@ class Patches:
         self._sums += patches.sum(axis=1)
         if self._products is not None:
             self._products += patches.transpose(0, 2, 1) @ patches
+
+    def rescaled(self, gains: Array, shifts: Array) -> Patches:
+        """Of `(source - shifts) / gains`. Both have a value for each channel of the source."""
+        other, taps = copy.copy(self), self._sums.size // len(gains)
+        gains, shifts = (np.repeat(each, taps).reshape(self._sums.shape) for each in (gains, shifts))
+        other._sums = (self._sums - self._count * shifts) / gains
+        if self._products is not None:
+            spread = self._products - self._sums[:, :, None] * self.means[:, None, :]
+            spread /= gains[:, :, None] * gains[:, None, :]
+            other._products = spread + other._sums[:, :, None] * other.means[:, None, :]
+        return other
 
     @property
     def means(self) -> Array:

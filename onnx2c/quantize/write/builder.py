@@ -22,6 +22,7 @@ class NodeAppender:
         self.nodes: list[Node] = []
         self.constants: list[onnx.TensorProto] = []
         self._taken, self._opset = set(taken), opset
+        self._levels: dict[str, str] = {}
 
     def nested(self) -> NodeAppender:
         """For a subgraph, whose constants lie in the main graph."""
@@ -45,8 +46,14 @@ class NodeAppender:
 
     def rounded(self, stem: str, exact: str, grid: Grid, result: str = "") -> str:
         parameters, domain = self._parameters(stem, grid), self._domain(grid)
-        levels = self.add(stem, "QuantizeLinear", exact, *parameters, domain=domain)
-        return self.add(stem, "DequantizeLinear", levels, *parameters, result=result, domain=domain)
+        self._levels[stem] = levels = self.add(
+            stem, "QuantizeLinear", exact, *parameters, domain=domain, axis=grid.axis
+        )
+        return self.add(stem, "DequantizeLinear", levels, *parameters, result=result, domain=domain, axis=grid.axis)
+
+    def read_on(self, stem: str, grid: Grid) -> str:
+        """The levels that `rounded` made for `stem`, as they read on another grid."""
+        return self.add(stem, "DequantizeLinear", self._levels[stem], *self._parameters(stem, grid))
 
     def dequantized(self, stem: str, levels: Array, grid: Grid, axis: int | None = None) -> str:
         inputs = self.constant(stem, "levels", levels), *self._parameters(stem, grid)

@@ -17,7 +17,15 @@ _LEAST_SCALE = 1e-18  # so that the product of two is still a normal float
 _LARGEST_BIAS = {np.dtype(np.int8): 2**24, np.dtype(np.int16): 2**29}
 _WIDE_HEADROOM = 2  # 16 bits can spare one, for inputs beyond the data
 # Of the scale that just holds a filter. With few levels it pays to clip the largest weights.
-_STRETCHES = {Precision.INT8: 1 + 0.3 * np.linspace(0, 1, 16) ** 1.5, Precision.INT4: np.linspace(1.05, 0.5, 12)}
+_STRETCHES = {
+    Precision.INT8: 1 + 0.3 * np.linspace(0, 1, 16) ** 1.5,
+    Precision.INT6: np.linspace(1.05, 0.8, 6),
+    Precision.INT5: np.linspace(1.05, 0.7, 6),
+    Precision.INT4: np.linspace(1.05, 0.5, 12),
+    Precision.INT3: np.linspace(1, 0.4, 7),
+    Precision.INT2: np.linspace(0.8, 0.2, 7),
+}
+_BLOCK = 32  # taps, whose debts to all earlier blocks are one product of matrices
 
 
 class Grid(NamedTuple):
@@ -25,6 +33,12 @@ class Grid(NamedTuple):
 
     scale: Array
     zero_point: Array
+    axis: int | None = None  # of an activation that has a scale for each channel
+
+    @property
+    def whole(self) -> Grid:
+        """The one scale and zero point with which a layer reads these levels."""
+        return self if self.axis is None else Grid(np.asarray(self.scale.max()), np.asarray(self.zero_point[0]))
 
 
 def activation_grid(values: Range, precision: Precision) -> Grid:
@@ -80,7 +94,7 @@ def rounded_filters(
     noises = np.sum(errors * (errors if metric is None else errors @ metric), axis=2).reshape(scales.shape)
     best = np.argmin(noises * np.square(scales, dtype=DOUBLE), axis=1)[:, None]
     levels = np.take_along_axis(levels.reshape(*scales.shape, -1), best[..., None], axis=1)[:, 0]
-    dtype = ml_dtypes.int4 if precision is Precision.INT4 else np.int8
+    dtype = ml_dtypes.int4 if precision <= Precision.INT4 else np.int8
     grid = Grid(np.take_along_axis(scales, best, axis=1).ravel(), np.zeros(full.size, dtype))
     return levels.astype(np.int8).astype(dtype), grid
 
@@ -92,7 +106,10 @@ def _rounded_in_turn(wanted: Array, most: int, metric: Array) -> Array:
     shares = np.ascontiguousarray((upper / np.diagonal(upper, axis1=1, axis2=2)[:, None]).transpose(0, 2, 1))
     wanted = np.ascontiguousarray(wanted.transpose(0, 2, 1))
     errors = np.zeros_like(wanted)
-    for tap in range(wanted.shape[1]):
-        owed = (shares[:, tap, None, :tap] @ errors[:, :tap])[:, 0] * (wanted[:, tap] != 0)
-        errors[:, tap] = np.clip(np.rint(wanted[:, tap] - owed), -most, most) - wanted[:, tap]
+    for start in range(0, wanted.shape[1], _BLOCK):
+        earlier = shares[:, start : start + _BLOCK, :start] @ errors[:, :start]
+        for tap in range(start, start + earlier.shape[1]):
+            owed = earlier[:, tap - start] + (shares[:, tap, None, start:tap] @ errors[:, start:tap])[:, 0]
+            owed *= wanted[:, tap] != 0
+            errors[:, tap] = np.clip(np.rint(wanted[:, tap] - owed), -most, most) - wanted[:, tap]
     return np.asarray(np.rint(wanted + errors).transpose(0, 2, 1))

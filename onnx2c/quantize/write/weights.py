@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from onnx2c.ir.dtypes import INT8, Array
+from onnx2c.ir.dtypes import DOUBLE, INT8, Array
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.graph.layers import WeightedNode
 from onnx2c.quantize.measure.patches import Patches
@@ -26,20 +27,26 @@ class LayerWeights:
 
     def __init__(self, patches: Mapping[str, Patches]) -> None:
         self._patches = patches
+        self._folded: dict[WeightedNode, tuple[WeightedNode, Patches | None]] = {}
         self._known: dict[tuple[WeightedNode, Precision, float], Rounded] = {}
 
     def rounded(self, layer: WeightedNode, precision: Precision, source: Grid | None) -> Rounded:
         """A filter that is tiny beside its bias gets a scale at which the bias fits."""
-        usual = self._rounded(layer, precision, math.inf)
+        patches = self._patches.get(layer.node.name)
+        if source and source.axis is not None:
+            if layer not in self._folded:
+                self._folded[layer] = _with_scales_folded(layer, patches, source)
+            (layer, patches), source = self._folded[layer], source.whole
+        usual = self._rounded(layer, patches, precision, math.inf)
         if source is None or layer.bias is None:
             return usual
         largest = largest_bias(source)
         fits = np.all(least_scales(layer.bias, largest) <= usual.grid.scale)
-        return usual if fits else self._rounded(layer, precision, largest)
+        return usual if fits else self._rounded(layer, patches, precision, largest)
 
-    def _rounded(self, layer: WeightedNode, precision: Precision, largest: float) -> Rounded:
+    def _rounded(self, layer: WeightedNode, patches: Patches | None, precision: Precision, largest: float) -> Rounded:
         if (key := (layer, precision, largest)) not in self._known:
-            patches, bias = self._patches.get(layer.node.name), layer.bias
+            bias = layer.bias
             least = 0 if bias is None else least_scales(bias, largest)
             metric = patches.error_metric() if patches else None
             levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
@@ -47,6 +54,20 @@ class LayerWeights:
                 bias = bias - _mean_error(layer, levels, grid, patches)
             self._known[key] = Rounded(levels, grid, bias)
         return self._known[key]
+
+
+def _with_scales_folded(
+    layer: WeightedNode, patches: Patches | None, source: Grid
+) -> tuple[WeightedNode, Patches | None]:
+    """The layer that gives the same results from levels that are read on `source.whole`."""
+    scales = source.scale.astype(DOUBLE)
+    gains = scales / source.whole.scale
+    shifts = scales * (source.whole.zero_point.astype(DOUBLE) - source.zero_point)
+    weights = layer.grouped(layer.weights)
+    by_channel = len(weights), 1, -1, 1
+    bias = None if layer.bias is None else layer.bias + (weights * shifts.reshape(by_channel)).sum(axis=(2, 3)).ravel()
+    folded = replace(layer, weights=layer.ungrouped(weights * gains.reshape(by_channel)), bias=bias)
+    return folded, patches.rescaled(gains, shifts) if patches else None
 
 
 def _mean_error(layer: WeightedNode, levels: Array, grid: Grid, patches: Patches) -> Array:

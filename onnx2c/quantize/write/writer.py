@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
+import numpy as np
 import onnx
 
 from onnx2c.frontend.load.onnx_graph import names_read, opsets_of
-from onnx2c.ir.dtypes import FLOAT
+from onnx2c.ir.dtypes import FLOAT, Array
 from onnx2c.quantize.choices import Activations, Assignment, CellOperands, Choices, Precision, WeightsChoice
 from onnx2c.quantize.graph import operators
 from onnx2c.quantize.graph.folding import WIDE_OPSET, import_used_domains
@@ -17,8 +18,10 @@ from onnx2c.quantize.graph.network import Node
 from onnx2c.quantize.measure.calibration import Range, joint_range
 from onnx2c.quantize.measure.patches import Patches
 from onnx2c.quantize.write.builder import NodeAppender
+from onnx2c.quantize.write.channel_scales import channel_grid, covering_grid
 from onnx2c.quantize.write.recurrent import Products, write_as_scan
 from onnx2c.quantize.write.rounding import Grid, activation_grid, levels_on, rounded_along
+from onnx2c.quantize.write.telling import telling_range
 from onnx2c.quantize.write.weights import LayerWeights
 
 
@@ -28,6 +31,10 @@ class QdqWriter:
     def __init__(self, choices: Choices, patches: Mapping[str, Patches], method: str) -> None:
         self._choices, self._weights, self._method = choices, LayerWeights(patches), method
         self._ranges = {group: _range(choices, group, method) for group in choices.activations}
+        self._telling = {group: telling_range(choices, group, seen) for group, seen in self._ranges.items()}
+        grids = ((group, channel_grid(choices, group, seen, method)) for group, seen in self._telling.items())
+        self.channel_grids = {group: grid for group, grid in grids if grid}  # of those that can have one
+        self.per_channel: Collection[Activations] = ()  # those that have it, while they are int8
 
     def model(self, assignment: Assignment) -> onnx.ModelProto:
         rounded = {choice: precision for choice, precision in assignment.items() if precision is not Precision.FLOAT}
@@ -36,9 +43,24 @@ class QdqWriter:
             if group in rounded:
                 concat = self.lender(group, assignment)
                 lent = grids.get(concat.output[0]) if concat else None
-                grids |= dict.fromkeys(group.tensors, lent or activation_grid(self._ranges[group], rounded[group]))
+                grids |= dict.fromkeys(group.tensors, lent or self._grid(group, rounded[group]))
         cells = {cell.node.name: self._products(cell, rounded) for cell in self._choices.cells if cell in rounded}
         return _Rewrite(self._choices, self._weights, grids).model(rounded, cells)
+
+    def telling(self, tensor: str, values: Array) -> Array:
+        """The values, without the differences that the tensor's readers do not see."""
+        if (group := self._choices.group_of.get(tensor)) is None:
+            return values
+        seen, telling = self._ranges[group], self._telling[group]
+        low = telling.low if telling.low > seen.low else -np.inf
+        return np.asarray(np.clip(values, low, telling.high if telling.high < seen.high else np.inf))
+
+    def _grid(self, group: Activations, precision: Precision) -> Grid:
+        if precision is not Precision.INT8 or (
+            self._telling[group] == self._ranges[group] and group not in self.per_channel
+        ):
+            return activation_grid(self._ranges[group], precision)
+        return self.channel_grids[group] if group in self.per_channel else covering_grid(*self._telling[group])
 
     def lender(self, group: Activations, assignment: Assignment) -> Node | None:
         """The Concat whose scale the group takes. It would round to that anyway, and so need not."""
@@ -151,10 +173,12 @@ class _Rewrite:
         source = self._grids.get(layer.source)
         levels, grid, bias = self._weights.rounded(layer, precision, source)
         node.input[1] = self._builder.dequantized(node.input[1], levels, grid, layer.filter_axis)
+        if source and source.axis is not None:  # the weights hold the channels' scales now
+            node.input[0] = self._builder.read_on(layer.source, source.whole)
         if bias is None:
             return
         if source:
-            name = self._builder.bias(node.name, bias, source, grid)
+            name = self._builder.bias(node.name, bias, source.whole, grid)
         else:
             name = self._builder.constant(node.name, "bias", bias.astype(FLOAT))
         if layer.adder:
