@@ -83,7 +83,7 @@ class Quantizer:
         )
 
     def choose_channel_scales(self) -> None:
-        """Where one scale for each tensor misses the bar. Scales that cost time are only for a model that loses much."""
+        """Where one scale for each tensor misses the bar. Those that cost time are for a model that loses much."""
         self._progress("measuring the error of int8")
         plain = self._search.noise(self.all_int8)
         if np.all(plain <= self.settings.allowed_noise(self.judge)):

@@ -45,11 +45,18 @@ class NodeAppender:
         return result or name
 
     def rounded(self, stem: str, exact: str, grid: Grid, result: str = "") -> str:
+        if grid.axis is not None:
+            return self._rounded_by_channel(stem, exact, grid, result)
         parameters, domain = self._parameters(stem, grid), self._domain(grid)
-        self._levels[stem] = levels = self.add(
-            stem, "QuantizeLinear", exact, *parameters, domain=domain, axis=grid.axis
-        )
-        return self.add(stem, "DequantizeLinear", levels, *parameters, result=result, domain=domain, axis=grid.axis)
+        levels = self.add(stem, "QuantizeLinear", exact, *parameters, domain=domain)
+        return self.add(stem, "DequantizeLinear", levels, *parameters, result=result, domain=domain)
+
+    def _rounded_by_channel(self, stem: str, exact: str, grid: Grid, result: str) -> str:
+        """ONNX Runtime would fuse the pair into kernels that take one scale, and fail. A Sum of one tensor stops it."""
+        parameters = self._parameters(stem, grid)
+        self._levels[stem] = self.add(stem, "QuantizeLinear", self.add(stem, "Sum", exact), *parameters, axis=grid.axis)
+        real = self.add(stem, "DequantizeLinear", self._levels[stem], *parameters, axis=grid.axis)
+        return self.add(stem, "Sum", real, result=result)
 
     def read_on(self, stem: str, grid: Grid) -> str:
         """The levels that `rounded` made for `stem`, as they read on another grid."""
