@@ -25,6 +25,11 @@ def add_parser(commands: Any) -> None:
 
 def _run(arguments: argparse.Namespace) -> None:
     options = Options.parse(**compile_options(arguments))
+    if options.read_weights:
+        raise UsageError(
+            "the example of an Arduino library has no storage to read its weights from. Drop --read-weights, or use "
+            "`onnx2c compile` and copy its files into your sketch."
+        )
     if options.weights_file and not options.link_weights:
         raise UsageError(
             "an Arduino library needs a first copy of its weights, for its example to run. Add --link-weights."

@@ -109,7 +109,11 @@ class Planner:
         yield from self._within_ram(first if may_fit_plain else [])
         plain = self._within_ram(less if may_fit_plain else [])
         small = self._within_ram(self._stager.smaller([self._objective, *less], most_flash))
-        yield from heapq.merge(plain, small, key=lambda plan: plan.cycles)
+        found = None
+        for found in heapq.merge(plain, small, key=lambda plan: plan.cycles):
+            yield found
+        if found is None and not may_fit_plain:  # a refusal needs a plan that it can name
+            yield from self._within_ram([*first, *less])
 
     def _within_ram(self, objectives: Iterable[Objective]) -> Iterator[Plan]:
         budget = self._options.ram

@@ -29,6 +29,7 @@ from onnx2c.options import Options
 from onnx2c.planner.plan import Plan
 from onnx2c.planner.search import Planner
 from onnx2c.planner.slow import slow_warnings
+from onnx2c.planner.staging.overheads import staging_warnings
 from onnx2c.report.layers import buffer_facts, layer_facts
 
 _FIGURES = ("arena", "state", "fast", "stack", "ram", "weight", "flash")
@@ -59,7 +60,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
             facts["problems"].append(str(error))
         planned = _with_one_item(model, program, options)
         figures, plan = _as_planned(planner_for(model, planned, options), name, options, facts["problems"])
-        facts, slow = facts | figures, tuple(slow_warnings(plan))
+        facts, slow = facts | figures, (*slow_warnings(plan), *staging_warnings(plan))
         bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
         for dim in facts["dims"]:
             dim["planned_max"] = bounds.get(dim["name"], dim["planned_max"])

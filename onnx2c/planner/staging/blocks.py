@@ -23,6 +23,7 @@ from onnx2c.planner.rows import row_bytes
 from onnx2c.target.cpu import Cpu
 
 _FILTER_GRAIN = 8  # the widest tile of most kernels
+_FEWEST_FILTERS = 4
 _MOST_BLOCKS = 256
 _LEAST_SHRINK = 1.25  # a layer is cut only if it is this many times the size that is asked for
 _SLOWEST = 2.0  # times the fastest kernel's cycles
@@ -38,10 +39,11 @@ def has_filter_blocks(node: Node) -> TypeGuard[Conv | BlockedDense]:
 def block_filters(layer: Conv | BlockedDense, weight_bytes: int, block_bytes: int) -> int | None:
     """How many make a block of about that size. The last block overlaps the one before, so least overlap counts too."""
     total = layer.out_channels
-    most = max(total * block_bytes // max(weight_bytes, 1), _FILTER_GRAIN, aligned(total // _MOST_BLOCKS + 1, 8))
+    fewest = aligned(-(-total // _MOST_BLOCKS), _FEWEST_FILTERS)
+    most = max(total * block_bytes // max(weight_bytes, 1), fewest)
     if most * _LEAST_SHRINK > total:
         return None
-    counts = [count for count in range(_FILTER_GRAIN, most + 1, _FILTER_GRAIN) if 2 * count >= most]
+    counts = [count for count in range(_FILTER_GRAIN, most + 1, _FILTER_GRAIN) if 2 * count >= most] or [fewest]
     return min(counts, key=lambda count: -(-total // count) * (count + 2))
 
 

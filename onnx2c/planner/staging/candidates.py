@@ -38,7 +38,7 @@ from onnx2c.planner.staging.overheads import fill_cycles
 from onnx2c.planner.staging.small_weights import SmallWeights
 from onnx2c.planner.staging.tables import file_room, weights_room
 
-_BLOCK_BYTES = (4096, 16384)  # of blocks in the arena. Smaller ones gather their inputs too often
+_BLOCK_BYTES = (2048, 6144, 16384)  # of blocks in the arena. Each block gathers the inputs again
 _CACHE_SHARE = 0.6  # that a block takes if it is read in place. The code needs some too
 _COPIED_SHARES = (0.25, 0.5, 0.75, 1.0)  # of a stream's weights
 _KEPT_SHARES = (1.0, 0.5, 0.25)  # of the largest loop's weights, which stay in the arena while it runs
