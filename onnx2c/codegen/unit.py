@@ -79,6 +79,10 @@ class TranslationUnit:
         return list(self._definitions.values())
 
     @property
+    def has_weights_in_place(self) -> bool:
+        return not (self.file or self._staged)
+
+    @property
     def weight_bytes(self) -> int:
         return sum(each.array.nbytes for each in self.on_target() if isinstance(each, FlashArray))
 

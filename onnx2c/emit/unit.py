@@ -19,6 +19,10 @@ class Unit(Protocol):
     Ask for each name while the body that holds it is being written: that is how the unit learns what a function uses.
     """
 
+    @property
+    def has_weights_in_place(self) -> bool:
+        """Whether `weights` and `number` give constants of C, with which a static object may be initialised."""
+
     def constant(self, hint: str, array: Array, align: int = 4) -> str:
         """Store an array in flash, flat, and return its name."""
 

@@ -49,6 +49,8 @@ def _room(size: int, alignment: int) -> int:
 class _Tally:
     """A `Unit` that keeps only the sizes of what would go into the weights file."""
 
+    has_weights_in_place = False
+
     def __init__(self) -> None:
         self.sizes: dict[Hashable, int] = {}
 

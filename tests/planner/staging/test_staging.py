@@ -104,6 +104,14 @@ def test_packed_blocks_fit_the_least_flash_and_little_ram_at_any_size(tmp_path):
     assert_exact(built, net.data(n=5), net.data(n=2))
 
 
+def test_the_kernel_that_layers_share_takes_staged_weights(tmp_path):
+    net, model = wide_network(change=SMALL_WEIGHTS["palette"])
+    built = Built(model, tmp_path, cpu=M4, optimize="flash", flash="30K")
+    fetches = [step for step in built.compilation.plan.steps if isinstance(step, Fetch)]
+    assert any("shared" in fetch.kernel.name for fetch in fetches)
+    assert_exact(built, net.data())
+
+
 def test_the_portable_stand_ins_unpack_their_own_weights(tmp_path):
     net, model = wide_network(change=SMALL_WEIGHTS["ternary"])
     built = Built(model, tmp_path, cpu=M4, flash="28K", ram="12K", flags=("-O2", "-DONNX2C_PORTABLE"))
