@@ -18,7 +18,7 @@ from onnx2c.templates import environment_beside
 
 HASHED_NAME = "served"  # The host need not know what a build called the model.
 _ENVIRONMENT = environment_beside(__file__)
-_CODE_BYTES = 2400  # It took 1,300 to 1,900 bytes on six cores, at -O2 and -Os.
+_CODE_BYTES = 3000  # It took up to 1,400 bytes on the M0 and M4; other cores have longer instructions.
 _LAYER_BYTES = 16
 _LONGEST_LITERAL = 100
 
