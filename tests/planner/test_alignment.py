@@ -6,6 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 from networks import Network, residual_network
+from onnx import TensorProto, helper
 from support import Built, compiled
 
 from onnx2c.ir.evaluate import run_program
@@ -110,3 +111,28 @@ def test_a_weights_file_keeps_its_format_and_states_its_alignment(cpu, alignment
     compilation = compiled(whole_vectors()[1], cpu=cpu, name="net", weights_file=True)
     assert compilation.manifest["weights_file"]["format"] == 1
     assert f"#define NET_WEIGHTS_FILE_ALIGNMENT {alignment}\n" in compilation.files.header
+
+
+def test_delay_lines_in_the_state_are_aligned(tmp_path):
+    net = Network()
+    x = net.conv(net.input(1, "time", 3), 16, 2, pads=[0, 0])
+    model = net.model(net.conv(net.depthwise(net.conv(x, 32, 3, pads=[0, 0]), pads=[0, 0]), 16, 2, pads=[0, 0]))
+    options = {"hop": {"time": 2}}
+    built = Built(model, tmp_path / "s3", cpu=S3, **options)
+    plan = built.compilation.plan
+    rings = {ring.buffer for ring in plan.boundary.rings}
+    readers = [stage for stage in stages(plan) if rings & set(stage.rows.inputs[0].view.buffer.pieces)]
+    assert any(stage.alignment.rows == 16 for stage in readers)
+    hops = [net.data(time=2) for _ in range(8)]
+    for got, want in zip(built.run(*hops), Built(model, tmp_path / "host", **options).run(*hops), strict=True):
+        np.testing.assert_array_equal(got.outputs[0], want.outputs[0])
+
+
+def test_a_part_of_a_concat_may_lie_off_the_grain(tmp_path):
+    net = Network()
+    first, second = net.input(1, 1, 1, 20), net.input(1, 1, 1, 64)
+    whole = net.node("Concat", "x0", "x1", axis=3)
+    net.outputs.append(helper.make_tensor_value_info(whole, TensorProto.INT8, None))
+    built = Built(net.model(net.conv(first, 8, 1), net.conv(second, 32, 1)), tmp_path, cpu=S3)
+    assert any(part.offset % 16 for part in built.compilation.plan.parts.values())
+    assert_exact(built, net.data())
