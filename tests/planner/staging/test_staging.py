@@ -72,7 +72,14 @@ def assert_exact(built, *runs):
 
 
 @pytest.mark.parametrize(
-    ("kind", "cpu"), [("ternary", "generic"), ("5 bits", "cortex-m55"), ("palette", "cortex-m0plus"), ("pruned", M4)]
+    ("kind", "cpu"),
+    [
+        ("ternary", "generic"),
+        ("5 bits", "cortex-m55"),
+        ("palette", "cortex-m0plus"),
+        ("pruned", M4),
+        ("ternary", "esp32s3"),
+    ],
 )
 def test_small_weights_are_packed_when_the_flash_needs_it(tmp_path, kind, cpu):
     net, model = wide_network(change=SMALL_WEIGHTS[kind])
