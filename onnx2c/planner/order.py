@@ -58,17 +58,26 @@ def _with_branches_together(run: Sequence[Node], sizes: dict[Buffer, int], kept:
     where nearly the least is alive, so as to cut no stream.
     """
     order = list(run)
+    readers: dict[Buffer, list[Node]] = {}
+    for node in run:
+        for buffer in _tensors(node)[:-1]:
+            readers.setdefault(buffer, []).append(node)
 
     def shrinks(node: Node) -> bool:
         *sources, result = _tensors(node)
         return len(sources) == 1 and sources[0] not in kept and 2 * sizes[result] <= sizes[sources[0]]
 
     for node in filter(shrinks, run):
-        source, now = _tensors(node)[0], order.index(node)
-        earlier = [at for at, other in enumerate(order[:now]) if source in reads(other)]
-        if not earlier or not all(shrinks(other) for other in order[now:] if source in reads(other)):
+        source = _tensors(node)[0]
+        own = readers[source]
+        rank = own.index(node)
+        if rank == 0 or not all(map(shrinks, own[rank:])):
             continue
-        places, alive = range(earlier[-1] + 1, now + 1), _alive_before(order, sizes, kept)
+        now = order.index(node)
+        places = range(order.index(own[rank - 1]) + 1, now + 1)
+        if len(places) == 1:
+            continue
+        alive = _alive_before(order, sizes, kept)
         enough = min(alive[at] for at in places) + _SPARE_SHARE * sizes[source]
         order.insert(next(at for at in places if alive[at] <= enough), order.pop(now))
     return order

@@ -7,7 +7,7 @@ loops then run them side by side (`onnx2c.kernels.maps.reductions`).
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Container, Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Index
@@ -31,11 +31,8 @@ _Forms = dict[Node, Map]  # reductions, each as the Map that would compute it
 
 
 def fuse_reductions(graph: Graph, *, has_vectors: bool) -> Graph:
+    graph = _without_centred_copies(graph, has_vectors)
     plain = {node: form for node in graph.nodes if (form := _as_map(node, has_vectors))}
-    if not plain:
-        return graph
-    if recentred := _without_centred_copy(graph, plain):
-        return fuse_reductions(recentred, has_vectors=has_vectors)
     uses = Uses(graph)
     forms = {node: _with_sources({node: form}, uses)[node] for node, form in plain.items()}
     alone = {node: _with_reciprocals(form, uses) for node, form in forms.items()}
@@ -78,24 +75,29 @@ def _extents(form: Map) -> tuple[Dim, ...]:
     return tuple(index.extent for index in _reduction(form).indices)
 
 
-def _without_centred_copy(graph: Graph, reductions: Container[Node]) -> Graph | None:
+def _without_centred_copies(graph: Graph, has_vectors: bool) -> Graph:
     """A tensor less its mean, or the like, is computed again by each reader, which costs less than to store it."""
     uses = Uses(graph)
+    changed: dict[Node, Node | None] = {}  # None for a Map that is gone
 
     def feeds_reduction(node: Node) -> bool:
-        return node in reductions or (isinstance(node, Map) and uses.sole_reader(node.result.buffer) in reductions)
+        after = uses.sole_reader(node.result.buffer) if isinstance(node, Map) else None
+        return any(each and _as_map(each, has_vectors) for each in (node, after))
 
     for node in graph.nodes:
-        if not isinstance(node, Map) or not _is_one_step(node) or node.result.buffer in uses.results:
+        if not isinstance(node, Map) or node in changed or not _is_one_step(node) or node.result.buffer in uses.results:
             continue
         readers = uses.readers(node.result.buffer)
         if not 1 < len(readers) <= _MOST_READERS or not any(map(feeds_reduction, readers)):
             continue
-        once = [each for each in readers if isinstance(each, Map) and _reads_once(each, node)]
-        fused: dict[Node, Node] = {each: new for each in once if (new := inlined(node, each))}
-        if len(fused) == len(readers):
-            return Graph(tuple(fused.get(each, each) for each in graph.nodes if each is not node), graph.results)
-    return None
+        fused = {
+            reader: inlined(node, now)
+            for reader in readers
+            if isinstance(now := changed.get(reader, reader), Map) and _reads_once(now, node)
+        }
+        if len(fused) == len(readers) and all(fused.values()):
+            changed |= {node: None, **fused}
+    return Graph(tuple(filter(None, (changed.get(node, node) for node in graph.nodes))), graph.results)
 
 
 def _is_one_step(node: Map) -> bool:
