@@ -27,7 +27,8 @@ from onnx2c.templates import environment_beside
 
 # The bytes of those that are large or stand apart, by macro. A small one is counted where it is used.
 _CODE_BYTES = {
-    "exp": 260,
+    "exp": 100,
+    "exp_tail": 200,
     "erf": 300,
     "sigmoid_tail": 100,
     "tanh_tail": 200,
