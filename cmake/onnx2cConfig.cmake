@@ -1,4 +1,4 @@
-# onnx2c_add_model(<name> MODEL <file.onnx> [TARGET <target>] [<keyword> <value>...]). See docs/guides/cmake.md.
+# onnx2c_add_model(<name> MODEL <file.onnx> [TARGET <target>] [<keyword> <value>...]). See docs/guides/builds/cmake.md.
 if(CMAKE_VERSION VERSION_LESS 3.20)
   message(FATAL_ERROR "onnx2c needs CMake 3.20 or later, and this is ${CMAKE_VERSION}.")
 endif()

@@ -1,4 +1,4 @@
-"""Compiles the models of `custom_onnx2c_models` into the firmware. See docs/guides/platformio.md.
+"""Compiles the models of `custom_onnx2c_models` into the firmware. See docs/guides/builds/platformio.md.
 
 This runs inside PlatformIO's Python, on every build and IDE refresh. It only describes the build to
 onnx2c/integration/systems/platformio.py, which runs in a process of its own, and adds the files that come back.
