@@ -17,6 +17,7 @@ from onnx2c.errors import CompileError, printable
 from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.load.onnx_graph import domain_name, node_name, opsets_of, subgraphs
 from onnx2c.frontend.load.stored import array_of
+from onnx2c.frontend.ops import qonnx
 from onnx2c.quantize.graph.attention import move_key_factors
 from onnx2c.quantize.graph.operators import RECURRENT
 from onnx2c.quantize.graph.unfusing import unfuse
@@ -30,7 +31,7 @@ _CONVERTER_ERRORS = RuntimeError, version_converter.ConvertError, onnx.shape_inf
 
 
 def require_float(model: onnx.ModelProto) -> None:
-    if any(node.op_type in _QUANTIZED for node in _every_node(model.graph.node)):
+    if any(node.op_type in _QUANTIZED or node.domain in qonnx.DOMAINS for node in _every_node(model.graph.node)):
         raise CompileError("the model is quantised already. Start from the float model.")
 
 

@@ -11,6 +11,7 @@ from support import Built, parse
 
 from onnx2c import CompileError
 from onnx2c.ir.layers import Conv
+from onnx2c.quantize.graph.folding import require_float
 from onnx2c.verify.reference import Reference
 
 QONNX = "qonnx.custom_op.general"
@@ -114,3 +115,8 @@ def test_a_network_runs_in_integer_layers(bits, scale, weights_file, tmp_path):
     np.testing.assert_allclose(built.outputs(x)[0], hidden @ (np.sign(v) * F(scale)), atol=1e-5)
     layers = [node for node in built.compilation.plan.program.graph.walk() if isinstance(node, Conv)]
     assert [layer.is_integer for layer in layers] == [True, True]
+
+
+def test_quantize_knows_that_the_model_is_quantised_already():
+    with pytest.raises(CompileError, match="quantised already"):
+        require_float(one_node("Quant", [Fed(QUARTERS), F(0.5), F(0), F(4)], domain=QONNX))
