@@ -97,6 +97,8 @@ def _restated(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> l
         return _resized_in_float(model, graph, entry)
     if operator.name in ("NEG", *_COMPARISONS) and all(x and is_quantized(x) for x in operator.inputs):
         return _on_real_numbers(model, graph, entry, is_quantized(operator.outputs[0]))
+    if operator.name == "BIDIRECTIONAL_SEQUENCE_LSTM" and operator.options.get("merge_outputs"):
+        return _merged_afterwards(model, graph, entry)
     has_intermediates = entry.intermediates is not None and len(entry.intermediates) > _HIDDEN_INTERMEDIATE
     if quantized_hidden_state(operator) and has_intermediates:
         # With any other scale, LiteRT's levels would not mean what the result says that they mean.
@@ -119,6 +121,17 @@ def _resized_in_float(model: Any, graph: Any, resize: Any) -> list[Any]:
     ]
 
 
+def _merged_afterwards(model: Any, graph: Any, lstm: Any) -> list[Any]:
+    """With the batch first, the kernel that merges the two directions reads beyond its state."""
+    directions = [len(graph.tensors), len(graph.tensors) + 1]
+    graph.tensors += [schema.TensorT([]), schema.TensorT([])]
+    join = new_operator(model, "CONCATENATION", directions, list(lstm.outputs))
+    join.builtinOptionsType = schema.BuiltinOptions.ConcatenationOptions
+    join.builtinOptions = schema.ConcatenationOptionsT(axis=-1)
+    lstm.outputs, lstm.builtinOptions.mergeOutputs = directions, False
+    return [lstm, join]
+
+
 def _on_real_numbers(model: Any, graph: Any, entry: Any, gives_levels: bool) -> list[Any]:
     """These kernels ignore the scales or the zero points of their inputs, or round them to 256ths."""
 
@@ -136,12 +149,10 @@ def _on_real_numbers(model: Any, graph: Any, entry: Any, gives_levels: bool) -> 
 
 
 def _is_beyond_litert(operator: TfliteOperator) -> bool:
-    """LiteRT lacks these, or would overrun such an SVDF's state, skip such an LSTM's tanh, or shorten a window."""
+    """LiteRT lacks these, or would overrun such an SVDF's state, or skip such an LSTM's tanh."""
     states = [tensor for tensor in operator.inputs if tensor and tensor.is_variable]
     if operator.name == "SVDF":
         return states[-1].type_name == "INT8"
     if operator.name in ("LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM") and (scales := states[-1].scales):
         return not 2**-15.5 < scales.scale[0] < 2**-8.5
-    if operator.is_custom:
-        return operator.name.startswith(("Signal", "Flex", "TensorList"))
-    return operator.name == "LOCAL_RESPONSE_NORMALIZATION"
+    return operator.is_custom and operator.name.startswith(("Signal", "Flex", "TensorList"))

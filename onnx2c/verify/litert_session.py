@@ -107,7 +107,7 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
     builder.Finish(rewired.model.Pack(builder), b"TFL3")
     interpreter = Interpreter(
         model_content=bytes(builder.Output()),
-        experimental_op_resolver_type=OpResolverType.BUILTIN_REF,
+        experimental_op_resolver_type=_kernels_for(rewired.model),
         experimental_preserve_all_tensors=True,
     )
     interpreter.allocate_tensors()
@@ -115,6 +115,14 @@ def _invoked(rewired: _Rewired, given: Mapping[int, Array]) -> Any:
         interpreter.set_tensor(index, array)
     interpreter.invoke()
     return interpreter
+
+
+def _kernels_for(model: Any) -> Any:
+    """The reference kernels, unless the model needs the one that leaves the last channel out of each window."""
+    used = {max(code.builtinCode, code.deprecatedBuiltinCode) for code in model.operatorCodes}
+    if schema.BuiltinOperator.LOCAL_RESPONSE_NORMALIZATION in used:
+        return OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    return OpResolverType.BUILTIN_REF
 
 
 def _clear_unwritten_rows(operator: TfliteOperator, computed: Mapping[TfliteTensor, Array], count: int) -> None:

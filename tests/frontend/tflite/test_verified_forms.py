@@ -2,7 +2,8 @@
 
 import pytest
 from frontend.tflite.test_converted_forms import running_sums
-from tflite_files import Graph, lstm
+from frontend.tflite.test_recurrent_forms import BATCH, DEPTH, STEPS, TANH, UNITS, lstm_operands
+from tflite_files import Graph, conv, lstm
 
 from onnx2c.cli.main import main
 
@@ -17,6 +18,22 @@ def test_quantized_negations_and_comparisons_agree(tmp_path):
     a, b = (net.input(50, dtype="int16", span=span) for span in ((-1, 1), (-3, 3)))
     negated = net.op("NEG", net.input(50, span=(-1, 3)), span=(-3, 1))
     assert verify(net.file(negated, net.op("GREATER", a, b, dtype="bool")), tmp_path) == 0
+
+
+def test_local_response_normalization_agrees(tmp_path):
+    net = Graph()
+    features = conv(net, net.input(1, 4, 4, 3), 3, 7)
+    y = net.op("LOCAL_RESPONSE_NORMALIZATION", features, radius=2, bias=1.5, alpha=0.3, beta=0.6)
+    assert verify(net.file(y), tmp_path) == 0
+
+
+def test_merged_directions_with_the_batch_first_agree(tmp_path):
+    net = Graph()
+    (forwards, first, _), (backwards, second, _) = lstm_operands(net, ""), lstm_operands(net, "")
+    operands = net.input(BATCH, STEPS, DEPTH), *forwards, *backwards, *first, *second, *[None] * 9
+    options = {"time_major": False, "merge_outputs": True, "fused_activation_function": TANH}
+    y = net.op("BIDIRECTIONAL_SEQUENCE_LSTM", *operands, shape=[BATCH, STEPS, 2 * UNITS], **options)
+    assert verify(net.file(y, infers_shapes=False), tmp_path) == 0
 
 
 def coarse_lstm():
