@@ -18,13 +18,13 @@ from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.emit.definitions import CFunction
 from onnx2c.ir import dims
 from onnx2c.ir.c_types import memory_type, type_suffix
-from onnx2c.ir.delay_lines import Splice
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import is_float, limits
 from onnx2c.ir.layers import Layer, Operand
 from onnx2c.ir.nodes import positions
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr, Load
+from onnx2c.ir.state.delay_lines import Splice
 from onnx2c.ir.views import View, unflatten
 from onnx2c.kernels import portable
 from onnx2c.kernels.maps.nest import Nest

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.dims import Atom, Dim, Index, Symbol, Variable
 from onnx2c.ir.dtypes import DOUBLE, INT32, INT64, Array, is_float
 from onnx2c.ir.layers import Layer
@@ -29,6 +28,7 @@ from onnx2c.ir.scalar import (
     Status,
     walk,
 )
+from onnx2c.ir.state.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.views import Buffer, View
 
 _CHUNK = 1 << 21  # elements worked on at once, which bounds the memory used

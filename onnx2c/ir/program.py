@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import Array
-from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Graph, Map
 from onnx2c.ir.scalar import Expr
 from onnx2c.ir.state import State
+from onnx2c.ir.state.hops import Hop
 from onnx2c.ir.views import Buffer, View
 
 

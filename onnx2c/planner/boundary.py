@@ -13,11 +13,11 @@ from onnx2c.ir.scalar import Const, Status
 from onnx2c.ir.state import StateStorage
 from onnx2c.ir.views import View, new_view
 from onnx2c.options import Options
-from onnx2c.planner.commits import Commit, first_safe_step, with_commits
-from onnx2c.planner.delay_lines import DelayLines
-from onnx2c.planner.in_place import updated_in_place
 from onnx2c.planner.lowering import Lowering
 from onnx2c.planner.plan import Boundary, Carry, Compute, Copy, Step, buffer_written
+from onnx2c.planner.state.commits import Commit, first_safe_step, with_commits
+from onnx2c.planner.state.delay_lines import DelayLines
+from onnx2c.planner.state.in_place import updated_in_place
 
 
 def lower_program(program: Program, options: Options) -> tuple[Boundary, list[Step]]:

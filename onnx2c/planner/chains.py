@@ -10,7 +10,7 @@ from onnx2c.ir import dims
 from onnx2c.ir.nodes import Node
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer
-from onnx2c.planner.lifetimes import Storage
+from onnx2c.planner.memory.lifetimes import Storage
 from onnx2c.planner.plan import Compute, Region, Step
 from onnx2c.planner.rows import RowNode
 

@@ -21,7 +21,6 @@ from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import loads
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
-from onnx2c.planner.commits import may_fail
 from onnx2c.planner.cores import footprints
 from onnx2c.planner.cores.footprints import Footprint
 from onnx2c.planner.plan import (
@@ -39,6 +38,7 @@ from onnx2c.planner.plan import (
     Step,
     Stream,
 )
+from onnx2c.planner.state.commits import may_fail
 
 _GARBAGE = -1
 _CALLERS_ALIGNMENT = 4  # An external buffer is replayed with no better one.

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
-from onnx2c.ir.delay_lines import DelayLine
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import UINT8
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Node, Origin
 from onnx2c.ir.program import Program
 from onnx2c.ir.state import State
+from onnx2c.ir.state.delay_lines import DelayLine
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View
 from onnx2c.kernels.kernel import ALIGNED_AS_USUAL, Alignment, Kernel

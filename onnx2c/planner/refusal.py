@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx2c.errors import BudgetError, quoted
 from onnx2c.planner.costs import is_quantized
-from onnx2c.planner.lifetimes import live_bytes
+from onnx2c.planner.memory.lifetimes import live_bytes
 from onnx2c.planner.plan import Plan, layers_of, nodes_of
 
 

@@ -20,9 +20,9 @@ from onnx2c.ir.uses import symbols_in
 from onnx2c.options import Options
 from onnx2c.planner import costs
 from onnx2c.planner.boundary import lower_program
-from onnx2c.planner.lifetimes import Storage, outside_arena
-from onnx2c.planner.parts import share_parts
-from onnx2c.planner.placement import place
+from onnx2c.planner.memory.lifetimes import Storage, outside_arena
+from onnx2c.planner.memory.parts import share_parts
+from onnx2c.planner.memory.placement import place
 from onnx2c.planner.plan import Copy, Plan, Region, aligned, kernels_of, nodes_of, uses_second_core
 from onnx2c.planner.refusal import too_large
 from onnx2c.planner.segments import Candidate, Objective, Segments

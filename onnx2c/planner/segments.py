@@ -16,12 +16,12 @@ from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
-from onnx2c.planner.alignment import can_align
 from onnx2c.planner.chains import MOST_CALLS, Chain, chains_of, within_work
 from onnx2c.planner.cores.shares import shared_stages
 from onnx2c.planner.cores.splits import core_counts, row_cost, split_bands, split_maps, split_stages
-from onnx2c.planner.lifetimes import Storage
-from onnx2c.planner.overlap import Overlap, overlaps
+from onnx2c.planner.memory.alignment import can_align
+from onnx2c.planner.memory.lifetimes import Storage
+from onnx2c.planner.memory.overlap import Overlap, overlaps
 from onnx2c.planner.plan import (
     Compute,
     Stage,

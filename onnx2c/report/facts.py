@@ -22,8 +22,8 @@ from onnx2c.frontend.stages.joining import load_with_stages
 from onnx2c.frontend.trace.model import require_bounds
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import type_name
-from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Program
+from onnx2c.ir.state.hops import Hop
 from onnx2c.ir.views import View
 from onnx2c.options import Options
 from onnx2c.planner.plan import Plan

@@ -14,7 +14,7 @@ from onnx2c.kernels.choices import vector_unit
 from onnx2c.kernels.maps.costs import map_costs
 from onnx2c.planner import costs
 from onnx2c.planner.cores.idle import split_nodes
-from onnx2c.planner.lifetimes import live_bytes
+from onnx2c.planner.memory.lifetimes import live_bytes
 from onnx2c.planner.plan import Filling, Plan, Region, Stream, scratch_buffers
 from onnx2c.planner.staging.overheads import plan_fills
 from onnx2c.planner.staging.waits import plan_waits

@@ -10,10 +10,10 @@ import onnx
 
 from onnx2c.codegen.samples import STYLES, input_shape, random_values
 from onnx2c.errors import CompileError
-from onnx2c.ir.delay_lines import longest_reach
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.hops import Hop
 from onnx2c.ir.program import Input, Program
+from onnx2c.ir.state.delay_lines import longest_reach
+from onnx2c.ir.state.hops import Hop
 from onnx2c.ir.views import new_view
 from onnx2c.options import LARGEST_SIZE
 from onnx2c.verify.data import Sample

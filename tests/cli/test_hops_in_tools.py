@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from onnx2c.planner.delay_lines import DelayLines
+from onnx2c.planner.state.delay_lines import DelayLines
 from onnx2c.verify.executable import Executable
 
 QUICK = "--cflags=-O0"

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 from integration.projects import DIGITS, run, write_files
-from integration.test_esp_idf import idf_project
-from integration.test_zephyr import board
+from integration.systems.test_esp_idf import idf_project
+from integration.systems.test_zephyr import board
 
 from onnx2c.cli.main import main
 from onnx2c.errors import UsageError

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from integration.projects import DIGITS, FIRMWARE, LINK_SCRIPT, CMakeProject
-from integration.test_esp_idf import idf_project
+from integration.systems.test_esp_idf import idf_project
 
 from onnx2c.integration import serial_flash
 from onnx2c.integration.job import Home, Job

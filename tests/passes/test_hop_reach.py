@@ -7,7 +7,7 @@ from support import Built, oracle, parse
 
 from onnx2c import CompileError
 from onnx2c.compiler import optimized_program
-from onnx2c.ir.delay_lines import longest_reach
+from onnx2c.ir.state.delay_lines import longest_reach
 from onnx2c.options import Options
 from onnx2c.verify.delays import run_in_turn
 

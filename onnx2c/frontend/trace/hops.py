@@ -14,10 +14,10 @@ from onnx2c.frontend.rewrite.outputs import as_item
 from onnx2c.frontend.trace.model import trace_model
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
-from onnx2c.ir.hops import Hop, HopAxis
 from onnx2c.ir.infinite import infinite_multiple
 from onnx2c.ir.program import Program
 from onnx2c.ir.state import State
+from onnx2c.ir.state.hops import Hop, HopAxis
 from onnx2c.options import Options
 
 

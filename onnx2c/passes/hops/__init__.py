@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from onnx2c.ir import dims
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.hops import Hop, Stop
 from onnx2c.ir.nodes import Check, Graph, Node, Origin
 from onnx2c.ir.program import Input, Program
 from onnx2c.ir.scalar import Const
+from onnx2c.ir.state.hops import Hop, Stop
 from onnx2c.ir.uses import reads
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.analysis import analyse_endless, analyse_window, copy_of

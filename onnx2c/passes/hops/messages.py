@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.rewrite.outputs import as_item
-from onnx2c.ir.delay_lines import Keep
 from onnx2c.ir.dims import Symbol
-from onnx2c.ir.hops import Hop
 from onnx2c.ir.nodes import Graph, Node
+from onnx2c.ir.state.delay_lines import Keep
+from onnx2c.ir.state.hops import Hop
 from onnx2c.ir.uses import reads, symbols_defined, symbols_in
 from onnx2c.ir.views import Buffer, View
 from onnx2c.limits import MOST_TENSOR_BYTES

@@ -6,9 +6,9 @@ import math
 from dataclasses import replace
 
 from onnx2c.ir import dims
-from onnx2c.ir.delay_lines import Keep, Recall
 from onnx2c.ir.layers import Conv, Window
 from onnx2c.ir.nodes import Graph, Node
+from onnx2c.ir.state.delay_lines import Keep, Recall
 from onnx2c.ir.views import View
 from onnx2c.passes.fuse.maps import fuse
 from onnx2c.passes.simplify.flatten import fold_shuffles

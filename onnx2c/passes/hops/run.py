@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.delay_lines import DelayLine, Keep, Recall
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.nodes import Graph, Map, Measure, Node, Origin
 from onnx2c.ir.scalar import Const, Expr
+from onnx2c.ir.state.delay_lines import DelayLine, Keep, Recall
 from onnx2c.ir.views import Buffer, View, flatten, new_view
 from onnx2c.passes.hops.timelines import Reach, Signals
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Set
 
-from onnx2c.ir.delay_lines import Keep
 from onnx2c.ir.dims import Symbol
 from onnx2c.ir.nodes import Check, Graph, If, Loop, Node
+from onnx2c.ir.state.delay_lines import Keep
 from onnx2c.ir.uses import reads, symbols_defined, symbols_in, with_bodies, within
 from onnx2c.ir.views import Buffer
 

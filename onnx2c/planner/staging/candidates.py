@@ -15,7 +15,7 @@ from onnx2c.ir.nodes import Node
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
-from onnx2c.planner.lifetimes import Storage
+from onnx2c.planner.memory.lifetimes import Storage
 from onnx2c.planner.plan import (
     Compute,
     Filling,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from onnx2c.planner.overlap import Overlap
+from onnx2c.planner.memory.overlap import Overlap
 from onnx2c.planner.plan import aligned
 
 _UNLIMITED = 1 << 62

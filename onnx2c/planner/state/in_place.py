@@ -12,8 +12,8 @@ from dataclasses import replace
 
 from onnx2c.ir.nodes import Update
 from onnx2c.ir.views import Buffer
-from onnx2c.planner.commits import first_safe_step, may_fail
 from onnx2c.planner.plan import Compute, Copy, Step, buffer_written, buffers_read
+from onnx2c.planner.state.commits import first_safe_step, may_fail
 
 
 def updated_in_place(

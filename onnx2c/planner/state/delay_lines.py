@@ -11,17 +11,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnx2c.ir import dims
-from onnx2c.ir.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.dims import Dim, Symbol
 from onnx2c.ir.evaluate import repeats
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
 from onnx2c.ir.scalar import Expr
+from onnx2c.ir.state.delay_lines import DelayLine, Keep, Recall, Splice
 from onnx2c.ir.uses import Uses, parts, transformed
 from onnx2c.ir.views import Buffer, View
-from onnx2c.planner.commits import Commit, with_commits
 from onnx2c.planner.plan import Compute, Copy, StateRing, Step
+from onnx2c.planner.state.commits import Commit, with_commits
 
 _MOST_READS = 8  # of each element by a Map; beyond that, one copy is faster than the tests for the seams
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from onnx2c.ir.views import Buffer
 from onnx2c.kernels.kernel import ALIGNED_AS_USUAL, Alignment
-from onnx2c.planner.lifetimes import Storage
+from onnx2c.planner.memory.lifetimes import Storage
 from onnx2c.planner.plan import Region, Stage, Step, Stream
 from onnx2c.planner.rows import RowNode
 

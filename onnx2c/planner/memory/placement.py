@@ -9,10 +9,10 @@ from onnx2c.ir.program import Program
 from onnx2c.ir.views import Buffer
 from onnx2c.options import Options
 from onnx2c.planner import costs
-from onnx2c.planner.alignment import alignments
-from onnx2c.planner.lifetimes import Storage
-from onnx2c.planner.overlap import overlaps
-from onnx2c.planner.packing import Item, link, lowest_offset, pack
+from onnx2c.planner.memory.alignment import alignments
+from onnx2c.planner.memory.lifetimes import Storage
+from onnx2c.planner.memory.overlap import overlaps
+from onnx2c.planner.memory.packing import Item, link, lowest_offset, pack
 from onnx2c.planner.plan import (
     Block,
     Boundary,
