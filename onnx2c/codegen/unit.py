@@ -18,6 +18,7 @@ from onnx2c.codegen.statements.formulas import c_formula
 from onnx2c.codegen.statements.literals import comment, literal, stored_form
 from onnx2c.codegen.weights_file import WeightsFile
 from onnx2c.emit.definitions import (
+    BodyUses,
     Branch,
     CFunction,
     Definition,
@@ -27,7 +28,6 @@ from onnx2c.emit.definitions import (
     HelperFunction,
     Include,
     Struct,
-    Uses,
 )
 from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Atom, Dim, Symbol
@@ -62,7 +62,7 @@ class TranslationUnit:
         self._staged: list[StagedTables] = []  # of the open staging: its kernel's, and its portable stand-in's
         self._is_in_kernel = False
         self.switches: dict[str, str] = {}  # for each condition of a tuned kernel, the macro that says if it holds
-        self.uses = self._roots = Uses()
+        self.uses = self._roots = BodyUses()
         self._definitions: dict[Hashable, Definition] = {}  # by meaning
         self._helpers: dict[str, HelperFunction] = {}
         self._symbol_names: dict[Symbol, str] = {}
@@ -130,10 +130,10 @@ class TranslationUnit:
         return self._owner and self._owner._replace(stem=f"{self._owner.stem}_{name}")
 
     @contextlib.contextmanager
-    def collecting(self) -> Iterator[Uses]:
+    def collecting(self) -> Iterator[BodyUses]:
         """Write the body of one function within this, and then give its record to `define`."""
         outer = self.uses, self._branch
-        self.uses, self._branch = Uses(), None
+        self.uses, self._branch = BodyUses(), None
         yield self.uses
         self.uses, self._branch = outer
 
@@ -370,5 +370,5 @@ class TranslationUnit:
         return f"{hint}_{self._counts[hint]}"
 
 
-def _all_callees(uses: Uses) -> set[CFunction]:
+def _all_callees(uses: BodyUses) -> set[CFunction]:
     return set(uses.callees).union(*(_all_callees(callee.uses) for callee in uses.callees))

@@ -32,7 +32,7 @@ class FileEntry(NamedTuple):
 
 
 @dataclass
-class Uses:
+class BodyUses:
     """All that one body asked for while it was written."""
 
     definitions: dict[Definition, set[Branch | None]] = field(default_factory=dict)  # None is outside any `#if`
@@ -51,7 +51,7 @@ class Uses:
 class Definition:
     label: str = ""  # its name within its own model
     name: str = ""  # its name in the C, which is another if models share it
-    uses: Uses = field(default_factory=Uses)
+    uses: BodyUses = field(default_factory=BodyUses)
     users: dict[str, None] = field(default_factory=dict)  # a line about each node that it serves
 
 

@@ -32,7 +32,7 @@ _BUILD: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Dialect:
+class SettingSyntax:
     """How one build system writes settings."""
 
     spell: Callable[[str], str]
@@ -58,17 +58,17 @@ class Model:
         return self.settings.get("arena_section" if kind == "ram" else "weights_section")
 
 
-def parse_settings(words: Iterable[str], dialect: Dialect) -> tuple[dict[str, Any], dict[str, Any]]:
+def parse_settings(words: Iterable[str], syntax: SettingSyntax) -> tuple[dict[str, Any], dict[str, Any]]:
     """The compiler's options and the build's settings, from keywords that are each followed by their values."""
-    known = {**COMPILER_OPTIONS, **_BUILD, **dialect.own}
-    keywords = {dialect.spell(key): key for key in known} | dict(dialect.aliases)
+    known = {**COMPILER_OPTIONS, **_BUILD, **syntax.own}
+    keywords = {syntax.spell(key): key for key in known} | dict(syntax.aliases)
     choices = f"The keywords are: {', '.join(sorted(keywords))}."
     groups: list[tuple[str, list[str]]] = []
     for word in words:
-        if word == dialect.spell("like"):
+        if word == syntax.spell("like"):
             raise UsageError(
                 f"{word} makes weights for firmware that is already built, so a build does not take it. Build with "
-                f"{dialect.spell('weights_file')} or {dialect.spell('link_weights')}, and make an update with "
+                f"{syntax.spell('weights_file')} or {syntax.spell('link_weights')}, and make an update with "
                 "`onnx2c compile NEW.onnx --like NAME.json -o DIR`."
             )
         # Regions are often called RAM and FLASH, which are keywords too.

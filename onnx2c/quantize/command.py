@@ -31,7 +31,7 @@ from onnx2c.quantize.measure.data_checks import check_variety, require_finite
 from onnx2c.quantize.measure.parts import Judge
 from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.measure.staged import StagedModel
-from onnx2c.quantize.quantizer import Quantizer, Settings, Verdict
+from onnx2c.quantize.quantizer import Quantizer, QuantizerSettings, Verdict
 from onnx2c.report.boxes import Matching
 from onnx2c.report.confusion import confusion_text, share_right
 from onnx2c.report.evaluation import Classification, Detection
@@ -124,7 +124,7 @@ def quantize(
     except NoLabels as reason:
         warnings.append(f"no accuracy is given: {reason}")
 
-    settings = Settings(request.method, request.min_snr, request.int8, excluded)
+    settings = QuantizerSettings(request.method, request.min_snr, request.int8, excluded)
     quantizer = Quantizer(network, data, settings, bare, progress)
     assignment, after = _fitted(quantizer, options, planned)
     progress("measuring the error")

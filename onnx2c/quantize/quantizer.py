@@ -20,7 +20,7 @@ from onnx2c.quantize.growth import Growth, first_growth
 from onnx2c.quantize.measure.calibration import calibrate
 from onnx2c.quantize.measure.parts import Judge, OutputPart, judged_tensors
 from onnx2c.quantize.measure.running import Dataset
-from onnx2c.quantize.search import Search
+from onnx2c.quantize.search import PrecisionSearch
 from onnx2c.quantize.write.channel_scales import is_between_layers, is_uneven
 from onnx2c.quantize.write.writer import QdqWriter
 
@@ -31,7 +31,7 @@ _WORTHWHILE = 10 ** (-1 / 10)
 
 
 @dataclass(frozen=True)
-class Settings:
+class QuantizerSettings:
     method: str
     min_snr: float | None
     is_all_int8: bool
@@ -58,7 +58,12 @@ class Verdict(NamedTuple):
 
 class Quantizer:
     def __init__(
-        self, network: Network, data: Dataset, settings: Settings, options: Options, progress: Callable[[str], None]
+        self,
+        network: Network,
+        data: Dataset,
+        settings: QuantizerSettings,
+        options: Options,
+        progress: Callable[[str], None],
     ) -> None:
         self.settings, self._progress = settings, progress
         progress("equalising channels")
@@ -78,7 +83,7 @@ class Quantizer:
         )
         self.judge = self._new_judge(data)
         allowed = settings.allowed_noise(self.judge)
-        self._search = Search(
+        self._search = PrecisionSearch(
             self.choices, self.write, self.judge, allowed, CycleEstimates(self.choices, options), progress
         )
 

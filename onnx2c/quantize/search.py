@@ -24,7 +24,7 @@ _FEWEST_PROBES, _MOST_PROBES = 4, 64
 _MOST_RETREATS = 8
 
 
-class Search:
+class PrecisionSearch:
     def __init__(
         self,
         choices: Choices,

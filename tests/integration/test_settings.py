@@ -21,7 +21,7 @@ def parser():
 
 def test_both_builds_offer_every_flag_of_compile(parser):
     with pytest.raises(UsageError) as in_cmake:
-        parse_settings(["?"], cmake.DIALECT)
+        parse_settings(["?"], cmake.SYNTAX)
     with pytest.raises(UsageError) as in_platformio:
         parse_line("m.onnx --?", Path())
     flags = set(re.findall(r"--[a-z-]+", parser.format_usage())) - {"--like"}
@@ -45,7 +45,7 @@ def test_keywords_mean_what_the_flags_mean(parser):
         "COMPILE_OPTIONS",
         "--coverage",
     ]
-    options, settings = parse_settings(words, cmake.DIALECT)
+    options, settings = parse_settings(words, cmake.SYNTAX)
     expected = Options.parse(dim="a=1..4 b=2 c=3", ram=65536, state="h=h2")
     assert Options.parse(**options) == expected
     assert Options.parse(**compile_options(parser.parse_args(command_line(options)))) == expected

@@ -55,7 +55,7 @@ class Joint:
 
 
 @dataclass(frozen=True)
-class Operand:
+class StageOperand:
     """A joint as a stage sees it. Its scale and zero point come from the main graph, as training may change them."""
 
     value: OnnxValue
@@ -121,15 +121,15 @@ class Assembly:
     def compute(
         self, label: str, inputs: Sequence[Joint], outputs: Sequence[Joint], body: Callable[..., Sequence[Held]]
     ) -> onnx.FunctionProto:
-        """Add a stage. `body` gets an `Operand` for each input, and gives the outputs, as levels or as real values."""
+        """Add a stage. `body` gets a `StageOperand` for each input, and gives the outputs as levels or real values."""
         writer = OnnxWriter()
         writer.stem = self.free_name(label)
         constants: list[Joint] = []
 
-        def operand(port: Joint) -> Operand:
+        def operand(port: Joint) -> StageOperand:
             own = self._stored_levels(port)
             constants.extend(own)
-            return Operand(OnnxValue(port.name, port.dtype), [OnnxValue(each.name, each.dtype) for each in own])
+            return StageOperand(OnnxValue(port.name, port.dtype), [OnnxValue(each.name, each.dtype) for each in own])
 
         with writer.active():
             for port, result in zip(outputs, body(*map(operand, inputs)), strict=True):

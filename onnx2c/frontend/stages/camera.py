@@ -8,8 +8,8 @@ import onnx
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.onnx_graph import STAGE_DOMAIN
 from onnx2c.frontend.rewrite.annotations import note_pinned_dims
-from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, the_one
-from onnx2c.frontend.stages.images import Extent, ImageLayout, Region, gains_and_offsets, padding_level
+from onnx2c.frontend.stages.assembly import Assembly, Joint, StageOperand, the_one
+from onnx2c.frontend.stages.images import Extent, ImageLayout, ImageRegion, gains_and_offsets, padding_level
 from onnx2c.frontend.stages.resizing import Resizing
 from onnx2c.frontend.tflite.emit import OnnxValue, cast, clip, node, reshape
 from onnx2c.frontend.trace.one_loop import mark_as_one_loop
@@ -57,7 +57,7 @@ def add_camera(assembly: Assembly, port: Joint, layout: ImageLayout, options: Op
 
     is_quantized = bool(port.levels) or any(each.op_type == "QuantizeLinear" for each in assembly.graph.node)
 
-    def scaled(levels: Operand) -> list[OnnxValue]:
+    def scaled(levels: StageOperand) -> list[OnnxValue]:
         image = levels.value
         top, left, (height, width) = resizing.framing.filled
         if (height, width) != layout.extent:
@@ -94,7 +94,7 @@ def camera_stage(joined: onnx.ModelProto, options: Options) -> tuple[onnx.NodePr
     return call, pixels, Resizing.of(options.camera, options.pixels, fit, Extent(height, width), channels)
 
 
-def seen_region(joined: onnx.ModelProto, options: Options) -> Region | None:
+def seen_region(joined: onnx.ModelProto, options: Options) -> ImageRegion | None:
     """The part of a frame that the model sees."""
     return camera_stage(joined, options)[2].framing.seen if options.camera else None
 

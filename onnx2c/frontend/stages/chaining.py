@@ -13,7 +13,7 @@ from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.load.onnx_graph import opsets_of
 from onnx2c.frontend.rewrite.annotations import declare_variable, variables_of
-from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, joints, names_in, rename, the_one
+from onnx2c.frontend.stages.assembly import Assembly, Joint, StageOperand, joints, names_in, rename, the_one
 from onnx2c.frontend.tflite.emit import OnnxValue, reshape
 from onnx2c.ir.dtypes import INT16, is_float
 
@@ -107,7 +107,7 @@ def _connect(assembly: Assembly, source: Joint, target: Joint, flag: str) -> Non
     if not (is_same_type or are_real) or (shape is None and not _are_alike(source, target)):
         raise CompileError(f"{flag} cannot feed {target.describe()} from {source.describe()}. Export them to match.")
 
-    def passed(x: Operand) -> list[OnnxValue]:
+    def passed(x: StageOperand) -> list[OnnxValue]:
         value = x.value if is_same_type else x.real
         return [value if shape is None else reshape(value, shape)]
 

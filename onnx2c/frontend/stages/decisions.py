@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand, the_one
+from onnx2c.frontend.stages.assembly import Assembly, Joint, StageOperand, the_one
 from onnx2c.frontend.stages.fomo import fomo_boxes
 from onnx2c.frontend.stages.images import Extent, Framing, ImageLayout
 from onnx2c.frontend.stages.levels import levels_behind
@@ -43,7 +43,7 @@ def add_top(assembly: Assembly, candidates: Sequence[Joint], count: int, names: 
         _require_names(names, classes, port)
     outputs = [Joint(CLASSES, INT32, (*leading, count)), Joint(SCORES, port.dtype, (*leading, count), port.levels)]
 
-    def best(x: Operand) -> list[OnnxValue]:
+    def best(x: StageOperand) -> list[OnnxValue]:
         wide = x.value if is_float(port.dtype) else cast(x.value, INT32)
         scores, places = nodes("TopK", [wide, [count]], [wide.dtype, INT64], axis=-1)
         return [places, cast(scores, port.dtype)]
@@ -68,7 +68,7 @@ def add_detection(
     outputs = [Joint(BOXES, FLOAT, (None, 4)), Joint(SCORES, FLOAT, (None,)), Joint(CLASSES, INT32, (None,))]
     picture = Extent(options.camera.height, options.camera.width) if options.camera else layout.extent
 
-    def detected(head: Operand) -> list[OnnxValue]:
+    def detected(head: StageOperand) -> list[OnnxValue]:
         if kind == "fomo":
             found = fomo_boxes(head, port, layout, threshold, options.max_boxes)
         else:

@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.stages.assembly import Joint, Operand
+from onnx2c.frontend.stages.assembly import Joint, StageOperand
 from onnx2c.frontend.stages.images import Extent, ImageLayout
 from onnx2c.frontend.stages.yolo import Detections
 from onnx2c.frontend.tflite.emit import OnnxSubgraph, OnnxValue, cast, node, nodes, part, reshape
 from onnx2c.ir.dtypes import BOOL, FLOAT, INT32, INT64
 
 
-def fomo_boxes(head: Operand, port: Joint, layout: ImageLayout, threshold: float, most: int) -> Detections:
+def fomo_boxes(head: StageOperand, port: Joint, layout: ImageLayout, threshold: float, most: int) -> Detections:
     """Each box grows from the best cell that is left. A slot with no box gets a score of -1, and is dropped."""
     has_channels_first, grid, count = _grid_of(port, layout)
     scores = head.real if has_channels_first else node("Transpose", head.real, perm=[0, 3, 1, 2])

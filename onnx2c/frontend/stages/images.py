@@ -44,7 +44,7 @@ class ImageLayout:
         return None
 
 
-class Region(NamedTuple):
+class ImageRegion(NamedTuple):
     top: int
     left: int
     extent: Extent
@@ -57,22 +57,22 @@ class Region(NamedTuple):
 class Framing(NamedTuple):
     """The region `seen` of a picture is resized to the region `filled` of the model's input."""
 
-    seen: Region
-    filled: Region
+    seen: ImageRegion
+    filled: ImageRegion
 
     @classmethod
     def of(cls, picture: Extent, model: Extent, fit: str) -> Framing:
         return cls(
-            _centred(model, picture) if fit == "crop" else Region(0, 0, picture),
-            _centred(picture, model) if fit == "pad" else Region(0, 0, model),
+            _centred(model, picture) if fit == "crop" else ImageRegion(0, 0, picture),
+            _centred(picture, model) if fit == "pad" else ImageRegion(0, 0, model),
         )
 
 
-def _centred(shape: Extent, within: Extent) -> Region:
+def _centred(shape: Extent, within: Extent) -> ImageRegion:
     """The largest region with the proportions of `shape`."""
     ratio = min(within.height / shape.height, within.width / shape.width)
     extent = Extent(max(round(shape.height * ratio), 1), max(round(shape.width * ratio), 1))
-    return Region((within.height - extent.height) // 2, (within.width - extent.width) // 2, extent)
+    return ImageRegion((within.height - extent.height) // 2, (within.width - extent.width) // 2, extent)
 
 
 class Taps(NamedTuple):

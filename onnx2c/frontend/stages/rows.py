@@ -5,7 +5,7 @@ from __future__ import annotations
 import onnx
 from onnx import helper
 
-from onnx2c.frontend.stages.assembly import Assembly, Joint, Operand
+from onnx2c.frontend.stages.assembly import Assembly, Joint, StageOperand
 from onnx2c.frontend.stages.camera import FRAME, camera_stage
 from onnx2c.frontend.stages.resizing import Resizing, SourceRow
 from onnx2c.frontend.tflite.emit import OPSET, OnnxValue
@@ -54,7 +54,7 @@ def _row_model(resizing: Resizing) -> onnx.ModelProto:
     graph = helper.make_graph([], "row", [port.declaration for port in inputs], [row.declaration])
     assembly = Assembly(helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)]))
 
-    def resized(upper: Operand, lower: Operand, weight: Operand) -> list[OnnxValue]:
+    def resized(upper: StageOperand, lower: StageOperand, weight: StageOperand) -> list[OnnxValue]:
         return [resizing.of_rows(SourceRow(upper.value), SourceRow(lower.value), weight.value)]
 
     mark_as_one_loop(assembly.compute("camera", inputs, [row], resized))

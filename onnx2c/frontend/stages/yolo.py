@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.stages.assembly import Joint, Operand
+from onnx2c.frontend.stages.assembly import Joint, StageOperand
 from onnx2c.frontend.stages.images import Extent
 from onnx2c.frontend.tflite.emit import OnnxValue, cast, node, part, reshape
 from onnx2c.ir.dtypes import FLOAT, INT32
@@ -24,7 +24,7 @@ class Detections(NamedTuple):
 
 
 def yolo_boxes(
-    head: Operand, port: Joint, extent: Extent, has_objectness: bool, threshold: float, overlap: float, most: int
+    head: StageOperand, port: Joint, extent: Extent, has_objectness: bool, threshold: float, overlap: float, most: int
 ) -> Detections:
     """YOLOv5 has objectness, and a row for each candidate. YOLOv8 has a column for each."""
     _, rows, columns = port.shape or ()

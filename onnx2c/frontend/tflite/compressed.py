@@ -25,7 +25,7 @@ _UNKNOWN_FORM = (
 )
 
 
-class Encoding(NamedTuple):
+class TableEncoding(NamedTuple):
     """`fields` has a number of `width` bits for each element, with the highest bit first."""
 
     fields: Array
@@ -60,17 +60,19 @@ def _tables(owner: Table, slot: int, count: Callable[[int], None]) -> Iterator[T
             yield Table(owner.Bytes, owner.Indirect(owner.Vector(offset) + 4 * k))
 
 
-def operator_encoding(fields: Array, ancillary: Array) -> Encoding:
+def operator_encoding(fields: Array, ancillary: Array) -> TableEncoding:
     """The head has the kind and two versions, and for a lookup the width and the stride. The rest is reserved."""
     kind, version, _, _, own_version, width, stride, *reserved = ancillary[:_HEAD_BYTES].tolist()
     if (version, own_version) == (1, 1) and kind == _PRUNING:
-        return Encoding(fields, ancillary[_HEAD_BYTES:], 1, is_pruned=True)
+        return TableEncoding(fields, ancillary[_HEAD_BYTES:], 1, is_pruned=True)
     if (version, own_version) != (1, 1) or kind != _LOOKUP or width > 7 or any(reserved):
         raise CompileError(_UNKNOWN_FORM)
-    return Encoding(fields, ancillary[_HEAD_BYTES:], width, stride)
+    return TableEncoding(fields, ancillary[_HEAD_BYTES:], width, stride)
 
 
-def expanded(encoding: Encoding, dtype: DType, shape: Sequence[int], zero_points: Array, axis: int) -> Array | None:
+def expanded(
+    encoding: TableEncoding, dtype: DType, shape: Sequence[int], zero_points: Array, axis: int
+) -> Array | None:
     """None if the encoding does not fit the tensor. With several zero points, each slice along `axis` is a channel."""
     count, width = math.prod(shape), encoding.width
     if not 1 <= width <= 7 or bits(dtype) < 8 or 8 * encoding.fields.size < count * width:

@@ -198,15 +198,15 @@ class _Reader:
 
     def _encodings(
         self, tensors: list[Any], listed: list[compressed.Listed], decoders: list[Any]
-    ) -> dict[int, compressed.Encoding | None]:
+    ) -> dict[int, compressed.TableEncoding | None]:
         """By the index of each tensor that is compressed. One that only holds another's fields has None."""
 
         def raw(index: int) -> Array:
             return np.asarray(_at(self._buffers, _at(tensors, index, "tensor").Buffer(), "buffer"))
 
-        found: dict[int, compressed.Encoding | None] = {}
+        found: dict[int, compressed.TableEncoding | None] = {}
         for _, index, value_buffer, width in listed:
-            found[index] = compressed.Encoding(raw(index), _at(self._buffers, value_buffer, "buffer"), width)
+            found[index] = compressed.TableEncoding(raw(index), _at(self._buffers, value_buffer, "buffer"), width)
         for decoder in decoders:
             inputs, outputs = (self._numbers(decoder, side).tolist() for side in ("Inputs", "Outputs"))
             for fields, ancillary, result in zip(inputs[::2], inputs[1::2], outputs, strict=True):
@@ -263,7 +263,7 @@ class _Reader:
             return {key: value.Value for key, value in pairs if value.IsNumeric or value.IsBool}
         return {}
 
-    def _expanded(self, record: Any, encoding: compressed.Encoding | None) -> TfliteTensor:
+    def _expanded(self, record: Any, encoding: compressed.TableEncoding | None) -> TfliteTensor:
         tensor = replace(self._tensor(record, reads_buffer=False), is_compressed=True)
         if encoding is None:
             return tensor

@@ -17,12 +17,12 @@ from onnx2c.integration.cache import Cache, compiler_files, digests
 from onnx2c.integration.job import Built, Job, Report
 from onnx2c.integration.partition import in_linker_script
 from onnx2c.integration.publish import publish
-from onnx2c.integration.request import COMPILER_OPTIONS, Dialect, Model, command_line, located, parse_settings
+from onnx2c.integration.request import COMPILER_OPTIONS, Model, SettingSyntax, command_line, located, parse_settings
 from onnx2c.integration.systems import espressif, zephyr
 from onnx2c.integration.systems.cmake_target import CMakeTarget
 from onnx2c.options import flag
 
-DIALECT = Dialect(
+SYNTAX = SettingSyntax(
     spell=str.upper,
     own={"model": None, "target": None, "test": False, "weights_partition": None},
     aliases={"DIMS": "dim"},
@@ -35,7 +35,7 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
         return _answer(request, folder)
     except CompileError as error:
         # The compiler's remedies name flags of the command line.
-        keywords = {flag(key): DIALECT.spell(key) for key in COMPILER_OPTIONS} | {"--dim": "DIMS"}
+        keywords = {flag(key): SYNTAX.spell(key) for key in COMPILER_OPTIONS} | {"--dim": "DIMS"}
         named = dict.fromkeys(word for word in re.findall(r"--[a-z-]+", str(error)) if word in keywords)
         if not named:
             raise
@@ -44,7 +44,7 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
 
 
 def _answer(request: Mapping[str, Any], folder: Path) -> str:
-    report, cache = Report(DIALECT.spell), Cache(folder / "cache")
+    report, cache = Report(SYNTAX.spell), Cache(folder / "cache")
     board = zephyr.ZephyrBoard(request["zephyr"]) if request["zephyr"] else None
     watched = [*compiler_files()]
     firmwares: dict[object, list[Job]] = defaultdict(list)
@@ -107,7 +107,7 @@ def _answer(request: Mapping[str, Any], folder: Path) -> str:
 
 def _model(call: Mapping[str, str]) -> Model:
     try:
-        options, settings = parse_settings(filter(None, call["arguments"].split(";")), DIALECT)
+        options, settings = parse_settings(filter(None, call["arguments"].split(";")), SYNTAX)
         if "model" not in settings:
             raise UsageError("MODEL is missing. Write onnx2c_add_model(<name> MODEL <file.onnx> TARGET <target>).")
     except UsageError as error:

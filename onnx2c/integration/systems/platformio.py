@@ -15,18 +15,18 @@ from onnx2c.integration import firmware, flags, linker_script, serial_flash
 from onnx2c.integration.cache import Cache
 from onnx2c.integration.job import Home, Job, Memory, Report
 from onnx2c.integration.publish import publish
-from onnx2c.integration.request import KINDS, Dialect, Model, located, parse_settings
+from onnx2c.integration.request import KINDS, Model, SettingSyntax, located, parse_settings
 from onnx2c.integration.systems import espressif
 from onnx2c.options import flag
 from onnx2c.target.linker import LinkerSetup
 from onnx2c.target.toolchain import Toolchain
 
-DIALECT = Dialect(spell=flag, own={}, aliases={})
+SYNTAX = SettingSyntax(spell=flag, own={}, aliases={})
 _BOARD_KEYS = {"ram": "maximum_ram_size", "flash": "maximum_size"}
 
 
 def answer(request: Mapping[str, Any], folder: Path) -> str:
-    report, cache = Report(DIALECT.spell), Cache(folder / "cache")
+    report, cache = Report(SYNTAX.spell), Cache(folder / "cache")
     toolchain = Toolchain.of(request["compiler"], request["flags"])
     models = [parse_line(line, Path(request["project_dir"])) for line in model_lines(request["models"])]
     if request["is_mbed"] and _overrules_fpu(toolchain):
@@ -76,7 +76,7 @@ def parse_line(line: str, project: Path) -> Model:
     try:
         if not file:
             raise UsageError("a line starts with the model's file, and its flags stay on that line.")
-        options, settings = parse_settings(words, DIALECT)
+        options, settings = parse_settings(words, SYNTAX)
     except UsageError as error:
         raise UsageError(f"custom_onnx2c_models, at {quoted(line)}: {error}") from None
     path = project / file.rstrip(",").strip("\"'")

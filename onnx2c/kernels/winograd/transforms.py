@@ -7,7 +7,7 @@ from functools import partial
 from onnx2c.emit.function import Function
 from onnx2c.emit.instruction import Address, Register, Shifted, Value
 from onnx2c.ir.dtypes import INT8, INT32
-from onnx2c.kernels.gemm.dsp.patch import Strip, along_strips, padding_word, strip_words
+from onnx2c.kernels.gemm.dsp.patch import PatchStrip, along_strips, padding_word, strip_words
 from onnx2c.kernels.isa.dsp import Dsp
 from onnx2c.kernels.winograd import layout
 from onnx2c.kernels.winograd.layout import POSITIONS, WinogradTile
@@ -19,7 +19,7 @@ _INPUT_TRANSFORM = ("ssub16", 0, 2), ("sadd16", 1, 2), ("ssub16", 2, 1), ("ssub1
 def transform_input(tile: WinogradTile, timing: Timing, inside: tuple[bool, ...]) -> Function:
     """Fill in the square of the patch at layout.SQUARE, and move layout.COLUMN to the next."""
     code, shape, step_bytes = Dsp("transform", (), timing), tile.shape, 4 * tile.squares
-    strips = [Strip(0, column * shape.channels, range(shape.channels * inside[column])) for column in range(4)]
+    strips = [PatchStrip(0, column * shape.channels, range(shape.channels * inside[column])) for column in range(4)]
     patch, padding = code.load_word(layout.SQUARE), padding_word(code, shape, not all(inside))
 
     def transform(row_operation: str, sources: list[Register], pairs: list[range]) -> None:

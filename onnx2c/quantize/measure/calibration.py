@@ -14,7 +14,7 @@ from onnx2c.quantize.graph.cells import find_cells
 from onnx2c.quantize.graph.channels import traced_axes
 from onnx2c.quantize.graph.layers import find_layers
 from onnx2c.quantize.graph.network import Network
-from onnx2c.quantize.measure.patches import Patches
+from onnx2c.quantize.measure.patches import PatchStatistics
 from onnx2c.quantize.measure.running import Dataset
 
 _RARE = 1e-5  # the share of values that may fall outside a range
@@ -100,7 +100,7 @@ class Statistics:
 
 class Calibration(NamedTuple):
     tensors: Mapping[str, Statistics]  # each float activation, in the order of the graph
-    patches: Mapping[str, Patches]  # by the name of a layer's node
+    patches: Mapping[str, PatchStatistics]  # by the name of a layer's node
 
 
 def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) -> Calibration:
@@ -109,7 +109,7 @@ def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) 
     tensors = [name for name in network.activations if types.get(name) in (None, "tensor_type")]
     inner = (layer for cell in find_cells(network).values() for products in cell for layer in products)
     layers = (layer for layer in (*find_layers(network), *inner) if layer.is_plain and layer.source)
-    patches = {layer: Patches(layer, len(data)) for layer in layers}
+    patches = {layer: PatchStatistics(layer, len(data)) for layer in layers}
     found: dict[str, Statistics] = {}
     for number, run in enumerate(data.runs(network.model, tensors)):
         progress(f"calibrating: {25 * (4 * number // len(data))}%")

@@ -16,7 +16,7 @@ _MOST_TAPS = 1024  # beyond this only the means are kept
 _LEAST_DAMPING = 1e-4  # of the mean variance
 
 
-class Patches:
+class PatchStatistics:
     def __init__(self, layer: WeightedNode, samples: int) -> None:
         groups, _, channels, taps = layer.grouped(layer.weights).shape
         self._layer, self._each, self._random = layer, -(-_PATCHES // samples), np.random.default_rng(0)
@@ -36,7 +36,7 @@ class Patches:
         if self._products is not None:
             self._products += patches.transpose(0, 2, 1) @ patches
 
-    def rescaled(self, gains: Array, shifts: Array) -> Patches:
+    def rescaled(self, gains: Array, shifts: Array) -> PatchStatistics:
         """Of `(source - shifts) / gains`. Both have a value for each channel of the source."""
         other, taps = copy.copy(self), self._sums.size // len(gains)
         gains, shifts = (np.repeat(each, taps).reshape(self._sums.shape) for each in (gains, shifts))

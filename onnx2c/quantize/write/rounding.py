@@ -81,7 +81,7 @@ def rounded_filters(
 ) -> tuple[Array, Grid]:
     """Symmetric levels for weights of the shape [group, filter, tap], and a scale for each filter.
 
-    Of several scales, each filter takes the one that gives the least error under `Patches.error_metric`.
+    Of several scales, each filter takes the one that gives the least error under `PatchStatistics.error_metric`.
     """
     most, filters = 2 ** (precision - 1) - 1, filters.astype(DOUBLE)
     peaks = np.abs(filters).max(axis=2)

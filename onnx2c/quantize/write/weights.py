@@ -12,7 +12,7 @@ import numpy as np
 from onnx2c.ir.dtypes import DOUBLE, INT8, Array
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.graph.layers import WeightedNode
-from onnx2c.quantize.measure.patches import Patches
+from onnx2c.quantize.measure.patches import PatchStatistics
 from onnx2c.quantize.write.rounding import Grid, largest_bias, least_scales, rounded_along
 
 
@@ -25,9 +25,9 @@ class Rounded(NamedTuple):
 class LayerWeights:
     """The search writes many models, so each rounding is kept."""
 
-    def __init__(self, patches: Mapping[str, Patches]) -> None:
+    def __init__(self, patches: Mapping[str, PatchStatistics]) -> None:
         self._patches = patches
-        self._folded: dict[WeightedNode, tuple[WeightedNode, Patches | None]] = {}
+        self._folded: dict[WeightedNode, tuple[WeightedNode, PatchStatistics | None]] = {}
         self._known: dict[tuple[WeightedNode, Precision, float], Rounded] = {}
 
     def rounded(self, layer: WeightedNode, precision: Precision, source: Grid | None) -> Rounded:
@@ -44,7 +44,9 @@ class LayerWeights:
         fits = np.all(least_scales(layer.bias, largest) <= usual.grid.scale)
         return usual if fits else self._rounded(layer, patches, precision, largest)
 
-    def _rounded(self, layer: WeightedNode, patches: Patches | None, precision: Precision, largest: float) -> Rounded:
+    def _rounded(
+        self, layer: WeightedNode, patches: PatchStatistics | None, precision: Precision, largest: float
+    ) -> Rounded:
         if (key := (layer, precision, largest)) not in self._known:
             bias = layer.bias
             least = 0 if bias is None else least_scales(bias, largest)
@@ -57,8 +59,8 @@ class LayerWeights:
 
 
 def _with_scales_folded(
-    layer: WeightedNode, patches: Patches | None, source: Grid
-) -> tuple[WeightedNode, Patches | None]:
+    layer: WeightedNode, patches: PatchStatistics | None, source: Grid
+) -> tuple[WeightedNode, PatchStatistics | None]:
     """The layer that gives the same results from levels that are read on `source.whole`."""
     scales = source.scale.astype(DOUBLE)
     gains = scales / source.whole.scale
@@ -70,7 +72,7 @@ def _with_scales_folded(
     return folded, patches.rescaled(gains, shifts) if patches else None
 
 
-def _mean_error(layer: WeightedNode, levels: Array, grid: Grid, patches: Patches) -> Array:
+def _mean_error(layer: WeightedNode, levels: Array, grid: Grid, patches: PatchStatistics) -> Array:
     """What rounding the weights adds to each output on average."""
     exact = layer.grouped(layer.weights)
     errors = layer.grouped(levels.astype(INT8)) * grid.scale.reshape(len(exact), -1, 1, 1) - exact

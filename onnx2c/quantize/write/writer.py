@@ -16,7 +16,7 @@ from onnx2c.quantize.graph.folding import WIDE_OPSET, import_used_domains
 from onnx2c.quantize.graph.layers import WeightedNode
 from onnx2c.quantize.graph.network import Node
 from onnx2c.quantize.measure.calibration import Range, joint_range
-from onnx2c.quantize.measure.patches import Patches
+from onnx2c.quantize.measure.patches import PatchStatistics
 from onnx2c.quantize.write.builder import NodeAppender
 from onnx2c.quantize.write.channel_scales import channel_grid, covering_grid
 from onnx2c.quantize.write.recurrent import Products, write_as_scan
@@ -28,7 +28,7 @@ from onnx2c.quantize.write.weights import LayerWeights
 class QdqWriter:
     """Every tensor keeps its name, for its value after rounding. An input has that under `rounded_name`."""
 
-    def __init__(self, choices: Choices, patches: Mapping[str, Patches], method: str) -> None:
+    def __init__(self, choices: Choices, patches: Mapping[str, PatchStatistics], method: str) -> None:
         self._choices, self._weights, self._method = choices, LayerWeights(patches), method
         self._ranges = {group: _range(choices, group, method) for group in choices.activations}
         self._telling = {group: telling_range(choices, group, seen) for group, seen in self._ranges.items()}

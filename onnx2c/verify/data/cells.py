@@ -30,19 +30,19 @@ _TO_PYTHON = {
 }
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     line: int
     cells: list[str]
 
 
-def read_rows(path: Path) -> tuple[list[Row], str]:
+def read_rows(path: Path) -> tuple[list[TableRow], str]:
     """The rows that are not empty, and the delimiter."""
     contents = path.read_bytes()
     text = io.StringIO(contents.decode(json.detect_encoding(contents), "backslashreplace").rstrip("\x1a"), None).read()
     delimiter = _delimiter(text)
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
     try:
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        rows = [TableRow(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except csv.Error as error:
         raise CompileError(f"it is not plain CSV at line {reader.line_num}: {error}. Save it as CSV again.") from None
     return [row for row in rows if any(row.cells)], delimiter
@@ -52,7 +52,7 @@ def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBERS.values())
 
 
-def decimal_mark(rows: Iterable[Row], delimiter: str) -> str:
+def decimal_mark(rows: Iterable[TableRow], delimiter: str) -> str:
     """The one that reads every cell, all of which are numbers. `1,234` alone does not settle it."""
     marks, doubtful = [".", ","], None
     for line, cells in rows:

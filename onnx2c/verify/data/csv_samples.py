@@ -10,7 +10,7 @@ from onnx2c.errors import CompileError, quoted
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Input
-from onnx2c.verify.data.fitting import Window, described, samples_of
+from onnx2c.verify.data.fitting import RecordingWindow, described, samples_of
 from onnx2c.verify.data.reading import Destination, Reading, Sample
 from onnx2c.verify.data.table import Table, read_table
 
@@ -29,7 +29,7 @@ def read_csv(path: Path, destination: Destination) -> Reading:
             table.classes,
             channels=table.headings,
         )
-    if window := Window.of(port, channels):
+    if window := RecordingWindow.of(port, channels):
         return _in_windows(table, window, port, destination)
     left_out = f" beside {', '.join(map(quoted, table.left_out))}" if table.left_out else ""
     raise CompileError(
@@ -51,7 +51,7 @@ def _shape_of_row(port: Input, count: int) -> list[int] | None:
     return (shape or [1]) if is_fixed and math.prod(shape) == count else None
 
 
-def _in_windows(table: Table, window: Window, port: Input, destination: Destination) -> Reading:
+def _in_windows(table: Table, window: RecordingWindow, port: Input, destination: Destination) -> Reading:
     """No window spans a change of label."""
     samples: list[Sample] = []
     classes: list[str] = []

@@ -31,7 +31,7 @@ def described(port: Input) -> str:
 
 
 @dataclass(frozen=True)
-class Window:
+class RecordingWindow:
     """How an input holds a stretch of a recording, which has a row for each moment and a column for each channel."""
 
     shape: tuple[int, ...]  # with -1 for the time axis
@@ -40,7 +40,7 @@ class Window:
     has_channels_first: bool
 
     @classmethod
-    def of(cls, port: Input, channels: int) -> Window | None:
+    def of(cls, port: Input, channels: int) -> RecordingWindow | None:
         """None unless the input has a time axis, and beside it just these channels."""
         bounds = [(int(dims.lower(n)), int(dims.upper(n))) for n in port.view.shape]
         shape = [max(low, 1) for low, _ in bounds]

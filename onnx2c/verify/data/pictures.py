@@ -11,7 +11,7 @@ from onnx2c.frontend.stages.images import (
     Extent,
     Framing,
     ImageLayout,
-    Region,
+    ImageRegion,
     Taps,
     channel_mix,
     gains_and_offsets,
@@ -61,7 +61,7 @@ def read_picture(path: Path, destination: Destination) -> Reading:
     )
 
 
-def _through_camera(path: Path, port: Input, camera: Camera, seen: Region, destination: Destination) -> Reading:
+def _through_camera(path: Path, port: Input, camera: Camera, seen: ImageRegion, destination: Destination) -> Reading:
     """An image that is not of the frame's size is fitted to the part that the model sees, so it is cropped once."""
     picture, notes = decoded(path)
     if picture.shape[:2] != (camera.height, camera.width):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.stages.images import Region
+from onnx2c.frontend.stages.images import ImageRegion
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Input, Program
 from onnx2c.options import Options
@@ -23,7 +23,7 @@ class Destination:
     numbered: Sequence[str]  # the inputs as a model-zoo folder counts them
     sample_rate: int | None
     options: Options
-    seen: Region | None  # the part of a camera's frame that the model sees
+    seen: ImageRegion | None  # the part of a camera's frame that the model sees
 
     def only_port(self, remedy: str = "Save an array for each, under the input's name, with numpy.savez.") -> Input:
         if len(self.ports) != 1:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from onnx2c.errors import CompileError, printable, quoted
-from onnx2c.frontend.stages.images import Region
+from onnx2c.frontend.stages.images import ImageRegion
 from onnx2c.ir.dtypes import Array
 from onnx2c.ir.program import Program
 from onnx2c.options import Options
@@ -56,7 +56,7 @@ def read_data(
     declared: Sequence[str] = (),
     sample_rate: int | None = None,
     options: Options | None = None,
-    seen: Region | None = None,
+    seen: ImageRegion | None = None,
 ) -> Data:
     """The inputs in `held` come from the state, so need no data.
 

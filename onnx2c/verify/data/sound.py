@@ -9,7 +9,7 @@ import numpy as np
 from onnx2c.errors import CompileError, printable, quoted
 from onnx2c.ir.dtypes import INT16, Array, limits
 from onnx2c.ir.program import Input
-from onnx2c.verify.data.fitting import Window, described, samples_of
+from onnx2c.verify.data.fitting import RecordingWindow, described, samples_of
 from onnx2c.verify.data.reading import Destination, Reading
 
 _USUAL_RATES = (8000, 11025, 16000, 22050, 24000, 32000, 44100, 48000)
@@ -21,7 +21,7 @@ def read_sound(path: Path, destination: Destination) -> Reading:
     length, channels = recording.shape
     if not length:
         raise CompileError("it holds no sound. Remove it.")
-    if not (window := Window.of(port, channels)):
+    if not (window := RecordingWindow.of(port, channels)):
         raise CompileError(
             f"it has {channels} channel{'s' if channels > 1 else ''}, and so does not fit {described(port)}. "
             "Convert it to the model's channels. If the model takes features and not sound, save those with numpy.save."
@@ -51,7 +51,7 @@ def _decoded(path: Path) -> tuple[Array, int]:
     return recording, rate
 
 
-def _checked_rate(rate: int, stated: int | None, length: int, window: Window, port: Input) -> list[str]:
+def _checked_rate(rate: int, stated: int | None, length: int, window: RecordingWindow, port: Input) -> list[str]:
     """Returns the notes. A model that states no rate shows it by taking just one second, or just this recording."""
     if stated and rate != stated:
         raise CompileError(f"its sample rate is {rate:,} Hz, and the model's is {stated:,} Hz. Resample it.")

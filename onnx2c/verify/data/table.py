@@ -12,7 +12,7 @@ import numpy as np
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.ir.dtypes import Array
-from onnx2c.verify.data.cells import Row, decimal_mark, is_number, number, read_rows
+from onnx2c.verify.data.cells import TableRow, decimal_mark, is_number, number, read_rows
 
 _LABEL_HEADING = re.compile(r"(labels?|class|target|category|activity|gesture)([ _]?(id|name))?", re.IGNORECASE)
 _TIME_HEADING = re.compile(
@@ -42,7 +42,7 @@ def read_table(path: Path, input_names: Collection[str]) -> Table:
     above = [row.cells for row in rows[:start]]
     body = [row for row in rows[start:] if row.cells not in above and not _is_comment(row)]
     width = max(k + 1 for row in body for k, cell in enumerate(row.cells) if cell)
-    body = [Row(line, (cells + [""] * width)[:width]) for line, cells in body]
+    body = [TableRow(line, (cells + [""] * width)[:width]) for line, cells in body]
     headings = _headings(above, width)
 
     unclaimed = [k for k in range(width) if headings[k] not in input_names]
@@ -59,7 +59,7 @@ def read_table(path: Path, input_names: Collection[str]) -> Table:
     )
 
 
-def _numeric_columns(rows: Sequence[Row]) -> list[int]:
+def _numeric_columns(rows: Sequence[TableRow]) -> list[int]:
     """Those that mostly have numbers, in the rows that have the most. Other rows may be titles."""
     uncommented = [row for row in rows if not _is_comment(row)]
     spread = uncommented[:: max(len(uncommented) // _SNIFFED_ROWS, 1)]
@@ -72,13 +72,13 @@ def _numeric_columns(rows: Sequence[Row]) -> list[int]:
     return sorted(k for k, count in counts.items() if 2 * count > len(full) or count == max(counts.values()))
 
 
-def _is_heading(row: Row, numeric: Sequence[int]) -> bool:
+def _is_heading(row: TableRow, numeric: Sequence[int]) -> bool:
     """A row of data with a gap in it must not pass for one."""
     numbers = [k < len(row.cells) and is_number(row.cells[k]) for k in numeric]
     return _is_comment(row) or (not numbers[0] and 2 * sum(numbers) <= len(numbers))
 
 
-def _is_comment(row: Row) -> bool:
+def _is_comment(row: TableRow) -> bool:
     first = row.cells[0]
     return first == "#" or (first.startswith("#") and not _SPREADSHEET_ERROR.fullmatch(first))
 
@@ -87,7 +87,7 @@ def _is_date_or_time(cell: str) -> bool:
     return bool(_DATE_OR_TIME.search(cell)) and not is_number(cell)
 
 
-def _counts_columns(row: Row) -> bool:
+def _counts_columns(row: TableRow) -> bool:
     """pandas heads the columns of a plain array with 0, 1, 2 and so on."""
     cells = [cell for cell in row.cells if is_number(cell)]
     return len(cells) > 2 and cells == [str(k) for k in range(len(cells))]
@@ -103,7 +103,7 @@ def _headings(above: Sequence[list[str]], width: int) -> list[str]:
     return [""] * width
 
 
-def _label_column(body: Sequence[Row], headings: list[str], columns: list[int], numeric: list[int]) -> int | None:
+def _label_column(body: Sequence[TableRow], headings: list[str], columns: list[int], numeric: list[int]) -> int | None:
     headed = [k for k in columns if _LABEL_HEADING.fullmatch(headings[k])]
     others = [k for k in columns if k not in numeric and any(row.cells[k] for row in body)]
     for line, cells in body:
@@ -124,8 +124,8 @@ def _label_column(body: Sequence[Row], headings: list[str], columns: list[int], 
     return column
 
 
-def _values(body: Sequence[Row], columns: Sequence[int], delimiter: str) -> Array:
-    rows = [Row(line, [cells[k] for k in columns]) for line, cells in body]
+def _values(body: Sequence[TableRow], columns: Sequence[int], delimiter: str) -> Array:
+    rows = [TableRow(line, [cells[k] for k in columns]) for line, cells in body]
     for line, cells in rows:
         for column, cell in zip(columns, cells, strict=True):
             if not is_number(cell):

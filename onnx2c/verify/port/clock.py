@@ -14,7 +14,7 @@ _BETWEEN_READINGS = 0.01
 _LEAST_READINGS = 8
 
 
-class Reading(NamedTuple):
+class ClockReading(NamedTuple):
     ticks: int
     seconds: float
     doubt: float  # The board read its clock within so many seconds of `seconds`.
@@ -36,8 +36,8 @@ def ticks_per_second(link: Link) -> float | None:
     return sum(steps[first:last]) / (readings[last].seconds - readings[first].seconds) or None
 
 
-def _reading(link: Link) -> Reading:
+def _reading(link: Link) -> ClockReading:
     before = time.monotonic()
     ticks = link.clock()
     after = time.monotonic()
-    return Reading(ticks, (before + after) / 2, (after - before) / 2)
+    return ClockReading(ticks, (before + after) / 2, (after - before) / 2)

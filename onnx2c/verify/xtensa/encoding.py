@@ -10,7 +10,7 @@ _REGISTER_FILES = {"a": 16, "b": 16, "f": 16, "m": 4, "q": 8}
 _OPERAND = re.compile(r"([=+]?)([a-z]+)(?:\*(\d+))?([+-]\d+)?:([\d,-]+)")
 
 
-class Field(NamedTuple):
+class OperandField(NamedTuple):
     is_read: bool
     is_written: bool
     kind: str
@@ -19,7 +19,7 @@ class Field(NamedTuple):
     bits: tuple[int, ...]
 
     @classmethod
-    def parse(cls, text: str) -> Field:
+    def parse(cls, text: str) -> OperandField:
         found = _OPERAND.fullmatch(text)
         assert found, text
         access, kind, scale, bias, places = found.groups()
@@ -44,7 +44,7 @@ class Encoding(NamedTuple):
     mnemonic: str
     size: int
     base: int
-    fields: tuple[Field, ...]
+    fields: tuple[OperandField, ...]
 
     @property
     def mask(self) -> int:
@@ -55,7 +55,7 @@ class Encoding(NamedTuple):
 def encodings(table: str) -> list[Encoding]:
     """`instructions.py` describes the lines of a table."""
     return [
-        Encoding(mnemonic, len(base) // 2, int(base, 16), tuple(map(Field.parse, operands)))
+        Encoding(mnemonic, len(base) // 2, int(base, 16), tuple(map(OperandField.parse, operands)))
         for mnemonic, base, *operands in map(str.split, table.strip().splitlines())
     ]
 
@@ -102,7 +102,7 @@ def c_decoder(instructions: Iterable[Encoding]) -> str:
     return "".join(lines)
 
 
-def _c_operand(field: Field) -> str:
+def _c_operand(field: OperandField) -> str:
     """A vector, and any register that is written, is passed by its address."""
     weights = [1 << place for place in range(len(field.bits))]
     weights[-1] = field.lowest or weights[-1]

@@ -8,7 +8,7 @@ from frontend.tflite.agreement import assert_close, evaluated
 from tflite_files import SAME, Graph, LiteRt, packed
 
 from onnx2c.errors import CompileError
-from onnx2c.frontend.tflite.compressed import Encoding, expanded
+from onnx2c.frontend.tflite.compressed import TableEncoding, expanded
 
 STRIDES = {"stride_w": 1, "stride_h": 1, "padding": SAME}
 
@@ -109,7 +109,7 @@ def test_verify_compares_it_with_litert(cli, tmp_path, form):
 
 
 def test_bits_are_taken_from_the_highest_on():
-    encoding = Encoding(np.array([0b11100001, 0b10100000], np.uint8), np.arange(10, 18, dtype=np.uint8), 3)
+    encoding = TableEncoding(np.array([0b11100001, 0b10100000], np.uint8), np.arange(10, 18, dtype=np.uint8), 3)
     assert expanded(encoding, np.dtype(np.int8), [4], np.zeros(1), 0).tolist() == [17, 10, 13, 12]
 
 

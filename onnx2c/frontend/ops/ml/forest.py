@@ -23,7 +23,7 @@ Leaf = tuple[tuple[int, float], ...]  # its votes: a target and a weight
 
 
 @dataclass(frozen=True)
-class Branch:
+class TreeBranch:
     feature: int
     mode: int  # in MODES
     threshold: float
@@ -36,7 +36,7 @@ class Branch:
 @dataclass(frozen=True)
 class Forest:
     roots: Sequence[int]
-    branches: Sequence[Branch]
+    branches: Sequence[TreeBranch]
     leaves: Sequence[Leaf]
 
     def scores(self, x: Tensor, targets: int, aggregate: str) -> Tensor:

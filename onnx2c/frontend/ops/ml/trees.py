@@ -11,7 +11,7 @@ from typing import Any
 
 from onnx2c.frontend.ops.common.choices import one_of
 from onnx2c.frontend.ops.common.precision import real
-from onnx2c.frontend.ops.ml.forest import AGGREGATES, MODES, Branch, Forest
+from onnx2c.frontend.ops.ml.forest import AGGREGATES, MODES, Forest, TreeBranch
 from onnx2c.frontend.ops.ml.scores import (
     ML,
     TRANSFORMS,
@@ -78,7 +78,7 @@ def _forest(
     for name in names:
         roots.setdefault(name[0], place[name])
     branches = [
-        Branch(
+        TreeBranch(
             nodes_featureids[k],
             MODES.index(one_of(nodes_modes[k], MODES[:-1], "mode")),
             thresholds[k],
@@ -209,7 +209,7 @@ def tree_ensemble(
     require(len(leaf_targetids) == leaf_weights.size, "its lists of leaves differ in length")
     members = iter(_numbers((), membership_values))  # each set ends with a NaN
     branches = [
-        Branch(
+        TreeBranch(
             nodes_featureids[k],
             mode,
             float(nodes_splits[k]),

@@ -33,11 +33,16 @@ from onnx2c.kernels.tiling import cut
 from onnx2c.kernels.weights import Layout, nibbles
 from onnx2c.target.timing import Timing
 
-Encoding: TypeAlias = Literal["bytes", "mixed", "lifted", "nibbles"]
+ProductEncoding: TypeAlias = Literal["bytes", "mixed", "lifted", "nibbles"]
 _Sums: TypeAlias = list[list[Register]]  # [pixel][channel]
 
 # Of A and of B, as they are requantised.
-_EXCESS_BITS: dict[Encoding, tuple[int, int]] = {"bytes": (0, 0), "mixed": (0, 8), "lifted": (0, 0), "nibbles": (4, 4)}
+_EXCESS_BITS: dict[ProductEncoding, tuple[int, int]] = {
+    "bytes": (0, 0),
+    "mixed": (0, 8),
+    "lifted": (0, 0),
+    "nibbles": (4, 4),
+}
 _LEAST_LIFTED_DEPTH = 32  # with fewer products, or in tiles of two channels, parting the sums costs more than it saves
 _TOGETHER_BYTES = 760  # which leaves room for the gather in a flash cache
 _FREE_REGISTERS = 12  # beside the two pointers
@@ -55,7 +60,7 @@ class TileProduct:
     block_channels: int
     scaling: Scaling
     has_offsets: bool
-    encoding: Encoding
+    encoding: ProductEncoding
     direct: DType | None  # see `step_bytes`
     code_budget: int  # bytes, for one subroutine
     has_patch_on_stack: bool = False  # which frees the register of its pointer, if there is no loop over the steps
@@ -104,7 +109,7 @@ class TileProduct:
         return {} if self.scaling.is_raw else {scaling.rounding: slot for scaling, slot in slots}
 
 
-def encoding(conv: FixedConv, size: int) -> Encoding:
+def encoding(conv: FixedConv, size: int) -> ProductEncoding:
     """The best one under which every sum, and the rounding constant, fit in 32 bits."""
     shape, scaling, bounds = conv.shape, conv.shape.scaling, conv.layer.sum_bounds()
 

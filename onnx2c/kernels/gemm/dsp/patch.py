@@ -27,7 +27,7 @@ _QUADS_PER_PASS = 8  # of the loop along the strips
 
 
 @dataclass(frozen=True)
-class Strip:
+class PatchStrip:
     row: int  # its place in `rows`, for the first row tap
     start: int  # from the tile's first input
     inside: range  # the positions that are not padding
@@ -37,7 +37,7 @@ class Strip:
 class PatchTile:
     """Tiles that differ only in their place along the row are equal."""
 
-    strips: tuple[Strip, ...]
+    strips: tuple[PatchStrip, ...]
     reads: tuple[tuple[int, ...], ...]  # [column tap][pixel]: which strip
 
 
@@ -86,7 +86,7 @@ class PatchGeometry:
         distinct = list(dict.fromkeys(place for tap in taps for place in tap))
         offset = max(0, min(start for _, start in distinct))
         strips = tuple(
-            Strip(row, start - offset, range(max(0, -start), min(self.strip, row_size - start)))
+            PatchStrip(row, start - offset, range(max(0, -start), min(self.strip, row_size - start)))
             for row, start in distinct
         )
         return PatchTile(strips, tuple(tuple(map(distinct.index, tap)) for tap in taps)), offset
@@ -190,7 +190,7 @@ def along_strips(
 
 
 def strip_words(
-    code: Dsp, shape: ConvShape, source: Register, strip: Strip, pairs: list[range], padding: Register
+    code: Dsp, shape: ConvShape, source: Register, strip: PatchStrip, pairs: list[range], padding: Register
 ) -> Iterator[Register]:
     """A strip's word for each pair. The upper half beside a lone position is arbitrary: its weight is zero."""
 
