@@ -61,6 +61,16 @@ class Fielded(NamedTuple):
                 + "".join(f"- {difference}\n" for difference in found)
                 + "Undo that, or build new firmware for it, without --like."
             )
+        # The names stay in the firmware, so it would give the old ones for the new model's answers.
+        for number, (was, now) in enumerate(
+            zip(self.manifest.get("classes", ()), new.get("classes", ()), strict=False)
+        ):
+            if was != now:
+                raise CompileError(
+                    f"class {number} of this model is {quoted(now)}, and the firmware of {self.path} calls it "
+                    f"{quoted(str(was))}. Train with the firmware's classes in their order, or build new firmware. "
+                    "If the old names will do, give them with --classes."
+                )
 
 
 def served_options(path: str) -> dict[str, Any]:

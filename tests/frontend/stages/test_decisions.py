@@ -198,3 +198,18 @@ def test_quantize_keeps_the_names_in_the_metadata(cli, cnn, images, tmp_path):
     onnx.save(model, cnn)
     assert cli("quantize", cnn, "--data", images, "--int8", "-o", tmp_path / "q.onnx")[0] == 0
     assert compiled(tmp_path / "q.onnx").manifest["classes"] == list("abcde")
+
+
+def test_new_weights_must_keep_the_classes_that_the_firmware_names(tmp_path):
+    def named(*names):
+        model = parse("(float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }")
+        onnx.helper.set_model_props(model, {"names": repr(list(names))})
+        return model
+
+    compiled(named("a", "b", "c"), weights_file=True, top=1).write(tmp_path)
+    like = tmp_path / "model.json"
+    with pytest.raises(CompileError, match=r"class 1 of this model is 'c', and the firmware .* calls it 'b'"):
+        compiled(named("a", "c", "b"), like=like)
+    (tmp_path / "old.txt").write_text("a\nb\nc")
+    assert compiled(named("a", "B", "C"), like=like, classes=tmp_path / "old.txt").manifest["classes"] == list("abc")
+    assert "classes" not in compiled(named(), like=like).manifest
