@@ -15,9 +15,10 @@ from onnx2c.frontend.load.model_file import Source, load_model
 from onnx2c.frontend.load.onnx_graph import needed_nodes
 from onnx2c.frontend.rewrite.annotations import state_rate, stated_rate
 from onnx2c.frontend.stages.assembly import Assembly, Joint, joints
-from onnx2c.frontend.stages.camera import add_camera, image_input
+from onnx2c.frontend.stages.camera import add_camera, image_input, layout_of
 from onnx2c.frontend.stages.chaining import add_after, add_before, add_pcm
 from onnx2c.frontend.stages.decisions import add_detection, add_top
+from onnx2c.frontend.stages.images import ImageLayout
 from onnx2c.options import Options
 
 
@@ -52,6 +53,7 @@ def with_stages(source: Source, options: Options) -> Source:
 
     inputs = _chosen(assembly.inputs, options.stage_input, options.state, "input")
     outputs = _chosen(assembly.outputs, options.stage_output, options.state.values(), "output")
+    own_inputs = inputs
     if options.before:
         before = loaded("--before", options.before)
         if rate := stated_rate(before):
@@ -60,7 +62,7 @@ def with_stages(source: Source, options: Options) -> Source:
     if options.after:
         outputs = add_after(assembly, loaded("--after", options.after), outputs, bool(options.stage_output))
     if options.detect:
-        add_detection(assembly, outputs, image_input(inputs, options, "--detect")[1], options, names)
+        add_detection(assembly, outputs, _searched_image(own_inputs, inputs, options), options, names)
     if options.top:
         add_top(assembly, outputs, options.top, names)
     if options.camera:
@@ -72,6 +74,20 @@ def with_stages(source: Source, options: Options) -> Source:
     _sort(assembly.graph)
     tflite = None if options.has_stages else source.tflite
     return replace(source, model=assembly.model, tflite=tflite, stage_files=tuple(files), renamed=assembly.renamed)
+
+
+def _searched_image(own_inputs: list[Joint], inputs: list[Joint], options: Options) -> ImageLayout:
+    """The image in whose pixels a head counts. It is that of `--before` only if the model itself takes none."""
+    takes_image = any(layout_of(port, options) for port in own_inputs)
+    port, layout = image_input(own_inputs if takes_image else inputs, options, "--detect")
+    if options.camera:
+        fed, fed_layout = image_input(inputs, options, "--camera")
+        if fed_layout.extent != layout.extent:
+            raise CompileError(
+                f"--detect cannot place its boxes in the frame, since --before makes {port.describe()} from "
+                f"{fed.describe()} in a way that is not known. Let --camera resize, and keep the size in --before."
+            )
+    return layout
 
 
 def _miscounted(names: Sequence[str], graph: onnx.GraphProto) -> list[str]:

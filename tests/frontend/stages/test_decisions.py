@@ -213,3 +213,14 @@ def test_new_weights_must_keep_the_classes_that_the_firmware_names(tmp_path):
     (tmp_path / "old.txt").write_text("a\nb\nc")
     assert compiled(named("a", "B", "C"), like=like, classes=tmp_path / "old.txt").manifest["classes"] == list("abc")
     assert "classes" not in compiled(named(), like=like).manifest
+
+
+def test_boxes_count_in_the_model_s_pixels_behind_a_stage_that_resizes(save, tmp_path):
+    twice = """(float[1, 3, 16, 32] small) => (float[1, 3, 32, 64] x) <float[4] scales = {1, 1, 2, 2}>
+        { x = Resize(small, , scales) }"""
+    options = {"detect": "yolov8", "before": save(twice), "stage_input": "x"}
+    head = np.zeros((1, 5, 6))
+    head[0, :, 0] = 50, 20, 10, 8, 0.9
+    assert np.allclose(detections(Built(with_head(head.shape), tmp_path, **options), head), [[45, 16, 55, 24, 0.9, 0]])
+    with pytest.raises(CompileError, match="cannot place its boxes in the frame"):
+        compiled(with_head(head.shape), camera="gray:64x32", pixels="0..1", **options)
