@@ -18,11 +18,17 @@ from onnx2c.frontend.tflite.emit import OnnxValue, reshape
 from onnx2c.ir.dtypes import INT16, is_float
 
 _FULL_SCALE = 2**15
+_COARSEST_STEP = 1 / 8  # leaves sound 16 levels, so such an input was made for something else
 
 
 def add_pcm(assembly: Assembly, candidates: Sequence[Joint]) -> None:
     real = [port for port in candidates if is_float(port.dtype) or port.levels]
     port = the_one(real, "--pcm", "input", "in float, or quantised. One of plain integers takes samples as it is")
+    if port.levels and port.levels.scale > _COARSEST_STEP:
+        raise CompileError(
+            f"--pcm gives values from -1 to 1, and the input {quoted(port.name)} has steps of {port.levels.scale:.4g}. "
+            "If the model takes features, or samples of another range, make those with --before."
+        )
     samples = Joint(port.name, INT16, port.shape)
     (port,) = assembly.take([port], "input", [samples])
     assembly.compute("pcm", [samples], [port], lambda x: [x.real * (1 / _FULL_SCALE)])

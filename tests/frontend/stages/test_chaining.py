@@ -127,3 +127,10 @@ def test_pcm_before_a_quantised_input_needs_no_float(tmp_path):
     )
     built = Built(model, tmp_path, pcm=True)
     assert not built.manifest["uses_float"] and built.outputs([-32768, 0, 16384])[0].tolist() == [-95, 5, 55]
+
+
+def test_pcm_is_refused_where_it_would_round_to_silence():
+    text = "(int8[4] x) => (float[4] y) <float s = {{{}}}, int8 z = {{0}}> {{ y = DequantizeLinear(x, s, z) }}"
+    assert compiled(parse(text.format(1 / 128)), pcm=True).manifest["inputs"][0]["dtype"] == "int16"
+    with pytest.raises(CompileError, match="'x' has steps of 256"):
+        compiled(parse(text.format(256.0)), pcm=True)
