@@ -72,7 +72,6 @@ def quantize(
 ) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
     sample_rate = request.sample_rate or stated_rate(model)
-    names = class_names(model, options)
     model = with_only_outputs(model, options)
     require_float(model)
     progress("planning the float model")
@@ -80,6 +79,7 @@ def quantize(
     if before.facts["problems"]:
         raise CompileError(before.facts["problems"][0])
     staged = StagedModel(model, options) if options.has_stages else None
+    names = staged.class_names if staged else class_names(model, options)
     bare = _without_stages(model, options)
     whole = dataclasses.replace(bare, quantized_io=False, hop={})  # the data holds whole windows
     program = before.program

@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from onnx2c.errors import CompileError, quoted
-from onnx2c.frontend.load.class_names import class_names, state_class_names
+from onnx2c.frontend.load.class_names import class_names, state_class_names, stated_class_names
 from onnx2c.frontend.load.model_file import Source, load_model
 from onnx2c.frontend.load.onnx_graph import needed_nodes
 from onnx2c.frontend.rewrite.annotations import state_rate, stated_rate
@@ -60,7 +60,11 @@ def with_stages(source: Source, options: Options) -> Source:
             state_rate(assembly.model, rate)
         inputs = add_before(assembly, before, inputs, bool(options.stage_input))
     if options.after:
-        outputs = add_after(assembly, loaded("--after", options.after), outputs, bool(options.stage_output))
+        after = loaded("--after", options.after)
+        if not options.classes and (own_names := stated_class_names(after)):  # it gives the answers
+            names = own_names
+            state_class_names(assembly.model, names)
+        outputs = add_after(assembly, after, outputs, bool(options.stage_output))
     if options.detect:
         add_detection(assembly, outputs, _searched_image(own_inputs, inputs, options), options, names)
     if options.top:

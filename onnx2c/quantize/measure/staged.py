@@ -30,6 +30,10 @@ class StagedModel:
         self._program = optimized_program(self._source.model, self._options, needs_bounds=False, is_plain=True)
         self._carries = {state.input: state.output for state in self._program.states}
 
+    @property
+    def class_names(self) -> Sequence[str]:
+        return self._program.class_names
+
     def read(self, paths: Sequence[str], sample_rate: int | None) -> Data:
         joined = self._source.model
         declared = [value.name for value in fed_inputs(joined.graph)]

@@ -19,6 +19,13 @@ def with_head(shape, image="float[1, 3, 32, 64]"):
     return parse(f"({image} x, float{list(shape)} head) => (float{list(shape)} scores) {{ scores = Identity(head) }}")
 
 
+def named(*names):
+    """A classifier with these names in its metadata."""
+    model = parse("(float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }")
+    onnx.helper.set_model_props(model, {"names": repr(list(names))})
+    return model
+
+
 def detections(built, head):
     first = built.manifest["inputs"][0]
     boxes, scores, classes = built.outputs(np.zeros(first["shape"]), head)
@@ -201,11 +208,6 @@ def test_quantize_keeps_the_names_in_the_metadata(cli, cnn, images, tmp_path):
 
 
 def test_new_weights_must_keep_the_classes_that_the_firmware_names(tmp_path):
-    def named(*names):
-        model = parse("(float[1, 3] x) => (float[1, 3] y) { y = Neg(x) }")
-        onnx.helper.set_model_props(model, {"names": repr(list(names))})
-        return model
-
     compiled(named("a", "b", "c"), weights_file=True, top=1).write(tmp_path)
     like = tmp_path / "model.json"
     with pytest.raises(CompileError, match=r"class 1 of this model is 'c', and the firmware .* calls it 'b'"):
@@ -224,3 +226,9 @@ def test_boxes_count_in_the_model_s_pixels_behind_a_stage_that_resizes(save, tmp
     assert np.allclose(detections(Built(with_head(head.shape), tmp_path, **options), head), [[45, 16, 55, 24, 0.9, 0]])
     with pytest.raises(CompileError, match="cannot place its boxes in the frame"):
         compiled(with_head(head.shape), camera="gray:64x32", pixels="0..1", **options)
+
+
+def test_the_names_of_the_last_model_come_first(tmp_path):
+    for own, expected in ("", "abc"), ("def", "def"):
+        onnx.save(named(*own), tmp_path / "after.onnx")
+        assert compiled(named(*"abc"), after=tmp_path / "after.onnx", top=1).manifest["classes"] == list(expected)
