@@ -38,6 +38,14 @@ class TestArrays:
             np.save(file, np.zeros((2, 3)))
         assert values(read(tmp_path / "a.npy")) == [[[1, 1, 1]], [[0, 0, 0]], [[0, 0, 0]]]
 
+    @pytest.mark.parametrize("mode", ["wb", "ab"])
+    def test_appended_archives_are_not_dropped_in_silence(self, tmp_path, mode):
+        with open(tmp_path / "a.npz", mode) as file:
+            np.savez(file, np.ones(3))
+            np.savez(file, np.zeros((2, 3)))
+        with pytest.raises(CompileError, match="several archives"):
+            read(tmp_path / "a.npz")
+
     @pytest.mark.parametrize("save", [np.savez_compressed, np.save])
     def test_damage_anywhere_is_no_crash(self, tmp_path, save):
         with open(tmp_path / "a.npz", "wb") as file:

@@ -27,12 +27,12 @@ def read_numpy(path: Path, destination: Destination) -> Reading:
 
 
 def load_numpy(path: Path) -> list[dict[str, Array]]:
-    """What each call of `numpy.save` or `numpy.savez` wrote into the file. A lone array has the empty name."""
+    """What each call of `numpy.save`, or one of `numpy.savez`, wrote into the file. A lone array has the empty name."""
     try:
         with path.open("rb") as file:
             loaded = np.load(file, allow_pickle=False)
             if not isinstance(loaded, np.ndarray):
-                return [_members(dict(loaded))]
+                return [_members(loaded)]
             saved = [{"": loaded}]
             while file.peek(1):
                 saved.append({"": np.lib.format.read_array(file, allow_pickle=False)})
@@ -50,7 +50,14 @@ def read_zoo_folder(path: Path, destination: Destination) -> Reading:
     return Reading(samples_of(arrays, destination))
 
 
-def _members(members: dict[str, Array]) -> dict[str, Array]:
+def _members(archive: np.lib.npyio.NpzFile) -> dict[str, Array]:
+    assert archive.zip
+    if min((entry.header_offset for entry in archive.zip.infolist()), default=0) > 0:
+        raise CompileError(
+            "several archives were appended to it, of which NumPy reads only the last. "
+            "Save each in a file of its own, and give the folder."
+        )
+    members = dict(archive)
     if not all(isinstance(member, np.ndarray) for member in members.values()):
         raise CompileError("it is a zip archive of other files than arrays. Unpack it, and give the folder.")
     return members
