@@ -24,7 +24,7 @@ from onnx2c.verify.litert_session import Session
 from onnx2c.verify.reference import Reference, RefusedInputs
 
 # Kernels that are not within a step of exact arithmetic: the share of a type's range that they may be off by.
-_INTERPOLATED = ("EXP", "LOG", "LOG_SOFTMAX", "LOGISTIC", "RSQRT", "SOFTMAX", "TANH")  # in a table, for 16 bits
+_INTERPOLATED = ("EXP", "GELU", "LOG", "LOG_SOFTMAX", "LOGISTIC", "RSQRT", "SOFTMAX", "TANH")  # in a 16-bit table
 _ALLOWANCES = dict.fromkeys(_INTERPOLATED, 1 / 512) | {"UNIDIRECTIONAL_SEQUENCE_LSTM": 1 / 64}
 
 

@@ -95,8 +95,8 @@ def _restated(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> l
         )
     if operator.name == "RESIZE_BILINEAR" and is_quantized(operator.outputs[0]):
         return _resized_in_float(model, graph, entry)
-    if operator.name in ("NEG", *_COMPARISONS) and all(x and is_quantized(x) for x in operator.inputs):
-        return _on_real_numbers(model, graph, entry, is_quantized(operator.outputs[0]))
+    if _strays_on_levels(operator):
+        return _on_real_numbers(model, graph, operator, entry)
     if operator.name == "BIDIRECTIONAL_SEQUENCE_LSTM" and operator.options.get("merge_outputs"):
         return _merged_afterwards(model, graph, entry)
     has_intermediates = entry.intermediates is not None and len(entry.intermediates) > _HIDDEN_INTERMEDIATE
@@ -132,16 +132,28 @@ def _merged_afterwards(model: Any, graph: Any, lstm: Any) -> list[Any]:
     return [lstm, join]
 
 
-def _on_real_numbers(model: Any, graph: Any, entry: Any, gives_levels: bool) -> list[Any]:
-    """These kernels ignore the scales or the zero points of their inputs, or round them to 256ths."""
+def _strays_on_levels(operator: TfliteOperator) -> bool:
+    """These kernels ignore or round their inputs' scales, round after each factor, or clamp 16 bits to 8."""
+    quantized = [tensor for tensor in operator.inputs if tensor and is_quantized(tensor)]
+    if operator.name == "REDUCE_PROD":
+        return bool(quantized)
+    if operator.name == "PRELU":
+        return [tensor.type_name for tensor in quantized] == ["INT16", "INT16"]
+    return operator.name in ("NEG", *_COMPARISONS) and len(quantized) == len(operator.inputs)
 
+
+def _on_real_numbers(model: Any, graph: Any, operator: TfliteOperator, entry: Any) -> list[Any]:
     def float_like(index: int) -> int:
         graph.tensors.append(schema.TensorT(graph.tensors[index].shape))
         return len(graph.tensors) - 1
 
-    before = [new_operator(model, "DEQUANTIZE", [k], [float_like(k)]) for k in entry.inputs]
-    entry.inputs = [operator.outputs[0] for operator in before]
-    if not gives_levels:
+    before, entry.inputs = [], list(entry.inputs)
+    for place, tensor in enumerate(operator.inputs):
+        if tensor and is_quantized(tensor):
+            levels = entry.inputs[place]
+            entry.inputs[place] = float_like(levels)
+            before.append(new_operator(model, "DEQUANTIZE", [levels], [entry.inputs[place]]))
+    if not is_quantized(operator.outputs[0]):
         return [*before, entry]
     after = new_operator(model, "QUANTIZE", [float_like(entry.outputs[0])], list(entry.outputs))
     entry.outputs = after.inputs

@@ -20,6 +20,19 @@ def test_quantized_negations_and_comparisons_agree(tmp_path):
     assert verify(net.file(negated, net.op("GREATER", a, b, dtype="bool")), tmp_path) == 0
 
 
+SIXTEEN_BITS = {
+    "GELU": lambda n: n.op("GELU", n.input(999, span=(-20, 20)), span=(-0.2, 20)),
+    "PRELU": lambda n: n.op("PRELU", n.input(1, 3, 3, 4), n.noise(1, 1, 4), span=(-6, 6)),
+    "REDUCE_PROD": lambda n: n.op("REDUCE_PROD", n.input(99, 3), [1], span=(-30, 30)),
+}
+
+
+@pytest.mark.parametrize("name", SIXTEEN_BITS)
+def test_coarse_kernels_for_16_bits_raise_no_alarm(name, tmp_path):
+    net = Graph("int16")
+    assert verify(net.file(SIXTEEN_BITS[name](net)), tmp_path, "--samples=3") == 0
+
+
 def test_local_response_normalization_agrees(tmp_path):
     net = Graph()
     features = conv(net, net.input(1, 4, 4, 3), 3, 7)
