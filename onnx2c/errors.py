@@ -49,4 +49,5 @@ def shortened(text: str, limit: int) -> str:
 
 def quoted(name: str, limit: int = 120) -> str:
     """A name from a model, as messages show it."""
-    return f"'{printable(name[:limit])}{'...' * (len(name) > limit)}'"
+    ellipsis = "..." if len(name) > limit else ""
+    return f"'{printable(name[:limit])}{ellipsis}'"

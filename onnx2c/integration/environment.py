@@ -44,8 +44,8 @@ def needs(model: Path, *, verifies: bool = False) -> tuple[str, ...]:
     with contextlib.suppress(OSError, CompileError), model.open("rb") as file:  # the compiler reports those
         contents = file.read(MOST_STORED_BYTES)
         if is_tflite(model_in_source(contents, model.suffix) or contents):
-            return *COMPILER, TFLITE_SCHEMA, *[LITERT] * verifies
-    return *COMPILER, *[ONNX_RUNTIME] * verifies
+            return (*COMPILER, TFLITE_SCHEMA, LITERT) if verifies else (*COMPILER, TFLITE_SCHEMA)
+    return (*COMPILER, ONNX_RUNTIME) if verifies else COMPILER
 
 
 def require(requirements: tuple[str, ...]) -> None:

@@ -161,7 +161,8 @@ class _Script:
                 f"{self.report.spell('arena_section')}."
             )
         section = section or f".onnx2c.{name}.{region.name}"
-        statement = f"{section}{' (NOLOAD)' * (kind == 'ram')} : {{ *({section}) }} > {region.name} AT > {region.name}"
+        no_load = " (NOLOAD)" if kind == "ram" else ""
+        statement = f"{section}{no_load} : {{ *({section}) }} > {region.name} AT > {region.name}"
         return Home(memory, section, statement)
 
     def _vendor_section(self, kind: str, region: MemoryRegion) -> str | None:

@@ -10,7 +10,7 @@ def value_type(dtype: DType) -> str:
     if is_narrow_float(dtype):
         return f"uint{8 * dtype.itemsize}_t"
     named = {BOOL: "bool", FLOAT: "float", DOUBLE: "double", STRING: "const char *"}
-    return named.get(dtype) or f"{'u' * (limits(dtype)[0] == 0)}int{8 * dtype.itemsize}_t"
+    return named.get(dtype) or f"{'u' if limits(dtype)[0] == 0 else ''}int{8 * dtype.itemsize}_t"
 
 
 def memory_type(dtype: DType) -> str:

@@ -305,7 +305,9 @@ class _Replay:
         needed = self._rows_read(stream, stage, item, band)
         if stage.is_split and band:
             self._check_halves(stream, number, item, band)
-        written = [0] * (bool(band) or first == 0) if rows.is_sum else band  # a sum of no rows is still cleared
+        written: Sequence[int] = band
+        if rows.is_sum:  # A sum of no rows is still cleared.
+            written = [0] if band or first == 0 else []
         results = [self._row(stream, rows.result, item, row) for row in written]
         if results and results[-1][0].stop - results[0][0].start != sum(len(tags) for _, tags in results):
             raise PlanError(f"a band of {origin} is not in one piece")

@@ -194,6 +194,7 @@ class Choices:
         }
         arrays = {k: a for k, a in arrays.items() if a.dtype == FLOAT and a.size and np.isfinite(a).all()}
         if node.op_type in operators.RECURRENT:
-            yield from (1, 2) * (1 in arrays and 2 in arrays)
+            if 1 in arrays and 2 in arrays:
+                yield from (1, 2)
         elif node.op_type in ("Add", "Sub", "Mul", "MatMul", "Gather"):
             yield from (k for k, array in arrays.items() if array.squeeze().ndim > 1)

@@ -84,7 +84,8 @@ class CycleEstimates:
         nodes = choices.fused_nodes(last)
         used: list[Choice | None] = [choices.group_of.get(name) for name in (*choices.sources(last), *results)]
         used += [choices.weights_of[node.name] for node in nodes if node.name in choices.weights_of]
-        used += [None] * (not all(map(choices.has_integer_form, nodes)))
+        if not all(map(choices.has_integer_form, nodes)):
+            used.append(None)
         elements = max((choices.statistics[name].size for name in (*choices.sources(last), *results)), default=0)
         is_wide = any(node.op_type in operators.WIDE or node.name in choices.layers for node in nodes)
         return _Kernel(tuple(used), sum(map(self._multiply_adds, nodes)), elements, is_wide)

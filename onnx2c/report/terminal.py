@@ -75,7 +75,7 @@ def dims_text(facts: Mapping[str, Any]) -> str:
 
 def hop_lines(hop: Mapping[str, Any]) -> list[str]:
     lines = [
-        f"Each run takes {axis['hop']:,} new position{'s' * (axis['hop'] > 1)} on axis {axis['axis']} of "
+        f"Each run takes {axis['hop']:,} new position{'s' if axis['hop'] > 1 else ''} on axis {axis['axis']} of "
         f"{quoted(axis['input'])}, "
         + (f"for a window of {axis['window']:,}." if axis["window"] else "which has no end.")
         for axis in hop["axes"]

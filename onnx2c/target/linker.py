@@ -169,7 +169,8 @@ def _linker_words(flags: Iterable[str]) -> Iterator[str]:
 
 
 def _probe(index: int, section: str, constant: bool) -> str:
-    return f'__attribute__((section("{section}"))) {"const " * constant}int onnx2c_probe_{index} = {int(constant)};\n'
+    c_type = "const int" if constant else "int"
+    return f'__attribute__((section("{section}"))) {c_type} onnx2c_probe_{index} = {int(constant)};\n'
 
 
 def _region_at(address: int | None, regions: Iterable[MemoryRegion]) -> MemoryRegion | None:

@@ -54,14 +54,18 @@ def _run(
 ) -> Sample:
     """The outputs, and what the model computes for the values in `shown`. Readers of a `forced` value get that."""
     model = comparable(original)
+
+    def computed(name: str) -> str:
+        return name + _COMPUTED if name in forced else name
+
     graph = model.graph
     for node in graph.node:
-        node.output[:] = [name + _COMPUTED * (name in forced) for name in node.output]
+        node.output[:] = [computed(name) for name in node.output]
     for name, array in forced.items():
         element = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         graph.input.append(onnx.helper.make_tensor_value_info(name, element, array.shape))
     del graph.value_info[:]
-    graph.output.extend(onnx.ValueInfoProto(name=name + _COMPUTED * (name in forced)) for name in dict.fromkeys(shown))
+    graph.output.extend(onnx.ValueInfoProto(name=computed(name)) for name in dict.fromkeys(shown))
     results = reference.run_changed(model, {**inputs, **forced})
     return {name.removesuffix(_COMPUTED): array for name, array in results.items()}
 

@@ -241,7 +241,7 @@ class Verification:
 
 
 def told(difference: Difference) -> str:
-    return f"differs in {difference.wrong:,} element{'s' * (difference.wrong > 1)}: {difference.example}."
+    return f"differs in {difference.wrong:,} element{'s' if difference.wrong > 1 else ''}: {difference.example}."
 
 
 def _blamed(result: LayerResult, authority: str) -> str:

@@ -169,7 +169,12 @@ def _records(model: onnx.ModelProto) -> Iterator[Any]:
         yield record
         for name in _fields(record.DESCRIPTOR)[0]:
             value = getattr(record, name)
-            inner = value if hasattr(value, "extend") else [value] * record.HasField(name)
+            if hasattr(value, "extend"):  # The field is repeated.
+                inner = value
+            elif record.HasField(name):
+                inner = [value]
+            else:
+                inner = []
             if len(records) + len(inner) > MOST_RECORDS:
                 raise too_many_records()
             records += inner

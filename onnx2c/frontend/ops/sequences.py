@@ -149,7 +149,8 @@ def split_to_sequence(x: Tensor, split: Tensor | None = None, *, axis: int = 0, 
     if dims.lower(number := dims.ceil_divide(extent, chunk)) != dims.upper(number):
         if not dims.equal(number * chunk, extent):
             raise CompileError(_RAGGED)
-        cut = x.reshape([*x.shape[:axis], number, *[chunk] * (not drops_axis), *x.shape[axis + 1 :]])
+        axes = [number] if drops_axis else [number, chunk]
+        cut = x.reshape([*x.shape[:axis], *axes, *x.shape[axis + 1 :]])
         return Stack(cut.move_axis(axis, 0))
     count = dims.upper(number)
     sizes.require(count <= _LONGEST, f"it makes a sequence of {count} tensors, and {_LONGEST} is the most")

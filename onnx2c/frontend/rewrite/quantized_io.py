@@ -78,7 +78,10 @@ class _Ends:
         for node in self._readers.get(name, []):
             if node.op_type in ("Shape", "Size"):
                 continue
-            more = self.after(node.output[0]) if node.op_type in _MOVES else [node] * (node.op_type == "QuantizeLinear")
+            if node.op_type in _MOVES:
+                more = self.after(node.output[0])
+            else:
+                more = [node] if node.op_type == "QuantizeLinear" else []
             if not more or name in node.input[1:]:
                 return []
             found += more
@@ -90,7 +93,9 @@ class _Ends:
         if not node or len(self._readers.get(name, [])) + self._outputs.count(name) > 1:
             return []
         self.passed.add(name)
-        return self.before(node.input[0]) if node.op_type in _MOVES else [node] * (node.op_type == "DequantizeLinear")
+        if node.op_type in _MOVES:
+            return self.before(node.input[0])
+        return [node] if node.op_type == "DequantizeLinear" else []
 
     def levels(self, node: onnx.NodeProto) -> _Levels | None:
         if len(node.input) != 3 or not set(node.input[1:]) <= self.constants.keys():

@@ -38,9 +38,9 @@ def check_definition(operator: Operator, inputs: Sequence[Value], attributes: At
             raise CompileError(f"it lacks the attribute {quoted(name)}. {_REMEDY}")
         if name in attributes and not has_schema:
             listed, element = re.findall(r"(\w+\[)?(\w+)", parameter.annotation)[0]
-            _check_type(name, attributes[name], _ATTRIBUTE_TYPES[element] + "S" * bool(listed))
+            _check_type(name, attributes[name], _ATTRIBUTE_TYPES[element] + ("S" if listed else ""))
     formals = operator.inputs
-    rest = formals[-1:] * operator.is_variadic
+    rest = formals[-1:] if operator.is_variadic else []
     needed = sum(formal.default is formal.empty for formal in formals) - len(rest)
     if len(inputs) < needed or (len(inputs) > len(formals) and not rest):
         raise CompileError(f"it cannot take {len(inputs)} inputs. {_REMEDY}")

@@ -130,7 +130,7 @@ def _listable(name: str) -> Path:
 
 
 def _attach(one: Built, configurations: Mapping[str, CMakeTarget], link_math: bool) -> str:
-    libraries = ["-lm"] * (link_math and flags.needs_libm(one))
+    libraries = ["-lm"] if link_math and flags.needs_libm(one) else []
     if "second_stack_bytes" in one.compiled.manifest:
         libraries.append("$<TARGET_NAME_IF_EXISTS:pico_multicore>")
     if one.linker_script:

@@ -40,11 +40,11 @@ def answer(request: Mapping[str, Any], folder: Path) -> str:
         for model in models
     ]
     built = firmware.build(jobs, cache, report)
-    unflag = " and `build_unflags = -mfloat-abi=soft`" * ("-mfloat-abi=soft" in toolchain.flags)
+    unflag = " and `build_unflags = -mfloat-abi=soft`" if "-mfloat-abi=soft" in toolchain.flags else ""
     flags.warn_of_soft_float(built, report, f"add `build_flags = {{flags}}`{unflag} to platformio.ini")
     publish(built)
     cache.drop_unused()
-    option = ["-T"] * LinkerSetup.of(request["link_flags"], folder).takes_another_script
+    option = ["-T"] if LinkerSetup.of(request["link_flags"], folder).takes_another_script else []
     return json.dumps(
         {
             "lines": [*report.notes, *(f"warning: {warning}" for warning in report.warnings)],
@@ -62,7 +62,10 @@ def model_lines(text: str) -> list[str]:
     """PlatformIO's lists may also stand on one line, split by a comma and a space."""
     suffix = r"\.(?:onnx|tflite|cc\b|cpp\b)"  # not .c or .h, in which the names of an LSTM's tensors may end
     after_suffix = r"(?:(?<=\.onnx)|(?<=\.tflite)|(?<=\.cc)|(?<=\.cpp))"
-    between = rf"""\n|{after_suffix}[,\s]+(?=[^\s,-][^,\n]*{suffix})|,\s+(?=[^,="'\n]*{suffix}(?!\S*["']))"""
+    # A path may hold spaces and a flag's value may hold commas, so a break counts only if another model follows it.
+    after_path = rf"{after_suffix}[,\s]+(?=[^\s,-][^,\n]*{suffix})"
+    after_flags = rf""",\s+(?=[^,="'\n]*{suffix}(?!\S*["']))"""
+    between = rf"\n|{after_path}|{after_flags}"
     return list(filter(None, map(str.strip, re.split(between, text, flags=re.IGNORECASE))))
 
 

@@ -62,9 +62,8 @@ class _Variant:
 def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     row = conv.shape.row
     even_splits = {-(-row.out_width // tiles) for tiles in range(1, row.out_width + 1)}
-    tiles = [(1, 1, 4)] * (conv.shape.source == INT8) + [
-        (1, pixels, 1) for pixels in sorted(even_splits) if pixels <= _MOST_PIXELS
-    ]
+    tiles = [(1, 1, 4)] if conv.shape.source == INT8 else []
+    tiles += [(1, pixels, 1) for pixels in sorted(even_splits) if pixels <= _MOST_PIXELS]
     if row.out_width == row.taps == 1 and row.before == 0:
         tiles += [(band, 1, 1) for band in range(2, min(conv.height, _MOST_BAND) + 1)]
     return those_that_fit(lambda tile: _kernel(conv, cpu, *tile), tiles)

@@ -66,7 +66,7 @@ class Thumb(Scalar):
             if base == CALLERS_STACK and isinstance(offset, int):
                 base, offset = "sp", stack_bytes + offset
             if is_transfer:
-                return name(base) + "!" * bool(step)
+                return f"{name(base)}!" if step else name(base)
             return f"[{name(base)}], #{step}" if step else f"[{name(base)}, {written(offset)}]"
 
         stem, dot, suffix = instruction.mnemonic.partition(".")

@@ -186,7 +186,7 @@ class Thumb1(Thumb):
         return register if self._is_low(register) else self.copy(register)
 
     def frame(self, overwritten: Collection[str]) -> Frame:
-        grow = [f"sp, #{self.frame_bytes}"] * bool(self.frame_bytes)
+        grow = [f"sp, #{self.frame_bytes}"] if self.frame_bytes else []
         entry = ["push {r4-r7, lr}", *(f"mov r{low}, r{low + 4}" for low in range(4, 8)), "push {r4-r7}"]
         leave = ["pop {r4-r7}", *(f"mov r{low + 4}, r{low}" for low in range(4, 8)), "pop {r4-r7, pc}"]
         return Frame(

@@ -76,7 +76,7 @@ def _weigh(layer: Attention, cpu: Cpu, family: Family) -> tuple[Function, int]:
 
     function = c_function(
         "weigh",
-        [f"{element} *out", *["const float *mask"] * bool(weighting.mask)],
+        [f"{element} *out", "const float *mask"] if weighting.mask else [f"{element} *out"],
         body,
         code_bytes=rowwise.code_bytes + 100,
         frame_bytes=rowwise.stack_bytes + 4 * band,

@@ -50,7 +50,7 @@ def _cell(network: Network, node: Node) -> Cell:
         w_bias, r_bias = np.split(biases[k], 2)
         # The result holds the state of every step. No tensor holds it after the reset gate.
         state = dataclasses.replace(dense(f"state{k}", node.output[0], r[k, :cut], r_bias[:cut]), direction=k)
-        reset = [dense(f"reset{k}", "", r[k, cut:], r_bias[cut:])] * is_reset_first
+        reset = [dense(f"reset{k}", "", r[k, cut:], r_bias[cut:])] if is_reset_first else []
         return [dense(f"input{k}", node.input[0], w[k], w_bias), state, *reset]
 
     return [products(k) for k in range(len(w))]

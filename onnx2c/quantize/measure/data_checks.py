@@ -32,7 +32,8 @@ def check_variety(data: Dataset) -> list[str]:
         raise CompileError(f"{warnings[0]} That gives no ranges. {_REMEDY}.")
     distinct = len({tuple(hash(array.tobytes()) for array in sample.values()) for sample in data.samples})
     if distinct < _FEWEST_SAMPLES:
-        count = f"{distinct} {'different ' * (distinct < len(data))}sample{'s' * (distinct > 1)}"
+        samples = "samples" if distinct > 1 else "sample"
+        count = f"{distinct} different {samples}" if distinct < len(data) else f"{distinct} {samples}"
         warnings.append(f"the data is too little: it has {count}.")
     risk = "Other inputs may fall outside the ranges, with a larger error than the report shows"
     return [f"{' '.join(warnings)} {risk}. {_REMEDY}."] if warnings else []

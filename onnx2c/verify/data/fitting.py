@@ -65,7 +65,8 @@ class RecordingWindow:
 def _split(array: Array, port: Input) -> list[Array]:
     """One sample, or several along the first axis. Either may lack the input's own leading axis of 1."""
     for has_samples, lacks_batch in (False, False), (True, True), (True, False), (False, True):
-        shape = (1,) * lacks_batch + array.shape[has_samples:]
+        shape = array.shape[1:] if has_samples else array.shape
+        shape = (1, *shape) if lacks_batch else shape
         fits = (dims.lower(n) <= extent <= dims.upper(n) for n, extent in zip(port.view.shape, shape, strict=True))
         if len(shape) == port.view.rank and array.ndim >= has_samples and all(fits):
             return [array[k, ...].reshape(shape) for k in range(len(array))] if has_samples else [array.reshape(shape)]

@@ -29,18 +29,29 @@ _TILES = (4, 2), (3, 2), (2, 4), (1, 8), (1, 6), (1, 4)  # pixels by channels
 _FAST_CODE_BYTES = 1040  # all of a subroutine but its two ends stays within a flash cache
 _SMALL_CODE_BYTES = 400
 _MOST_JOINED = 32  # inputs in a strip of several columns
-_MOST_SIGNAL_TAPS = 16  # they are unrolled
+_MOST_SIGNAL_TAPS = 16  # A signal's taps are unrolled.
 _MOST_BANDED_WIDTH = 7  # in wider rows, the remainder of a row costs little
 
 
 @dataclass(frozen=True)
 class _Variant:
-    """All that the code depends on."""
+    """A variant holds all that a kernel's code depends on, so layers with equal variants share that code."""
 
     geometry: PatchGeometry
     product: TileProduct
     pixels: int
     band: int
+
+    @property
+    def name(self) -> str:
+        words = ["dsp conv", f"{self.pixels}x{self.product.block_channels}"]
+        if self.product.direct is not None:
+            words.append("direct")
+        if self.product.has_patch_on_stack:
+            words.append("stacked")
+        if self.product.code_budget == _SMALL_CODE_BYTES:
+            words.append("small")
+        return " ".join(words)
 
 
 def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
@@ -50,18 +61,12 @@ def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
 def _variants(conv: FixedConv) -> Iterator[_Variant]:
     shape, width = conv.shape, conv.shape.row.out_width
     encodings = {channels: multiply.encoding(conv, channels) for channels in {channels for _, channels in _TILES}}
-    lone_channels = 8 if shape.filters >= 8 else 4  # in wide rows, lone pixels serve only to need little scratch
     for geometry in _geometries(shape):
         taps = len(geometry.taps)
         is_dense = geometry.row_taps == width == 1 and geometry.taps == ((0, 0),)
         can_be_direct = is_dense and shape.is_aligned and geometry.strip == shape.channels
-        for pixels, channels in _TILES:
-            band = pixels // gcd(pixels, width)
-            bands = [1] if pixels <= width or channels == 2 else []
-            if 1 < band <= conv.height and (taps == 1 or width == 1) and width <= _MOST_BANDED_WIDTH:
-                bands.append(band)
-            if channels > max(shape.filters, 2) or (pixels == 1 < width and channels != lone_channels):
-                continue
+        for pixels, channels in _useful_tiles(shape):
+            bands = _bands(conv, taps, pixels, channels)
             sizes = geometry.steps, taps, shape.filters, shape.out_pitch, channels
             for direct in (None, shape.source) if can_be_direct and pixels == 1 else (None,):
                 for budget in _FAST_CODE_BYTES, _SMALL_CODE_BYTES:
@@ -71,6 +76,27 @@ def _variants(conv: FixedConv) -> Iterator[_Variant]:
             is_short = taps == 1 and multiply.unrolled_bytes(product, pixels) <= _FAST_CODE_BYTES
             if pixels == 4 and is_short and product.encoding == "mixed":
                 yield from (_Variant(geometry, product, pixels, band) for band in bands)
+
+
+def _useful_tiles(shape: ConvShape) -> Iterator[tuple[int, int]]:
+    """In a row of several pixels, a tile of one pixel serves only to need little scratch, so one such tile will do."""
+    lone_channels = 8 if shape.filters >= 8 else 4
+    for pixels, channels in _TILES:
+        has_too_many_channels = channels > max(shape.filters, 2)
+        is_redundant = pixels == 1 and shape.row.out_width > 1 and channels != lone_channels
+        if not has_too_many_channels and not is_redundant:
+            yield pixels, channels
+
+
+def _bands(conv: FixedConv, taps: int, pixels: int, channels: int) -> list[int]:
+    """The rows that a call may take: one, and in narrow rows as many as hold a whole number of tiles."""
+    width = conv.shape.row.out_width
+    bands = [1] if pixels <= width or channels == 2 else []
+    rows_of_whole_tiles = pixels // gcd(pixels, width)
+    tiles_can_span_rows = taps == 1 or width == 1
+    if tiles_can_span_rows and width <= _MOST_BANDED_WIDTH and 1 < rows_of_whole_tiles <= conv.height:
+        bands.append(rows_of_whole_tiles)
+    return bands
 
 
 def _tap_order(window: Window) -> list[int]:
@@ -84,12 +110,8 @@ def _geometries(shape: ConvShape) -> Iterator[PatchGeometry]:
     plain = PatchGeometry(shape, shape.rows.taps, shape.channels, tuple((0, start) for start in starts))
     yield plain
     # Joining a pixel's columns into one strip fills the words that an odd number of channels leaves half empty.
-    if (
-        shape.channels % 2
-        and row.taps > 1
-        and row.dilation == shape.groups == 1
-        and row.taps * shape.channels <= _MOST_JOINED
-    ):
+    has_adjacent_columns = row.taps > 1 and row.dilation == shape.groups == 1
+    if shape.channels % 2 and has_adjacent_columns and row.taps * shape.channels <= _MOST_JOINED:
         yield replace(plain, strip=row.taps * shape.channels, taps=plain.taps[:1])
     if row.out_width == row.taps == 1 and 1 < shape.rows.taps <= _MOST_SIGNAL_TAPS:
         yield replace(plain, row_taps=1, taps=tuple((tap, starts[0]) for tap in _tap_order(shape.rows)))
@@ -114,14 +136,14 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
     is_pointwise = shape.taps == shape.row.stride == shape.groups == 1 and geometry.taps == ((0, 0),)
     is_alike = conv.layer.source.shape == conv.layer.result.shape and shape.source == shape.scaling.dtype
     in_place = is_pointwise and is_alike and product.direct is None
-    patch_bytes, pixel_bytes = 4 * strips * geometry.steps, shape.channels * shape.source.itemsize  # for its stand-in
+    if product.has_patch_on_stack:  # Only the portable stand-in needs scratch, to copy a pixel that it overwrites.
+        scratch_bytes = shape.channels * shape.source.itemsize if in_place else 0
+    else:
+        scratch_bytes = 4 * strips * geometry.steps if product.direct is None else 0
     blocks = cut(shape.filters, product.block_channels, "overlap")
     function, cycles = whole_or_by_rows(conv.layer, function, lone, band)
     return band_kernel(
-        f"dsp conv {variant.pixels}x{product.block_channels}"
-        + " direct" * (product.direct is not None)
-        + " stacked" * product.has_patch_on_stack
-        + " small" * (product.code_budget == _SMALL_CODE_BYTES),
+        variant.name,
         conv.layer,
         cpu,
         function,
@@ -134,7 +156,7 @@ def _kernel(conv: FixedConv, cpu: Cpu, variant: _Variant) -> Kernel:
             lambda _: product.layout,
             lambda at: multiply.fields(product, conv, _in_patch_order(conv, geometry), at),
         ),
-        scratch_bytes=pixel_bytes * in_place if product.has_patch_on_stack else patch_bytes * (product.direct is None),
+        scratch_bytes=scratch_bytes,
         in_place=in_place,
     )
 

@@ -104,7 +104,7 @@ class _Tiling:
     @property
     def name(self) -> str:
         kind, shape = "depthwise" if self.main.is_depthwise else "conv", f"{self.main.pixels}x{self.main.blocks[0][0]}"
-        return f"{self.engine.name} {kind} {shape}" + " rolled" * self.main.is_rolled
+        return f"{self.engine.name} {kind} {shape}" + (" rolled" if self.main.is_rolled else "")
 
     def sizes(self) -> tuple[int, int]:
         """The bytes of code and of stack."""

@@ -49,7 +49,7 @@ class PlainTiles:
         parameters += [f"const {value_type(tile.epilogue.weights)} *weights", "const float *bias"]
         return c_function(
             "tile",
-            parameters + ["const float *scales"] * tile.epilogue.is_scaled,
+            [*parameters, "const float *scales"] if tile.epilogue.is_scaled else parameters,
             lambda unit: render("gemm/floats/tile.c.j2", unit=unit, tile=tile, W=value_type(tile.epilogue.weights)),
             code_bytes=80
             + sum(80 + (28 * tile.pixels + decoding_bytes(tile.epilogue.weights)) * block for block, _ in tile.blocks),

@@ -105,8 +105,8 @@ class _Lowering:
         dtype = store.value.dtype
         _need(dtype in (*_INTEGERS, FLOAT) and (self._lanes == 4 or dtype.itemsize == 1))
         base, offsets = self._addressed(store.offset)
-        name = f"{self._access('vstr', dtype, 'scatter' * bool(offsets))}{{p}}_{self._memory_suffix(dtype)}"
-        cast = f"({self._unsigned})" * (dtype.kind == "u")
+        name = f"{self._access('vstr', dtype, 'scatter' if offsets else '')}{{p}}_{self._memory_suffix(dtype)}"
+        cast = f"({self._unsigned})" if dtype.kind == "u" else ""
         template = f"{name}({{0}}, {'{2}, ' * len(offsets)}{cast}{{1}}{{mask}})"
         return Step(
             "void", template, (ElementAddress(None, base), self.vector(store.value), *offsets), 1 + len(offsets)
@@ -143,8 +143,10 @@ class _Lowering:
         return self._index in expr.variables
 
     def _call(self, name: str, dtype: DType, *operands: Operand, result: DType | None = None) -> Step:
-        narrowed = f"(int{self._bits}_t)" * (self._lanes > 4)  # a lane wraps, so only the low bits of a scalar count
-        arguments = ", ".join(f"{narrowed * isinstance(each, Expr)}{{{k}}}" for k, each in enumerate(operands))
+        # A lane wraps, so only the low bits of a scalar count.
+        narrowed = f"(int{self._bits}_t)" if self._lanes > 4 else ""
+        casts = [narrowed if isinstance(each, Expr) else "" for each in operands]
+        arguments = ", ".join(f"{cast}{{{k}}}" for k, cast in enumerate(casts))
         c_type = self._type(dtype if result is None else result)
         return Step(c_type, f"{name}_{self._suffix(dtype)}({arguments})", operands)
 
@@ -155,7 +157,7 @@ class _Lowering:
     def _splat(self, value: Expr | Dim, dtype: DType) -> Step:
         if dtype == BOOL:
             return Step(self._type(BOOL), "{0} ? 0xFFFF : 0", (value,))
-        cast = f"(int{self._bits}_t)" * (self._lanes > 4)
+        cast = f"(int{self._bits}_t)" if self._lanes > 4 else ""
         return Step(self._type(dtype), f"vdupq_n_{self._suffix(dtype)}({cast}{{0}})", (value,), 0)
 
     def _lowered(self, expr: Expr) -> Step:
@@ -188,15 +190,15 @@ class _Lowering:
 
     def _access(self, verb: str, dtype: DType, indexed: str) -> str:
         name = f"{verb}{'bhw'[dtype.itemsize // 2]}q"
-        return f"{name}_{indexed}{'_shifted' * (dtype.itemsize > 1)}_offset" if indexed else name
+        return f"{name}_{indexed}{'_shifted' if dtype.itemsize > 1 else ''}_offset" if indexed else name
 
     def _loaded(self, load: Load, dtype: DType) -> Step:
         if dtype == BOOL:  # GCC 12 crashes on the form of this comparison that takes a scalar
             return self._call("vcmpneq", INT32, self._loaded(load, UINT8), self._splat(0, INT32), result=BOOL)
         base, offsets = self._addressed(load.offset)
-        name = f"{self._access('vldr', dtype, 'gather' * bool(offsets))}{{z}}_{self._memory_suffix(dtype)}"
+        name = f"{self._access('vldr', dtype, 'gather' if offsets else '')}{{z}}_{self._memory_suffix(dtype)}"
         pointer = "{0}" if dtype == load.dtype else f"(const {value_type(dtype)} *)({{0}})"
-        cast = f"({self._type(dtype)})" * (dtype.kind == "u")
+        cast = f"({self._type(dtype)})" if dtype.kind == "u" else ""
         template = f"{cast}{name}({pointer}{', {1}' * len(offsets)}{{mask}})"
         return Step(self._type(dtype), template, (ElementAddress(load.buffer, base), *offsets), 1 + len(offsets))
 
@@ -215,7 +217,7 @@ class _Lowering:
             return base, ()
         _need(self._lanes == 4 or 0 <= dims.lower(stride) <= dims.upper(stride) * (self._lanes - 1) < 2**self._bits)
         strides = tuple(lane * stride for lane in range(self._lanes))
-        element = f"(uint{self._bits}_t)" * (not isinstance(stride, int) or stride < 0)
+        element = f"(uint{self._bits}_t)" if not isinstance(stride, int) or stride < 0 else ""
         listed = ", ".join(f"{element}{{{lane}}}" for lane in range(self._lanes))
         offsets = Step(self._unsigned, f"({self._unsigned}){{{{{listed}}}}}", strides, 0)
         if not levels:
