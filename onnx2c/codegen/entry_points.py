@@ -158,13 +158,14 @@ class EntryPoints:
                 lines += self._fill(f"AT(state, {block.offset})", block.size, port.view.dtype, zero)
         for buffer, _, line in boundary.rings:
             fill = stored_form(np.full(line.length, value_of(line.fill), buffer.dtype), self._unit.string_bytes)
-            lines += self._set(self._interface.address(buffer), fill, is_replaceable=is_integer(buffer.dtype))
+            if is_integer(buffer.dtype) or any(fill.tobytes()):  # Training can move a zero point, but not a real zero.
+                lines += self._set(self._interface.address(buffer), fill)
         self._unit.declare_code(4 * _CALL_BYTES * len(lines))
         return lines
 
-    def _set(self, address: str, values: Array, *, is_replaceable: bool = True) -> list[str]:
-        """Over memory that is zero."""
-        if not values.size or not (any(values.tobytes()) or (is_replaceable and self._unit.file)):
+    def _set(self, address: str, values: Array) -> list[str]:
+        """Store `values` in memory that is zero. Zeros need none, unless a weights file may change them."""
+        if not values.size or not (any(values.tobytes()) or self._unit.file):
             return []
         if is_integer(values.dtype) and values.min() == values.max():
             return self._fill(address, values.nbytes, values.dtype, int(values.min()))
@@ -329,7 +330,7 @@ class EntryPoints:
         source, dtype = step.source, step.source.dtype
         if dims.upper(source.size) <= 0:
             return []
-        is_read = source.buffer.is_replaceable and self._unit.reads_by_calls
+        is_read = self._unit.is_read_by_calls(source.buffer)
         if is_read:
             assert source.buffer.data is not None
             origin = str(self._unit.file_offset("table", source.buffer.data, source.buffer))

@@ -252,6 +252,10 @@ class TranslationUnit:
             return self._entry(hint, np.asarray(value).astype(dtype), key)
         return literal(np.asarray(value, dtype)) if is_float(dtype) else int(value)
 
+    def is_read_by_calls(self, buffer: Buffer) -> bool:
+        """Whether a constant of the graph has no address, as it lies in a file that only NAME_read_weights reaches."""
+        return self.reads_by_calls and buffer.is_replaceable
+
     def table(self, buffer: Buffer) -> str:
         """The contents of a constant of the graph."""
         assert buffer.data is not None

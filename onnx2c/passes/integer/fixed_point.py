@@ -118,7 +118,7 @@ def _widest_shift(ratios: Array) -> int:
 
 def with_clamp_in_place(layer: _Layer) -> _Layer:
     """Kernels hold the ends of a clamp as immediates, so a clamp that a weights file may move comes after them."""
-    if not layer.is_replaceable:
+    if layer.parameter([layer.low, layer.high]).is_known:
         return layer
     low, high = limits(layer.result.dtype)
     return dataclasses.replace(layer, low=low, high=high, late_clamp=(int(layer.low), int(layer.high)))

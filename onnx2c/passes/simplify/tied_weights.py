@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim
 from onnx2c.ir.dtypes import FLOAT
@@ -35,13 +33,15 @@ def share_tied_weights(graph: Graph, step: int | None, *, has_vectors: bool) -> 
 
 def _is_tied(layer: Conv, table: Buffer) -> bool:
     data, windows = table.fixed_data, (layer.rows, layer.columns)
-    if data is None or layer.is_replaceable or not data.dtype == layer.weights.dtype == layer.source.dtype == FLOAT:
+    if data is None or not data.dtype == layer.weights.dtype == layer.source.dtype == FLOAT:
         return False
     is_pointwise = all((window.taps, window.stride, window.before) == (1, 1, 0) for window in windows)
     is_dense = is_pointwise and layer.groups == 1 and layer.source.shape[:3] == layer.result.shape[:3]
     has_few_rows = dims.upper(dims.product(layer.result.shape[:3])) < FEWEST_LINES
     is_unclamped = (layer.low, layer.high) == (-math.inf, math.inf)
-    return is_dense and has_few_rows and is_unclamped and np.array_equal(data, layer.weights.ravel())
+    if not (is_dense and has_few_rows and is_unclamped) or data.size != layer.weights.size:
+        return False
+    return layer.parameter(layer.weights.ravel()).is_within(data, data)
 
 
 def _as_products(layer: Conv, table: Buffer) -> Map:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from onnx2c.ir.dtypes import INT32
 from onnx2c.ir.layers import Conv, Layer
 from onnx2c.kernels.choices import kernels_for
@@ -34,10 +32,12 @@ def narrowed(steps: Sequence[Step], kernels: Mapping[Layer, Sequence[Kernel]], c
 
 
 def _fits_nibbles(layer: Conv) -> bool:
-    can_change = layer.is_integer and layer.weight_bits == 8 and not (layer.is_replaceable or layer.is_depthwise)
+    can_change = layer.is_integer and layer.weight_bits == 8 and not layer.is_depthwise
     if not can_change or layer.weights.size < _LEAST_WEIGHTS:
         return False
-    return bool(np.ptp(layer.weights.astype(INT32), axis=(1, 2, 3)).max() < 16)
+    weights = layer.parameter(layer.weights)
+    spans = weights.high.max(axis=(1, 2, 3)).astype(INT32) - weights.low.min(axis=(1, 2, 3))
+    return bool(spans.max() < 16)
 
 
 def _least_cycles(layer: Conv, kernels: Sequence[Kernel], cpu: Cpu) -> float:

@@ -26,7 +26,7 @@ class SmallWeights:
         self._layers = {
             layer: min(kernel.weight_bytes for kernel in own)
             for layer, own in kernels.items()
-            if isinstance(layer, Conv | BlockedDense) and layer.weights.size and not layer.is_replaceable
+            if isinstance(layer, Conv | BlockedDense) and layer.weights.size and layer.parameter(layer.weights).is_known
         }
 
     @cached_property

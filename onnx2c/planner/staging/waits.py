@@ -95,7 +95,8 @@ def _of_stage(stage: Stage) -> FlashUse:
 
 
 def _of_loops(node: Node, staging: Staging | None, calls: int) -> FlashUse:
-    tables = sum(b.byte_size(0) for b in reads(node) if b.data is not None and not (staging and b.is_replaceable))
+    # Staging takes the tables of a weights file out of flash, and leaves the fixed ones.
+    tables = sum(b.byte_size(0) for b in reads(node) if (b.fixed_data if staging else b.data) is not None)
     # A lookup touches only a part of a large table.
     size = _LOOPS_CODE_BYTES + min(tables, 8 * costs.work_of(node))
     return FlashUse(node, size, size, calls, calls, *_filled(staging))

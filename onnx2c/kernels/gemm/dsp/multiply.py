@@ -142,7 +142,7 @@ def fields(product: TileProduct, conv: FixedConv, weights: Array, channels: Arra
     """`weights` is [out channel, step, column tap, 2]."""
     layer = conv.layer
     left = _EXCESS_BITS[product.encoding][0] + (layer.requantization.left if layer.requantization else 0)
-    if layer.is_replaceable:  # its encoding was chosen before its bias was known
+    if layer.is_replaceable:  # Its encoding was chosen before its bias was known.
         layer.allows(layer.sum_bound() << left < 2**31, MAY_OVERFLOW)
     channels = _filled(channels, product.block_channels)
     a, b = (np.moveaxis(weights[channels[:, odd::2]], 1, -2) for odd in (0, 1))
