@@ -4,7 +4,7 @@ C_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".h", ".hh", ".hpp", ".inc")
 
 
 def is_tflite(start: bytes) -> bool:
-    """From a file's first bytes, whatever it is called."""
+    """A file's first bytes decide this, whatever it is called."""
     return start[4:8] == b"TFL3"
 
 

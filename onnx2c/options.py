@@ -100,7 +100,7 @@ class Options:
         return options
 
     def record(self) -> dict[str, Any]:
-        """Those that were changed, as JSON that `parse` takes."""
+        """The options that differ from their defaults, as JSON that `parse` takes."""
         defaults = vars(Options()) | {"like": self.like, "classes": self.classes}
         changed = {key: value for key, value in vars(self).items() if value != defaults[key]}
         return dict(json.loads(json.dumps(changed | {"cpu": self.cpu.name}, default=str)))

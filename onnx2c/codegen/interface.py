@@ -68,7 +68,7 @@ class Interface:
         return [port for port in (*self.inputs, *self.outputs) if port.offset is None]
 
     def parameters(self) -> dict[str, str]:
-        """Of `run` and `step`: each name, and its declaration."""
+        """The parameters of `run` and `step`, as each name with its declaration."""
         kinds = ["arena"]
         if self.plan.boundary.has_state:
             kinds.append("state")
@@ -81,7 +81,7 @@ class Interface:
         return found | ({"weights": "const void *weights"} if self.plan.program.has_weights_file else {})
 
     def writable_parameters(self) -> list[str]:
-        """Those of `run`, for a function that writes the inputs itself."""
+        """The parameters of `run`, for a function that writes the inputs itself."""
         writable = {port.parameter: f"{port.c_type} *{port.parameter}" for port in self.externals}
         return list((self.parameters() | writable).values())
 

@@ -20,7 +20,7 @@ class Owners:
         self._numbers: dict[Node, int] = {layer.node: layer.number for layer in numbered_layers(plan)}
 
     def of(self, nodes: Sequence[Node]) -> Owner:
-        """Of one node, or of those in a stream."""
+        """The owner of one node's code, or of a whole stream's."""
         first, last = self._numbers.get(nodes[0]), self._numbers.get(nodes[-1])
         if len(nodes) > 1:
             stem = f"layers{first}to{last}"

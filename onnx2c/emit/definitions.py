@@ -99,7 +99,7 @@ class CFunction(Definition):
 
     @cached_property
     def pointers(self) -> list[str]:
-        """Those that it takes before its parameters."""
+        """The pointers to weights that the function takes before its own parameters."""
         needed = {entry.pointer for entry in self.uses.entries.values()}
         needed.update(*(callee.pointers for callee in self.uses.callees))
         if self.uses.calls_for_weights:

@@ -54,7 +54,7 @@ class Unit(Protocol):
         write: Callable[[], list[str]],
         code_bytes: int,
     ) -> CFunction:
-        """The same from lines of assembly, with numeric labels."""
+        """Define a function from lines of assembly, whose labels are numeric."""
 
     def struct(self, hint: str, fields: Sequence[str]) -> str:
         """Define a type from the declarations of its fields, and return its name."""

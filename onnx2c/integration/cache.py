@@ -35,7 +35,7 @@ class Compiled:
 
     @property
     def linked_bytes(self) -> int:
-        """Of the copy of its weights file that is in the firmware."""
+        """The size of the copy of the weights file that is linked into the firmware."""
         about = self.manifest.get("weights_file")
         return int(about["bytes"]) if about and about["linked"] else 0
 

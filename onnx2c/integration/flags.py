@@ -78,7 +78,7 @@ def _less_unsaved_units(cpu: str, job: Job) -> str:
 
 
 def extra_flags(job: Job) -> list[str]:
-    """For the generated sources, after the firmware's own."""
+    """The flags that the generated sources get after the firmware's own."""
     flags = []
     if job.toolchain:
         levels = [flag for flag in job.toolchain.flags if flag.startswith("-O")]

@@ -61,7 +61,7 @@ class Job:
 
     @property
     def model_toolchain(self) -> Toolchain | None:
-        """With the flags that the user added for the generated code."""
+        """The toolchain, with the flags that the user added for the generated code."""
         return self.toolchain and self.toolchain.plus(self.model.compile_options)
 
 

@@ -41,7 +41,7 @@ def of_pico_target(platform: str, scripts: Iterable[str]) -> SerialFlash | None:
 
 
 def of_idf_chip(description: Mapping[str, Any]) -> SerialFlash | None:
-    """From the description that project_include.cmake gives."""
+    """`description` is what project_include.cmake says of the build."""
     header = Path(description["config_dir"], "sdkconfig.h")
     text = header.read_text("utf-8", errors="replace") if header.is_file() else ""
     config = dict(re.findall(r"^#define (CONFIG_\w+) (\w+)$", text, re.MULTILINE))

@@ -19,5 +19,5 @@ def memory_type(dtype: DType) -> str:
 
 
 def type_suffix(dtype: DType) -> str:
-    """As in the names of helpers: f32, i8, u64, bool, f8_e5m2."""
+    """A type as the names of helpers spell it: f32, i8, u64, bool, f8_e5m2."""
     return type_name(dtype).replace("uint", "u").replace("int", "i").replace("float", "f")

@@ -221,7 +221,7 @@ class _Grid:
             return np.asarray(np.add.accumulate(terms, axis=0)[-1] + np.zeros((), expr.dtype))
 
     def _terms(self, expr: Reduce, indices: Sequence[Index]) -> Array:
-        """In order, along a new first axis."""
+        """The terms of a reduction in order, along a new first axis."""
         if not indices:
             value = self.value(expr.body)
             return value.reshape((1,) * (self._rank + 1 - value.ndim) + value.shape)

@@ -43,7 +43,7 @@ class Parameter:
 
     @classmethod
     def ranging(cls, value: Any, span: Span | None = None) -> Parameter:
-        """With no `span`, it may be any value of its type."""
+        """A parameter that a weights file may move anywhere within `span`, or within its type if none is given."""
         array = np.asarray(value)
         low, high = span or extremes(array.dtype)
         return cls(array, np.broadcast_to(low, array.shape), np.broadcast_to(high, array.shape))

@@ -69,7 +69,7 @@ def sum_range(expr: Expr) -> tuple[int, int]:
 
 
 def _value_operands(expr: Expr) -> Sequence[Expr]:
-    """Those that the value is made of, which a condition is not."""
+    """The operands that the value is made of. A condition only chooses among them, so it is left out."""
     if isinstance(expr, Reduce):
         return (expr.body,)
     return expr.children[1:] if isinstance(expr, Select | Guard) else expr.children

@@ -39,7 +39,7 @@ class Buffer:
         return int(data.min()), int(data.max())
 
     def byte_size(self, string_bytes: int) -> int:
-        """At the bounds of its dimensions."""
+        """The buffer's size when every dimension is at its upper bound."""
         element_bits = 8 * string_bytes if self.dtype == STRING else bits(self.dtype)
         return -(-max(upper(self.size), 0) * element_bits // 8)
 

@@ -36,7 +36,7 @@ class ConvShape:
 
     @property
     def settings(self) -> list[Setting]:
-        """Those that its code reads."""
+        """The settings that the kernel's code reads."""
         return self.scaling.settings + (to_load(self.padding) if self.row.is_padded else [])
 
     @property

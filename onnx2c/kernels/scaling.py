@@ -34,7 +34,7 @@ class Scaling:
 
     @property
     def settings(self) -> list[Setting]:
-        """Those that code must load."""
+        """The settings that code must load."""
         return to_load(self.rounding, self.factor)
 
     @property

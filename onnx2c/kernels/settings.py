@@ -38,7 +38,7 @@ class Settings:
 
     @classmethod
     def of(cls, layer: Layer) -> Settings:
-        """Those that lie before the weights of its kernels."""
+        """The settings that lie before the weights of a layer's kernels."""
         if isinstance(layer, Add):
             first, second, bias = (layer.parameter(n, limits(INT32)) for n in (*layer.multipliers, layer.bias))
             # The least shift in the range is written into the code, and this is the rest.

@@ -100,7 +100,7 @@ class ChannelPass:
 
 
 def _scaled(at: Register, sweep: Sweep) -> Register | Shifted:
-    """From bytes of inputs to bytes of results."""
+    """Turn an offset in bytes of inputs into one in bytes of results."""
     bits = sweep.result.itemsize.bit_length() - sweep.source.itemsize.bit_length()
     return Shifted(at, "lsl" if bits > 0 else "lsr", abs(bits)) if bits else at
 

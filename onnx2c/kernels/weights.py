@@ -24,7 +24,7 @@ class Layout:
             self.size += -(-dtype.itemsize * int(np.prod(shape)) // 4) * 4
 
     def offset(self, name: str, *position: int) -> int:
-        """In bytes. Axes that are not given are at 0."""
+        """The offset of a field in bytes. Axes that are not given are at 0."""
         dtype, shape = self._fields[name]
         index = 0
         for axis, extent in enumerate(shape):
@@ -95,5 +95,5 @@ def nibbles(values: Array, axis: int) -> Array:
 
 
 def padded(array: Array, multiple: int) -> Array:
-    """With zeros after the last axis, up to a multiple."""
+    """The array with zeros at the end of its last axis, up to a multiple."""
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, -array.shape[-1] % multiple)])

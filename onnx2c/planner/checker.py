@@ -85,7 +85,7 @@ class _Replay:
         self._has_changed_state = False
 
     def _size(self, dim: Dim) -> int:
-        """At the given sizes, and at the bound for any other."""
+        """A dim's value at the given sizes, with any other size at its bound."""
         known = Rewriter({symbol: int(size) for symbol, size in self._sizes.items()})
         return max(dims.upper(known.dim(dim)), 0)
 

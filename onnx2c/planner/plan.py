@@ -334,11 +334,11 @@ class Plan:
 
     @cached_property
     def alignment(self) -> int:
-        """Of the arena, the state and the fast RAM."""
+        """The alignment of the arena, the state and the fast RAM."""
         return alignment_of(stage for step in self.steps if isinstance(step, Stream) for stage in step.stages)
 
     def memory_bytes(self, region: Region) -> int:
-        """Of the tensors in a region, rounded up to the alignment."""
+        """The bytes of the tensors in a region, rounded up to the alignment."""
         ends = (block.offset + block.size for block in self.blocks.values() if block.region is region)
         return aligned(max(*ends, 1, 1), self.alignment)
 

@@ -73,7 +73,7 @@ _NO_KERNEL = (
 
 
 def slow_warnings(plan: Plan) -> Iterator[str]:
-    """At most one, for the cause that takes longest."""
+    """There is at most one warning, for the cause that takes longest."""
     causes: Counter[tuple[str, str]] = Counter()
     origins: dict[tuple[str, str], Counter[Origin]] = {}
     is_quantized = costs.is_quantized(plan)

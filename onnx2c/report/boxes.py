@@ -34,7 +34,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Matching:
-    """Of one sample."""
+    """How the boxes of one sample match."""
 
     expected: list[Box]
     got: list[Box]

@@ -41,7 +41,7 @@ class Cpu:
 
     @property
     def core(self) -> str:
-        """Its name without modifiers."""
+        """The CPU's name without modifiers."""
         return self.name.partition("+")[0]
 
     @property

@@ -46,7 +46,7 @@ def plain_compilation(source: onnx.ModelProto, options: Options) -> Compilation:
 
 
 def run_in_turn(program: Program, runs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
-    """In NumPy, from a reset."""
+    """Run the program in NumPy on each input in turn, starting from a reset."""
     evaluator = None
     for inputs in runs:
         evaluator = bind_inputs(program, inputs, evaluator)

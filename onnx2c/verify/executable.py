@@ -132,7 +132,7 @@ class Executable:
         return count, size
 
     def has_passed_self_test(self) -> bool:
-        """In the last `run`."""
+        """Whether the self-test passed in the last `run`."""
         return any(self.path.with_name("self-test").read_bytes())
 
     def _file(self, kind: str, request: int, port: int = 0) -> Path:

@@ -122,5 +122,5 @@ def _allowed_steps(operator: TfliteOperator | None, tensor: TfliteTensor) -> int
 
 
 def _zeros(tensor: TfliteTensor) -> Array:
-    """For an input that --only-output has dropped."""
+    """These zeros feed an input that --only-output has dropped."""
     return np.zeros([1 if extent is None else extent for extent in tensor.shape], tensor.dtype)

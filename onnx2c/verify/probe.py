@@ -50,7 +50,7 @@ class Probe:
         self._log = self._executable.path.with_name("log")
 
     def instructions(self, request: Request) -> list[int] | None:
-        """Of each layer."""
+        """The count of instructions in each layer."""
         self._log.write_bytes(b"")
         if (marks := counting.marks(self._executable, [request], self._cc)) is None:
             return None

@@ -72,7 +72,7 @@ def _sizes(
 
 
 def known_ranges(model: onnx.ModelProto) -> dict[str, tuple[int, int]]:
-    """Of masks, and of inputs that index a constant table."""
+    """The ranges of masks, and of inputs that index a constant table."""
     tables = {tensor.name: tensor.dims for tensor in model.graph.initializer}
     origins = {value.name: value.name for value in model.graph.input}
     ranges = {name: (0, 1) for name in origins if "mask" in name.lower()}

@@ -120,7 +120,7 @@ class Verification:
         return findings
 
     def measure(self, sample: Sample) -> MeasuredCosts:
-        """On QEMU."""
+        """Measure the costs of one run on QEMU."""
         self._bench.progress("counting instructions")
         request = self._request(sample)
         marks = counting.marks(self._executable, [request], self._bench.host_compiler)

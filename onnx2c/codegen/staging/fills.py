@@ -69,6 +69,6 @@ def stored_address(body: Body, contents: Sequence[Array], block: str, align: int
 
 
 def _side_by_side(contents: Sequence[Array]) -> Array:
-    """As doublewords, with each as long as the longest."""
+    """The contents become doublewords, and each is padded to the length of the longest."""
     size = max(map(len, contents))
     return np.concatenate([np.pad(each, (0, size - len(each))) for each in contents]).view("<u8")

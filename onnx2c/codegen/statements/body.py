@@ -114,7 +114,7 @@ class Body:
             yield block.lines
 
     def address(self, buffer: Buffer | None, offset: Dim) -> str:
-        """Of an element of a buffer, or with None of the result."""
+        """The address of an element of `buffer`, or of the result if that is None."""
         pointer = self.pointer(buffer) if buffer else "out"
         # A C compiler does not reorder a sum of ints to hoist a part of it, so the part is set apart here.
         loop = next((block.index for block in reversed(self._blocks) if block.index), None)

@@ -45,7 +45,7 @@ def local_weights(
 def local_number(
     unit: TranslationUnit, hint: str, value: float, dtype: DType, key: Hashable, failure: str = _FAILURE
 ) -> tuple[list[str], int | str]:
-    """The same for `unit.number`."""
+    """This does for `unit.number` what `local_weights` does for `unit.weights`."""
     if not unit.reads_by_calls:
         return [], unit.number(hint, value, dtype, key)
     lines, name = local_weights(unit, hint, np.asarray([value]).astype(dtype), key, failure)

@@ -197,7 +197,7 @@ def _is_dequantized(x: Tensor) -> bool:
 
 
 def _phase_taps(window: Window) -> int:
-    """Of all phases together."""
+    """The number of taps in all phases together."""
     return window.taps if window.stride == 1 else -(-window.span // window.stride) * window.stride
 
 

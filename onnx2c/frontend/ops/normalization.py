@@ -191,7 +191,7 @@ def _standardized(x: Tensor, axes: Sequence[int], epsilon: float) -> tuple[Tenso
 
 
 def _standardized_groups(x: Tensor, epsilon: float) -> Tensor:
-    """Over the axes after the second."""
+    """The mean and the variance are taken over the axes after the second."""
     require_rank(x, 2)
     mean, variance = _moments(x, range(2, x.rank))
     inverse = _inverse_root(variance, epsilon)

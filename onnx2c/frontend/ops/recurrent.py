@@ -59,7 +59,7 @@ def _sum_of(first: Tensor, *others: Tensor) -> _Sums:
 
 
 def _biases(bias: Tensor | None, direction: int) -> Sequence[Tensor | None]:
-    """Those of the input, and those of the state."""
+    """The biases of the input, and then those of the state."""
     if bias is None:
         return None, None
     halves = widened(bias).reshape([bias.shape[0] * 2, bias.shape[1] // 2])

@@ -50,7 +50,7 @@ def with_quantized_io(
 
 
 def output_scales(model: onnx.ModelProto) -> dict[str, float]:
-    """Of the float outputs that come from a DequantizeLinear."""
+    """The scale of each of the float outputs that come from a DequantizeLinear."""
     ends = _Ends(model.graph)
     found = ((value.name, ends.levels(node)) for value in model.graph.output for node in ends.before(value.name))
     return {name: levels.quantization.scale for name, levels in found if levels}

@@ -121,7 +121,7 @@ def _connect(assembly: Assembly, source: Joint, target: Joint, flag: str) -> Non
 
 
 def _are_alike(source: Joint, target: Joint) -> bool:
-    """As far as their shapes are declared."""
+    """Whether the two agree, as far as their shapes are declared."""
     if source.shape is None or target.shape is None:
         return True
     numbers = [(a, b) for a, b in zip(source.shape, target.shape, strict=False) if type(a) is type(b) is int]

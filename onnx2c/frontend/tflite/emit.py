@@ -178,7 +178,7 @@ def clip(x: OnnxValue, low: float | None, high: float | None) -> OnnxValue:
 
 
 def vector(items: Sequence[OnnxValue | int]) -> Term:
-    """Of int64 scalars."""
+    """A vector whose elements are the given int64 scalars."""
     numbers = [item for item in items if isinstance(item, int)]
     if len(numbers) == len(items):
         return numbers

@@ -108,7 +108,7 @@ class TfliteOperand:
 
     @property
     def integers(self) -> list[int]:
-        """Of a constant, in order."""
+        """The elements of a constant, in order."""
         require(is_integer(self.stored.dtype), f"{quoted(self.tensor.name)} does not hold integers")
         return list(self.constant.astype(INT64).ravel().tolist())
 
@@ -135,7 +135,7 @@ class TfliteOperand:
         return [node("Gather", flat, k) for k in range(size)]
 
     def require_rank(self, least: int, most: int | None = None) -> None:
-        """Without `most`, exactly that rank."""
+        """The rank must be exactly `least` if `most` is not given."""
         wanted = f"{least}" if most is None else f"{least} to {most}"
         fits = least <= self.rank <= (most or least)
         require(fits, f"{quoted(self.tensor.name)} has the rank {self.rank}, not {wanted}")

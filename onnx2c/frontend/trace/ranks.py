@@ -58,7 +58,7 @@ class Unranked(Tensor):
 
 
 def settled(value: Value) -> Value:
-    """For a reader that needs the rank."""
+    """The value with a definite rank, for a reader that needs one."""
     if not isinstance(value, Unranked):
         return value
     if value.usual is None:

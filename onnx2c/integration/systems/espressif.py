@@ -39,7 +39,7 @@ def homes(model: Model, ram: Memory | str, flash: Memory | str, report: Report) 
 
 
 def idf_memories(description: Mapping[str, Any], toolchain: Toolchain | None) -> tuple[Memory | str, Memory | str]:
-    """From the description that project_include.cmake gives."""
+    """`description` is what project_include.cmake says of the build."""
     template, flash = (
         Path(description["memory_template"]),
         app_partition(Path(description["partitions"]), boots_factory=True),

@@ -89,7 +89,7 @@ class Product(Parameterized, Generic[_Extent]):
         return cast("Product[int]", replace(self, **sized))
 
     def of(self: Product[int], left: Array, right: Array) -> Array:
-        """From two flat tensors to a third."""
+        """The product of two flat tensors, which is flat too."""
         left = left.ravel()[self.left.offsets(*self.batch, self.rows, self.depth)] - self.zero_points[0]
         right = right.ravel()[self.right.offsets(*self.batch, self.depth, self.columns)] - self.zero_points[1]
         sums, rule = left @ right, self.requantization

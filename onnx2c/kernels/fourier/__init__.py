@@ -32,7 +32,7 @@ def portable(layer: Spectrum, cpu: Cpu) -> Kernel:
 
 
 def unfused(layer: Spectrum, cpu: Cpu) -> Iterator[Kernel]:
-    """For an Arm FPU."""
+    """These kernels are for an Arm FPU."""
     if cpu.cycles(float_multiply_add=1) > cpu.cycles(float=2):
         yield _kernel(layer, cpu, Unfused, widest=8)
 

@@ -30,7 +30,7 @@ def portable(layer: BlockedDense, cpu: Cpu) -> Kernel:
 
 
 def kernels(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> Iterator[Kernel]:
-    """For a layer that does not round its source."""
+    """These kernels are for a layer that does not round its source."""
     if dialect.is_vector:
         yield _kernel(layer, cpu, dialect, 1)
     if upper(layer.result.shape[1] * layer.result.shape[2]) > 1:

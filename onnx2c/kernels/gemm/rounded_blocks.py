@@ -81,7 +81,7 @@ def _tiled(array: Array) -> Array:
 
 
 def _product_cycles(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> float:
-    """For one input and a tile of filters."""
+    """The cycles to multiply one input by a tile of filters."""
     words = _TILE * layer.weight_bits / 32
     if dialect.is_vector:
         unpacking = _TILE if layer.weight_bits == 4 else 0
@@ -92,7 +92,7 @@ def _product_cycles(layer: BlockedDense, cpu: Cpu, dialect: Dialect) -> float:
 
 
 def _scaling_cycles(cpu: Cpu, dialect: Dialect) -> float:
-    """For one block and a tile of filters."""
+    """The cycles to scale one block's sums for a tile of filters."""
     if dialect.is_vector:
         return cpu.cycles(vector_access=1, vector_alu=3, vector_multiply=3, load=2, alu=6, branch=1)
     return _TILE * cpu.cycles(float_load=1, float_move=1, float=2, float_multiply_add=1, alu=2) + cpu.cycles(branch=1)

@@ -47,7 +47,7 @@ class Dsp(Thumb2):
         return self.pack(first, second), self.compute("pkhtb", second, Shifted(first, "asr", 16))
 
     def maximum(self, left: Register, right: Register) -> Value:
-        """Of each of four int8."""
+        """The greater value in each of four int8 lanes."""
         self.compute("ssub8", left, right)
         return self.compute("sel", left, right)
 

@@ -136,5 +136,5 @@ class Rv32(Scalar):
         return [f"{instruction.mnemonic} {', '.join(map(written, instruction.operands))}"]
 
     def size(self, instruction: Instruction, name: Namer) -> int:
-        """Without compression, which shortens about a third."""
+        """An instruction's bytes before compression, which shortens about a third."""
         return 4

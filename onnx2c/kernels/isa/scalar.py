@@ -80,7 +80,7 @@ class Scalar(Routine):
         return self.constant(number) if isinstance(number, int) else self.read_setting(weights, number)
 
     def keep_settings(self, weights: Register, settings: Iterable[Setting]) -> None:
-        """On the stack, where `number` and `shared_constant` find them."""
+        """Copy the settings to the stack, where `number` and `shared_constant` find them."""
         self.constant_slots |= {setting: self.stored(self.read_setting(weights, setting)) for setting in settings}
 
     def number(self, value: Number) -> Value:
@@ -220,7 +220,7 @@ class Pointer:
         return self.at(offset, reach)
 
     def stepping(self, offset: int, step: int) -> Address:
-        """For an access that moves the pointer on."""
+        """The address for an access that moves the pointer on."""
         self.move_to(offset)
         self.moved += step
         return Address(self.register, 0, step)

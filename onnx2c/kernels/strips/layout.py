@@ -51,7 +51,7 @@ class Strip:
         return (pixels - 1) * self.pixel_step + self.patch
 
     def columns(self, pixels: int) -> int:
-        """Those that one copy takes, for a run of so many pixels."""
+        """The columns that one copy takes, for a run of so many pixels."""
         row = self.shape.row
         return (pixels - 1) * row.stride + row.taps if self.overlaps else row.taps
 

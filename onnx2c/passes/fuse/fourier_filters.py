@@ -43,7 +43,7 @@ def recognise_fourier_filters(graph: Graph) -> Graph:
 
 
 def missed_fft_warnings(graph: Graph) -> list[str]:
-    """For a model whose convolutions must take any weights."""
+    """These warnings are for a model whose convolutions must take any weights."""
     kept = set(recognise_fourier_filters(graph).nodes)
     return [
         f"{printable(node.origin.operator)} node {quoted(node.origin.name)} is a Fourier transform, but a weights file "

@@ -110,7 +110,7 @@ def _trips(loops: list[Index]) -> int:
 
 
 def _terms(node: Map) -> int:
-    """Of all its reductions, in one run."""
+    """The number of terms in all of a Map's reductions, in one run."""
     reductions = (part for part in walk(node.body) if isinstance(part, Reduce))
     return sum(_trips([*_loops_around(part, node), *part.indices]) for part in reductions)
 

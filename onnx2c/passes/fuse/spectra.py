@@ -61,7 +61,7 @@ class _Powers(Rewriter):
 
 
 def _terms(expr: Expr) -> tuple[Expr, ...]:
-    """Those of a sum of two."""
+    """The terms of a sum of two."""
     if isinstance(expr, Reduce) and expr.operation == "add" and [index.extent for index in expr.indices] == [2]:
         return tuple(substitute(expr.body, {expr.indices[0]: part}) for part in (0, 1))
     return operands_of(expr, "add")

@@ -161,7 +161,7 @@ def _seams(window: Map) -> Iterator[tuple[int, int]]:
 
 
 def _fresh(window: Map, axis: int, old: int) -> Map:
-    """Its new positions, time-major."""
+    """A Map of just the window's new positions, with time as its first axis."""
     shape = window.result.shape
 
     def element(position: Dim, *others: Dim) -> Expr:

@@ -39,7 +39,7 @@ class FirstState(NamedTuple):
 
     @classmethod
     def of(cls, view: View, producer: Node | None, loop: Loop) -> FirstState | None:
-        """If it is a constant, or is dequantised from 8 bits."""
+        """None unless the state starts as a constant, or is dequantised from 8 bits."""
         node = Map.of(view.shape, lambda *at: element_of(view, at), loop.origin)
         value = producer.at_offset(node.offset) if isinstance(producer, Map) else node.body
         axes = [at if at in value.variables else 0 for at in node.position]

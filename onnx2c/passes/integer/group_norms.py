@@ -117,7 +117,7 @@ def _spelled_out(chain: list[Map], uses: Uses, offset: Dim) -> Expr:
 
 
 def _epsilon(node: Standardized, source: Quantized) -> Expr | None:
-    """In the units of a variance."""
+    """The normalisation's epsilon, in the units of a variance."""
     in_levels = node.epsilon / source.scales.value.astype(DOUBLE) ** 2
     if not source.scales.allows(in_levels < _MOST_EPSILON, node.origin, FAR_APART):
         return None

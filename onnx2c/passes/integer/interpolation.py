@@ -77,7 +77,7 @@ def interpolated(target: Quantized) -> Expr | None:
 
 
 def _operands(expr: Expr, operation: str) -> list[Expr]:
-    """Those of a chain of one operation."""
+    """The operands of a chain of one operation."""
     return [leaf for part in operands_of(expr, operation) for leaf in _operands(part, operation)] or [expr]
 
 

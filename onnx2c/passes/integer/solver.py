@@ -57,7 +57,7 @@ def shift_for(reach: Array | float) -> int:
 
 
 class ByteFactors(NamedTuple):
-    """For `(sum(term * multiplier) + bias) >> shift`."""
+    """The numbers in `(sum(term * multiplier) + bias) >> shift`."""
 
     multipliers: list[Array]
     bias: Array
@@ -101,7 +101,7 @@ class WeightedSum:
         return next((level for form in forms if (level := form()) is not None), None)
 
     def byte_factors(self) -> ByteFactors | None:
-        """For int8 terms, whose products leave room for the sum in the low word.
+        """The factors for int8 terms, whose products leave room for the sum in the low word.
 
         They use all 32 bits. With 15, which SIMD would like, flipped roundings move a ResNet's scores by 40 steps.
         """
@@ -120,7 +120,7 @@ class WeightedSum:
         return self._shifted(functools.reduce(operator.add, products) + self._number(factors.bias), factors.shift)
 
     def as_shifts(self) -> Expr | None:
-        """Where each ratio is a power of two, or minus one. Each term is truncated, and the sum may wrap on its way."""
+        """The sum, if each ratio is plus or minus a power of two. Terms are truncated, and partial sums may wrap."""
         if (start := (self.offset + self.zero_point).sole_value) is None or not abs(start) < 2**31:
             return None
         total = lift(round(start), INT32)
@@ -220,7 +220,7 @@ class WeightedSum:
 
     @functools.cached_property
     def _any_number(self) -> Parameter:
-        """It stands for each number in the arithmetic, as all of them follow from all the parameters."""
+        """A parameter that is known only if every number of the arithmetic is, as each follows from all the inputs."""
         return self._derived(0.0)
 
     @functools.cached_property

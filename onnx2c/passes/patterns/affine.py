@@ -37,7 +37,7 @@ class Affine(NamedTuple):
         return (self.low, self.high) != (-math.inf, math.inf)
 
     def times(self, factor: Parameter | float) -> Affine:
-        """Without the clamp."""
+        """The form times a factor. The result has no clamp."""
         scales = {term: scale * factor for term, scale in self.scales.items()}
         return Affine(scales, self.offset * factor)
 

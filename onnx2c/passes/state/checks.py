@@ -56,7 +56,7 @@ def _with_guards_apart(node: Node) -> list[Node]:
 
 
 def _certain_guards(roots: Sequence[Expr]) -> Iterator[Guard]:
-    """Those that are evaluated at every position."""
+    """The guards that are evaluated at every position."""
     pending, seen = list(roots), set()
     while pending:
         if (expr := pending.pop()) in seen or isinstance(expr, Reduce):

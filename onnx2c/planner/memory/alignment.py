@@ -23,7 +23,7 @@ def can_align(storage: Storage, rows: RowNode, alignment: Alignment) -> bool:
 
 
 def alignments(storage: Storage, steps: Sequence[Step]) -> dict[Buffer, int]:
-    """Of the buffers that the steps ask something of."""
+    """The alignment of each buffer for which a step asks one."""
     found: dict[Buffer, int] = defaultdict(int)
     for stream in (step for step in steps if isinstance(step, Stream)):
         for stage in stream.stages:

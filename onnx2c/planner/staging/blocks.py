@@ -81,7 +81,7 @@ def whole_kernel(blocks: Sequence[FilterBlock], band: int, cpu: Cpu) -> Kernel:
 
 
 def band_bytes(block: FilterBlock, band: int) -> int:
-    """Of the start of the scratch, where a block's results wait."""
+    """The bytes at the start of the scratch, where a block's results wait."""
     return aligned(band * row_bytes(block.layer.result), 16)
 
 

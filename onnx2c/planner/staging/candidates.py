@@ -66,7 +66,7 @@ class Stager:
 
     @cached_property
     def _narrow(self) -> Stager:
-        """The same for the steps with 4-bit weights where they serve."""
+        """A stager for the same steps, with 4-bit weights where those serve."""
         steps = narrowed(self._steps, self._segments.kernels, self._options.cpu)
         if steps == list(self._steps):
             return self

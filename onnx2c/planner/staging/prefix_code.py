@@ -35,7 +35,7 @@ class PrefixCode:
         return 4 + (2 << self.width)
 
     def packed_bytes(self, counts: Array) -> int:
-        """Of data with so many of each byte, and of the table."""
+        """The packed size of data with so many of each byte, with the table."""
         bits = np.where(self._is_escaped, self.lengths[self.escape] + 8, self.lengths)
         return int(counts @ bits) // 8 + self.table_bytes
 

@@ -25,7 +25,7 @@ def weights_room(kernel: Kernel) -> int:
 
 
 def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) -> int:
-    """For all that a node takes from the weights file."""
+    """The bytes to set aside for all that a node takes from the weights file."""
     room = sum(aligned(max(b.byte_size(string_bytes), 1), 8) for b in reads(node) if b.is_replaceable)
     if isinstance(node, Layer) and kernel:
         tally = _Tally()
@@ -42,7 +42,7 @@ def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) ->
 
 
 def _room(size: int, alignment: int) -> int:
-    """For a table, with any gap before it."""
+    """The bytes of a table, with any gap before it."""
     return aligned(max(size, 1), 8) + (alignment if alignment > 8 else 0)
 
 

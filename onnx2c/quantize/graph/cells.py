@@ -18,7 +18,7 @@ Cell = list[
 
 
 def find_cells(network: Network) -> dict[str, Cell]:
-    """By the name of the node."""
+    """The cells, by the name of their node."""
     return {node.name: _cell(network, node) for node in network.nodes if _is_plain(network, node)}
 
 

@@ -31,7 +31,7 @@ class WeightedNode:
 
     @property
     def channel_axis(self) -> int:
-        """Of the source and of the result."""
+        """The axis of channels, in the source and in the result."""
         return 1 if self.node.op_type.startswith("Conv") else -1
 
     @property

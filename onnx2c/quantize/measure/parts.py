@@ -68,7 +68,7 @@ class Judge:
         self._signals = self._signal_powers(network)
 
     def noise(self, model: onnx.ModelProto, count: int | None = None) -> Array:
-        """On all of the data, or on `count` samples of it."""
+        """The noise is measured on all of the data, or on `count` samples of it."""
         count = count or len(self.data)
         runs = self.data.subset(count).runs(model, self.tensors)
         sums, counts = np.zeros((2, len(self.parts)))

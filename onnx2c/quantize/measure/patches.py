@@ -49,7 +49,7 @@ class PatchStatistics:
 
     @property
     def means(self) -> Array:
-        """As [group, tap]."""
+        """The mean of each input, as [group, tap]."""
         return self._sums / max(self._count, 1)
 
     def error_metric(self) -> Array | None:

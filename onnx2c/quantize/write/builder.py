@@ -25,7 +25,7 @@ class NodeAppender:
         self._levels: dict[str, str] = {}
 
     def nested(self) -> NodeAppender:
-        """For a subgraph, whose constants lie in the main graph."""
+        """An appender for a subgraph, whose constants lie in the main graph."""
         inner = copy.copy(self)
         inner.nodes = []
         return inner
@@ -67,7 +67,7 @@ class NodeAppender:
         return self.add(stem, "DequantizeLinear", *inputs, domain=self._domain(grid), axis=axis)
 
     def bias(self, stem: str, values: Array, source: Grid, weights: Grid) -> str:
-        """In int32, on the scale of the sums that it is added to."""
+        """Store a bias in int32, on the scale of the sums that it is added to."""
         sums = Grid(weights.scale * source.scale, np.zeros(len(values), INT32))
         return self.dequantized(f"{stem}/bias", levels_on(sums, values), sums, axis=0)
 

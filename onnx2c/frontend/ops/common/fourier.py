@@ -84,7 +84,7 @@ def _merge(spectra: Tensor, radix: int, roots: Tensor) -> Tensor:
 
 
 def _by_definition(signal: Signal, length: Dim, dtype: DType) -> Signal:
-    """For a length that only the run knows, and so has no table."""
+    """This form serves a length that only the run knows, for which there can be no table."""
 
     def spectrum(k: Dim, part: Dim) -> Expr:
         def term(n: Dim) -> Expr:

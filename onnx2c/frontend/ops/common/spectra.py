@@ -21,7 +21,7 @@ Frames = Callable[[Dim, Dim, Dim], Expr]  # from a frame, a position in it, and 
 
 
 def has_kernel(x: Tensor, rows: Dim, length: Dim) -> bool:
-    """For a signal that is cut into `rows`."""
+    """Whether a kernel can transform a signal that is cut into `rows`."""
     has_rows = dims.upper(rows) > 0 and dims.is_within(rows, MOST_LAYER_EXTENT)
     return x.dtype == FLOAT and isinstance(length, int) and Spectrum.takes(length) and has_rows
 

@@ -21,7 +21,7 @@ _LOG_BITS, _LOG_SEGMENTS = 16, 128
 
 
 def _bit_length(x: OnnxValue) -> OnnxValue:
-    """Of uint32."""
+    """The number of significant bits in each uint32."""
     is_reached = node("Unsqueeze", x, [-1]) >= 2 ** np.arange(32)
     return cast(node("ReduceSum", cast(is_reached, INT32), [-1], keepdims=0), UINT32)
 

@@ -24,7 +24,7 @@ SIZE_WITH_SETTINGS = 4 * 17
 
 
 def size(input_sums: int, *, rounds: bool) -> int:
-    """In bytes, up to the last slot that is used."""
+    """The bytes of the frame, up to the last slot that is used."""
     last = INPUT_SUMS[input_sums - 1] if input_sums else ODD_ROUNDING if rounds else TILES_LEFT
     assert isinstance(last.offset, int)
     return last.offset + 4

@@ -36,7 +36,7 @@ from onnx2c.target.timing import Timing
 ProductEncoding: TypeAlias = Literal["bytes", "mixed", "lifted", "nibbles"]
 _Sums: TypeAlias = list[list[Register]]  # [pixel][channel]
 
-# Of A and of B, as they are requantised.
+# The bits by which the sums A and B are too large when they are requantised.
 _EXCESS_BITS: dict[ProductEncoding, tuple[int, int]] = {
     "bytes": (0, 0),
     "mixed": (0, 8),
@@ -100,7 +100,7 @@ class TileProduct:
 
     @property
     def scalings(self) -> list[Scaling]:
-        """Of even channels, and of odd ones."""
+        """The scaling of even channels, and then that of odd ones."""
         return [self.scaling.for_sums_shifted(bits) for bits in _EXCESS_BITS[self.encoding]]
 
     @property
@@ -110,7 +110,7 @@ class TileProduct:
 
 
 def encoding(conv: FixedConv, size: int) -> ProductEncoding:
-    """The best one under which every sum, and the rounding constant, fit in 32 bits."""
+    """The best encoding under which every sum, and the rounding constant, fit in 32 bits."""
     shape, scaling, bounds = conv.shape, conv.shape.scaling, conv.layer.sum_bounds()
 
     if conv.layer.is_replaceable:  # "mixed" suits only some weights, and "lifted" is the next best
@@ -194,7 +194,7 @@ def _unrollings(product: TileProduct, pixels: int) -> list[int]:
 
 
 def _step_bytes(product: TileProduct, pixels: int) -> int:
-    """Of code, at least."""
+    """A lower bound on the bytes of code in one step."""
     return product.column_taps * (4 * pixels + 3) * product.block_channels + 2
 
 

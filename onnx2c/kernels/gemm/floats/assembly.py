@@ -41,7 +41,7 @@ class Assembler(abc.ABC, Generic[_Code]):
 
     @abc.abstractmethod
     def step_effort(self, tile: FloatTile, block: int) -> float:
-        """For one input of each pixel."""
+        """The effort of one step, which takes one input of each pixel."""
 
     @abc.abstractmethod
     def start(self, code: _Code, tile: FloatTile, block: int, weights: Register) -> Sums: ...

@@ -117,7 +117,7 @@ def _loading(tile: FloatTile, block: int) -> float:
 
 
 def _registers(tile: FloatTile, block: int) -> tuple[list[str], list[str], list[list[str]]]:
-    """For the weights, for the inputs, and for each pixel's sums."""
+    """The registers for the weights, for the inputs, and for each pixel's sums."""
     is_lone = tile.pixels == 1 and not tile.is_depthwise
     first, inputs = (0, _LONE_INPUTS) if is_lone else (len(PRODUCTS), block if tile.is_depthwise else tile.pixels)
     sums = [singles(first + inputs + block * (pixel + 1), block) for pixel in range(tile.pixels)]

@@ -47,7 +47,7 @@ class Epilogue:
         return [(bound, is_low) for bound, is_low in ((self.low, True), (self.high, False)) if np.isfinite(bound)]
 
     def layout(self, products: int, channels: int) -> Layout:
-        """For assembly, which reads a block's record from end to end."""
+        """This is the layout for assembly, which reads a block's record from end to end."""
         weights, each = (self.weights, [products, channels]), (FLOAT, [channels])
         return Layout(weights=weights, scales=each, bias=each) if self.is_scaled else Layout(bias=each, weights=weights)
 

@@ -46,7 +46,7 @@ class DotTile:
 
     @property
     def record(self) -> Layout:
-        """Of one filter."""
+        """The layout of one filter's record."""
         word, stored = (INT32, [1]), -(-self.vectors // 2) if self.has_nibbles else self.vectors
         return Layout(bias=word, multipliers=word, offsets=word, gap=word, filter=(INT8, [stored, VECTOR_BYTES]))
 

@@ -205,7 +205,7 @@ class Xtensa(Scalar):
         return [f"{mnemonic} {', '.join(written(each) for each in instruction.operands if each not in _IMPLICIT)}"]
 
     def instruction_bytes(self, instruction: Instruction) -> int:
-        """At most. The assembler shortens some to two."""
+        """This is an upper bound, as the assembler shortens some instructions to two bytes."""
         return 3
 
     def size(self, instruction: Instruction, name: Namer) -> int:

@@ -42,7 +42,7 @@ class _Tile:
 
     @property
     def weight_type(self) -> DType:
-        """Those with a zero point are int16, and need no offset."""
+        """Weights with a zero point are int16, and need no offset."""
         return INT16 if self.shape.has_offsets else INT8
 
     @cached_property

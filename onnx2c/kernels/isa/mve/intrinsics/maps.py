@@ -280,7 +280,7 @@ class _Lowering:
         return [self._done[part] for part in fixed if part in self._done]
 
     def _factors(self, expr: Expr) -> tuple[Step, Expr] | None:
-        """Those of a vector times a scalar."""
+        """The two factors, if the expression is a vector times a scalar."""
         factors = sorted(operands_of(expr, "mul"), key=self._varies)
         is_scaled = list(map(self._varies, factors)) == [False, True]
         return (self.vector(factors[1]), factors[0]) if is_scaled else None
