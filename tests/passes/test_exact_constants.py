@@ -5,8 +5,9 @@ import pytest
 from frontend.evaluation import integers, normal, trace
 from frontend.single_nodes import Fed, evaluate, fed, one_node
 from onnx import numpy_helper
-from support import Built, oracle, parse
+from support import Built, compiled, oracle, parse
 
+from onnx2c import CompileError
 from onnx2c.ir.evaluate import run_program
 from onnx2c.ir.layers import Conv
 from onnx2c.passes.pipeline import optimize
@@ -44,6 +45,20 @@ def test_the_rounding_stays_between_quantisations(product, end, tmp_path):
         d = DequantizeLinear(x, s)  {product}  a = Add(p, c)  b = Sub(a, c)  {end} }}""")
     x = integers(np.int8, 64, 2, low=-20, high=20)
     np.testing.assert_array_equal(Built(model, tmp_path).outputs(x)[0], oracle(model, [x])[0])
+
+
+def test_a_weights_file_does_not_take_a_rounding_for_a_bias():
+    model = dense_then(
+        "a = Add(p, c)  i = Cast<to = 6>(a)  y = Sub(i, k)", "float c = {12582912}, int32 k = {12582912}"
+    )
+    with pytest.raises(CompileError, match="Use a Round node"):
+        compiled(model, weights_file=True)
+
+
+@pytest.mark.parametrize(("spread", "mean"), [(1, 5000), (1, -1e9), (1e6, 1e7)])
+def test_a_weights_file_takes_other_large_biases(spread, mean):
+    model = dense_then("a = Mul(p, spread)  y = Add(a, mean)", f"float spread = {{{spread}}}, float mean = {{{mean}}}")
+    assert [type(node) for node in compiled(model, weights_file=True).plan.program.graph.nodes] == [Conv]
 
 
 def test_a_large_mean_that_is_then_scaled_down_is_folded():

@@ -53,7 +53,18 @@ def _with_epilogue(layer: _Foldable, uses: Uses) -> tuple[_Foldable, list[Map]]:
         layer, maps = folded, [*maps, reader]
         if not _bias_swamps_products(layer):
             best = layer, maps
+    if best[1]:
+        _require_no_rounding_bias(best[0])
     return best
+
+
+def _require_no_rounding_bias(layer: _Foldable) -> None:
+    """A model rounds to whole numbers by adding about 2**23. No range of a weights file's bias rules that out."""
+    if isinstance(layer, Conv) and layer.is_replaceable and layer.weights.dtype == FLOAT:
+        size, gain = abs(layer.bias), abs(layer.weights).sum(axis=(1, 2, 3), dtype=DOUBLE)
+        rounds = (size >= 2**23) & (size < 2**24) & (size > LARGE_OFFSET * gain)
+        fault = "it is rounded by adding a large constant. Use a Round node for that"
+        layer.parameter(layer.bias).allows(not rounds.any(), layer.origin, fault)
 
 
 def _bias_swamps_products(layer: _Foldable) -> bool:
