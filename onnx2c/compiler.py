@@ -19,7 +19,7 @@ from onnx2c.fielded import Fielded, describe_layer, first_other_layer
 from onnx2c.frontend.load.class_names import stated_class_names
 from onnx2c.frontend.load.fingerprint import model_hash
 from onnx2c.frontend.load.model_file import Source
-from onnx2c.frontend.rewrite.annotations import annotated_scales, with_variables_as_ports
+from onnx2c.frontend.rewrite.annotations import annotated_scales, stated_precisions, with_variables_as_ports
 from onnx2c.frontend.rewrite.made_up import with_made_up_values
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
 from onnx2c.frontend.rewrite.quantized_io import with_quantized_io
@@ -156,6 +156,8 @@ def translate(
     else:
         compilation = _checked(source.model, name, options, measure)
     manifest = compilation.manifest | ({"files": list(source.files)} if source.files else {})
+    if options.weights_file and (precisions := stated_precisions(source.model)):
+        manifest["weights_file"] = manifest["weights_file"] | {"precisions": precisions}
     return replace(compilation, manifest=manifest, source=source)
 
 

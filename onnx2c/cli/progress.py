@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Iterable
+from typing import TypeVar
+
+_Item = TypeVar("_Item")
 
 
 def warn(*warnings: str) -> None:
@@ -22,3 +26,10 @@ class Progress:
         if text != self._last:
             print(f"[{elapsed:3.0f} s] {text}", file=sys.stderr, flush=True)
         self._last = text
+
+    def over(self, text: str, items: Iterable[_Item], total: int) -> Iterable[_Item]:
+        """On a terminal, a bar under the line shows how many of the items are done."""
+        from tqdm import tqdm  # no build needs it
+
+        self(text)
+        yield from tqdm(items, total=total, leave=False, disable=None, delay=1)

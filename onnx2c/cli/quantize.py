@@ -29,8 +29,8 @@ def add_parser(commands: Any) -> None:
         "quantize",
         help="turn a float model into integers, as far as its answers allow",
         description="Quantise a float model, calibrated on your data. Each tensor becomes int8 where that is enough, "
-        "else int16, else stays float. It reports the error against the float model, and the RAM and flash of both "
-        "under the compilation options.",
+        "else int16, else stays float. With --ram or --flash it finds the most accurate model that fits. "
+        "It reports the error against the float model, and the RAM and flash of both under the compilation options.",
     )
     add, add_paths = (
         parser.add_argument,
@@ -42,13 +42,21 @@ def add_parser(commands: Any) -> None:
     add_paths("--test-data", help="other inputs, to measure the error on (default: those of --data)")
     add_sample_rate(parser)
     add("--labels", metavar="FILE", help="a .npy file with the class of each input that the error is measured on")
-    add(
+    goal, widths = parser.add_mutually_exclusive_group(), parser.add_mutually_exclusive_group()
+    goal.add_argument(
+        "--max-loss",
+        type=_points,
+        metavar="POINTS",
+        help="the most accuracy, same answers or boxes that may be lost, in points of a hundred",
+    )
+    goal.add_argument(
         "--min-snr",
         type=_decibels,
         metavar="DB",
         help="the least signal to noise for every part of every output (default: 30, and 20 after a Softmax)",
     )
-    add("--int8", action="store_true", help="use int8 throughout, and only warn if that misses the bar")
+    widths.add_argument("--weights-only", action="store_true", help="leave every activation in float")
+    widths.add_argument("--int8", action="store_true", help="use int8 throughout, and only warn if that misses the bar")
     add(
         "--method",
         choices=["margin", "minmax", "percentile"],
@@ -76,6 +84,15 @@ def _decibels(text: str) -> float:
     raise argparse.ArgumentTypeError(f"give a number of decibels up to {_HIGHEST_BAR}, such as 30")
 
 
+def _points(text: str) -> float:
+    try:
+        if 0 <= (value := float(text.removesuffix("%"))) <= 100:
+            return value
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError("give a number of points from 0 to 100, such as 2")
+
+
 def _run(arguments: argparse.Namespace) -> None:
     options = Options.parse(**compile_options(arguments))
     read = [arguments.model, *arguments.data, *(arguments.test_data or []), *filter(None, [arguments.labels])]
@@ -85,10 +102,10 @@ def _run(arguments: argparse.Namespace) -> None:
         if Path(arguments.html).resolve() == Path(arguments.output).resolve():
             raise UsageError("--html and --output name the same file. Give each its own.")
 
-    from onnx2c.cli.decisions import write_page
     from onnx2c.compiler import write_files
     from onnx2c.frontend.load.model_file import load_model
     from onnx2c.quantize.command import QuantizeRequest, quantize
+    from onnx2c.report.evaluation import as_html
 
     request = QuantizeRequest(
         **{flag.name: getattr(arguments, flag.name) for flag in dataclasses.fields(QuantizeRequest)}
@@ -100,4 +117,6 @@ def _run(arguments: argparse.Namespace) -> None:
     samples = f"{outcome.samples:,} sample{'s' * (outcome.samples > 1)}"
     print(f"Wrote {arguments.output}, calibrated on {samples}.", *outcome.report, sep="\n\n", flush=True)
     warn(*outcome.warnings)
-    write_page(arguments.html, arguments.output, outcome.evaluation)
+    if arguments.html:
+        page = as_html(Path(arguments.output).name, outcome.evaluation, outcome.trade_off)
+        write_files(Path(arguments.html).parent, {Path(arguments.html).name: page})

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,16 +12,17 @@ import onnx
 
 from onnx2c.codegen.samples import cleared_state
 from onnx2c.compiler import optimized_program
-from onnx2c.errors import CompileError
+from onnx2c.errors import CompileError, UsageError
 from onnx2c.frontend.load.class_names import class_names
 from onnx2c.frontend.load.input_axes import Axis, axes_of, fed_inputs
-from onnx2c.frontend.rewrite.annotations import state_rate, stated_rate, with_variables_as_ports
+from onnx2c.frontend.rewrite.annotations import state_precisions, state_rate, stated_rate, with_variables_as_ports
 from onnx2c.frontend.rewrite.outputs import with_only_outputs
 from onnx2c.ir.dtypes import Array
 from onnx2c.options import Options
 from onnx2c.planner.boundary import lower_program
 from onnx2c.quantize import summary
 from onnx2c.quantize.choices import Assignment, Precision
+from onnx2c.quantize.goals import Chooser, LossLimit, require_integers
 from onnx2c.quantize.graph.exclusion import excluded_nodes
 from onnx2c.quantize.graph.folding import folded, require_float
 from onnx2c.quantize.graph.network import Network
@@ -31,17 +32,20 @@ from onnx2c.quantize.measure.data_checks import check_variety, require_finite
 from onnx2c.quantize.measure.parts import Judge
 from onnx2c.quantize.measure.running import Dataset
 from onnx2c.quantize.measure.staged import StagedModel
+from onnx2c.quantize.measure.task import Task
+from onnx2c.quantize.progress import Reporter
 from onnx2c.quantize.quantizer import Quantizer, QuantizerSettings, Verdict
-from onnx2c.report.boxes import Matching
+from onnx2c.quantize.recipe import Recipe, recipe_of
+from onnx2c.report.candidates import TradeOff, TriedModel
 from onnx2c.report.confusion import confusion_text, share_right
 from onnx2c.report.evaluation import Classification, Detection
-from onnx2c.report.facts import inspect_model
+from onnx2c.report.facts import Inspection, inspect_model
 from onnx2c.report.terminal import problems_text
-from onnx2c.verify.data import Data, read_data
-from onnx2c.verify.data.labels import Labels, NoLabels, answers, labels_in_data, labels_in_file, threshold_for
+from onnx2c.verify.data import read_data
+from onnx2c.verify.data.labels import NoLabels, labels_in_data, labels_in_file
 
 _Facts = Mapping[str, Any]
-_Outputs = Mapping[str, Sequence[Array]]  # of each run
+_BEST_DECIBELS = 150  # stands in a chart for no error at all
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,9 @@ class QuantizeRequest:
     int8: bool
     exclude: Sequence[str]
     sample_rate: int | None = None
+    max_loss: float | None = None
+    weights_only: bool = False
+    html: str | None = None
 
 
 @dataclass(frozen=True)
@@ -65,17 +72,16 @@ class QuantizeOutcome:
     report: Sequence[str]  # paragraphs
     warnings: Sequence[str]
     evaluation: Classification | Detection | None = None
+    trade_off: TradeOff | None = None  # if a page was asked for
 
 
-def quantize(
-    model: onnx.ModelProto, request: QuantizeRequest, options: Options, progress: Callable[[str], None]
-) -> QuantizeOutcome:
+def quantize(model: onnx.ModelProto, request: QuantizeRequest, options: Options, progress: Reporter) -> QuantizeOutcome:
     declared = [value.name for value in fed_inputs(model.graph)]
     sample_rate = request.sample_rate or stated_rate(model)
     model = with_only_outputs(model, options)
     require_float(model)
     progress("planning the float model")
-    before = inspect_model(model, dataclasses.replace(options, ram=None, flash=None, quantized_io=False))
+    before = inspect_model(model, dataclasses.replace(options, ram=None, flash=None, quantized_io=False, like=None))
     if before.facts["problems"]:
         raise CompileError(before.facts["problems"][0])
     staged = StagedModel(model, options) if options.has_stages else None
@@ -87,59 +93,83 @@ def quantize(
         program = optimized_program(model, whole, needs_bounds=False, is_plain=True)
     state = cleared_state(program, lower_program(program, whole)[0])
     carries = {state.input: state.output for state in program.states}
-    float_model = model
     model = with_variables_as_ports(model) if program.variables else model
 
-    def read(paths: Sequence[str], flag: str) -> tuple[Data, Dataset]:
+    def read(paths: Sequence[str], flag: str) -> Task:
         if staged:
             files = staged.read(paths, sample_rate)
         else:
             files = read_data(paths, program, carries, declared, sample_rate, options)
         require_finite(runs := Dataset(staged.fed(files.samples) if staged else files.samples, state, carries), flag)
-        return files, runs
+        return Task(model, files, runs, staged, program.variables, options)
 
-    def planned(assignment: Assignment) -> _Facts:
-        progress("planning the quantised model")
-        return inspect_model(with_variables_hidden(quantizer.write(assignment), program.variables), options).facts
+    def inspect(written: onnx.ModelProto, budgeted: Options) -> Inspection:
+        return inspect_model(with_variables_hidden(written, program.variables), budgeted)
 
-    def scores_of(network: onnx.ModelProto, outputs: _Outputs) -> Sequence[Array]:
-        """What labels are for: the first output, after any model that follows."""
-        if not staged or not options.after:
-            return _scores(outputs, tests)
-        runs = staged.outputs(with_variables_hidden(network, program.variables), test_files.samples)
-        return [next(iter(run.values())) for run in runs]
-
-    files, data = read(request.data, "--data")
-    test_files, tests = read(request.test_data, "--test-data") if request.test_data else (files, data)
-    warnings = [*dict.fromkeys([*files.notes, *test_files.notes]), *check_variety(data)]
+    calibration = read(request.data, "--data")
+    test = read(request.test_data, "--test-data") if request.test_data else calibration
+    warnings = [*dict.fromkeys([*calibration.files.notes, *test.files.notes]), *check_variety(calibration.data)]
     network = Network(folded(model))
-    excluded = excluded_nodes(request.exclude, Network(model), program, network)
-    expected = _outputs(model, tests)
-    scores, labels = scores_of(model, expected), None
-    try:
-        if not options.detect:
-            labels = (
-                labels_in_file(request.labels, scores) if request.labels else labels_in_data(test_files, scores, names)
-            )
-    except NoLabels as reason:
-        warnings.append(f"no accuracy is given: {reason}")
+    recipe = Recipe.of(options.like) if options.like else None
+    excluded = recipe.excluded(network) if recipe else excluded_nodes(request.exclude, Network(model), program, network)
+    warnings += _find_labels(test, request.labels, names, options)
+    limit = None
+    if request.max_loss is not None:
+        if calibration is not test:
+            _find_labels(calibration, None, names, options)
+        _require_answers(calibration, options)
+        limit = LossLimit(calibration, request.max_loss)
 
-    settings = QuantizerSettings(request.method, request.min_snr, request.int8, excluded)
-    quantizer = Quantizer(network, data, settings, bare, progress)
-    assignment, after = _fitted(quantizer, options, planned)
+    settings = QuantizerSettings(request.method, request.min_snr, request.int8, excluded, request.weights_only)
+    quantizer = Quantizer(network, calibration.data, settings, bare, progress)
+    chooser = Chooser(quantizer, options, limit, inspect)
+    assignment = recipe.applied(quantizer) if recipe else chooser.chosen()
+    require_integers(quantizer, assignment)
+    after = chooser.planned(assignment).facts
+    if options.like and after["problems"]:
+        raise CompileError(after["problems"][0])
     progress("measuring the error")
-    report, verdict, evaluation = _measured(quantizer, assignment, tests, expected, labels, scores, scores_of)
-    result = with_variables_hidden(quantizer.write(assignment), program.variables)
-    if staged and options.detect:
-        both = (staged.outputs(each, test_files.samples) for each in (float_model, result))
-        pictures = [test_files.pictures.get(number) for number in range(len(tests))]
-        evaluation = Detection("the float model", "the quantised model", list(map(Matching.of, *both)), pictures, names)
-        report.append(evaluation.text)
-    report += [summary.precisions_table(assignment), *summary.sizes_table(before.facts, after)]
-    warnings += [*_shortfall(verdict, request), *_slowdown(before.facts, after)]
+    written = quantizer.write(assignment)
+    report, verdict, evaluation = _measured(quantizer, assignment, test, names, is_chosen_by_bar=not (recipe or limit))
+    if limit:
+        lost = test.loss(written)
+        loss = f"loses {lost:.1f} points of {test.measure}, and --max-loss is {limit.points:g}."
+        report.append(f"It {loss}")
+        warnings += [f"it {loss} {_remedy(request, options)}"] if lost > limit.points else []
+    elif not verdict.is_met:
+        is_squeezed = not (recipe or chooser.is_goal_firm or quantizer.meets_bar(assignment))
+        cost = _cost_of_budget(test, written) if is_squeezed else _remedy(request, options)
+        warnings.append(f"the bar is missed: {summary.verdict_text(verdict)} {cost}")
+    report += [summary.precisions_table(assignment, quantizer.per_channel), *summary.sizes_table(before.facts, after)]
+    report += _advice(after, network, options, request)
+    warnings += _slowdown(before.facts, after)
+    trade_off = _trade_off(quantizer, chooser, assignment, test, bool(limit)) if request.html else None
+    result = with_variables_hidden(written, program.variables)
+    state_precisions(result, recipe_of(quantizer, assignment))
     if sample_rate:
         state_rate(result, sample_rate)
-    return QuantizeOutcome(result, len(data), [*report, *_advice(after, network, options)], warnings, evaluation)
+    return QuantizeOutcome(result, len(calibration.data), report, warnings, evaluation, trade_off)
+
+
+def _find_labels(task: Task, path: str | None, names: Sequence[str], options: Options) -> list[str]:
+    """Gives them to the task, or returns a warning that says why not."""
+    try:
+        if not options.detect:
+            scores = task.float_scores
+            task.labels = labels_in_file(path, scores) if path else labels_in_data(task.files, scores, names)
+    except NoLabels as reason:
+        return [f"no accuracy is given: {reason}"]
+    return []
+
+
+def _require_answers(task: Task, options: Options) -> None:
+    if not task.has_answers:
+        raise UsageError(
+            "--max-loss counts classes or boxes, and the first output is not a row of scores. "
+            "Give labels or --detect, or use --min-snr for a signal."
+        )
+    if options.detect and not task.boxes:
+        raise CompileError("the float model finds no box in --data, so no loss can be measured. Give data with some.")
 
 
 def _without_stages(model: onnx.ModelProto, options: Options) -> Options:
@@ -161,72 +191,47 @@ def _without_stages(model: onnx.ModelProto, options: Options) -> Options:
 
 
 def _measured(
-    quantizer: Quantizer,
-    assignment: Assignment,
-    tests: Dataset,
-    expected: _Outputs,
-    labels: Labels | None,
-    float_scores: Sequence[Array],
-    scores_of: Callable[[onnx.ModelProto, _Outputs], Sequence[Array]],
+    quantizer: Quantizer, assignment: Assignment, test: Task, names: Sequence[str], *, is_chosen_by_bar: bool
 ) -> tuple[list[str], Verdict, Classification | Detection | None]:
     """The paragraphs about the error."""
-
-    def answers_in(scores: Sequence[Array]) -> Array:
-        return answers(scores, threshold_for(float_scores))
-
-    written = quantizer.write(assignment)
-    judge, got = quantizer.judge_of(tests), _outputs(written, tests)
-    found = Classification("the quantised model", answers_in(scores_of(written, got)), labels) if labels else None
+    written, labels = quantizer.write(assignment), test.labels
+    judge, got = quantizer.judge_of(test.data), test.outputs(written)
+    found = test.evaluation(written, got, names)
     verdict = quantizer.verdict(assignment, judge)
-    lines = [f"Worst for its bar: {summary.verdict_text(verdict)}"]
-    if labels and found:
-        before, after = share_right(answers_in(float_scores), labels), share_right(found.answers, labels)
-        lines.append(f"Accuracy on {len(labels.expected):,} labels: {before} in float, {after} quantised.")
-    if max(assignment.values()) > Precision.INT8:
+    lines, details = [f"Worst for its bar: {summary.verdict_text(verdict)}"], []
+    if isinstance(found, Classification):
+        before, after = (share_right(answers, found.labels) for answers in (test.float_answers, found.answers))
+        lines.append(f"Accuracy on {len(found.answers):,} labels: {before} in float, {after} quantised.")
+        details.append(confusion_text(found.answers, found.labels, found.whose))
+    elif found:
+        details.append(found.text)
+    if is_chosen_by_bar and max(assignment.values()) > Precision.INT8:
         lines.append(f"With --int8, {summary.verdict_text(quantizer.verdict(quantizer.all_int8, quantizer.judge))}")
         if labels is not None:
-            plain = quantizer.write(quantizer.all_int8)
-            lines[-1] += (
-                f" Its accuracy is {share_right(answers_in(scores_of(plain, _outputs(plain, tests))), labels)}."
-            )
+            lines[-1] += f" Its accuracy is {share_right(test.answers(quantizer.write(quantizer.all_int8)), labels)}."
         lines.append("If that is enough for you, --int8 or a lower --min-snr keeps more of the model in 8 bits.")
-    errors = {name: accuracy(got[name], expected[name]) for name in expected}
+    errors = {name: accuracy(got[name], expected) for name, expected in test.expected.items()}
     table = summary.errors_table(errors, _worst_parts(judge, quantizer.noise(assignment, judge)))
     which = "the same data" if judge is quantizer.judge else "the test data"
-    matrix = [confusion_text(found.answers, found.labels, found.whose)] if found else []
-    return [f"Against the float model, on {which}:\n{table}", "\n".join(lines), *matrix], verdict, found
+    return [f"Against the float model, on {which}:\n{table}", "\n".join(lines), *details], verdict, found
 
 
-def _fitted(
-    quantizer: Quantizer, options: Options, planned: Callable[[Assignment], _Facts]
-) -> tuple[Assignment, _Facts]:
-    """4-bit weights are slower than int8, so they are tried only where flash is short or is what counts."""
-    quantizer.choose_channel_scales()
-    assignment = quantizer.fastest()
-    if min(assignment.values()) is Precision.FLOAT:
-        plain = quantizer.verdict(quantizer.all_int8, quantizer.judge)
-        raise CompileError(
-            f"the bar cannot be met with anything in integers. With --int8, {summary.verdict_text(plain)}\n"
-            "Lower the bar with --min-snr, or compile the float model."
-        )
-    if options.optimize == "flash":
-        assignment = quantizer.smaller(assignment, math.inf)
-    facts = planned(assignment)
-    while options.flash and facts["memory"] and (excess := facts["memory"]["flash_bytes"] - options.flash) > 0:
-        if (smaller := quantizer.smaller(assignment, excess)) is assignment:
-            break
-        assignment, facts = smaller, planned(smaller)
-    return assignment, facts
-
-
-def _outputs(model: onnx.ModelProto, data: Dataset) -> _Outputs:
-    runs = list(data.runs(model))
-    return {value.name: [run[value.name] for run in runs] for value in model.graph.output}
-
-
-def _scores(outputs: _Outputs, data: Dataset) -> Sequence[Array]:
-    """The first output that is not state, which labels are for."""
-    return outputs[min(outputs, key=lambda name: name in data.carries.values())]
+def _trade_off(quantizer: Quantizer, chooser: Chooser, chosen: Assignment, test: Task, has_limit: bool) -> TradeOff:
+    """Unless the model is known to give classes or boxes, each candidate's score is that of its worst part."""
+    is_by_task = has_limit or test.is_known
+    judge, models, tried = quantizer.judge_of(test.data), [], chooser.tried
+    for assignment in quantizer.progress.over("measuring each candidate for the page", tried, len(tried)):
+        planned = chooser.planned(assignment)
+        if not (memory := planned.facts["memory"]):
+            continue
+        sizes = {"flash": memory["flash_bytes"], "ram": memory["ram_bytes"]}
+        sizes |= {planned.shortfall.memory: planned.shortfall.needed} if planned.shortfall else {}
+        if is_by_task:
+            score = test.kept(quantizer.write(assignment))
+        else:
+            score = -10 * math.log10(max(quantizer.noise(assignment, judge).max(), 10 ** (-_BEST_DECIBELS / 10)))
+        models.append(TriedModel(score, sizes["flash"], sizes["ram"], not planned.shortfall, assignment == chosen))
+    return TradeOff(f"{test.measure}, %" if is_by_task else "worst part, dB", models)
 
 
 def _worst_parts(judge: Judge, noises: Array) -> dict[str, float]:
@@ -234,25 +239,27 @@ def _worst_parts(judge: Judge, noises: Array) -> dict[str, float]:
     return {name: max(noise for part, noise in pairs if part.tensor == name) for name in judge.tensors}
 
 
-def _advice(facts: _Facts, network: Network, options: Options) -> list[str]:
-    lines = summary.float_layers_text(facts, network)
-    if not options.quantized_io:
+def _advice(facts: _Facts, network: Network, options: Options, request: QuantizeRequest) -> list[str]:
+    lines = [] if request.weights_only else summary.float_layers_text(facts, network)
+    if not (options.quantized_io or options.like or request.weights_only):
         lines.append("Inputs and outputs are still float. Compile with --quantized-io to pass integers.")
     problems = problems_text(facts)
-    if problems and facts["memory"] and (options.ram or options.flash):
-        problems.append("A lower --min-snr lets more of the model be narrow.")
     return ["\n".join(lines), *problems] if lines else problems
 
 
-def _shortfall(verdict: Verdict, request: QuantizeRequest) -> list[str]:
-    if verdict.is_met:
-        return []
-    remedy = (
-        "Drop --int8, so that the tensors at fault get more bits."
-        if request.int8
-        else "The bar is met on --data, which does not span the test data. Add such inputs to --data."
-    )
-    return [f"the bar is missed: {summary.verdict_text(verdict)} {remedy}"]
+def _remedy(request: QuantizeRequest, options: Options) -> str:
+    """For a model that misses its goal on the test data."""
+    if options.like:
+        return "The precisions are those of the firmware, so only new firmware can have more bits."
+    if request.int8:
+        return "Drop --int8, so that the tensors at fault get more bits."
+    goal = "bar" if request.max_loss is None else "limit"
+    return f"The {goal} is met on --data, which does not span the test data. Add such inputs to --data."
+
+
+def _cost_of_budget(test: Task, model: onnx.ModelProto) -> str:
+    loss = f" It loses {test.loss(model):.1f} points of {test.measure}." if test.is_known else ""
+    return f"This is the best that was found within the budget.{loss} If that is too much, give it more RAM or flash."
 
 
 def _slowdown(before: _Facts, after: _Facts) -> list[str]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ from onnx2c.quantize.growth import Growth, first_growth
 from onnx2c.quantize.measure.calibration import calibrate
 from onnx2c.quantize.measure.parts import Judge, OutputPart, judged_tensors
 from onnx2c.quantize.measure.running import Dataset
+from onnx2c.quantize.progress import Reporter
 from onnx2c.quantize.search import PrecisionSearch
 from onnx2c.quantize.write.channel_scales import is_between_layers, is_uneven
 from onnx2c.quantize.write.writer import QdqWriter
@@ -36,6 +37,7 @@ class QuantizerSettings:
     min_snr: float | None
     is_all_int8: bool
     excluded: Collection[str]  # nodes of the folded model
+    is_weights_only: bool = False
 
     def bar(self, part: OutputPart) -> float:
         """In dB."""
@@ -63,9 +65,9 @@ class Quantizer:
         data: Dataset,
         settings: QuantizerSettings,
         options: Options,
-        progress: Callable[[str], None],
+        progress: Reporter,
     ) -> None:
-        self.settings, self._progress = settings, progress
+        self.settings, self.progress = settings, progress
         progress("equalising channels")
         even = equalized(network, data, settings.excluded)
         statistics, patches = calibrate(even, data, progress)
@@ -73,62 +75,59 @@ class Quantizer:
         measured = network.upstream([*judged, *data.carries.values()])
         self.choices = Choices(even, statistics, data.carries, measured, settings.excluded)
         self.all_int8: Assignment = dict.fromkeys(self.choices, Precision.INT8)
-        if not judged or not self.all_int8:
+        rounded = self.choices.weights if settings.is_weights_only else list(self.choices)
+        self.start: Assignment = dict.fromkeys(self.choices, Precision.FLOAT) | dict.fromkeys(rounded, Precision.INT8)
+        if not judged or not rounded:
             remedy = "Exclude less, or compile" if settings.excluded else "Compile"
             raise CompileError(f"the model has no float32 operator that can be quantised. {remedy} it as it is.")
-        self._writer = QdqWriter(self.choices, patches, settings.method)
-        self.write = self._writer.model
+        self.writer = QdqWriter(self.choices, patches, settings.method)
+        self.write = self.writer.model
         self._new_judge = functools.partial(
             Judge, network, judged, shapes={name: one.shape for name, one in statistics.items()}
         )
         self.judge = self._new_judge(data)
         allowed = settings.allowed_noise(self.judge)
-        self._search = PrecisionSearch(
-            self.choices, self.write, self.judge, allowed, CycleEstimates(self.choices, options), progress
-        )
+        self.costs = CycleEstimates(self.choices, options)
+        self.search = PrecisionSearch(self.choices, self.write, self.judge, allowed, self.costs, progress)
 
-    def choose_channel_scales(self) -> None:
-        """Where one scale for each tensor misses the bar. Those that cost time are for a model that loses much."""
-        self._progress("measuring the error of int8")
-        plain = self._search.noise(self.all_int8)
-        if np.all(plain <= self.settings.allowed_noise(self.judge)):
+    def meets_bar(self, assignment: Assignment) -> bool:
+        return bool(np.all(self.search.noise(assignment) <= self.settings.allowed_noise(self.judge)))
+
+    def try_channel_scales(self) -> None:
+        """They are kept if they help. Those that cost time are only for a model that loses much."""
+        if self.settings.is_weights_only:
             return
+        plain = self.search.noise(self.all_int8)
         groups = [
             group
-            for group in self._writer.channel_grids
-            if is_uneven(self._writer.channel_grids[group])
+            for group in self.writer.channel_grids
+            if is_uneven(self.writer.channel_grids[group])
             and (plain.mean() > _MUCH_NOISE or is_between_layers(self.choices, group))
         ]
         if not groups:
             return
-        self._progress("trying a scale for each channel")
+        self.progress("trying a scale for each channel")
         self.use_channel_scales(groups)
-        if self._search.noise(self.all_int8).mean() > _WORTHWHILE * plain.mean():
+        if self.search.noise(self.all_int8).mean() > _WORTHWHILE * plain.mean():
             self.use_channel_scales([])
 
     def use_channel_scales(self, groups: Collection[Activations]) -> None:
-        self._writer.per_channel = [group for group in groups if group in self._writer.channel_grids]
-        self._search.forget()
+        self.writer.per_channel = [group for group in groups if group in self.writer.channel_grids]
+        self.search.forget()
 
     @property
     def per_channel(self) -> Collection[Activations]:
-        return self._writer.per_channel
-
-    def fastest(self) -> Assignment:
-        return self.all_int8 if self.settings.is_all_int8 else self._search.widened(self.all_int8)
-
-    def smaller(self, assignment: Assignment, wanted_bytes: float) -> Assignment:
-        return assignment if self.settings.is_all_int8 else self._search.narrowed(assignment, wanted_bytes)
+        return self.writer.per_channel
 
     def judge_of(self, data: Dataset) -> Judge:
         return self.judge if data is self.judge.data else self._new_judge(data)
 
     def noise(self, assignment: Assignment, judge: Judge) -> Array:
-        return self._search.noise(assignment) if judge is self.judge else judge.noise(self.write(assignment))
+        return self.search.noise(assignment) if judge is self.judge else judge.noise(self.write(assignment))
 
     def verdict(self, assignment: Assignment, judge: Judge) -> Verdict:
         noises = self.noise(assignment, judge)
         excess = noises / self.settings.allowed_noise(judge)
         part, noise = judge.parts[excess.argmax()], float(noises[excess.argmax()])
-        growth = first_growth(self.choices, self._writer, assignment, judge.data, part, noise)
+        growth = first_growth(self.choices, self.writer, assignment, judge.data, part, noise)
         return Verdict(part, noise, self.settings.bar(part), bool(excess.max() <= 1), growth)

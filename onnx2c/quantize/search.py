@@ -16,6 +16,7 @@ from onnx2c.ir.dtypes import Array
 from onnx2c.quantize.choices import Assignment, Choice, Choices, Precision, WeightsChoice
 from onnx2c.quantize.costs import CycleEstimates
 from onnx2c.quantize.measure.parts import Judge
+from onnx2c.quantize.progress import Reporter
 
 _INT4, _INT8, _INT16, _FLOAT = Precision.INT4, Precision.INT8, Precision.INT16, Precision.FLOAT
 _MARGIN = 10 ** (-1 / 10)  # a model that is fitted to the bar aims 1 dB above it, so as to hold on other inputs
@@ -32,7 +33,7 @@ class PrecisionSearch:
         judge: Judge,
         allowed: Array,
         costs: CycleEstimates,
-        progress: Callable[[str], None],
+        progress: Reporter,
     ) -> None:
         """`allowed` is the most noise in each part."""
         self._choices, self._write, self._judge, self._costs, self._progress = choices, write, judge, costs, progress
@@ -57,13 +58,12 @@ class PrecisionSearch:
         """`start` itself, if that meets the bar."""
         if np.all(self.noise(start) <= self._allowed):
             return start
-        for number, choice in enumerate(start):
-            self._progress(f"measuring each tensor's share of the error: {10 * (10 * number // len(start))}%")
-            self._noise_of(choice, start[choice])
+        for choice in self._progress.over("measuring each tensor's share of the error", start, len(start)):
+            self.noise_alone(choice, start[choice])
         assignment, target = start, self._allowed * _MARGIN
         for trial in itertools.count(1):
             self._progress(f"choosing precisions: trial {trial}")
-            assignment = self._tidied(self._widened_to(assignment, target))
+            assignment = self.tidied(self._widened_to(assignment, target))
             if self._is_enough(assignment) or all(precision is _FLOAT for precision in assignment.values()):
                 break
             # The sum fell short of the truth in some parts, so it must get that much lower there.
@@ -77,18 +77,18 @@ class PrecisionSearch:
         """With 4-bit weights where they hurt least, until so many bytes are saved or the bar allows no more."""
         layers = [c for c in self._choices.weights if c.node.name in self._choices.layers and assignment[c] is _INT8]
         self._progress("trying 4-bit weights")
-        layers.sort(key=lambda c: np.max(self._noise_of(c, _INT4) / self._allowed) / self._costs.elements(c))
+        layers.sort(key=lambda c: np.max(self.noise_alone(c, _INT4) / self._allowed) / self._costs.elements(c))
         for choice in layers:
-            room = self._allowed - self.noise(assignment) + self._noise_of(choice, _INT8)
+            room = self._allowed - self.noise(assignment) + self.noise_alone(choice, _INT8)
             trial = {**assignment, choice: _INT4}
-            if wanted_bytes > 0 and np.all(self._noise_of(choice, _INT4) < room) and self._is_enough(trial):
+            if wanted_bytes > 0 and np.all(self.noise_alone(choice, _INT4) < room) and self._is_enough(trial):
                 assignment, wanted_bytes = trial, wanted_bytes - self._costs.elements(choice) / 2
         return assignment
 
     def _is_enough(self, assignment: Assignment) -> bool:
         return bool(np.all(self.noise(assignment) <= self._allowed * _MARGIN))
 
-    def _noise_of(self, choice: Choice, precision: Precision) -> Array:
+    def noise_alone(self, choice: Choice, precision: Precision) -> Array:
         if precision is _FLOAT:
             return np.zeros(len(self._allowed))
         if (choice, precision) not in self._alone:
@@ -96,7 +96,7 @@ class PrecisionSearch:
         return self._alone[choice, precision]
 
     def _predicted(self, assignment: Assignment) -> Array:
-        return np.asarray(np.sum([self._noise_of(*item) for item in assignment.items()], axis=0))
+        return np.asarray(np.sum([self.noise_alone(*item) for item in assignment.items()], axis=0))
 
     @staticmethod
     def _wider(choice: Choice, precision: Precision) -> list[Precision]:
@@ -116,7 +116,7 @@ class PrecisionSearch:
 
         def worth(step: tuple[Choice, Precision]) -> float:
             gain = excess(total) - excess(
-                total - self._noise_of(step[0], assignment[step[0]]) + self._alone.get(step, 0)
+                total - self.noise_alone(step[0], assignment[step[0]]) + self._alone.get(step, 0)
             )
             return gain / max(self._costs.change(assignment, dict([step])), self._costs.elements(step[0]) / 8)
 
@@ -124,10 +124,10 @@ class PrecisionSearch:
         while steps and worth(best := max(steps, key=worth)) > 0:
             if best[1] is _FLOAT or best in self._alone:
                 return dict([best])
-            self._noise_of(*best)
+            self.noise_alone(*best)
         return {}
 
-    def _tidied(self, assignment: Assignment) -> Assignment:
+    def tidied(self, assignment: Assignment) -> Assignment:
         """Rounding that only costs time, as between two float kernels, is dropped."""
         while step := next(
             (step for step in self._to_float(assignment) if self._costs.change(assignment, step) < 0), None

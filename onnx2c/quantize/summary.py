@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from onnx2c.errors import printable, quoted
@@ -65,7 +65,7 @@ def _part_name(part: OutputPart) -> str:
     return f"index {part.channel[1]} on axis {part.channel[0]} of {name}" if part.channel else name
 
 
-def precisions_table(assignment: Assignment) -> str:
+def precisions_table(assignment: Assignment, per_channel: Collection[Choice]) -> str:
     """The tensors that are not int8 are named."""
     rows = []
     for kind, is_activation in ("activations", True), ("weights", False):
@@ -74,6 +74,8 @@ def precisions_table(assignment: Assignment) -> str:
                 c for c in assignment if assignment[c] is precision and isinstance(c, WeightsChoice) != is_activation
             ]
             names = "" if precision is Precision.INT8 else _listed([_choice_name(choice) for choice in found])
+            if precision is Precision.INT8 and (count := sum(choice in per_channel for choice in found)):
+                names = f"{count} with a scale for each channel"
             rows += [(f"{precision!s} {kind}", len(found), names)] if found else []
     return table(["precision", "count>", "which"], rows)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from onnx2c.errors import printable
 from onnx2c.ir.dtypes import Array
 from onnx2c.report.boxes import Matching, survival_text
+from onnx2c.report.candidates import HEIGHT, WIDTH, TradeOff
 from onnx2c.report.confusion import Confusion, confusion_text, share_right
 from onnx2c.templates import environment_beside
 from onnx2c.verify.data.labels import Labels
@@ -53,17 +54,26 @@ class Detection:
         return printable(self.class_names[label]) if label < len(self.class_names) else str(label)
 
 
-def as_html(title: str, evaluation: Classification | Detection) -> str:
+def as_html(title: str, evaluation: Classification | Detection | None, trade_off: TradeOff | None = None) -> str:
     template = _ENVIRONMENT.get_template("evaluation.html.j2")
+    page: dict[str, object] = {
+        "title": printable(title),
+        "evaluation": evaluation,
+        "trade_off": trade_off,
+        "confusion": None,
+    }
+    page |= {"width": WIDTH, "height": HEIGHT}
+    if evaluation is None:
+        return template.render(page)
     if isinstance(evaluation, Classification):
         confusion = Confusion.of(evaluation.answers, evaluation.labels)
         accuracy = share_right(evaluation.answers, evaluation.labels)
         facts = {"confusion": confusion, "accuracy": accuracy, "is_wide": len(confusion.given) > _MOST_COLUMNS}
-        return template.render(facts, title=printable(title), evaluation=evaluation)
+        return template.render(page | facts)
     samples = enumerate(zip(evaluation.matchings, evaluation.pictures, strict=True), 1)
     worst_first = sorted(samples, key=lambda sample: -len(sample[1][0].lost) - len(sample[1][0].extra))
     figures = [_figure(number, *sample) for number, sample in worst_first[:_MOST_PICTURES]]
-    return template.render(title=printable(title), evaluation=evaluation, confusion=None, figures=figures)
+    return template.render(page, figures=figures)
 
 
 def _figure(number: int, matching: Matching, picture: Array | None) -> dict[str, object]:

@@ -40,6 +40,7 @@ class Inspection:
     facts: dict[str, Any]  # docs/guides/inspect.md lists the keys
     program: Program | None  # None if the model cannot be traced
     warnings: tuple[str, ...]
+    shortfall: BudgetError | None = None  # it is among the problems too
 
 
 def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Options) -> Inspection:
@@ -49,7 +50,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
     facts: dict[str, Any] = {"name": name, "cpu": options.cpu.name, "problems": [], **_as_declared(model)}
     facts |= {"hop": None, "dims": [], "memory": None, "macs": None, "cycles": None, "layers": [], "buffers": []}
     facts["weights_file"] = None
-    program = None
+    program, shortfall = None, None
     slow: tuple[str, ...] = ()
     try:
         program = optimized_program(model, options, needs_bounds=False)
@@ -59,7 +60,8 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
         except CompileError as error:
             facts["problems"].append(str(error))
         planned = _with_one_item(model, program, options)
-        figures, plan = _as_planned(planner_for(model, planned, options), name, options, facts["problems"])
+        figures, plan, shortfall = _as_planned(planner_for(model, planned, options), name, options)
+        facts["problems"] += [str(shortfall)] if shortfall else []
         facts, slow = facts | figures, (*slow_warnings(plan), *staging_warnings(plan))
         bounds = {member: dims.upper(group.dim) for group in planned.groups for member in group.members}
         for dim in facts["dims"]:
@@ -68,7 +70,7 @@ def inspect_model(path: str | os.PathLike[str] | onnx.ModelProto, options: Optio
             translate(path, options)  # it also refuses code that depends on the weights, or that --like does not fit
     except CompileError as error:
         facts["problems"].append(str(error))
-    return Inspection(facts, program, (*source.warnings, *(program.warnings if program else ()), *slow))
+    return Inspection(facts, program, (*source.warnings, *(program.warnings if program else ()), *slow), shortfall)
 
 
 def _with_one_item(model: onnx.ModelProto, program: Program, options: Options) -> Program:
@@ -130,14 +132,14 @@ def _as_traced(program: Program) -> dict[str, Any]:
     }
 
 
-def _as_planned(planner: Planner, name: str, options: Options, problems: list[str]) -> tuple[dict[str, Any], Plan]:
+def _as_planned(planner: Planner, name: str, options: Options) -> tuple[dict[str, Any], Plan, BudgetError | None]:
     """Over a budget, the plan shown is the smallest."""
-    smallest = planner.smallest()
+    smallest, shortfall = planner.smallest(), None
     try:
         compilation = best_fit(planner, name, options)
         plan, manifest = compilation.plan, compilation.manifest
     except BudgetError as error:
-        problems.append(str(error))
+        shortfall = error
         plan, manifest = smallest, generate(smallest, name, options).manifest
     memory = {f"{kind}_bytes": manifest[f"{kind}_bytes"] for kind in _FIGURES}
     memory |= {} if plan.second_stack_bytes is None else {"second_stack_bytes": plan.second_stack_bytes}
@@ -145,7 +147,8 @@ def _as_planned(planner: Planner, name: str, options: Options, problems: list[st
     facts = {"memory": memory, "macs": manifest["macs"], "layers": layer_facts(plan), "buffers": buffer_facts(plan)}
     if about := manifest.get("weights_file"):
         facts["weights_file"] = {key: about[key] for key in ("file", "bytes", "linked")}
-    return facts | {"cycles": round(plan.cycles), "hop": plan.program.hop and _hop_facts(plan.program.hop)}, plan
+    hop = plan.program.hop and _hop_facts(plan.program.hop)
+    return facts | {"cycles": round(plan.cycles), "hop": hop}, plan, shortfall
 
 
 def _hop_facts(hop: Hop) -> dict[str, Any]:

@@ -25,7 +25,11 @@ def test_the_manifests_agree():
     library_version = json.loads((ROOT / "library.json").read_text())["version"]
     assert f'version: "{library_version}"' in (ROOT / "idf_component.yml").read_text().splitlines()
     _, included, own = (ROOT / "zephyr/requirements.txt").read_text().splitlines()
-    assert [*(ROOT / "zephyr" / included.removeprefix("-r ")).read_text().split(), own] == declared("dependencies")
+    assert [*(ROOT / "zephyr" / included.removeprefix("-r ")).read_text().split(), own] == [
+        each
+        for each in declared("dependencies")
+        if not each.startswith("tqdm")  # only `quantize` draws a bar
+    ]
 
 
 def test_find_package_finds_the_wheel_on_path(tmp_path):

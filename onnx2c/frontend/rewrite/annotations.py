@@ -19,6 +19,7 @@ from onnx2c.ir.state import State
 
 _VARIABLE = "onnx2c.variable:"
 _PINNED = "onnx2c.pinned:"
+_PRECISIONS = "onnx2c.precisions"
 _RATE_KEY = "sample_rate"
 _KEYS = ("SCALE_TENSOR", "ZERO_POINT_TENSOR")  # ONNX's own
 
@@ -50,6 +51,16 @@ def stated_rate(model: onnx.ModelProto) -> int | None:
 def state_rate(model: onnx.ModelProto, rate: int) -> None:
     others = {entry.key: entry.value for entry in model.metadata_props}
     onnx.helper.set_model_props(model, others | {_RATE_KEY: str(rate)})
+
+
+def stated_precisions(model: onnx.ModelProto) -> str | None:
+    """What `quantize` chose, in the words of `quantize/recipe.py`."""
+    return next((entry.value for entry in model.metadata_props if entry.key == _PRECISIONS), None)
+
+
+def state_precisions(model: onnx.ModelProto, words: str) -> None:
+    others = {entry.key: entry.value for entry in model.metadata_props}
+    onnx.helper.set_model_props(model, others | {_PRECISIONS: words})
 
 
 def note_pinned_dims(model: onnx.ModelProto, names: Iterable[str]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from onnx2c.quantize.graph.layers import find_layers
 from onnx2c.quantize.graph.network import Network
 from onnx2c.quantize.measure.patches import PatchStatistics
 from onnx2c.quantize.measure.running import Dataset
+from onnx2c.quantize.progress import Reporter
 
 _RARE = 1e-5  # the share of values that may fall outside a range
 _MOST_MARGIN = 0.5
@@ -103,7 +104,7 @@ class Calibration(NamedTuple):
     patches: Mapping[str, PatchStatistics]  # by the name of a layer's node
 
 
-def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) -> Calibration:
+def calibrate(network: Network, data: Dataset, progress: Reporter) -> Calibration:
     inferred = onnx.shape_inference.infer_shapes(network.model).graph
     types = {value.name: value.type.WhichOneof("value") for value in (*inferred.value_info, *inferred.output)}
     tensors = [name for name in network.activations if types.get(name) in (None, "tensor_type")]
@@ -111,8 +112,7 @@ def calibrate(network: Network, data: Dataset, progress: Callable[[str], None]) 
     layers = (layer for layer in (*find_layers(network), *inner) if layer.is_plain and layer.source)
     patches = {layer: PatchStatistics(layer, len(data)) for layer in layers}
     found: dict[str, Statistics] = {}
-    for number, run in enumerate(data.runs(network.model, tensors)):
-        progress(f"calibrating: {25 * (4 * number // len(data))}%")
+    for number, run in enumerate(progress.over("calibrating", data.runs(network.model, tensors), len(data))):
         if not number:
             shapes = {name: run[name].shape for name in tensors if run[name].dtype == FLOAT}
             axes = traced_axes(network, shapes)

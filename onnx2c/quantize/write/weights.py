@@ -12,6 +12,7 @@ import numpy as np
 from onnx2c.ir.dtypes import DOUBLE, INT8, Array
 from onnx2c.quantize.choices import Precision
 from onnx2c.quantize.graph.layers import WeightedNode
+from onnx2c.quantize.graph.network import attribute
 from onnx2c.quantize.measure.patches import PatchStatistics
 from onnx2c.quantize.write.rounding import Grid, largest_bias, least_scales, rounded_along
 
@@ -20,6 +21,7 @@ class Rounded(NamedTuple):
     levels: Array
     grid: Grid
     bias: Array | None
+    noise: float  # the power of the error that it adds to the layer's results, roughly
 
 
 class LayerWeights:
@@ -52,9 +54,11 @@ class LayerWeights:
             least = 0 if bias is None else least_scales(bias, largest)
             metric = patches.error_metric() if patches else None
             levels, grid = rounded_along(layer.weights, layer.filter_axis, precision, least, metric)
-            if patches and bias is not None:
-                bias = bias - _mean_error(layer, levels, grid, patches)
-            self._known[key] = Rounded(levels, grid, bias)
+            errors = _errors(layer, levels, grid)
+            if patches and bias is not None:  # it takes back what the rounding adds to each output on average
+                bias = bias - (errors @ patches.means[:, :, None]).ravel()
+            noise = np.sum(errors * (errors if metric is None else errors @ metric))
+            self._known[key] = Rounded(levels, grid, bias, float(noise))
         return self._known[key]
 
 
@@ -72,8 +76,10 @@ def _with_scales_folded(
     return folded, patches.rescaled(gains, shifts) if patches else None
 
 
-def _mean_error(layer: WeightedNode, levels: Array, grid: Grid, patches: PatchStatistics) -> Array:
-    """What rounding the weights adds to each output on average."""
-    exact = layer.grouped(layer.weights)
-    errors = layer.grouped(levels.astype(INT8)) * grid.scale.reshape(len(exact), -1, 1, 1) - exact
-    return np.asarray(errors.reshape(*errors.shape[:2], -1) @ patches.means[:, :, None]).ravel()
+def _errors(layer: WeightedNode, levels: Array, grid: Grid) -> Array:
+    """Of each weight, as [group, filter, tap]."""
+    filters = np.moveaxis(layer.weights, layer.filter_axis, 0)
+    rounded = np.moveaxis(levels.astype(INT8), layer.filter_axis, 0).reshape(len(filters), -1) * grid.scale[:, None]
+    errors = rounded - filters.reshape(rounded.shape)
+    groups = attribute(layer.node, "group", 1) if layer.is_plain else 1
+    return np.asarray(errors.reshape(groups, len(filters) // groups, -1))

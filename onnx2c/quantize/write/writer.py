@@ -22,7 +22,7 @@ from onnx2c.quantize.write.channel_scales import channel_grid, covering_grid
 from onnx2c.quantize.write.recurrent import Products, write_as_scan
 from onnx2c.quantize.write.rounding import Grid, activation_grid, levels_on, rounded_along
 from onnx2c.quantize.write.telling import telling_range
-from onnx2c.quantize.write.weights import LayerWeights
+from onnx2c.quantize.write.weights import LayerWeights, Rounded
 
 
 class QdqWriter:
@@ -46,6 +46,14 @@ class QdqWriter:
                 grids |= dict.fromkeys(group.tensors, lent or self._grid(group, rounded[group]))
         cells = {cell.node.name: self._products(cell, rounded) for cell in self._choices.cells if cell in rounded}
         return _Rewrite(self._choices, self._weights, grids).model(rounded, cells)
+
+    def weights_of(self, choice: WeightsChoice, assignment: Assignment) -> Rounded:
+        """Of a layer, as `model` would write them."""
+        layer = self._choices.layers[choice.node.name]
+        group = self._choices.group_of.get(layer.source)
+        precision = assignment.get(group, Precision.FLOAT) if group else Precision.FLOAT
+        source = self._grid(group, precision) if group and precision is not Precision.FLOAT else None
+        return self._weights.rounded(layer, assignment[choice], source)
 
     def telling(self, tensor: str, values: Array) -> Array:
         """The values, without the differences that the tensor's readers do not see."""
@@ -77,7 +85,7 @@ class QdqWriter:
             if (precision := rounded.get(self._choices.weights_of[stem])) is None:
                 stored = [builder.constant(stem, "weights", a) for a in (layer.weights, layer.bias) if a is not None]
             else:
-                levels, scales, bias = self._weights.rounded(layer, precision, source)
+                levels, scales, bias, _ = self._weights.rounded(layer, precision, source)
                 assert bias is not None
                 stored = [builder.dequantized(stem, levels, scales, axis=0), builder.bias(stem, bias, source, scales)]
             return builder.add(stem, "Gemm", builder.rounded(stem, operand, source), *stored, transB=1)
@@ -171,7 +179,7 @@ class _Rewrite:
 
     def _round_layer(self, node: Node, layer: WeightedNode, precision: Precision) -> None:
         source = self._grids.get(layer.source)
-        levels, grid, bias = self._weights.rounded(layer, precision, source)
+        levels, grid, bias, _ = self._weights.rounded(layer, precision, source)
         node.input[1] = self._builder.dequantized(node.input[1], levels, grid, layer.filter_axis)
         if source and source.axis is not None:  # the weights hold the channels' scales now
             node.input[0] = self._builder.read_on(layer.source, source.whole)
