@@ -157,7 +157,7 @@ def translate(
         compilation = _checked(source.model, name, options, measure)
     manifest = compilation.manifest | ({"files": list(source.files)} if source.files else {})
     if options.weights_file and (precisions := stated_precisions(source.model)):
-        manifest["weights_file"] = manifest["weights_file"] | {"precisions": precisions}
+        manifest = manifest | {"weights_file": compilation.manifest["weights_file"] | {"precisions": precisions}}
     return replace(compilation, manifest=manifest, source=source)
 
 

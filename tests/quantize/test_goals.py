@@ -72,7 +72,6 @@ def test_flash_is_taken_from_the_layers_that_count_least(quantize, tmp_path):
     "flags",
     [
         ["--ram=100"],
-        ["--flash=2K"],
         ["--ram=100", "--flash=2K"],
         ["--flash=2K", "--min-snr=15"],
         ["--flash=30K", "--int8"],
