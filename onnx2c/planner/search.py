@@ -31,6 +31,7 @@ from onnx2c.planner.staging.fetches import with_fetches
 
 _SLACK = 1.015  # a plan this much slower than the fastest is preferred if it is smaller
 _WIDER_SLACK, _MUCH_SMALLER = 1.025, 5 / 6  # and so is one this much slower, if it takes this share of their RAM
+_WORTH_OF_RAM = 4  # among those, a thousandth less RAM may cost so many thousandths more time
 _MOST_PLACEMENTS = 12
 _SEARCH_WORK = 1_500_000  # candidates looked at, for each limit on the stack
 _SPEED_AT_ANY_SIZE = Objective(0.0, has_flash_to_spare=True)
@@ -167,9 +168,8 @@ class Planner:
         covers = [cover for cover in self._frontier(objective) if cover.ram <= room]
         for _ in range(2 * self._most_placements if covers else 0):
             tried = sorted(_fast_enough(covers), key=lambda c: (c.ram, c.cost))[: min(3, self._most_placements)]
-            plan = min(map(self._place, tried), key=lambda plan: (plan.ram_bytes, plan.cycles))
-            if budget is None or plan.ram_bytes <= budget:
-                return plan
+            if fitting := [plan for plan in map(self._place, tried) if budget is None or plan.ram_bytes <= budget]:
+                return min(fitting, key=lambda plan: (plan.ram_bytes**_WORTH_OF_RAM * plan.cycles, plan.ram_bytes))
             covers = [c for c in covers if c.ram < min(other.ram for other in tried)]
             if not covers:
                 break

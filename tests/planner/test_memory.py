@@ -8,6 +8,7 @@ import pytest
 from networks import Network, residual_network
 from support import Built, compiled, oracle, parse
 
+from benchmarks.networks import NETWORKS
 from onnx2c.errors import BudgetError
 from onnx2c.ir.evaluate import run_program
 from onnx2c.planner.checker import PlanError, check_plan
@@ -31,6 +32,13 @@ def test_a_refusal_names_the_smallest_budget_and_that_budget_works():
     assert compiled(model, cpu=M4, optimize="ram").manifest["ram_bytes"] == needed
     with pytest.raises(BudgetError):
         compiled(model, cpu=M4, ram=needed - 1)
+
+
+def test_a_few_bytes_are_not_saved_at_the_cost_of_much_time():
+    model = NETWORKS["vww_int8"].model()
+    chosen = compiled(model, cpu=M4).plan
+    smaller = compiled(model, cpu=M4, ram=chosen.ram_bytes - 1).plan
+    assert smaller.ram_bytes > 0.999 * chosen.ram_bytes and smaller.cycles > 1.01 * chosen.cycles
 
 
 def test_a_flash_budget_shrinks_the_code_and_then_refuses():
