@@ -145,8 +145,9 @@ class Resizing:
             return centred(lambda row: row.halves(row.start + column, offset, offset + step))
 
         def of_pair(offset: int) -> tuple[OnnxValue, OnnxValue]:
-            """The U and the V that a pixel shares with its neighbour."""
-            return centred(lambda row: row.halves(_and(row.start + column + offset, -4), 1, 3))
+            """The U and the V that a pixel shares with its neighbour. V is the last of their four bytes."""
+            last = np.array(3, INT32)
+            return centred(lambda row: row.halves(node("BitwiseOr", row.start + column + offset, last), -2, 0))
 
         def of_field(colour: Array) -> tuple[OnnxValue, OnnxValue]:
             def read(row: SourceRow) -> OnnxValue:
