@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import textwrap
 from importlib import metadata
 
 import pytest
@@ -21,7 +22,10 @@ from integration.projects import (
     save_table_model,
     write_files,
 )
+from integration.test_esp32 import compiler
 from tflite_files import classifier, streaming_convolution
+
+from onnx2c.verify.xtensa.sources import flags_with_sources
 
 
 @pytest.fixture
@@ -201,6 +205,46 @@ def test_an_esp32_has_its_static_ram_and_its_partition(pio, tmp_path):
     assert "CPU rv32imc, from the compiler's flags" in said
     assert "32,768 in region dram0_0_seg of memory.ld" in said
     assert "3,145,728 in partition app0 of huge.csv" in said
+
+
+@pytest.mark.parametrize(
+    ("chip", "cache", "instruction"),
+    [
+        ("esp32s3", "32,768", "ee.vmulas"),
+        pytest.param("esp32", "32,768", "mula.d", marks=pytest.mark.slow),
+        pytest.param("esp32s2", "8,192", None, marks=pytest.mark.slow),
+    ],
+)
+def test_an_xtensa_chip_links_its_own_kernels(pio, tmp_path, chip, cache, instruction):
+    """Like Arduino's script, this tells the C the chip only in sdkconfig.h, and gives literals their own sections."""
+    files = {
+        "src/main.c": '#include "digits.h"\nint main(void) { static digits_arena_t a; return digits_run(&a); }',
+        "sdk/sdkconfig.h": f"#define CONFIG_IDF_TARGET_{chip.upper()} 1\n",
+        "sdk/memory.ld": "MEMORY { dram0_0_seg (RW) : org = 0x3FC88000, len = 0x10000\n"
+        "iram0_2_seg (RX) : org = 0x42000020, len = 4M  drom0_0_seg (R) : org = 0x3C000020, len = 4M }",
+        "sdk/sections.ld": "SECTIONS { .flash.text : { *(.literal .literal.* .text .text.*) } > iram0_2_seg\n"
+        ".flash.rodata : { *(.rodata*) } > drom0_0_seg  .dram0.bss : { *(.bss*) } > dram0_0_seg }",
+        "apps.csv": "app0, app, ota_0, 0x10000, 1M,\n",
+    }
+    project = create(tmp_path, f"custom_onnx2c_models = {DIGITS}\nboard_build.mcu = {chip}\n", files)
+    flags = ["-Os", "-mabi=windowed", "-mlongcalls", "-ffunction-sections", "-save-temps=obj", "-Wall", "-Werror"]
+    gcc = compiler(tmp_path, f"xtensa-{chip}-elf-gcc")
+    builder = f"""
+        env = DefaultEnvironment()
+        env.Replace(CC="{gcc}", PARTITIONS_TABLE_CSV="$PROJECT_DIR/apps.csv")
+        env.Append(CCFLAGS={[*flags, *flags_with_sources(tmp_path)]}, CPPDEFINES=["ESP_PLATFORM"])
+        env.Append(CPPPATH=["$PROJECT_DIR/sdk"], LIBPATH=["$PROJECT_DIR/sdk"])
+        env.Append(LINKFLAGS=["-T", "memory.ld", "-T", "sections.ld", "-nostdlib", "-Wl,--no-relax,--abi-call0"])
+        env.Append(LINKFLAGS=["-Wl,--unresolved-symbols=ignore-all"])
+        Default(env.BuildProgram())
+    """
+    write_files(tmp_path, {"platformio/platform/builder/main.py": textwrap.dedent(builder)})
+    said = pio(project, "run")
+    assert f"CPU {chip}, from the compiler's flags" in said
+    assert f"flash cache {cache} bytes" in said
+    assert "warning" not in said
+    (assembly,) = (path.read_text() for path in tmp_path.glob("work space/**/digits.s"))
+    assert instruction in assembly if instruction else "digits_asm_" not in assembly
 
 
 @pytest.mark.slow
