@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from onnx2c.ir.dims import product, upper
 from onnx2c.ir.dtypes import DOUBLE, FLOAT, INT16, Array
 from onnx2c.ir.layers.layer import Layer, Size
+from onnx2c.ir.views import View
 
 GROUP = 8  # the inputs, and those of a block, are a multiple of this
 
@@ -43,6 +44,11 @@ class BlockedDense(Layer):
         most = 2 ** (self.weight_bits - 1) - 1
         weights = self.parameter(self.weights, None if self.weights.dtype == INT16 else (~most, most))
         return not weights.is_within(~most, most)
+
+    def with_filters(self, chosen: slice, result: View) -> BlockedDense:
+        """The layer that computes only those out channels, into `result`."""
+        weights, bias, scales = self.weights[chosen], self.bias[chosen], self.scales[chosen]
+        return replace(self, result=result, weights=weights, bias=bias, scales=scales)
 
     def reference(self, inputs: Sequence[Array], size: Size) -> Array:
         scales = np.repeat(self.scales, self.block, axis=1)[:, : self.channels]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from onnx2c.ir.dtypes import DOUBLE, INT32, INT64, Array, limits
 from onnx2c.ir.layers.layer import Layer, Operand, Size
 from onnx2c.ir.layers.requantization import Requantization
 from onnx2c.ir.layers.window import Window, taps_of
+from onnx2c.ir.views import View
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +57,19 @@ class Conv(Layer):
     @property
     def macs(self) -> int:
         return upper(product(self.result.shape[:3])) * self.weights.size
+
+    def with_filters(self, chosen: slice | Array, result: View) -> Conv:
+        """The layer that computes only those out channels, into `result`."""
+        rule = self.requantization
+        return replace(
+            self,
+            result=result,
+            weights=self.weights[chosen],
+            bias=self.bias[chosen],
+            scales=None if self.scales is None else self.scales[chosen],
+            requantization=rule and replace(rule, multipliers=rule.multipliers[chosen]),
+            bias_levels=None if self.bias_levels is None else self.bias_levels[chosen],
+        )
 
     def exact_bias(self, source_scale: Array | float) -> Array:
         """The float bias in double precision. Float32 keeps only 24 bits of one that the model counts in sums."""

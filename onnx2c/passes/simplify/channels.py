@@ -97,15 +97,7 @@ def _resized(view: View, kept: Array) -> View:
 
 
 def with_channels(layer: Conv, kept: Array) -> Conv:
-    rule = layer.requantization
-    return dataclasses.replace(
-        layer,
-        result=_resized(layer.result, kept),
-        weights=layer.weights[kept],
-        bias=layer.bias[kept],
-        scales=None if layer.scales is None else layer.scales[kept],
-        requantization=rule and dataclasses.replace(rule, multipliers=rule.multipliers[kept]),
-    )
+    return layer.with_filters(kept, _resized(layer.result, kept))
 
 
 def _reading(node: Producer, old: View, new: View, kept: Array) -> Producer:

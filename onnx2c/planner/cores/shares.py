@@ -61,16 +61,7 @@ def _cuts(layer: Layer) -> Iterator[tuple[Layer, Layer, int]]:
 
 
 def _filters(layer: Conv, chosen: slice) -> Conv:
-    weights, rule = layer.weights[chosen], layer.requantization
-    return replace(
-        layer,
-        result=View(layer.result.buffer, (1, 1, 1, len(weights))),
-        weights=weights,
-        bias=layer.bias[chosen],
-        scales=None if layer.scales is None else layer.scales[chosen],
-        requantization=rule and replace(rule, multipliers=rule.multipliers[chosen]),
-        bias_levels=None if layer.bias_levels is None else layer.bias_levels[chosen],
-    )
+    return layer.with_filters(chosen, View(layer.result.buffer, (1, 1, 1, len(layer.bias[chosen]))))
 
 
 def _part(layer: MatMul | Attention, axis: int, along: range) -> Layer:

@@ -14,7 +14,7 @@ from typing import TypeGuard
 from onnx2c.ir import dims
 from onnx2c.ir.layers import BlockedDense, Conv
 from onnx2c.ir.nodes import Node
-from onnx2c.ir.views import View, new_view
+from onnx2c.ir.views import new_view
 from onnx2c.kernels.choices import kernels_for
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.tiling import cut
@@ -50,7 +50,8 @@ def block_filters(layer: Conv | BlockedDense, weight_bytes: int, block_bytes: in
 def filter_blocks(layer: Conv | BlockedDense, filters: int, cpu: Cpu) -> Iterator[tuple[FilterBlock, ...]]:
     """The blocks, with each worthwhile kernel that serves them all."""
     result = new_view(layer.result.dtype, (*layer.result.shape[:3], filters))
-    parts = {own.start: _part(layer, own, result) for own in cut(layer.out_channels, filters, "overlap")}
+    ranges = cut(layer.out_channels, filters, "overlap")
+    parts = {own.start: layer.with_filters(slice(own.start, own.stop), result) for own in ranges}
     offers = {first: _by_kind(kernels_for(part, cpu)) for first, part in parts.items()}
     shared = {kind: kernel for kind, kernel in offers[0].items() if all(kind in own for own in offers.values())}
     fastest = min(map(_row_cycles, shared.values()))
@@ -103,20 +104,3 @@ def _by_kind(kernels: Sequence[Kernel]) -> dict[tuple[str, int, int], Kernel]:
             seen[kernel.name, kernel.band] += 1
             found[kernel.name, kernel.band, seen[kernel.name, kernel.band]] = kernel
     return found
-
-
-def _part(layer: Conv | BlockedDense, filters: range, result: View) -> Conv | BlockedDense:
-    own = slice(filters.start, filters.stop)
-    weights, bias = layer.weights[own], layer.bias[own]
-    if isinstance(layer, BlockedDense):
-        return replace(layer, result=result, weights=weights, bias=bias, scales=layer.scales[own])
-    rule = layer.requantization
-    return replace(
-        layer,
-        result=result,
-        weights=weights,
-        bias=bias,
-        scales=None if layer.scales is None else layer.scales[own],
-        requantization=rule and replace(rule, multipliers=rule.multipliers[own]),
-        bias_levels=None,
-    )
