@@ -49,7 +49,11 @@ class SignalNetwork:
 
     def _margins(self, span):
         kinds = [(0, 0), (0, 0), (span - 1, 0), (self._random.randrange(span), 0)]
-        return self._random.choice(kinds + [(span // 2, (span - 1) // 2)] * (self.kind != "past"))
+        if self.kind != "past":
+            kinds.append((span // 2, (span - 1) // 2))
+        if self.kind == "window":
+            kinds += [(span // 2, (span - 1) // 2), (self._random.randrange(span), self._random.randrange(span))]
+        return self._random.choice(kinds)
 
     def _slid(self, x, taps, stride=1, dilation=1, margins=None):
         """The kernel's shape, and the attributes of its window."""
@@ -76,6 +80,7 @@ class SignalNetwork:
     def _branch(self, x):
         """The tensor and a convolution of it, with as many positions."""
         before, after = self._margins(3)
+        after = min(after, 2 - before)
         y = self._conv(x, x.channels, 1, (before, after))
         cut = 2 - before - after
         start = self._random.randint(0, cut)
@@ -91,7 +96,11 @@ class SignalNetwork:
         before, after = self._margins(4)
         pads = np.int64([0, 0, *self._spatial(x.rank, before, 0), 0, 0, *self._spatial(x.rank, after, 0)])
         self._length += before + after
-        x = self.net.apply("Pad", x, self._constant(pads), self._constant(np.float32(self._random.choice([0, 0, 1]))))
+        fill = self._constant(np.float32(self._random.choice([0, 0, 1])))
+        mode = (
+            self._random.choice(["constant", "constant", "reflect", "edge", "wrap"]) if self.kind == "window" else None
+        )
+        x = self.net.apply("Pad", x, self._constant(pads), fill, mode=mode or "constant")
         return self._random.choice([self._conv, self._conv, self._pool, self._activation])(x)
 
     def _far(self, x):

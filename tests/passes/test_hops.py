@@ -69,8 +69,8 @@ def test_a_spectrogram_is_cached_by_frames(tmp_path):
     ("shape", "hop", "stop"),
     [
         ({"stride": 2}, 3, "Conv: its stride does not divide the hop; use --hop x0_1=6"),
-        ({"pads": (2, 0)}, 1, "Conv: it pads the start of the window; add --hop-through-padding"),
-        ({"pads": (1, 1)}, 1, "Conv: it pads the end of the window; train it with no padding"),
+        ({"pads": (2, 0), "window": 6}, 1, "Conv: padding and the hop change most of its rows; add --hop"),
+        ({"pads": (1, 1), "window": 6}, 1, "Conv: padding and the hop change most of its rows; train it"),
     ],
 )
 def test_where_caching_stops_is_told_with_a_remedy(shape, hop, stop):
@@ -105,10 +105,12 @@ def test_a_running_sum_behind_padding_starts_from_nothing():
 
 
 def test_inspect_marks_the_incremental_layers():
-    facts = inspect_model(spotter(pads=(1, 1))[1], Options.parse(hop="x0_1=2")).facts
+    facts = inspect_model(spotter(stride=2)[1], Options.parse(hop="x0_1=3")).facts
     assert [layer["is_incremental"] for layer in facts["layers"]][:3] == [True, False, False]
-    assert facts["hop"]["axes"] == [{"input": "x0", "axis": 1, "hop": 2, "window": 24}]
-    assert re.search(r"Caching stops at Conv '\w+', since it pads the end of the window. To gain more", as_text(facts))
+    assert facts["hop"]["axes"] == [{"input": "x0", "axis": 1, "hop": 3, "window": 24}]
+    assert re.search(
+        r"Caching stops at Conv '\w+', since its stride does not divide the hop. To gain more", as_text(facts)
+    )
 
 
 def test_a_budget_gives_up_a_cache_that_is_larger_than_what_it_saves():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,17 +14,18 @@ from onnx2c.ir.program import Input, Program
 from onnx2c.ir.scalar import Const
 from onnx2c.ir.state.hops import Hop, Stop
 from onnx2c.ir.uses import reads
-from onnx2c.ir.views import View, new_view
-from onnx2c.passes.hops.analysis import analyse_endless, analyse_window, copy_of
+from onnx2c.ir.views import Buffer, View, new_view
+from onnx2c.passes.hops.analysis import Analysis, analyse_endless, analyse_window, copy_of
 from onnx2c.passes.hops.messages import refuse_large_tensors, refuse_whole_signals, remedy_for, warnings_of
 from onnx2c.passes.hops.readers import read_in_place
-from onnx2c.passes.hops.run import HopRun
+from onnx2c.passes.hops.run import Edge, HopRun
 from onnx2c.passes.hops.sums import emit_running_sum, is_running_sum
 from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
 
 
 def make_incremental(program: Program, hop: Hop) -> Program:
-    signals = Signals({axis.extent: axis.size for axis in hop.axes if isinstance(axis.extent, Symbol)})
+    lengths = {axis.extent: axis.size for axis in hop.axes if isinstance(axis.extent, Symbol)}
+    signals = Signals(lengths, has_edges=hop.is_window and not hop.through_padding)
     run = HopRun(signals)
     inputs = tuple(_next_positions(port, hop, run) for port in program.inputs)
     results, hop = (_of_window if hop.is_window else _of_endless)(program, hop, run)
@@ -57,16 +59,33 @@ def _emit(slide: Slide, run: HopRun, first_row: int, fill: Const | None = None) 
         run.define(whole, fresh, first_row * timeline.advance // slide.count, slide.node.origin, fill)
 
 
+def _define_edges(slide: Slide, run: HopRun, found: Analysis) -> None:
+    cached_rows = found.cached_rows[slide.node]
+    ends = [rows for rows in (range(cached_rows.start), range(cached_rows.stop, dims.upper(slide.height))) if rows]
+    emitted = functools.cache(lambda rows: dict(zip(slide.results, slide.emit_edge(run, rows), strict=True)))
+
+    def edge(whole: Buffer, rows: range) -> Edge:
+        return Edge(slide.elements(whole, rows), lambda: emitted(rows)[whole])
+
+    for whole in slide.results:
+        run.define_edges(whole, [edge(whole, rows) for rows in ends])
+        # An edge that is known to be read is added now. Left to its reader, it would recurse through every layer.
+        for end in run.edges(whole):
+            if found.first_needed.get(whole, 0) < end.elements.stop:
+                end.computed()
+
+
 def _of_window(program: Program, hop: Hop, run: HopRun) -> tuple[Sequence[View], Hop]:
-    """Each node that slides computes the last rows of its window. The others read windows put together from caches."""
+    """Each node that slides computes its newest rows and its edges. The others read windows put together from those."""
     graph, signals = program.graph, run.signals
     given = dict(signals.timelines)
-    found = analyse_window(graph, signals, through_padding=hop.through_padding, depth=hop.depth)
+    found = analyse_window(graph, signals, depth=hop.depth)
     unread = dict(found.first_recalled)
     for node in found.nodes:
         if slide := found.slides.get(node):
-            _emit(slide, run, dims.upper(slide.height) - slide.count)
-        elif is_running_sum(node, signals):
+            _emit(slide, run, found.cached_rows[node].stop - slide.count)
+            _define_edges(slide, run, found)
+        elif is_running_sum(node, run):
             emit_running_sum(node, run)
             found.obstacles[node] = Obstacle("it gives one result for the window, as a running sum")
         else:

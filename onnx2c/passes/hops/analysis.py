@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from onnx2c.ir import dims
 from onnx2c.ir.dtypes import bits
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph, Loop, Map, Node, Origin
-from onnx2c.ir.scalar import Expr, Load, loads, operands_of
+from onnx2c.ir.scalar import Expr, Load, Select, loads, operands_of, walk
 from onnx2c.ir.uses import parts, reads, symbols_defined, symbols_in
 from onnx2c.ir.views import Buffer, View
 from onnx2c.passes.hops.expressions import loop_slide, map_slide
 from onnx2c.passes.hops.layers import is_cut_otherwise, layer_slide, with_views
-from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, whole_axis
+from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, overlap, whole_axis
 from onnx2c.passes.patterns.elementwise import element_of
 
 _NO_PADDING = "train it with no padding on the time axis"
+_MOST_RENEWED = 0.75  # of the rows of a node with edges. Beyond it, little is saved for the copies and the cache.
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Analysis:
     nodes: list[Node] = field(default_factory=list)  # the graph's, with the copies that its layers need
     slides: dict[Node, Slide] = field(default_factory=dict)
     obstacles: dict[Node, Obstacle] = field(default_factory=dict)
+    cached_rows: dict[Node, range] = field(default_factory=dict)  # those of a window that lie between its edges
     # Of each tensor of a fixed window: the first element that any node reads, and that any recomputed node reads.
     first_needed: dict[Buffer, int] = field(default_factory=dict)
     first_recalled: dict[Buffer, int] = field(default_factory=dict)
@@ -44,9 +46,10 @@ def analyse_endless(graph: Graph, signals: Signals) -> Analysis:
     return found
 
 
-def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, depth: int | None) -> Analysis:
+def analyse_window(graph: Graph, signals: Signals, *, depth: int | None) -> Analysis:
     """Only the first `depth` nodes slide, if that is given. Adds the results to `signals`."""
     found, constant = Analysis(), set[Buffer]()
+    cached = {buffer: range(dims.upper(buffer.size)) for buffer in signals.timelines}
     for node in _with_copies(graph, signals, found):
         varying = [buffer for buffer in reads(node) if buffer.data is None and buffer not in constant]
         if not varying and symbols_in(node) <= set(symbols_defined(node)):
@@ -55,23 +58,27 @@ def analyse_window(graph: Graph, signals: Signals, *, through_padding: bool, dep
             found.obstacles[node] = Obstacle("it also reads a tensor that is not cached")
         elif varying:
             _try(node, signals, found)
-            if node in found.slides and (obstacle := _in_window(found.slides[node])):
+            if not (slide := found.slides.get(node)):
+                continue
+            rows = found.cached_rows[node] = _cached_rows(slide, cached, signals)
+            cached |= {result: slide.elements(result, rows) for result in slide.results}
+            if obstacle := _in_window(slide, rows, signals, found):
                 _stop(node, obstacle, signals, found)
-            elif node in found.slides and depth is not None and len(found.slides) > depth:
+            elif depth is not None and len(found.slides) > depth:
                 _stop(node, Obstacle("a deeper cache does not fit in the RAM", "allow more with --ram"), signals, found)
-    _stop_inexact(graph, signals, found, through_padding)
+    _stop_inexact(graph, signals, found)
     found.obstacles = {node: why for node, why in found.obstacles.items() if _reads_signal(node, signals)}
     sliding = {reach.source for slide in found.slides.values() for reach in slide.reaches}
     for node in [node for node, slide in found.slides.items() if sliding.isdisjoint(slide.results)]:
-        if _only_widens(node):  # the cache is smaller before it
+        if _only_widens(node) or _only_pads(found.slides[node]):  # the cache is smaller before it
             _stop(node, None, signals, found)
-    _stop_inexact(graph, signals, found, through_padding)
+    _stop_inexact(graph, signals, found)
     return found
 
 
-def _stop_inexact(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> None:
+def _stop_inexact(graph: Graph, signals: Signals, found: Analysis) -> None:
     """A node that stops needs whole windows from those before it, which may stop them in turn."""
-    while inexact := _find_needs(graph, signals, found, through_padding):
+    while inexact := _find_needs(graph, signals, found):
         for node, obstacle in inexact.items():
             _stop(node, obstacle, signals, found)
         for node, slide in list(found.slides.items()):
@@ -132,17 +139,28 @@ def _keeps_pace(slide: Slide, signals: Signals) -> bool:
     return all(signals.steady(overhang) is not None for overhang in overhangs)
 
 
-def _in_window(slide: Slide) -> Obstacle | None:
+def _cached_rows(slide: Slide, cached: Mapping[Buffer, range], signals: Signals) -> range:
+    """The rows that no padding reaches. Without edges, the past stands in for the padding at the start."""
+    own = range(slide.settled, dims.upper(slide.height) - slide.trailing)
+    rows = overlap(own, *(reach.rows_within(cached[reach.source]) for reach in slide.reaches))
+    return rows if signals.has_edges else range(rows.stop)
+
+
+def _in_window(slide: Slide, cached_rows: range, signals: Signals, found: Analysis) -> Obstacle | None:
     height = dims.upper(slide.height)
-    if any((height - 1) * reach.stride + reach.high > dims.upper(reach.source.size) for reach in slide.reaches):
-        return Obstacle("it pads the end of the window", f"{_NO_PADDING}, or with padding only at the start")
+    if cached_rows.stop < height and not signals.has_edges:
+        return Obstacle("it pads the end of the window", "drop --hop-through-padding, which is for causal layers")
     if slide.count >= height:
         return whole_axis() if height == 1 else Obstacle("each hop renews all its result")
+    if len(cached_rows) < height and signals.has_edges and _defines_sizes(slide.node):
+        return Obstacle("padding reaches it, and it holds loops or sizes of its own", _NO_PADDING)
+    if not cached_rows or cached_rows.stop <= slide.count:
+        return _wide_edges(slide, found)
     return None
 
 
-def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding: bool) -> dict[Node, Obstacle]:
-    """Returns the nodes that must not slide after all. Near padding a row is inexact, but that is no harm if unread."""
+def _find_needs(graph: Graph, signals: Signals, found: Analysis) -> dict[Node, Obstacle]:
+    """Returns the nodes that must not slide after all. Padding is no harm to rows that nothing reads."""
     recalled = {view.buffer: 0 for view in graph.results if view.buffer in signals.timelines}
     for node in found.nodes:
         for buffer, first in () if node in found.slides else _first_reads(node, signals):
@@ -152,23 +170,45 @@ def _find_needs(graph: Graph, signals: Signals, found: Analysis, through_padding
     for node, slide in reversed(found.slides.items()):
         rows = (needed.get(result, 0) * slide.count // line.advance for result, line in slide.results.items())
         row = min(rows, default=0)
-        is_exact = not slide.settled or row >= slide.settled
-        found.sees_past |= not is_exact
-        if not is_exact and not (through_padding and slide.is_padded):
-            inexact[node] = _unsettled(slide)
+        if signals.has_edges:
+            if _renews_most(slide, found.cached_rows[node], row):
+                inexact[node] = _wide_edges(slide, found)
+        elif slide.settled and row < slide.settled:
+            found.sees_past = True
+            if not slide.is_padded:
+                inexact[node] = Obstacle("it pads the end of the window, or joins tensors along time", _NO_PADDING)
         for reach in slide.reaches:
             first = row * reach.stride + reach.low
-            first = first if through_padding else max(first, 0)
+            first = max(first, 0) if signals.has_edges else first
             needed[reach.source] = min(first, needed.get(reach.source, first))
     found.first_needed, found.first_recalled = needed, recalled
     return inexact
 
 
-def _unsettled(slide: Slide) -> Obstacle:
-    if not slide.is_padded:
-        return Obstacle("it pads the end of the window, or joins tensors along time", _NO_PADDING)
-    remedy = f"add --hop-through-padding, which changes the answer, or {_NO_PADDING}"
-    return Obstacle("it pads the start of the window", remedy)
+def _defines_sizes(node: Node) -> bool:
+    """Whether its body defines a symbol, which the copies for its edges would define again."""
+    return any(symbols_defined(inner) for body in node.bodies for inner in body.walk())
+
+
+def _renews_most(slide: Slide, cached_rows: range, first_needed: int) -> bool:
+    """Whether it has edges that are read, and with them a run would compute most of its rows."""
+    height = dims.upper(slide.height)
+    edges = height - cached_rows.stop + (cached_rows.start if first_needed < cached_rows.start else 0)
+    return edges > 0 and edges + slide.count > _MOST_RENEWED * height
+
+
+def _wide_edges(slide: Slide, found: Analysis) -> Obstacle:
+    remedy = _NO_PADDING
+    has_tail = found.cached_rows[slide.node].stop < dims.upper(slide.height)
+    if not has_tail and any(other.settled and other.is_padded for other in found.slides.values()):
+        remedy = f"add --hop-through-padding, which changes the answer, or {remedy}"
+    return Obstacle("padding and the hop change most of its rows", remedy)
+
+
+def _only_pads(slide: Slide) -> bool:
+    if not isinstance(slide.node, Map) or not slide.trailing:
+        return False
+    return all(isinstance(part, Load | Select) or not part.buffers for part in walk(slide.node.body))
 
 
 def _only_widens(node: Node) -> bool:

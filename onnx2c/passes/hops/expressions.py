@@ -2,29 +2,37 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Generic, TypeVar
+from typing import Generic
 
 from onnx2c.ir import algebra, dims
-from onnx2c.ir.dims import Atom, Binary, Dim, Index, Symbol, Variable
-from onnx2c.ir.dtypes import BOOL
-from onnx2c.ir.evaluate import Evaluator
+from onnx2c.ir.dims import Binary, Dim, Index, Symbol, Variable
 from onnx2c.ir.nodes import Graph, Loop, Map, positions
-from onnx2c.ir.rewrite import Rewriter
-from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select, Size, loads, operands_of, walk
-from onnx2c.ir.uses import parts, rewritten, symbols_in, transformed
-from onnx2c.ir.views import Buffer, View, new_view
+from onnx2c.ir.rewrite import Rewriter, substitute
+from onnx2c.ir.scalar import Const, Expr, Load, loads, walk
+from onnx2c.ir.uses import parts, renamed, rewritten, symbols_in, transformed
+from onnx2c.ir.views import Buffer, View, flatten, new_view
 from onnx2c.options import LARGEST_SIZE
 from onnx2c.passes.fuse.loops import counted_trips
+from onnx2c.passes.hops.edges import Body, reading_windows, slide_between_edges
+from onnx2c.passes.hops.formulas import (
+    atoms_of,
+    divisors_of,
+    expressions_in,
+    extents_of,
+    formulas_of,
+    gaps_of,
+    load_sites,
+    offset_bounds,
+)
 from onnx2c.passes.hops.run import HopRun
 from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
 from onnx2c.passes.hops.wraps import without_wraps
 
-_Body = TypeVar("_Body", Expr, Graph)
 _MOST_PERIOD = 1 << 12
-_MOST_CASES = 1 << 22
 
 
 def map_slide(node: Map, signals: Signals) -> Slide:
@@ -32,15 +40,19 @@ def map_slide(node: Map, signals: Signals) -> Slide:
     slides, obstacles = [], []
     for axis, index in enumerate(node.position):
         if isinstance(index, Index) and (not signals.lengths or dims.is_endless(index.extent)):
+            slide_of = functools.partial(_along, node, axis, index, signals)
             try:
-                slides.append(_along(node, axis, index, signals))
+                if signals.has_edges:
+                    slides.append(slide_between_edges(slide_of, node.body, index, dims.upper(index.extent)))
+                else:
+                    slides.append(slide_of(None))
             except Obstacle as obstacle:
                 obstacles.append((-dims.upper(index.extent), axis, obstacle))
     if gainful := [slide for slide in slides if slide.count < dims.upper(slide.height)]:
         return max(gainful, key=_runs_to_renew)
     if obstacles:
         raise min(obstacles)[2]
-    if signals.lengths and not any(dims.is_endless(dim) for part in walk(node.body) for dim in _extents(part)):
+    if signals.lengths and not any(dims.is_endless(dim) for part in walk(node.body) for dim in extents_of(part)):
         raise Obstacle("it reads only a fixed stretch at one end of the signal")
     raise whole_axis()
 
@@ -49,24 +61,37 @@ def _runs_to_renew(slide: Slide) -> float:
     return math.inf if dims.is_endless(slide.height) else dims.upper(slide.height) / slide.count
 
 
-def _along(node: Map, axis: int, index: Index, signals: Signals) -> Slide:
+def _along(node: Map, axis: int, index: Index, signals: Signals, interior: range | None) -> Slide:
+    """Only the positions of the `interior` slide, if that is given."""
     body = without_wraps(node.body, signals.lengths.keys())
-    period = _period(body, index, signals)
+    if interior:
+        inner = Index(len(interior))
+        period = _period(substitute(body, {index: interior.start + inner}), inner, signals)
+    else:
+        period = _period(body, index, signals)
     if period > _MOST_PERIOD or (not signals.lengths and index.extent % period != 0):
         raise whole_axis()
-    row, (phase,) = Index(dims.ceil_divide(index.extent, period)), positions([period])
-    body = Rewriter({index: row * period + phase}).expr(body)
+    height = dims.ceil_divide(index.extent, period)
+    leading = -(-interior.start // period) if interior else 0
+    trailing = dims.upper(height) - interior.stop // period if interior else 0
+    if interior and leading + trailing >= dims.upper(height):
+        raise whole_axis()
+    row, (phase,) = Index(height - leading - trailing), positions([period])
+    body = substitute(body, {index: (leading + row) * period + phase})
     motion = _Motion(body, row, row.extent, signals)
     lead_in = Rewriter({row: positions([motion.settled])[0]}).expr(body) if motion.settled else None
     return _MapSlide(
         node=node,
-        reaches=motion.reaches,
+        reaches=tuple(reach.later(leading) for reach in motion.reaches),
         results={node.result.buffer: Timeline.of(node.result.shape, axis, motion.count * period)},
-        height=row.extent,
+        height=height,
         count=motion.count,
-        settled=motion.settled,
+        settled=leading + motion.settled,
+        trailing=trailing,
         lead_in=lead_in if isinstance(lead_in, Const) else None,
         motion=motion,
+        leading=leading,
+        index=index,
         position=tuple(at for at in (phase, *node.position) if isinstance(at, Index) and at is not index),
     )
 
@@ -76,8 +101,8 @@ def _period(body: Expr, index: Index, signals: Signals) -> int:
 
     An upsampling reads its source at `index // period`.
     """
-    formulas = (dim for part in walk(body) for dim in _formulas(part))
-    period = math.lcm(*(divisor for dim in formulas for divisor in _divisors(dim, index)))
+    formulas = (dim for part in walk(body) for dim in formulas_of(part))
+    period = math.lcm(*(divisor for dim in formulas for divisor in divisors_of(dim, index)))
     row, multiple = Index(index.extent), 1
     for load in loads(body):
         if (timeline := signals.timelines.get(load.buffer)) and not dims.is_opaque(load.offset):
@@ -90,13 +115,30 @@ def _period(body: Expr, index: Index, signals: Signals) -> int:
 @dataclass(frozen=True, kw_only=True)
 class _MapSlide(Slide):
     motion: _Motion[Expr]
+    leading: int  # the rows before the first one of `motion`
+    index: Index  # the node's own, along time
     position: tuple[Dim, ...]  # within a row
 
     def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
-        (row,), (whole,) = positions([self.count]), self.results
-        position = row, *self.position
-        result = new_view(whole.dtype, [at.extent if isinstance(at, Index) else 1 for at in position], whole.name)
-        body = self.motion.for_rows(run, first_row, row)
+        (row,) = positions([self.count])
+        return self._emit_map(run, (row, *self.position), self.motion.for_rows(run, first_row - self.leading, row))
+
+    def emit_edge(self, run: HopRun, rows: range) -> Sequence[View]:
+        node = self.node
+        assert isinstance(node, Map)
+        period = dims.upper(self.index.extent // self.height)
+        (time,) = positions([len(rows) * period])
+        body = reading_windows(substitute(node.body, {self.index: rows.start * period + time}), run)
+        return self._emit_map(run, (time, *(at for at in node.position if at is not self.index)), body)
+
+    def _emit_map(self, run: HopRun, position: tuple[Dim, ...], body: Expr) -> Sequence[View]:
+        (whole,) = self.results
+        shape = tuple(at.extent if isinstance(at, Index) else 1 for at in position)
+        if run.signals.has_edges and isinstance(body, Load):
+            is_copy = body.offset == flatten(position, shape) and body.buffer.size == dims.product(shape)
+            if is_copy:
+                return [View(body.buffer, shape)]
+        result = new_view(whole.dtype, shape, whole.name)
         run.nodes.append(Map(result, position, body, origin=self.node.origin))
         return [result]
 
@@ -117,38 +159,68 @@ def loop_slide(node: Loop, signals: Signals) -> Slide:
         raise whole_axis()
     lengths = signals.lengths.keys()
     body = transformed(node.body, lambda part: without_wraps(part, lengths) if isinstance(part, Expr) else part)
-    motion = _Motion(body, node.counter, trips, signals)
+    slide_of = functools.partial(_over_trips, node, body, trips, signals)
+    return slide_between_edges(slide_of, body, node.counter, dims.upper(trips)) if signals.has_edges else slide_of(None)
+
+
+def _over_trips(node: Loop, body: Graph, trips: Dim, signals: Signals, interior: range | None) -> Slide:
+    """Only the trips of the `interior` slide, if that is given."""
+    rows, leading, trailing = node.body.results[len(node.carried) :], 0, 0
+    if interior:
+        leading, trailing = interior.start, dims.upper(trips) - interior.stop
+        inner = Index(len(interior))
+        motion = _Motion(rewritten(body, Rewriter({node.counter: leading + inner})), inner, inner.extent, signals)
+    else:
+        motion = _Motion(body, node.counter, trips, signals)
     return _LoopSlide(
         node=node,
-        reaches=motion.reaches,
+        reaches=tuple(reach.later(leading) for reach in motion.reaches),
         results={
             v.buffer: Timeline.of([1, row.size], 0, motion.count) for v, row in zip(node.stacked, rows, strict=True)
         },
         height=trips,
         count=motion.count,
-        settled=motion.settled,
+        settled=leading + motion.settled,
+        trailing=trailing,
         needs_whole_runs=bool(node.carried),
         motion=motion,
+        leading=leading,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class _LoopSlide(Slide):
     motion: _Motion[Graph]
+    leading: int  # the rows before the first one of `motion`
 
     def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
+        body_for = functools.partial(self.motion.for_rows, run, first_row - self.leading)
+        return self._emit_loop(run, first_row, self.count, body_for)
+
+    def emit_edge(self, run: HopRun, rows: range) -> Sequence[View]:
         node = self.node
         assert isinstance(node, Loop)
-        if self.count == 1 and not node.carried:
-            body = self.motion.for_rows(run, first_row, 0)
+
+        def body_for(row: Dim) -> Graph:
+            written = (view.buffer for inner in node.body.walk() for view in inner.results)
+            body = renamed(node.body, {buffer: replace(buffer) for buffer in written})
+            return reading_windows(rewritten(body, Rewriter({node.counter: rows.start + row})), run)
+
+        return self._emit_loop(run, rows.start, len(rows), body_for)
+
+    def _emit_loop(self, run: HopRun, first_row: int, count: int, body_for: Callable[[Dim], Graph]) -> Sequence[View]:
+        node = self.node
+        assert isinstance(node, Loop)
+        if count == 1 and not node.carried:
+            body = body_for(0)
             run.nodes += body.nodes
             return body.results
-        counter = Symbol(node.counter.name, 0, self.count)
-        body = self.motion.for_rows(run, first_row, counter)
+        counter = Symbol(node.counter.name, 0, count)
+        body = body_for(counter)
         rows = body.results[len(node.carried) :]
         initial = [self._resumed(run, first_row, *pair) for pair in zip(node.initial, node.carried, strict=True)]
-        stacked = tuple(new_view(row.dtype, [self.count, *row.shape]) for row in rows)
-        loop = replace(node, counter=counter, proceed=algebra.apply("lt", counter, self.count), body=body)
+        stacked = tuple(new_view(row.dtype, [count, *row.shape]) for row in rows)
+        loop = replace(node, counter=counter, proceed=algebra.apply("lt", counter, count), body=body)
         offsets = tuple(counter * row.size for row in rows)
         run.nodes.append(replace(loop, initial=tuple(initial), stacked=stacked, offsets=offsets))
         return stacked
@@ -165,10 +237,10 @@ class _LoopSlide(Slide):
         return View(run.map([carried.size], element, self.node.origin).buffer, initial.shape)
 
 
-class _Motion(Generic[_Body]):
+class _Motion(Generic[Body]):
     """How the expressions of a body depend on `time`, which counts its rows."""
 
-    def __init__(self, body: _Body, time: Variable, height: Dim, signals: Signals) -> None:
+    def __init__(self, body: Body, time: Variable, height: Dim, signals: Signals) -> None:
         self._signals: Signals = signals
         self._time, self._height = time, height
         self._row = Index(height)  # takes the place of `time` in the loads from signals, so that the rest stand out
@@ -178,12 +250,12 @@ class _Motion(Generic[_Body]):
             return Load(source, in_loads.dim(offset))
 
         body = rewritten(body, Rewriter(buffers=signals.timelines, read=read))
-        self.settled = max([0, *map(self._settles_at, self._time_tests(_expressions(body)))])
-        self._body: _Body = body if signals.lengths else rewritten(body, Rewriter({time: height - 1}))
+        self.settled = max([0, *map(self._settles_at, self._time_tests(expressions_in(body)))])
+        self._body: Body = body if signals.lengths else rewritten(body, Rewriter({time: height - 1}))
         self.reaches = self._reaches()
         self.count = signals.rows_per_run(self.reaches)
 
-    def for_rows(self, run: HopRun, first_row: int, row: Dim) -> _Body:
+    def for_rows(self, run: HopRun, first_row: int, row: Dim) -> Body:
         """The body for row `first_row + row`."""
         reaches = {reach.source: reach for reach in self.reaches}
         sources = {source: run.rows_read(reach, first_row, self.count) for source, reach in reaches.items()}
@@ -208,11 +280,11 @@ class _Motion(Generic[_Body]):
             if part in seen or part.variables.isdisjoint(varying):
                 continue
             seen.add(part)
-            if gaps := _gaps(part):
+            if gaps := gaps_of(part):
                 yield from gaps
                 continue
             is_signal = isinstance(part, Load) and part.buffer in self._signals.timelines
-            used = {leaf for dim in _formulas(part) for leaf in dims.leaves(dim)}
+            used = {leaf for dim in formulas_of(part) for leaf in dims.leaves(dim)}
             if self._time in used:
                 raise Obstacle("its result depends on the position, as with a positional encoding")
             if not is_signal and not used.isdisjoint(varying):
@@ -240,7 +312,7 @@ class _Motion(Generic[_Body]):
         timeline = signals.timelines[source]
         slope, size = dims.coefficient_of(offset, self._row), source.size // timeline.outer
         rest = offset - slope * self._row
-        if any(isinstance(a, Binary) and a.operator != "//" and self._row in a.variables for a in _atoms(rest)):
+        if any(isinstance(a, Binary) and a.operator != "//" and self._row in a.variables for a in atoms_of(rest)):
             remedy = "pad with a constant or not at all, as torch.stft does with center=False"
             raise Obstacle("it pads by reflecting or repeating the edge", remedy)
         if isinstance(slope, int) and slope < 0:
@@ -259,14 +331,15 @@ class _Motion(Generic[_Body]):
 
     def _reaches(self) -> tuple[Reach, ...]:
         found: dict[Buffer, Reach] = {}
-        for load, conditions in _sites(_expressions(self._body), self._signals.timelines):
+        for load, conditions in load_sites(expressions_in(self._body), self._signals.timelines):
             timeline = self._signals.timelines[load.buffer]
             plane, slope, within = self._split(load.buffer, load.offset)
             fixed = [c for c in conditions if c.variables.isdisjoint({self._time, *self._signals.lengths})]
-            if _range(plane, fixed)[0] < 0 or _range(plane, fixed)[1] >= timeline.outer:
+            if offset_bounds(plane, fixed)[0] < 0 or offset_bounds(plane, fixed)[1] >= timeline.outer:
                 raise whole_axis()
-            low, high = (end // timeline.inner * timeline.inner * timeline.outer for end in _range(within, fixed))
-            reach = Reach(load.buffer, slope * timeline.outer, low, high + timeline.inner * timeline.outer)
+            position = timeline.inner * timeline.outer
+            low, high = (end // timeline.inner * position for end in offset_bounds(within, fixed))
+            reach = Reach(load.buffer, slope * timeline.outer, low, high + position)
             known = found.setdefault(load.buffer, reach)
             if known.stride != reach.stride or self.settled * reach.stride + reach.low < 0:
                 raise whole_axis()
@@ -276,72 +349,7 @@ class _Motion(Generic[_Body]):
         return tuple(found.values())
 
 
-def _expressions(body: Expr | Graph) -> list[Expr]:
-    return [part for part in parts(body) if isinstance(part, Expr)]
-
-
-def _formulas(part: Expr) -> list[Dim]:
-    """Its own, without those of its children."""
-    return [part.offset] if isinstance(part, Load) else [part.dim] if isinstance(part, Size) else _extents(part)
-
-
-def _extents(part: Expr) -> list[Dim]:
-    return [index.extent for index in part.indices] if isinstance(part, Reduce) else []
-
-
-def _atoms(dim: Dim) -> list[Atom]:
-    return [atom for monomial in dims.terms(dim) for atom in monomial]
-
-
-def _divisors(dim: Dim, index: Index) -> Iterator[int]:
-    for atom in _atoms(dim):
-        if isinstance(atom, Binary) and atom.operator == "//" and isinstance(atom.right, int):
-            slope = dims.coefficient_of(atom.left, index)
-            if isinstance(slope, int) and slope:
-                yield atom.right // math.gcd(slope, atom.right)
-
-
-def _gaps(part: Expr) -> list[Dim]:
-    equated = operands_of(part, "eq")
-    orders = [Apply(operation, equated, BOOL) for operation in ("lt", "le")] if equated else [part]
-    return [gap for order in orders if (gap := algebra.gap_of(order)) is not None]
-
-
 def _terms_with(dim: Dim, symbols: Mapping[Symbol, int]) -> Dim:
     return dims.from_terms(
         term for term in dims.terms(dim).items() if any(a.variables & symbols.keys() for a in term[0])
     )
-
-
-def _sites(roots: Sequence[Expr], sources: Mapping[Buffer, object]) -> Iterator[tuple[Load, tuple[Expr, ...]]]:
-    """Each load from the sources, with the tests of indices that hold wherever it is evaluated."""
-    pending: list[tuple[Expr, tuple[Expr, ...]]] = [(root, ()) for root in roots]
-    seen = set()
-    while pending:
-        part, conditions = site = pending.pop()
-        if site in seen or not any(buffer in sources for buffer in part.buffers):
-            continue
-        seen.add(site)
-        if isinstance(part, Load) and part.buffer in sources:
-            yield part, conditions
-        if isinstance(part, Select) and not part.condition.buffers:
-            pending += [
-                (part.then, (*conditions, *algebra.conjuncts(part.condition))),
-                (part.otherwise, (*conditions, ~part.condition)),
-            ]
-        else:
-            pending += ((child, conditions) for child in part.children)
-
-
-def _range(offset: Dim, conditions: Sequence[Expr]) -> tuple[int, int]:
-    """The least and the greatest offset at which the conditions hold, or wider bounds."""
-    holds: Expr = algebra.const(True, BOOL)
-    for condition in conditions:
-        if not condition.variables.isdisjoint(dims.variables(offset)):
-            holds &= condition
-    variables = holds.variables | dims.variables(offset)
-    indices = [index for index in variables if isinstance(index, Index) and isinstance(index.extent, int)]
-    if len(indices) < len(variables) or math.prod(dims.upper(index.extent) for index in indices) > _MOST_CASES:
-        return dims.bounds(offset)
-    offsets = Evaluator().tabulate(indices, algebra.lift(offset))[Evaluator().tabulate(indices, holds)]
-    return (int(offsets.min()), int(offsets.max())) if offsets.size else dims.bounds(offset)

@@ -14,7 +14,7 @@ from onnx2c.ir.replaceable import parameter_expr
 from onnx2c.ir.uses import transformed
 from onnx2c.ir.views import View, new_view
 from onnx2c.passes.hops.run import HopRun
-from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, whole_axis
+from onnx2c.passes.hops.timelines import Obstacle, Reach, Signals, Slide, Timeline, overlap, whole_axis
 from onnx2c.passes.simplify.windows import transposed
 
 _Node = TypeVar("_Node", bound=Node)
@@ -100,19 +100,41 @@ class _Rows(Slide):
     is_batch: bool
 
     def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
-        layer, origin = self.upright, self.node.origin
-        batch = 1 if self.is_batch else dims.upper(layer.result.shape[0])
-        missing = self._missing_rows(run, first_row)
-        sources = [
-            self._source(run, first_row, *pair, missing) for pair in zip(layer.operands, self.reaches, strict=True)
-        ]
-        result = new_view(layer.result.dtype, self._shape(layer.result, self.count), layer.result.buffer.name)
+        missing, operands = self._missing_rows(run, first_row), zip(self.upright.operands, self.reaches, strict=True)
+        sources = [self._source(run, first_row, operand, reach, missing) for operand, reach in operands]
+        return self._emit_layer(run, sources, self.count, missing)
+
+    def emit_edge(self, run: HopRun, rows: range) -> Sequence[View]:
+        sources, missing = [], 0
+        for operand, reach in zip(self.upright.operands, self.reaches, strict=True):
+            read, row = reach.of_rows(rows), self._row_size(operand.view)
+            inside = overlap(read, range(dims.upper(operand.view.size)))
+            missing = (inside.start - read.start) // row
+            if not inside:  # A layer needs a source, so it gets one row that lies past all that it reads.
+                inside, missing = range(row), len(read) // row
+            sources.append(self._by_batch(run, run.of_window(reach.source, inside), operand.view, len(inside) // row))
+        return self._emit_layer(run, sources, len(rows), missing)
+
+    def _emit_layer(self, run: HopRun, sources: Sequence[View], count: int, missing: Dim) -> Sequence[View]:
+        """`missing` rows of padding stand before the sources."""
+        layer = self.upright
+        result = new_view(layer.result.dtype, self._shape(layer.result, count), layer.result.buffer.name)
         layer = _between(layer, sources, result)
         if isinstance(layer, Conv | Pool | Spectrum) and not self.is_batch:
             layer = replace(layer, rows=replace(layer.rows, before=missing))
         assert self.is_batch or all(operand.rows.before == missing for operand in layer.operands), "padding is left"
         run.nodes.append(layer)
-        return [run.swapped(result, batch, self.count, origin)]
+        return [run.swapped(result, self._batch(result), count, layer.origin)]
+
+    def _batch(self, view: View) -> int:
+        return 1 if self.is_batch else dims.upper(view.shape[0])
+
+    def _row_size(self, view: View) -> int:
+        return dims.upper(dims.product(self._shape(view, 1)))
+
+    def _by_batch(self, run: HopRun, rows: View, like: View, height: Dim) -> View:
+        """Time-major rows in the order that the layer takes."""
+        return View(run.swapped(rows, height, self._batch(like), self.node.origin).buffer, self._shape(like, height))
 
     def _shape(self, view: View, height: Dim) -> dims.Shape:
         return (height, *view.shape[1:]) if self.is_batch else (view.shape[0], height, *view.shape[2:])
@@ -131,15 +153,12 @@ class _Rows(Slide):
         if run.signals.lengths and reach.low < 0 and operand.padding is not None:
             padding = parameter_expr(self.upright.padding_parameter(operand.padding), view.dtype)
         rows = run.rows_read(reach, first_row, self.count, padding)
-        batch = 1 if self.is_batch else dims.upper(view.shape[0])
-        height = dims.upper(rows.size) // dims.upper(dims.product(self._shape(view, 1)))
+        height = dims.upper(rows.size) // self._row_size(view)
         if missing != 0:
             whole, row = rows, dims.upper(rows.size) // height
             shape = height - missing, row
             rows = run.map(shape, lambda y, x: algebra.load(whole.buffer, (y + missing) * row + x), self.node.origin)
-        return View(
-            run.swapped(rows, height - missing, batch, self.node.origin).buffer, self._shape(view, height - missing)
-        )
+        return self._by_batch(run, rows, view, height - missing)
 
 
 def _of_pixels(layer: Layer, timeline: Timeline, signals: Signals) -> Slide:
@@ -162,13 +181,20 @@ class _Pixels(Slide):
     """Each pixel is computed by itself, so they may come in any order."""
 
     def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
+        return self._emit_layer(
+            run, [run.rows_read(reach, first_row, self.count) for reach in self.reaches], self.count
+        )
+
+    def emit_edge(self, run: HopRun, rows: range) -> Sequence[View]:
+        sources = [run.of_window(reach.source, reach.of_rows(rows)) for reach in self.reaches]
+        return self._emit_layer(run, sources, len(rows))
+
+    def _emit_layer(self, run: HopRun, rows: Sequence[View], count: int) -> Sequence[View]:
         layer = self.node
         assert isinstance(layer, Layer)
         pixels = self.reaches[0].stride // layer.channels
-        shape = (1, self.count * pixels, 1) if layer.source.shape[2] == 1 else (1, self.count, pixels)
-        sources = [
-            View(run.rows_read(reach, first_row, self.count).buffer, (*shape, layer.channels)) for reach in self.reaches
-        ]
+        shape = (1, count * pixels, 1) if layer.source.shape[2] == 1 else (1, count, pixels)
+        sources = [View(view.buffer, (*shape, layer.channels)) for view in rows]
         result = new_view(layer.result.dtype, [*shape, layer.out_channels], layer.result.buffer.name)
         run.nodes.append(_between(layer, sources, result))
         return [result]

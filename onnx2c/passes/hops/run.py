@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from onnx2c.ir import algebra, dims
 from onnx2c.ir.dims import Dim, Symbol
@@ -12,9 +13,16 @@ from onnx2c.ir.nodes import Graph, Map, Measure, Node, Origin
 from onnx2c.ir.scalar import Const, Expr
 from onnx2c.ir.state.delay_lines import DelayLine, Keep, Recall
 from onnx2c.ir.views import Buffer, View, flatten, new_view
-from onnx2c.passes.hops.timelines import Reach, Signals
+from onnx2c.passes.hops.timelines import Reach, Signals, overlap
 
 _CLOCK = Origin("Hop", "runs since the reset")
+
+
+class Edge(NamedTuple):
+    """Elements at one end of a window that depend on its padding, so that no cache can hold them."""
+
+    elements: range
+    computed: Callable[[], View]  # adds their nodes when it is first called, so that an unread edge costs nothing
 
 
 @dataclass
@@ -35,13 +43,14 @@ class HopRun:
         self.signals = signals
         self.nodes: list[Node] = []
         self._streams: dict[Buffer, list[_Stream]] = {}  # the tensor itself, then copies of it behind padding
+        self._edges: dict[Buffer, Sequence[Edge]] = {}
         self._keeps: list[Node] = []
         self._clocks: dict[int, Symbol] = {}
         self._clock_nodes: list[Node] = []
 
     def graph(self, results: Sequence[View]) -> Graph:
-        streams = [stream for some in self._streams.values() for stream in some if stream.line.length]
-        keeps = [Keep(stream.line, stream.fresh, origin=stream.origin) for stream in streams]
+        streams = {stream.line: stream for some in self._streams.values() for stream in some if stream.line.length}
+        keeps = [Keep(line, stream.fresh, origin=stream.origin) for line, stream in streams.items()]
         return Graph((*self._clock_nodes, *self.nodes, *keeps, *self._keeps), tuple(results))
 
     def map(self, shape: Sequence[Dim], body: Callable[..., Expr], origin: Origin) -> View:
@@ -61,6 +70,21 @@ class HopRun:
         line = DelayLine(tensor.name, algebra.zero(tensor.dtype) if fill is None else fill)
         self._streams[tensor] = [_Stream(fresh, first, origin, line)]
 
+    def define_edges(self, tensor: Buffer, edges: Sequence[Edge]) -> None:
+        """Between its edges a Pad only repeats its source, and then the two share one delay line."""
+        self._edges[tensor] = edges
+        (own,) = self._streams[tensor]
+        own.line = next(first.line for first, *_ in self._streams.values() if first.fresh.buffer is own.fresh.buffer)
+
+    def edges(self, tensor: Buffer) -> Sequence[Edge]:
+        return self._edges.get(tensor, ())
+
+    def cached(self, tensor: Buffer) -> range:
+        """The elements of a fixed window that lie between its edges."""
+        stream = self._streams[tensor][0]
+        heads = (edge.elements.stop for edge in self.edges(tensor) if edge.elements.start == 0)
+        return range(next(heads, 0), stream.first + dims.upper(stream.fresh.size))
+
     def first(self, tensor: Buffer) -> int:
         return self._streams[tensor][0].first
 
@@ -74,8 +98,8 @@ class HopRun:
         return self._streams[tensor][0].origin
 
     def rows_read(self, reach: Reach, first_row: int, count: int, padding: Expr | None = None) -> View:
-        size = (count - 1) * reach.stride + reach.high - reach.low
-        return self.stretch(reach.source, first_row * reach.stride + reach.low, size, padding)
+        read = reach.of_rows(range(first_row, first_row + count))
+        return self.stretch(reach.source, read.start, len(read), padding)
 
     def stretch(self, tensor: Buffer, start: int, size: int, padding: Expr | None = None) -> View:
         """Elements of a signal. Those before its start are `padding`, if that is given."""
@@ -89,10 +113,29 @@ class HopRun:
         self.nodes.append(Recall(result, stream.line, back, fresh, origin=stream.origin))
         return result
 
+    def of_window(self, tensor: Buffer, wanted: range) -> View:
+        """Elements of a fixed window, from its cache and its edges."""
+        pieces = {edge.elements: edge.computed() for edge in self.edges(tensor) if overlap(edge.elements, wanted)}
+        if cached := overlap(self.cached(tensor), wanted):
+            pieces[cached] = self.stretch(tensor, cached.start, len(cached))
+        if wanted in pieces:
+            return pieces[wanted]
+
+        def element(at: Dim) -> Expr:
+            place = wanted.start + at
+            last, *earlier = sorted(pieces, key=lambda piece: piece.start, reverse=True)
+            value = algebra.load(pieces[last].buffer, place - last.start)
+            for piece in earlier:
+                own = algebra.load(pieces[piece].buffer, place - piece.start)
+                value = algebra.select(algebra.apply("lt", place, piece.stop), own, value)
+            return value
+
+        return self.map([len(wanted)], element, self.origin(tensor))
+
     def put_together(self, whole: Buffer, first: int = 0) -> None:
         """Define a fixed window by its cache, which starts at `first`. Readers read through a Map that only moves."""
         timeline, size = self.signals.timelines[whole], dims.upper(whole.size)
-        cached = self.stretch(whole, first, size - first)
+        cached = self.of_window(whole, range(first, size))
 
         def element(plane: Dim, position: Dim, inner: Dim) -> Expr:
             return algebra.load(cached.buffer, timeline.time_major(plane, position * timeline.inner + inner) - first)

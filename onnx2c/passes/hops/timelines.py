@@ -39,6 +39,10 @@ def whole_axis() -> Obstacle:
     return Obstacle("it combines positions from the whole axis")
 
 
+def overlap(*ranges: range) -> range:
+    return range(max(one.start for one in ranges), min(one.stop for one in ranges))
+
+
 @dataclass(frozen=True)
 class Timeline:
     outer: int
@@ -69,6 +73,18 @@ class Reach:
     low: int
     high: int
 
+    def later(self, rows: int) -> Reach:
+        """For a result that has so many more rows at its start."""
+        return Reach(self.source, self.stride, self.low - rows * self.stride, self.high - rows * self.stride)
+
+    def of_rows(self, rows: range) -> range:
+        """The elements that these rows read."""
+        return range(rows.start * self.stride + self.low, (rows.stop - 1) * self.stride + self.high)
+
+    def rows_within(self, elements: range) -> range:
+        """The rows that read only these elements."""
+        return range(-((self.low - elements.start) // self.stride), (elements.stop - self.high) // self.stride + 1)
+
 
 @dataclass(frozen=True)
 class Signals:
@@ -76,6 +92,7 @@ class Signals:
 
     lengths: Mapping[Symbol, int] = field(default_factory=dict)  # Each endless length, with its hop.
     timelines: dict[Buffer, Timeline] = field(default_factory=dict)
+    has_edges: bool = False  # whether the rows of a window that its padding reaches are computed anew in each run
 
     def in_runs(self, multiple: int = 1) -> Rewriter:
         """Restates the lengths for a signal of whole runs, whose number is a multiple of that given."""
@@ -109,6 +126,7 @@ class Slide:
     height: Dim  # rows in all
     count: int  # rows that each run adds
     settled: int = 0  # the rows before this one are computed in another way, as near padding
+    trailing: int = 0  # so many rows at the end of a window are computed in another way too
     lead_in: Const | None = None  # the value of all those rows, if they are only padding
     needs_whole_runs: bool = False  # whether its row 0 must be the first that some run computes
 
@@ -117,6 +135,14 @@ class Slide:
         """Whether the rows that have not settled are just those that reach back before a source's start."""
         return any((self.settled - 1) * reach.stride + reach.low < 0 for reach in self.reaches)
 
+    def elements(self, result: Buffer, rows: range) -> range:
+        row = self.results[result].advance // self.count
+        return range(rows.start * row, rows.stop * row)
+
     def emit(self, run: HopRun, first_row: int) -> Sequence[View]:
         """Add the nodes that compute `count` rows of each result, and return those, time-major."""
+        raise NotImplementedError
+
+    def emit_edge(self, run: HopRun, rows: range) -> Sequence[View]:
+        """Likewise for any rows of a fixed window, with the padding that the model gives them."""
         raise NotImplementedError
