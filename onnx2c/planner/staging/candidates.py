@@ -10,8 +10,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from onnx2c.ir import dims
-from onnx2c.ir.layers import BlockedDense, Conv
+from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Node
+from onnx2c.ir.uses import reads
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
@@ -171,6 +172,8 @@ class Stager:
         self, node: Node, stage: Stage | None, objective: Objective, *, is_before_loop: bool = False
     ) -> Staging | None:
         """The staging that brings all of a node's weights into the arena, if there is a reason and a way."""
+        if self._is_out_of_file(node):
+            return None
         filling, kernel = self._filling(node, objective), stage.kernel if stage else None
         has_weights = isinstance(node, Conv | BlockedDense) and kernel and not kernel.is_sparse
         if filling is Filling.READ or (has_weights and (filling is Filling.UNPACK or self._cache_bytes)):
@@ -180,6 +183,11 @@ class Stager:
             )
             return staging if staging.size else None
         return None
+
+    def _is_out_of_file(self, node: Node) -> bool:
+        """With `--read-weights`, whatever is staged lies in the file. A stage's own layer stays in the firmware."""
+        is_fixed_layer = isinstance(node, Layer) and not node.is_replaceable
+        return self._options.read_weights and is_fixed_layer and not any(b.is_replaceable for b in reads(node))
 
     def _filling(self, node: Node, objective: Objective) -> Filling:
         if self._options.read_weights:
@@ -207,7 +215,7 @@ class Stager:
             return
         (stage,) = best.step.stages
         layer, cpu = stage.rows.node, self._options.cpu
-        if not has_filter_blocks(layer):
+        if not has_filter_blocks(layer) or self._is_out_of_file(layer):
             return
         forms = [(self._filling(layer, objective), size) for size in _BLOCK_BYTES]
         if self._filling(layer, objective) is Filling.NONE:

@@ -134,3 +134,13 @@ def test_pcm_is_refused_where_it_would_round_to_silence():
     assert compiled(parse(text.format(1 / 128)), pcm=True).manifest["inputs"][0]["dtype"] == "int16"
     with pytest.raises(CompileError, match="'x' has steps of 256"):
         compiled(parse(text.format(256.0)), pcm=True)
+
+
+@pytest.mark.parametrize("more", [{}, {"flash_cache": 256}])
+def test_a_file_that_is_read_holds_no_weights_of_a_stage(cli, save, more):
+    front = save("(float[1, 64] audio) => (float[1, 32] y) { y = MatMul(audio, w) }", "front.onnx", w=(64, 32))
+    network = save("(float[1, 32] x) => (float[1, 3] y) { r = Relu(x)  y = MatMul(r, w) }", w=(32, 3))
+    manifest = compiled(network, before=front, read_weights=True, **more).manifest
+    assert 32 * 3 * 4 < manifest["weights_file"]["bytes"] < 64 * 32 * 4
+    flags = [f"--flash-cache={size}" for size in more.values()]
+    assert cli("verify", network, "--before", front, "--read-weights", *flags, QUICK)[0] == 0
