@@ -6,12 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+import onnx
+
 from onnx2c.cli.progress import warn
 from onnx2c.compiler import effective_model, write_files
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.input_axes import fed_inputs
 from onnx2c.frontend.load.stored import dtype_of
-from onnx2c.frontend.stages.decisions import CLASSES
+from onnx2c.frontend.stages.decisions import CLASSES, ranked_count
 from onnx2c.frontend.stages.joining import load_with_stages
 from onnx2c.ir.dtypes import Array, is_float
 from onnx2c.ir.program import Program, Quantization
@@ -57,13 +60,20 @@ def detection(
 
 
 def classification(
-    data: Data, outputs: Mapping[int, Sample], program: Program, options: Options, first_output: str
+    data: Data,
+    outputs: Mapping[int, Sample],
+    program: Program,
+    options: Options,
+    first_output: str,
+    joined: onnx.ModelProto,
 ) -> Classification | None:
     """It raises `NoLabels` if the data's classes do not match the model's."""
     if not data.class_names:
         return None
     if options.top:
         scores = [sample[CLASSES][..., 0] for sample in outputs.values()]
+        if count := ranked_count(joined):  # as scores again, so that the data's classes are counted against them
+            scores = [(best[..., None] == np.arange(count)).astype(float) for best in scores]
     else:
         scores = [_real(s[first_output], program.quantization.get(("output", first_output))) for s in outputs.values()]
     labels = labels_in_data(data.at(list(outputs)), scores, program.class_names)

@@ -176,7 +176,7 @@ def _run(arguments: argparse.Namespace) -> int:
                 evaluation = decisions.detection(data, findings.outputs, program, baseline)
             elif not options.detect:
                 evaluation = decisions.classification(
-                    data, findings.outputs, program, options, verification.first_output
+                    data, findings.outputs, program, options, verification.first_output, source.model
                 )
         except NoLabels as reason:
             warn(f"no accuracy is given: {reason}")

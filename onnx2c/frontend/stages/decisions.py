@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 from onnx2c.errors import CompileError
+from onnx2c.frontend.load.onnx_graph import STAGE_DOMAIN, declared_shape
 from onnx2c.frontend.stages.assembly import Assembly, Joint, StageOperand, the_one
 from onnx2c.frontend.stages.fomo import fomo_boxes
 from onnx2c.frontend.stages.images import Extent, Framing, ImageLayout
@@ -49,6 +51,14 @@ def add_top(assembly: Assembly, candidates: Sequence[Joint], count: int, names: 
         return [places, cast(scores, port.dtype)]
 
     assembly.compute("top", assembly.take([port], "output", outputs), outputs, best)
+
+
+def ranked_count(joined: onnx.ModelProto) -> int | None:
+    """The number of scores that `--top` chooses from, if the model declares it."""
+    calls = (each for each in joined.graph.node if each.domain == STAGE_DOMAIN and each.output == [CLASSES, SCORES])
+    ranked = {call.input[0] for call in calls}
+    shape = next((declared_shape(value) for value in joined.graph.value_info if value.name in ranked), None)
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
 
 
 def add_detection(

@@ -232,3 +232,9 @@ def test_the_names_of_the_last_model_come_first(tmp_path):
     for own, expected in ("", "abc"), ("def", "def"):
         onnx.save(named(*own), tmp_path / "after.onnx")
         assert compiled(named(*"abc"), after=tmp_path / "after.onnx", top=1).manifest["classes"] == list(expected)
+
+
+def test_top_leaves_the_accuracy_as_it_is_for_classes_that_count_from_one(cli, save, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,c,label\n9,0,0,1\n0,9,0,2\n0,0,9,3")
+    model = save("(float[1, 3] x) => (float[1, 3] scores) { scores = Relu(x) }")
+    assert "on 3 labels: 100.0%" in cli("verify", model, "--top=1", "--data", tmp_path / "a.csv", "--cflags=-O0")[1]
