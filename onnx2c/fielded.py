@@ -62,13 +62,11 @@ class Fielded(NamedTuple):
                 + "Undo that, or build new firmware for it, without --like."
             )
         # The names stay in the firmware, so it would give the old ones for the new model's answers.
-        for number, (was, now) in enumerate(
-            zip(self.manifest.get("classes", ()), new.get("classes", ()), strict=False)
-        ):
+        for number, (was, now) in enumerate(zip(_classes_in(self.manifest), _classes_in(new), strict=False)):
             if was != now:
                 raise CompileError(
                     f"class {number} of this model is {quoted(now)}, and the firmware of {self.path} calls it "
-                    f"{quoted(str(was))}. Train with the firmware's classes in their order, or build new firmware. "
+                    f"{quoted(was)}. Train with the firmware's classes in their order, or build new firmware. "
                     "If the old names will do, give them with --classes."
                 )
 
@@ -80,6 +78,16 @@ def served_options(path: str) -> dict[str, Any]:
     if not isinstance(about, dict) or not isinstance(about.get("options"), dict):
         raise CompileError(f"--like: {place} was compiled without --serve. Build the firmware with that option.")
     return dict(about["options"])
+
+
+def firmware_classes(path: str) -> tuple[str, ...]:
+    """The names that firmware was built with, from its NAME.json."""
+    return _classes_in(_read_manifest(path)[1])
+
+
+def _classes_in(manifest: Manifest) -> tuple[str, ...]:
+    names = manifest.get("classes")
+    return tuple(map(str, names)) if isinstance(names, list) else ()
 
 
 def _read_manifest(path: str | os.PathLike[str]) -> tuple[str, Manifest]:

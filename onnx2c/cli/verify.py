@@ -26,7 +26,7 @@ from onnx2c.cli.arguments import (
 )
 from onnx2c.cli.progress import Progress, warn
 from onnx2c.errors import CompileError, UsageError
-from onnx2c.fielded import served_options
+from onnx2c.fielded import firmware_classes, served_options
 from onnx2c.options import Options
 
 if TYPE_CHECKING:
@@ -136,6 +136,8 @@ def _run(arguments: argparse.Namespace) -> int:
     model, _ = effective_model(source.model, options)
     reference = _litert(source.tflite, options) if source.tflite else Reference(model)
     program = compilation.plan.program
+    if arguments.like and not options.classes:
+        program = dataclasses.replace(program, class_names=firmware_classes(arguments.like) or program.class_names)
     has_own_state = needs_plain_twin(program)
     plan = plain_compilation(source.model, options).plan if has_own_state else compilation.plan
     declared = [value.name for value in fed_inputs(source.model.graph)]

@@ -238,3 +238,12 @@ def test_top_leaves_the_accuracy_as_it_is_for_classes_that_count_from_one(cli, s
     (tmp_path / "a.csv").write_text("a,b,c,label\n9,0,0,1\n0,9,0,2\n0,0,9,3")
     model = save("(float[1, 3] x) => (float[1, 3] scores) { scores = Relu(x) }")
     assert "on 3 labels: 100.0%" in cli("verify", model, "--top=1", "--data", tmp_path / "a.csv", "--cflags=-O0")[1]
+
+
+def test_labels_are_looked_up_in_the_names_of_the_build(cli, save, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b,label\n9,0,yes\n0,9,no")
+    (tmp_path / "names.txt").write_text("yes\nno")
+    model = save("(float[1, 2] x) => (float[1, 2] y) { y = Relu(x) }")
+    compiled(model, weights_file=True, classes=tmp_path / "names.txt").write(tmp_path)
+    flags = ["--like", tmp_path / "net.json", "--data", tmp_path / "a.csv", "--cflags=-O0"]
+    assert "on 2 labels: 100.0%" in cli("verify", model, *flags)[1]
