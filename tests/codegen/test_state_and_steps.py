@@ -29,6 +29,14 @@ def test_a_cache_grows_from_its_minimum_until_its_bound(tmp_path):
     assert outcomes[3].status == "OVER_BOUND"
 
 
+def test_a_cache_that_no_output_reads_still_compiles(tmp_path):
+    model = parse("""(float[4,2] x, float[8,2] cache) => (y, next) {
+        dropped, kept = Split<axis = 0, num_outputs = 2>(cache)  next = Concat<axis = 0>(kept, x)  y = Neg(x) }""")
+    x = np.arange(8, dtype=np.float32).reshape(4, 2)
+    for outcome in Built(model, tmp_path, state="cache=next").run([x], [x], [x]):
+        np.testing.assert_array_equal(outcome.outputs[0], -x)
+
+
 def test_states_that_swap_are_read_before_they_are_written(tmp_path):
     model = parse("(float[1] x, float[1] a, float[1] b) => (c, d) { c = Add(b, x)  d = Identity(a) }")
     outcomes = Built(model, tmp_path, state="a=c b=d").run(*[[np.float32([1])]] * 4)

@@ -59,7 +59,7 @@ class DelayLines:
     def _spliced(self, graph: Graph) -> Graph:
         """Without the Keeps, and with only those Recalls that some reader needs in one piece."""
         splices = {node.result.buffer: self._splice(node) for node in graph.nodes if isinstance(node, Recall)}
-        if not splices:
+        if not splices and not self._keeps:
             return graph
         uses = Uses(graph)
         in_place = {
