@@ -232,8 +232,13 @@ class Planner:
         found = dict.fromkeys(self._program.fields.values())
         for step in self._steps:
             symbols = symbols_in((step.source, step.offset) if isinstance(step, Copy) else tuple(nodes_of(step)))
-            found |= dict.fromkeys(sorted(symbols, key=lambda symbol: symbol.name))
-        return tuple(found | dict.fromkeys(sorted(symbols_in(self._boundary.outputs), key=lambda symbol: symbol.name)))
+            found |= dict.fromkeys(_in_order(symbols))
+        return tuple(found | dict.fromkeys(_in_order(symbols_in(self._boundary.outputs))))
+
+
+def _in_order(symbols: set[Symbol]) -> list[Symbol]:
+    """Some share a name, and the order of a set differs from run to run."""
+    return sorted(symbols, key=lambda symbol: (symbol.name, symbol.rank))
 
 
 def _float_kernels(plan: Plan) -> frozenset[tuple[Node, str]]:
