@@ -12,7 +12,6 @@ from onnx2c.cli.arguments import (
     DATA_FORMS,
     MODEL_FORMS,
     add_compile_options,
-    add_html,
     add_sample_rate,
     compile_options,
     require_other_file,
@@ -70,7 +69,7 @@ def add_parser(commands: Any) -> None:
         metavar="NODE",
         help="leave in float a node, a layer as `inspect` names it, an operator, or all that match a pattern with *",
     )
-    add_html(parser)
+    add("--html", metavar="FILE", help="also write a page that draws the models that were tried, and the results")
     add_compile_options(parser)
     parser.set_defaults(run=_run)
 
@@ -95,6 +94,8 @@ def _points(text: str) -> float:
 
 def _run(arguments: argparse.Namespace) -> None:
     options = Options.parse(**compile_options(arguments))
+    if arguments.weights_only and options.quantized_io:
+        raise UsageError("--weights-only leaves the inputs and outputs in float, so drop it or --quantized-io.")
     read = [arguments.model, *arguments.data, *(arguments.test_data or []), *filter(None, [arguments.labels])]
     require_other_file("--output", arguments.output, [*read, *options.files])
     if arguments.html:

@@ -136,10 +136,10 @@ def quantize(model: onnx.ModelProto, request: QuantizeRequest, options: Options,
         loss = f"loses {lost:.1f} points of {test.measure}, and --max-loss is {limit.points:g}."
         report.append(f"It {loss}")
         warnings += [f"it {loss} {_remedy(request, options)}"] if lost > limit.points else []
+    elif not verdict.is_met and (recipe or chooser.is_goal_firm or quantizer.meets_bar(assignment)):
+        warnings.append(f"the bar is missed: {summary.verdict_text(verdict)} {_remedy(request, options)}")
     elif not verdict.is_met:
-        is_squeezed = not (recipe or chooser.is_goal_firm or quantizer.meets_bar(assignment))
-        cost = _cost_of_budget(test, written) if is_squeezed else _remedy(request, options)
-        warnings.append(f"the bar is missed: {summary.verdict_text(verdict)} {cost}")
+        warnings.append(_cost_of_budget(test, written, verdict))
     report += [summary.precisions_table(assignment, quantizer.per_channel), *summary.sizes_table(before.facts, after)]
     report += _advice(after, network, options, request)
     warnings += _slowdown(before.facts, after)
@@ -257,9 +257,13 @@ def _remedy(request: QuantizeRequest, options: Options) -> str:
     return f"The {goal} is met on --data, which does not span the test data. Add such inputs to --data."
 
 
-def _cost_of_budget(test: Task, model: onnx.ModelProto) -> str:
-    loss = f" It loses {test.loss(model):.1f} points of {test.measure}." if test.is_known else ""
-    return f"This is the best that was found within the budget.{loss} If that is too much, give it more RAM or flash."
+def _cost_of_budget(test: Task, model: onnx.ModelProto, verdict: Verdict) -> str:
+    lost = test.loss(model) if test.is_known else 0
+    loss = f"loses {lost:.1f} points of {test.measure}, and " if lost > 0 else ""
+    return (
+        f"the best model that was found within the budget {loss}misses the bar: {summary.verdict_text(verdict)} "
+        "If that is too much, give it more RAM or flash."
+    )
 
 
 def _slowdown(before: _Facts, after: _Facts) -> list[str]:

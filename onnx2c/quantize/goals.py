@@ -131,8 +131,12 @@ class Chooser:
         if options.flash is not None and (short := self.planned(start, options).shortfall):
             assignment = self._within_flash(start, options, short.needed - options.flash)
         short = self.planned(assignment, options).shortfall if options.flash is not None else None
-        if short or options is not self._options:
-            raise self._refusal(replace(options, **{short.memory: short.needed}) if short else options)  # type: ignore[arg-type]
+        if short:
+            options = (
+                replace(options, ram=short.needed) if short.memory == "ram" else replace(options, flash=short.needed)
+            )
+        if options is not self._options:
+            raise self._refusal(options)
         search = self._quantizer.search
         # More bits in the activations can win back only the noise that they make.
         are_weights_worst = search.noise(start).mean() < search.noise(assignment).mean() / 2

@@ -20,16 +20,13 @@ def test_the_manifests_agree():
     assert declared("version") == onnx2c.__version__
     semantic_version = onnx2c.__version__.replace(".dev", "-dev")
     assert json.loads((ROOT / "library.json").read_text())["version"] == semantic_version
-    assert declared("dependencies") == [*environment.COMPILER, environment.TFLITE_SCHEMA]
+    of_builds = [each for each in declared("dependencies") if not each.startswith("tqdm")]  # that is for `quantize`
+    assert of_builds == [*environment.COMPILER, environment.TFLITE_SCHEMA]
     assert declared("onnxruntime") + declared("litert") == [environment.ONNX_RUNTIME, environment.LITERT]
     library_version = json.loads((ROOT / "library.json").read_text())["version"]
     assert f'version: "{library_version}"' in (ROOT / "idf_component.yml").read_text().splitlines()
     _, included, own = (ROOT / "zephyr/requirements.txt").read_text().splitlines()
-    assert [*(ROOT / "zephyr" / included.removeprefix("-r ")).read_text().split(), own] == [
-        each
-        for each in declared("dependencies")
-        if not each.startswith("tqdm")  # only `quantize` draws a bar
-    ]
+    assert [*(ROOT / "zephyr" / included.removeprefix("-r ")).read_text().split(), own] == of_builds
 
 
 def test_find_package_finds_the_wheel_on_path(tmp_path):

@@ -58,7 +58,7 @@ def same_answers(first, second):
 
 def test_flash_is_taken_from_the_layers_that_count_least(quantize, tmp_path):
     status, report, errors = quantize("--flash", "30K", "--html", tmp_path / "page.html")
-    assert status == 0 and "the best that was found within the budget" in errors
+    assert status == 0 and "within the budget misses the bar" in errors
     assert bits(report, "faint") < bits(report, "loud")
     built, sample = Built(tmp_path / "q.onnx", tmp_path / "c", cpu=CPU, flash="30K"), normal(1, 64, seed=8)
     assert built.manifest["flash_bytes"] <= 30 * 1024
@@ -111,6 +111,7 @@ def test_a_signal_has_no_loss_in_points(quantize, save):
 
 
 def test_weights_alone_can_be_quantised(quantize, tmp_path):
+    assert quantize("--weights-only", "--quantized-io")[0] == 2
     assert quantize("--weights-only")[0] == 0
     assert "QuantizeLinear" not in {node.op_type for node in onnx.load(tmp_path / "q.onnx").graph.node}
     before, after = (compiled(tmp_path / name).manifest["weight_bytes"] for name in ("model.onnx", "q.onnx"))
