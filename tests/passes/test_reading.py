@@ -83,6 +83,19 @@ def test_wide_features_are_not_kept_while_their_indices_are_found():
     assert checked(model, normal(100, 32), np.array([1, 2, 3])).manifest["macs"] == 100 * 32 * 2
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_a_gather_does_not_stop_within_a_residual_block(dtype):
+    net = Network(dtype)
+    x = net.conv(net.input(1, 128, 1, 4), 24, [1, 1])
+    for _ in range(3):
+        x = net.apply("Add", x, net.conv(net.conv(x, 24, [3, 1]), 24, [3, 1]))
+    ends = (Value(net.constant(np.array(each)), 24) for each in ([127], [128], [2]))
+    model = net.model(net.apply("Slice", x, *ends))
+    compilation = checked(model, *net.data(), atol=1 if net.is_quantized else 1e-4, optimize="ram")
+    assert compilation.manifest["macs"] < 5 * 128 * 3 * 24 * 24
+    assert compilation.manifest["arena_bytes"] < 2 * 128 * 24 * np.dtype(dtype).itemsize
+
+
 def test_a_tensor_that_is_needed_whole_is_computed_once():
     model = parse(f"""(float[100,8] x, int64[3] rows) => (h, y) <{literal("w", normal(8, 16))}> {{
         h = MatMul(x, w)  y = Gather(h, rows) }}""")

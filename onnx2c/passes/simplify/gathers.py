@@ -10,7 +10,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from onnx2c.ir import algebra, dims
@@ -28,6 +28,7 @@ from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.fuse.maps import fused_into_all
 from onnx2c.passes.patterns.elementwise import element_of
 from onnx2c.passes.simplify.layout import copied_buffer
+from onnx2c.passes.simplify.residuals import join_of_cut_block
 
 _BY_PIXELS = Add, BlockedDense, Conv, Normalization, Softmax
 _MOST_PICKS = 4  # of one layer, as each gets a copy of it
@@ -49,6 +50,16 @@ class _Pick(NamedTuple):
 
 
 def gather_first(graph: Graph) -> Graph:
+    whole: set[Node] = set()
+    moved = _moved(graph, whole)
+    while join := join_of_cut_block(graph, moved):
+        whole.add(join)
+        moved = _moved(graph, whole)
+    return moved
+
+
+def _moved(graph: Graph, whole: Collection[Node]) -> Graph:
+    """No gather moves past a node in `whole`."""
     uses = Uses(graph)
     done: list[Node] = []  # in the order of the run
     readers: dict[Buffer, list[Node | None]] = {view.buffer: [None] for view in graph.results}
@@ -70,7 +81,7 @@ def gather_first(graph: Graph) -> Graph:
         own = readers.get(node.result.buffer, []) if isinstance(node, Producer) else []
         maps = [reader for reader in own if isinstance(reader, Map)]
         # A plain move is read through even where a layer needs it too, as it may then stream into that layer.
-        may_change = len(maps) == len(own) or _only_moves(node)
+        may_change = node not in whole and (len(maps) == len(own) or _only_moves(node))
         changed = _within_readers(node, sorted(maps, key=done.index), uses) if maps and may_change else None
         for reader, nodes in (changed or {}).items():
             replace(reader, nodes)
