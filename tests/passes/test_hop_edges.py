@@ -91,6 +91,14 @@ def test_the_edges_of_a_deep_network_do_not_exhaust_the_stack():
     assert len(optimized_program(model, Options.parse(hop="x_2=8")).hop.incremental) > 200
 
 
+def test_nothing_is_cached_if_only_an_edge_is_read(tmp_path):
+    model = parse("""(float[1,1,24] x) => (y) <float[1,1,3] w = {1, 2, 4}, int64 at = {-1}> {
+        a = Conv<pads = [0, 1]>(x, w)  y = Gather<axis = 2>(a, at) }""")
+    built, signal = Built(model, tmp_path, hop="x_2=2"), RANDOM.normal(size=(1, 1, 26)).astype(np.float32)
+    assert_same(*built.run(*hops_of(signal, 2, 2))[-1].outputs, *oracle(model, [last(signal, 2, 24)]))
+    assert built.manifest["macs"] == 3
+
+
 def test_a_budget_gives_up_the_caches_between_edges():
     model = spotter(window=200, layers=4)
     deep = compiled(model, hop="x0_1=1").manifest

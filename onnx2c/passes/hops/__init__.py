@@ -17,7 +17,7 @@ from onnx2c.ir.uses import reads
 from onnx2c.ir.views import Buffer, View, new_view
 from onnx2c.passes.hops.analysis import Analysis, analyse_endless, analyse_window, copy_of
 from onnx2c.passes.hops.messages import refuse_large_tensors, refuse_whole_signals, remedy_for, warnings_of
-from onnx2c.passes.hops.readers import read_in_place
+from onnx2c.passes.hops.readers import read_in_place, without_unread_lines
 from onnx2c.passes.hops.run import Edge, HopRun
 from onnx2c.passes.hops.sums import emit_running_sum, is_running_sum
 from onnx2c.passes.hops.timelines import Obstacle, Signals, Slide, Timeline
@@ -33,7 +33,7 @@ def make_incremental(program: Program, hop: Hop) -> Program:
     refuse_large_tensors(graph, program.string_bytes)
     return replace(
         program,
-        graph=read_in_place(graph),
+        graph=without_unread_lines(read_in_place(graph)),
         inputs=inputs,
         fields={name: symbol for name, symbol in program.fields.items() if symbol not in signals.lengths},
         groups=tuple(group for group in program.groups if group.dim not in signals.lengths),

@@ -23,6 +23,16 @@ def read_in_place(graph: Graph) -> Graph:
     return prune(_dense_by_rows(fold_shuffles(fuse(settle_layout(graph)))))
 
 
+def without_unread_lines(graph: Graph) -> Graph:
+    """A delay line that nothing recalls goes, with all that only filled it, as when only an edge is read."""
+    while True:
+        recalled = {node.line for node in graph.nodes if isinstance(node, Recall) and node.back > 0}
+        nodes = tuple(node for node in graph.nodes if not isinstance(node, Keep) or node.line in recalled)
+        if len(nodes) == len(graph.nodes):
+            return graph
+        graph = prune(Graph(nodes, graph.results))
+
+
 def _dense_by_rows(graph: Graph) -> Graph:
     """A dense layer reads one long row, which a ring never has in one piece. As a convolution it reads many."""
     recalls = {node.result.buffer: node for node in graph.nodes if isinstance(node, Recall)}
