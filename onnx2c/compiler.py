@@ -76,7 +76,7 @@ class Compilation:
             line += f"; {', '.join(pinned)} pinned to 1"
         if count := len(self.plan.program.variables):
             line += (
-                f"; {figures['name']}_state_t keeps {count} variable{'s' * (count > 1)} between runs "
+                f"; {figures['name']}_state_t keeps {count} variable{'s' if count > 1 else ''} between runs "
                 "(with --stateless, each run starts afresh)"
             )
         return line

@@ -40,7 +40,7 @@ class QuantizerSettings:
     is_weights_only: bool = False
 
     def bar(self, part: OutputPart) -> float:
-        """In dB."""
+        """The ratio of signal to noise that a part must reach, in dB."""
         default = DISTRIBUTION_DECIBELS if part.is_distribution else DEFAULT_DECIBELS
         return default if self.min_snr is None else self.min_snr
 
@@ -49,7 +49,7 @@ class QuantizerSettings:
 
 
 class Verdict(NamedTuple):
-    """On the part that is nearest to its bar, or furthest below it."""
+    """The verdict on the part that is nearest to its bar, or furthest below it."""
 
     part: OutputPart
     noise: float

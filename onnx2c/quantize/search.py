@@ -44,7 +44,7 @@ class PrecisionSearch:
         self._probes = int(np.clip(_PROBED_ELEMENTS / max(elements, 1), _FEWEST_PROBES, _MOST_PROBES))
 
     def noise(self, assignment: Assignment) -> Array:
-        """Of the whole model on all of the data."""
+        """The noise of the whole model on all of the data."""
         if (key := tuple(assignment[choice] for choice in self._choices)) not in self._whole:
             self._whole[key] = self._judge.noise(self._write(assignment))
         return self._whole[key]

@@ -61,7 +61,7 @@ def _node_name(node: Node) -> str:
 
 
 def _part_name(part: OutputPart) -> str:
-    name = _name(part.branch) + f" in {_name(part.tensor)}" * (part.branch != part.tensor)
+    name = _name(part.branch) if part.branch == part.tensor else f"{_name(part.branch)} in {_name(part.tensor)}"
     return f"index {part.channel[1]} on axis {part.channel[0]} of {name}" if part.channel else name
 
 
@@ -85,7 +85,8 @@ def _choice_name(choice: Choice) -> str:
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f", and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    named = ", ".join(names[:_MOST_NAMED])
+    return f"{named}, and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else named
 
 
 def sizes_table(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[str]:
@@ -113,5 +114,5 @@ def float_layers_text(facts: Mapping[str, Any], network: Network) -> list[str]:
             names.append(f"{printable(layer['operator'])} {_name(layer['name'])}")
         else:
             is_step = node.op_type in RECURRENT and layer["operator"] != node.op_type
-            names.append("the gates of " * is_step + _node_name(node))
+            names.append(f"the gates of {_node_name(node)}" if is_step else _node_name(node))
     return [f"Still in float: {_listed(list(dict.fromkeys(names)))}."] if names else []

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from onnx2c.ir import dims
 from onnx2c.ir.layers import BlockedDense, Conv, Layer
 from onnx2c.ir.nodes import Node
-from onnx2c.ir.uses import reads
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.options import Options
 from onnx2c.planner import costs
@@ -37,7 +36,7 @@ from onnx2c.planner.staging.fetches import outermost_loops
 from onnx2c.planner.staging.narrowing import narrowed
 from onnx2c.planner.staging.overheads import fill_cycles
 from onnx2c.planner.staging.small_weights import SmallWeights
-from onnx2c.planner.staging.tables import file_room, weights_room
+from onnx2c.planner.staging.tables import file_room, takes_from_file, weights_room
 
 _BLOCK_BYTES = (2048, 6144, 16384)  # of blocks in the arena. Each block gathers the inputs again
 _CACHE_SHARE = 0.6  # that a block takes if it is read in place. The code needs some too
@@ -186,8 +185,7 @@ class Stager:
 
     def _is_out_of_file(self, node: Node) -> bool:
         """With `--read-weights`, whatever is staged lies in the file. A stage's own layer stays in the firmware."""
-        is_fixed_layer = isinstance(node, Layer) and not node.is_replaceable
-        return self._options.read_weights and is_fixed_layer and not any(b.is_replaceable for b in reads(node))
+        return self._options.read_weights and isinstance(node, Layer) and not takes_from_file(node)
 
     def _filling(self, node: Node, objective: Objective) -> Filling:
         if self._options.read_weights:

@@ -24,6 +24,10 @@ def weights_room(kernel: Kernel) -> int:
     return aligned(kernel.weight_bytes + _OVERREAD_BYTES, kernel.alignment.scratch)
 
 
+def takes_from_file(layer: Layer) -> bool:
+    return layer.is_replaceable or any(buffer.is_replaceable for buffer in reads(layer))
+
+
 def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) -> int:
     """The bytes to set aside for all that a node takes from the weights file."""
     room = sum(aligned(max(b.byte_size(string_bytes), 1), 8) for b in reads(node) if b.is_replaceable)

@@ -69,7 +69,7 @@ class ChannelExtremes:
 
 
 class Statistics:
-    """Of one tensor."""
+    """What calibration has seen of one tensor."""
 
     def __init__(self, first: Array, samples: int, channel_axis: int | None = None) -> None:
         self.channels = None if channel_axis is None else ChannelExtremes(channel_axis, first.shape[channel_axis])
