@@ -117,9 +117,9 @@ class Dimensions:
     def distinct_groups(self) -> tuple[DimGroup, ...]:
         return tuple(dict.fromkeys(self.groups.values()))
 
-    def check_flags(self, pinned_before: Sequence[str] = ()) -> None:
+    def check_flags(self, needless: Sequence[str] = ()) -> None:
         known = list(dict.fromkeys(member for group in self.groups.values() for member in group.members))
-        if unknown := [name for name in self._options.dim if name not in (*known, *pinned_before)]:
+        if unknown := [name for name in self._options.dim if name not in (*known, *needless)]:
             remedy = f"It has: {', '.join(map(quoted, known))}." if known else "All its sizes are fixed: drop the flag."
             raise CompileError(f"--dim names {quoted(unknown[0])}, but the model has no such dimension. {remedy}")
 

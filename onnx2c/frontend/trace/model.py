@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import onnx
 
 from onnx2c.errors import CompileError, quoted
 from onnx2c.frontend.load.input_axes import Axis, axes_of, fed_inputs
-from onnx2c.frontend.load.onnx_graph import declared_shape, local_functions, opsets_of
+from onnx2c.frontend.load.onnx_graph import declared_shape, local_functions, opsets_of, subgraphs
 from onnx2c.frontend.load.stored import dtype_of
 from onnx2c.frontend.rewrite.annotations import pinned_dims
 from onnx2c.frontend.rewrite.outputs import as_item, offer
@@ -47,8 +49,30 @@ def trace_model(model: onnx.ModelProto, options: Options) -> Program:
             raise
         if not dimensions.has_learnt:
             break
-    dimensions.check_flags(pinned_dims(model))
+    dimensions.check_flags([*pinned_dims(model), *_sizes_after_loops(model, options)])
     return program
+
+
+def _sizes_after_loops(model: onnx.ModelProto, options: Options) -> list[str]:
+    """The flags that may name a size which follows from a loop's counter, and so needs no bound."""
+    bodies = [model.graph, *model.functions]
+    nodes = [node for body in bodies for node in _nodes_in(body)]
+    if not any(node.op_type == "Loop" for node in nodes):
+        return []
+    tensors = {name for node in nodes for name in node.output}
+    written = {extent for value in model.graph.output for extent in declared_shape(value) or ()}
+
+    def is_of_axis(name: str) -> bool:
+        tensor, _, axis = name.rstrip("'").rpartition("_")
+        return tensor in tensors and axis.isdigit()
+
+    return [name for name in options.dim if name in written or is_of_axis(name)]
+
+
+def _nodes_in(body: onnx.GraphProto | onnx.FunctionProto) -> Iterator[onnx.NodeProto]:
+    for node in body.node:
+        yield node
+        yield from (inner for graph in subgraphs(node) for inner in _nodes_in(graph))
 
 
 def require_bounds(program: Program) -> None:

@@ -41,6 +41,19 @@ def test_unknown_name_lists_the_known():
         trace(ADD, dim="frames=3")
 
 
+COUNTED = parse("""(float[8] x) => (float[k] y) <bool yes = {1}, int64 trips = {4}, int64 one = {1}, int64 zero = {0}> {
+    count = Loop(trips, yes, zero) <body = b (int64 trip, bool c, int64 i) => (bool more, int64 j) {
+        more = Identity(c)  j = Add(i, one) }>
+    places = Range(zero, count, one)  y = Gather(x, places) }""")
+
+
+@pytest.mark.parametrize("name", ["k", "places_0"])
+def test_a_size_that_follows_a_counter_may_have_a_bound_that_it_does_not_need(name):
+    assert trace(COUNTED, dim=f"{name}=1..6").graph.results[0].shape == (4,)
+    with pytest.raises(CompileError, match="no such dimension"):
+        trace(COUNTED, dim=f"{name}s=1..6")
+
+
 def test_batch_is_pinned_unless_given():
     model = parse("(float[batch_size, 2] x) => (float[?, 2] y) { y = Neg (x) }")
     assert groups(model)["batch_size"][1] == (1, 1)
