@@ -6,12 +6,16 @@ One value that rounds the other way in an early layer can move an output by many
 from __future__ import annotations
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
+import ml_dtypes
 import numpy as np
 import onnx
 
-from onnx2c.ir.dtypes import INT8, INT16, STRING, UINT8, Array, is_float
+from onnx2c.frontend.load.input_axes import fed_inputs
+from onnx2c.frontend.load.onnx_graph import names_read
+from onnx2c.ir.dtypes import FLOAT, INT8, INT16, STRING, UINT8, Array, is_float, is_half
 from onnx2c.verify.comparable import comparable
 from onnx2c.verify.comparison import Tolerance
 from onnx2c.verify.data import Sample
@@ -21,10 +25,32 @@ from onnx2c.verify.replay import LayerResult
 
 _COMPUTED = "/onnx2c-computed"
 _MOST_PERMUTED_AXES = 5
+_HALF_EPSILONS = {
+    onnx.TensorProto.FLOAT16: float(np.finfo(np.float16).eps),
+    onnx.TensorProto.BFLOAT16: float(ml_dtypes.finfo(ml_dtypes.bfloat16).eps),
+}
+_HALF_ROUNDINGS = 16  # epsilons. Attention turns the rounding of a score of 16 into this much of its weight.
+
+
+def tolerances(model: onnx.ModelProto) -> Mapping[str, Tolerance]:
+    """For each tensor. The reference rounds to 16-bit floats where the C does not, and all that follows shows it."""
+    graph = onnx.shape_inference.infer_shapes(with_stages_inlined(model)).graph
+    values = *graph.input, *graph.value_info, *graph.output
+    own = {value.name: _HALF_EPSILONS.get(value.type.tensor_type.elem_type, 0) for value in values}
+    epsilons = {value.name: own[value.name] for value in fed_inputs(graph)}  # Constants are not rounded again.
+    for node in graph.node:
+        if given := [epsilons[name] for name in names_read(node) if name in epsilons]:
+            epsilons |= {name: max(own.get(name, 0), *given) for name in node.output}
+    wide = {name: Tolerance(rtol=_HALF_ROUNDINGS * epsilon) for name, epsilon in epsilons.items() if epsilon}
+    return defaultdict(Tolerance, wide)
 
 
 def follow(
-    model: onnx.ModelProto, reference: Reference, inputs: Sample, results: Sequence[LayerResult]
+    model: onnx.ModelProto,
+    reference: Reference,
+    inputs: Sample,
+    results: Sequence[LayerResult],
+    allowed: Mapping[str, Tolerance],
 ) -> tuple[dict[str, Array], list[LayerResult]]:
     """The reference's tensors when it goes on from each tensor of the C that is close to its own, and the others."""
     model = with_stages_inlined(model)
@@ -39,7 +65,7 @@ def follow(
         except RefusedInputs:
             return free, differing
         differences = (
-            (name, Tolerance().compare(array, computed[name], 1 if array.dtype in (INT8, UINT8, INT16) else None))
+            (name, allowed[name].compare(array, computed[name], 1 if array.dtype in (INT8, UINT8, INT16) else None))
             for name, array in forced.items()
         )
         name, difference = next(((name, found) for name, found in differences if found.wrong), ("", None))
@@ -75,7 +101,8 @@ def _as_onnx(got: Array, expected: Array) -> Array | None:
     if got.dtype == INT8 and expected.dtype == UINT8:
         got = got.view(UINT8) ^ np.uint8(128)
     is_index = got.dtype.kind == expected.dtype.kind == "i" and got.itemsize >= 4
-    if not got.size or got.dtype == STRING or not (got.dtype == expected.dtype or is_index):
+    is_widened = got.dtype == FLOAT and is_half(expected.dtype)
+    if not got.size or got.dtype == STRING or not (got.dtype == expected.dtype or is_index or is_widened):
         return None
     best = min(_layouts(got.astype(expected.dtype), expected), key=lambda a: _distance(a, expected).sum(), default=None)
     return None if best is None else np.array(best, order="C")

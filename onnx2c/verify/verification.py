@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -146,6 +146,10 @@ class Verification:
             self._compilation, self._options, bench.folder / "hooks", self.cpu, bench.flags, bench.host_compiler
         )
 
+    @cached_property
+    def _tolerances(self) -> Mapping[str, Tolerance]:
+        return drift.tolerances(self._model)
+
     def _self_test_failure(self) -> str:
         has_failed = self._options.self_test and not self._device.has_passed_self_test()
         return f"{self._compilation.manifest['name']}_self_test returns false." if has_failed else ""
@@ -228,12 +232,16 @@ class Verification:
             return f"The run should have ended with ONNX2C_{error.status.name}."
         if not outcome:
             return "No layer differs when the model is built with hooks."
-        expected, differing = drift.follow(self._model, reference, inputs, results)
-        if not any(found.wrong for found in self._differences(outcome, expected, Tolerance()).values()):
+        expected, differing = drift.follow(self._model, reference, inputs, results, self._tolerances)
+        wrong = [
+            name
+            for name, got in zip(self._program.output_names, outcome.outputs, strict=True)
+            if self._tolerances[name].compare(got, expected[name], self.steps.get(name)).wrong
+        ]
+        if not wrong:
             return reference.objection(inputs, expected)
         if differing:
             return _blamed(differing[0], "the reference")
-        wrong = [name for name, found in self._differences(outcome, expected, Tolerance()).items() if found.wrong]
         buffer = self._program.graph.results[self._program.output_names.index(wrong[0])].buffer
         last = [result.layer for result in results if result.layer.node.result.buffer is buffer]
         where = f": layer {last[0].number}, {last[0].label}" if last else ""

@@ -62,6 +62,23 @@ def test_a_wrong_operator_is_traced_to_its_layer(cli, save, monkeypatch):
     assert re.search(r"differs is \d+, Softmax s\. Against the reference", out)
 
 
+@pytest.mark.parametrize("is_misread", [False, True])
+def test_roundings_to_float16_are_no_mismatch_in_a_float32_output(cli, save, monkeypatch, is_misread):
+    if is_misread:
+        honest = tracer.find_operator
+        monkeypatch.setattr(tracer, "find_operator", lambda d, name, v: honest(d, name.replace("Gelu", "Relu"), v))
+    weights = np.random.default_rng(0).normal(0, 0.3, (2, 16, 16)).astype(np.float16)
+    model = save(
+        """(float[4, 16] x) => (float[4, 16] y) {
+            half = Cast<to = 10>(x)  a = MatMul(half, u)  g = Gelu(a)  b = MatMul(g, v)  s = Softmax(b)
+            y = Cast<to = 1>(s) }""",
+        u=weights[0],
+        v=weights[1],
+    )
+    status, out, _ = cli("verify", model, QUICK, "--samples", "2")
+    assert (status, "MISMATCH" in out) == (int(is_misread), is_misread)
+
+
 def test_a_fault_in_a_loop_is_traced(cli, save, planted_fault):
     model = save(
         """(float[n, 1, 6] x) => (float[1, 6] last, float[n, 1, 5] y) {
