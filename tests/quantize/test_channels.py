@@ -71,3 +71,34 @@ def test_a_range_ends_where_its_reader_is_flat(cli, save, tmp_path):
         w=20 * normal(2, 4, 1, 1),
     )
     assert 255 * activation_scales(quantized(cli, tmp_path, path, "--int8"))["a"] == pytest.approx(5, rel=0.05)
+
+
+GAINS = np.geomspace(0.05, 50, 16, dtype=np.float32)
+LAYOUTS = {
+    "dense": ("f = Flatten(x)  a = Gemm(f, u)  r = Relu(a)  y = Gemm(r, w)", "1, 4", (256, 16), (16, 4)),
+    "tokens": ("a = MatMul(x, u)  r = HardSwish(a)  y = MatMul(r, w)", "1, 4, 8, 4", (8, 16), (16, 4)),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_channels_that_come_last_keep_their_kernels(cli, save, tmp_path, layout):
+    body, result, first, second = LAYOUTS[layout]
+    path = save(
+        f"(float[1, 4, 8, 8] x) => (float[{result}] y) {{ {body} }}",
+        u=normal(*first) * GAINS,
+        w=normal(*second, seed=1) / GAINS[:, None],
+    )
+    model, sample = quantized(cli, tmp_path, path, "--int8"), normal(1, 4, 8, 8, seed=5)
+    assert activation_scales(model)["r"].shape == (16,)
+    assert decibels(Built(model, tmp_path / "c").outputs(sample)[0], oracle(onnx.load(path), [sample])[0]) > 20
+    nodes = compiled(model, quantized_io=True).plan.program.graph.nodes
+    assert all(view.dtype == np.int8 for node in nodes for view in node.results)
+
+
+def test_a_function_with_constants_of_any_rank_has_a_range(cli, save, tmp_path):
+    path = save(
+        "(float[1, 4, 8, 8] x) => (float[1, 2, 8, 8] y) { a = Conv(x, w)  p = PRelu(a, slope)  y = Tanh(p) }",
+        w=20 * normal(2, 4, 1, 1),
+        slope=np.full((1, 1, 1), 0.5, np.float32),
+    )
+    assert 255 * activation_scales(quantized(cli, tmp_path, path, "--int8"))["a"] < 20

@@ -95,5 +95,10 @@ def _can_have_scales(choices: Choices, group: Activations, axis: int) -> bool:
             return all(name in choices.statistics and choices.statistics[name].channels for name in node.output)
         return node.op_type in _ELEMENTWISE and (node.op_type != "Div" or node.input[1] in network.constants)
 
+    # An axis that was broadcast from one channel may have another length on other inputs.
+    sources = (choices.statistics[name].channels for name in choices.sources(network.writer[tensor]))
+    is_inherited = any(each and len(each.lows) == choices.statistics[tensor].shape[axis] for each in sources)
+    if not is_inherited and not any(layer.result == tensor for layer in choices.layers.values()):
+        return False
     after = [network.writer[name] for name, argument in choices.argument_of.items() if argument == tensor]
     return all(map(takes_scales, [*choices.fused_nodes(network.writer[tensor]), *network.readers[tensor], *after]))

@@ -68,3 +68,16 @@ def test_it_runs_in_integers_with_no_table_for_each_channel(save, tmp_path, name
 
 def test_padding_with_several_zero_points_stays_right(save, tmp_path):
     checked(save, tmp_path / "c", f"{REAL}  {DEEP}  r = {PADDED}")
+
+
+def test_unsigned_levels_get_the_same_kernel(save, tmp_path):
+    path = save(
+        f"(uint8[1, {CHANNELS}, 6, 6] x) => (uint8[1, {CHANNELS}, 4, 4] y) "
+        f"{{ {BODIES['depthwise']}  y = QuantizeLinear(r, t, u) }}",
+        **{name: CONSTANTS[name] for name in ("s", "t", "deep", "ws")},
+        **{name: (CONSTANTS[name].astype(int) + 128).astype(np.uint8) for name in "zu"},
+    )
+    levels = np.random.default_rng(1).integers(0, 256, (1, CHANNELS, 6, 6)).astype(np.uint8)
+    built = Built(path, tmp_path / "c")
+    assert np.abs(built.outputs(levels)[0].astype(int) - oracle(onnx.load(path), [levels])[0]).max() <= 1
+    assert not built.manifest["uses_float"]
