@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import singledispatch
+from typing import Any
 
 from onnx2c.ir.dims import upper
 from onnx2c.ir.dtypes import FLOAT16, INT8
@@ -28,7 +29,7 @@ from onnx2c.kernels import add, channelwise, fourier, portable, products, softma
 from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.depthwise import dsp as dsp_depthwise
 from onnx2c.kernels.depthwise import fpu as fpu_depthwise
-from onnx2c.kernels.depthwise import sliding
+from onnx2c.kernels.depthwise import narrow, sliding
 from onnx2c.kernels.gemm import blocked, mac16, pairs, rounded_blocks, single
 from onnx2c.kernels.gemm import dsp as dsp_gemm
 from onnx2c.kernels.gemm import floats as float_gemm
@@ -42,6 +43,7 @@ from onnx2c.kernels.isa.mve.offers import Helium
 from onnx2c.kernels.isa.pie.offers import PieUnit
 from onnx2c.kernels.isa.vector import VectorUnit
 from onnx2c.kernels.kernel import Kernel
+from onnx2c.kernels.maps.scaled_sums import SumLoop, Thumb2SumLoop
 from onnx2c.kernels.products import dsp as dsp_products
 from onnx2c.kernels.products import fpu as fpu_products
 from onnx2c.kernels.products import mac16 as mac16_products
@@ -58,6 +60,10 @@ _WINDOWS_STACK_BYTES = 4 * 32
 
 def vector_unit(cpu: Cpu) -> VectorUnit:
     return next((unit for feature, unit in _VECTOR_UNITS.items() if cpu.has(feature)), VectorUnit)(cpu)
+
+
+def sum_loop(cpu: Cpu) -> type[SumLoop[Any]] | None:
+    return vector_unit(cpu).sum_loop() or (Thumb2SumLoop if cpu.has(Feature.THUMB2) else None)
 
 
 def kernels_for(layer: Layer, cpu: Cpu) -> list[Kernel]:
@@ -112,6 +118,7 @@ def _gemm(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
 def _depthwise(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     if cpu.has(Feature.DSP):
         yield from dsp_depthwise.kernels(conv, cpu)
+        yield from narrow.kernels(conv, cpu)
     else:
         yield from sliding.kernels(conv, scalar_isa(cpu), cpu)
 

@@ -180,7 +180,7 @@ def stack_of(node: Node, cpu: Cpu) -> int:
     pointers = 1 + sum(isinstance(part, Load) for part in expressions)
     arguments = len(reads(node)) + len(symbols_in(node))
     frame = 56 + 4 * (len(applied) + 2 * arguments + min(loops, 4) * (pointers + 2)) + 64 * isinstance(node, Sort)
-    return frame + max(library, map_costs(node, cpu).vector_stack_bytes if isinstance(node, Map) else 0)
+    return frame + max(library, map_costs(node, cpu).tuned_stack_bytes if isinstance(node, Map) else 0)
 
 
 def step_cycles(step: Step, cpu: Cpu) -> float:

@@ -66,6 +66,26 @@ def depthwise(rng, *, channels=None, multiplier=1, **given):
     return conv(rng, channels=channels, out_channels=channels * multiplier, groups=channels, **given)
 
 
+def narrow_depthwise(rng):
+    """Windows of one column, on rows whose pixels fill whole vectors and do not."""
+    three = Window(3, before=1)
+    cases = [
+        (8, (5, 21), three, Window(), {}),
+        (12, (7, 11), Window(3, 2, 1, 1), Window(), {}),
+        (20, (4, 8), three, Window(), {}),
+        (3, (6, 37), Window(2, 1, 3, 3), Window(), {}),
+        (2, (6, 16), Window(5, before=2), Window(), {}),
+        (6, (3, 19), Window(1), Window(1, 2), {}),
+        (4, (5, 13), Window(4, 2, 2, 2), Window(), {}),
+        (5, (4, 23), three, Window(), {"has_zero_point": True}),
+        (6, (4, 13), three, Window(), {"dtype": INT16}),
+    ]
+    return [
+        depthwise(rng, channels=channels, size=size, rows=rows, columns=columns, **more)
+        for channels, size, rows, columns, more in cases
+    ]
+
+
 def pool(rng, *, dtype=INT8, is_mean=None, channels=None, size=None, rows=None, columns=None):
     channels = channels or _pick(rng, CHANNELS)
     source, result, rows, columns = _windowed(rng, dtype, channels, channels, size, rows, columns, dense_windows=True)

@@ -7,21 +7,26 @@ from collections.abc import Sequence
 from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.body import Body
 from onnx2c.codegen.statements.vectors import write_vector_loop
-from onnx2c.ir.scalar import operands_of
-from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, vector_loops
+from onnx2c.ir import dims
+from onnx2c.ir.scalar import Load, operands_of
+from onnx2c.kernels.maps.calls import SumCall
+from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, statements_of
 from onnx2c.kernels.maps.nest import Nest
 from onnx2c.kernels.maps.reductions import sharing_loops
+from onnx2c.kernels.maps.steps import VectorLoop
 from onnx2c.target.cpu import Cpu
 
 
 def write_nest(body: Body, nest: Nest, cpu: Cpu, elements: int) -> None:
     """`elements` is the size of the whole Map, of which the nest may be a row."""
     statements = arranged(nest, cpu, elements)
-    requires = max((loop.dialect.requires for loop in vector_loops(statements)), key=len, default="")
+    of_vectors = max((loop.dialect.requires for loop in statements_of(VectorLoop, statements)), key=len, default="")
+    of_assembly = next((call.requires for call in statements_of(SumCall, statements)), "")
+    requires = " && ".join(filter(None, [of_assembly, of_vectors]))
     if not requires:
         _write(body, statements)
         return
-    plain = arranged(nest, cpu, elements, in_vectors=False)
+    plain = arranged(nest, cpu, elements, is_tuned=False)
 
     def lines(chosen: Sequence[Statement]) -> list[str]:
         with body.apart() as found:
@@ -44,8 +49,44 @@ def _write(body: Body, statements: Sequence[Statement]) -> None:
             body.unit.declare_code(sizes.MOVE)
             size = body.dim(length * source.dtype.itemsize)
             body.lines.append(f"{body.unit.helper('move')}({', '.join(ends)}, {size});")
+        elif isinstance(statement, SumCall):
+            _write_call(body, statement)
         else:
             write_vector_loop(body, statement)
+
+
+def _write_call(body: Body, call: SumCall) -> None:
+    out = body.address(None, call.offset)
+    sources = [body.address(source.buffer, source.offset) for source in call.sources]
+    if call.channel is None:
+        _write_one_call(body, call, [out, *sources])
+        return
+    size = call.run.count * dims.upper(call.channel.extent)
+    out, source = body.declared("int8_t *const", out), body.declared("const int8_t *", sources[0])
+    body.unit.declare_code(sizes.MOVE + 2 * sizes.BRANCH)
+    body.lines.extend(
+        [
+            f"if ((uintptr_t){source} > (uintptr_t){out} && (uintptr_t){source} - (uintptr_t){out} < {size}) {{",
+            f"    {body.unit.helper('move')}({out}, {source}, {size});",
+            f"    {source} = {out};",
+            "}",
+        ]
+    )
+    with body.loops([call.channel], step=call.lanes):
+        _write_one_call(body, call, [f"{pointer} + {body.dim(call.channel)}" for pointer in (out, source)])
+
+
+def _write_one_call(body: Body, call: SumCall, pointers: Sequence[str]) -> None:
+    arguments = list(pointers)
+    for place, number in enumerate(call.numbers):
+        if place in call.run.tables:
+            assert isinstance(number, Load)
+            arguments.append(body.address(number.buffer, number.offset))
+        else:
+            body.prepare(number)
+            arguments.append(body.value(number))
+    body.unit.declare_code(sizes.BRANCH + sizes.ARGUMENT * len(arguments))
+    body.lines.append(f"{call.function.define(body.unit).call(*arguments)};")
 
 
 def _write_group(body: Body, group: Group) -> None:

@@ -13,6 +13,7 @@ from onnx2c.ir.scalar import Apply, Const, Expr, Load, Select
 LOOP = 14
 BRANCH = 10
 MOVE = 48
+ARGUMENT = 6
 VECTOR_STEP = 2  # to find its address, or to load its constant
 VECTOR_INSTRUCTION = 6
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from onnx2c.ir.dims import Index
 from onnx2c.ir.layers import Add, ChannelSum, Normalization, Pool, Softmax, Spectrum
@@ -17,6 +17,7 @@ from onnx2c.kernels.convolution import FixedConv
 from onnx2c.kernels.gemm.floats.tile import Engine
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.maps.nest import Store
+from onnx2c.kernels.maps.scaled_sums import SumLoop
 from onnx2c.kernels.maps.steps import VectorLoop
 from onnx2c.kernels.products.multiplier import Family
 from onnx2c.target.cpu import Cpu
@@ -70,6 +71,10 @@ class VectorUnit:
 
     def map_loop(self, index: Index, stores: Sequence[Store]) -> VectorLoop | None:
         """The innermost loop of a Map, if all of it can be done in lanes."""
+        return None
+
+    def sum_loop(self) -> type[SumLoop[Any]] | None:
+        """For a Map that is a scaled sum of int8."""
         return None
 
     @property

@@ -13,9 +13,10 @@ from onnx2c.ir.dims import Binary, Index
 from onnx2c.ir.dtypes import DOUBLE, is_float
 from onnx2c.ir.nodes import Map
 from onnx2c.ir.scalar import Apply, Const, Expr, Load, Reduce, Select
-from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, vector_loops
+from onnx2c.kernels.maps.calls import SumCall
+from onnx2c.kernels.maps.loops import CountedLoop, Group, Move, Statement, arranged, statements_of
 from onnx2c.kernels.maps.nest import Nest
-from onnx2c.kernels.maps.steps import Operand, Step, Total, steps_of
+from onnx2c.kernels.maps.steps import Operand, Step, Total, VectorLoop, steps_of
 from onnx2c.target.cpu import Cpu
 
 _Counts = dict[str, float]  # of each kind in `onnx2c.target.timing`
@@ -47,19 +48,29 @@ _ON_FLOATS: dict[str, _Counts] = {
 
 class MapCosts(NamedTuple):
     cycles: float
-    vector_stack_bytes: int  # that its vectors may take
-
-    @property
-    def has_vectors(self) -> bool:
-        return self.vector_stack_bytes > 0
+    tuned_stack_bytes: int  # that its vectors or its assembly may take
+    has_vectors: bool
 
 
 @functools.lru_cache(maxsize=1 << 12)
 def map_costs(node: Map, cpu: Cpu) -> MapCosts:
     statements = arranged(Nest.of(node), cpu, dims.upper(node.result.size))
-    vectors = [sum(step.instructions for step in steps_of(loop.stores)) for loop in vector_loops(statements)]
+    loops, calls = list(statements_of(VectorLoop, statements)), list(statements_of(SumCall, statements))
+    vectors = [sum(step.instructions for step in steps_of(loop.stores)) for loop in loops]
     stack = _SAVED_VECTORS + 16 * min(2 + max(vectors) // 2, 24) if vectors else 0
-    return MapCosts(20 + cpu.cycles(**_run(statements, None)), stack)
+    stack += max((call.function.stack_bytes + 4 * len(call.run.parameters) for call in calls), default=0)
+    cycles = 20 + cpu.cycles(**_run(statements, None)) + _assembly_cycles(statements)
+    return MapCosts(cycles, stack, has_vectors=bool(loops) or any(call.lanes > 1 for call in calls))
+
+
+def _assembly_cycles(statements: Sequence[Statement]) -> float:
+    cycles = 0.0
+    for statement in statements:
+        if isinstance(statement, CountedLoop):
+            cycles += _trips([statement.variable]) * _assembly_cycles(statement.body)
+        elif isinstance(statement, SumCall):
+            cycles += statement.calls * statement.function.cycles
+    return cycles
 
 
 def _sum(parts: Iterable[tuple[float, _Counts]]) -> _Counts:
@@ -85,6 +96,8 @@ def _run(statements: Sequence[Statement], innermost: Index | None) -> _Counts:
         elif isinstance(statement, Move):
             words = dims.upper(statement.length) * statement.source.dtype.itemsize / 4
             parts += (1, _LOOP), (words, {"load": 1, "store": 1, "alu": 1})
+        elif isinstance(statement, SumCall):
+            parts += (statement.calls, _LOOP), (statement.calls * len(statement.run.parameters), {"alu": 2})
         else:
             vectors = -(-_trips([statement.variable]) // statement.lanes)
             parts += (1, _LOOP), (vectors, {"vector_alu": _BEATS * _instructions(statement.stores, set()), "alu": 2})

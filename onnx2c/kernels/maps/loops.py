@@ -1,13 +1,13 @@
 """Shape the loops of a Map for a CPU.
 
 Whatever the shape, a load only ever comes earlier and a store later than in the plain order of the elements, which is
-what lets a result overlap its input. Each sum adds its terms in order.
+what lets a result overlap its input. A `SumCall` has the same effect. Each sum adds its terms in order.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from onnx2c.ir import dims
 from onnx2c.ir.algebra import COMBINATIONS
@@ -15,8 +15,9 @@ from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import DOUBLE, INT8, STRING, UINT8, bits, is_integer
 from onnx2c.ir.replaceable import value_of
 from onnx2c.ir.scalar import Apply, Const, Guard, Load, Reduce, Select, operands_of, walk
-from onnx2c.kernels.choices import vector_unit
+from onnx2c.kernels.choices import sum_loop, vector_unit
 from onnx2c.kernels.isa.vector import VectorUnit
+from onnx2c.kernels.maps.calls import SumCall, sum_call
 from onnx2c.kernels.maps.nest import SPARE_PARTS, Nest, Store
 from onnx2c.kernels.maps.reductions import sharing_loops, with_shared_loops, with_sums_unrolled, with_terms_written_out
 from onnx2c.kernels.maps.steps import VectorLoop
@@ -30,6 +31,7 @@ _MOST_CHANNELS = 20  # that are written out
 _MOST_STATISTICS = 8
 _FEWEST_LEVELS = 16
 _FEWEST_ELEMENTS = 1024  # of a Map that is worth longer code
+_MOST_BLOCK_BYTES = 8192  # that are passed over once for each channel, and so must stay in a data cache
 _QUICK = frozenset("add sub mul neg abs min max cast bitcast flip shr plus_high32 saturate8 dequantize".split())  # noqa: SIM905
 
 
@@ -52,33 +54,33 @@ class Move(NamedTuple):
     length: Dim
 
 
-Statement: TypeAlias = CountedLoop | Group | Move | VectorLoop
+Statement: TypeAlias = CountedLoop | Group | Move | SumCall | VectorLoop
+_Kind = TypeVar("_Kind", SumCall, VectorLoop)
 
 
-def arranged(nest: Nest, cpu: Cpu, elements: int, *, in_vectors: bool = True) -> list[Statement]:
-    """`elements` is the size of the whole Map, of which the nest may be a row."""
-    vectors = vector_unit(cpu) if in_vectors else VectorUnit(cpu)
+def arranged(nest: Nest, cpu: Cpu, elements: int, *, is_tuned: bool = True) -> list[Statement]:
+    """`elements` is the size of the whole Map, of which the nest may be a row. Unless it `is_tuned`, it is plain C."""
     sums = (part for part in walk(nest.value) if isinstance(part, Reduce))
     terms = max((dims.upper(dims.product(index.extent for index in each.indices)) for each in sums), default=0)
-    return list(
-        _Arranger(cpu, vectors, elements >= _FEWEST_ELEMENTS, elements * terms >= _FEWEST_ELEMENTS).statements(
-            nest, SPARE_PARTS
-        )
-    )
+    arranger = _Arranger(cpu, is_tuned, elements >= _FEWEST_ELEMENTS, elements * terms >= _FEWEST_ELEMENTS)
+    return list(arranger.statements(nest, SPARE_PARTS))
 
 
-def vector_loops(statements: Sequence[Statement]) -> Iterator[VectorLoop]:
+def statements_of(kind: type[_Kind], statements: Sequence[Statement]) -> Iterator[_Kind]:
+    """Those within loops too."""
     for statement in statements:
         if isinstance(statement, CountedLoop):
-            yield from vector_loops(statement.body)
-        elif isinstance(statement, VectorLoop):
+            yield from statements_of(kind, statement.body)
+        elif isinstance(statement, kind):
             yield statement
 
 
 class _Arranger:
-    def __init__(self, cpu: Cpu, vectors: VectorUnit, is_large: bool, sums_many: bool) -> None:
+    def __init__(self, cpu: Cpu, is_tuned: bool, is_large: bool, sums_many: bool) -> None:
         self._has_fpu = cpu.has_fpu
-        self._vectors = vectors
+        self._timing = cpu.timing
+        self._vectors = vector_unit(cpu) if is_tuned else VectorUnit(cpu)
+        self._sum_loop = sum_loop(cpu) if is_tuned and is_large else None
         self._is_large = is_large
         self._sums_many = sums_many
 
@@ -91,6 +93,8 @@ class _Arranger:
         elif halves := nest.halves(spare_parts):
             for half, share in halves:
                 yield from self.statements(half, share)
+        elif calls := self._in_assembly(nest):
+            yield from calls
         elif len(nest.indices) == 1:
             yield from self._innermost(nest)
         elif stores := self._pixel(nest):
@@ -98,6 +102,19 @@ class _Arranger:
             yield from [loop] if loop else _unrolled(nest.indices[0], stores, _GROUP if self._quantizes(nest) else 1)
         else:
             yield CountedLoop(nest.indices[0], list(self.statements(nest.inner(), spare_parts)))
+
+    def _in_assembly(self, nest: Nest) -> list[Statement]:
+        call = sum_call(nest, self._sum_loop, self._timing) if self._sum_loop else None
+        if call is None:
+            return []
+        if call.run.pitch is None or call.run.count * call.run.pitch <= _MOST_BLOCK_BYTES:
+            return [call]
+        # Blocks of half the limit leave a last one, with the remainder, that is within it.
+        pixel = Index(_MOST_BLOCK_BYTES // 2 // call.run.pitch)
+        block = Index(call.run.count // pixel.extent - 1)
+        whole = nest.at(block * pixel.extent + pixel, [pixel])
+        last = nest.between(block.extent * pixel.extent, call.run.count)
+        return [CountedLoop(block, list(self.statements(whole, 0))), *self.statements(last, 0)]
 
     def _side_by_side(self, indices: Sequence[Index], stores: Sequence[Store]) -> Iterator[Statement]:
         if not indices:

@@ -91,6 +91,11 @@ def test_depthwise_on_wide_rows_and_on_signals(rng):
     assert {"dsp depthwise 16x1", "dsp depthwise 1x4"} <= check(layers, only="dsp depthwise")
 
 
+def test_depthwise_windows_of_one_column(rng):
+    names = check(random_layers.narrow_depthwise(rng), only="dsp depthwise narrow")
+    assert names == {"dsp depthwise narrow 1", "dsp depthwise narrow 2"}
+
+
 def test_winograd(rng):
     shapes = [(8, 8, (2, 8), 1), (11, 9, (5, 21), 1), (35, 10, (5, 10), 0), (64, 8, (1, 7), 3)]
     layers = [

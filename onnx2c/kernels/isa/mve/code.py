@@ -24,14 +24,14 @@ _OPCODES = {
     **Thumb2.known,
     **opcodes("vector_access", "vldrb vldrh vldrw"),
     **opcodes("vector_access", "vstrb vstrh vstrw", results=0),
-    **opcodes("vector_alu", "vadd vdup vmax vmin vmovlb vqadd vrev32 vshl vshr vorr"),
+    **opcodes("vector_alu", "vadd vdup vmax vmin vmovlb vqadd vqshl vrev32 vshl vshr vorr"),
     **opcodes("vector_alu", "vshl.s32", updates=True),  # by a register, and to the right if that is negative
     **opcodes("vector_alu", "vpsel", reads_flags=True),
     **opcodes("vector_alu", "vmov", results=2, updates=True),  # two lanes from core registers
     **opcodes("vector_narrow", "vqmovnb vqrshrnb"),
     **opcodes("vector_narrow", "vqmovnt vqrshrnt", updates=True),
     **opcodes("vector_multiply", "vmul vmulh vmullb vmullt vcvt vcvtb"),
-    **opcodes("vector_multiply", "vmla vmladava vaddva vqdmlah vfma", updates=True),
+    **opcodes("vector_multiply", "vmla vmlas vmladava vaddva vqdmlah vfma", updates=True),
     **opcodes("vector_float", "vadd.f32"),
     **opcodes("vector_float", "vcmp", results=0, sets_flags=True),
     **opcodes("predicate", "vctp", results=0, sets_flags=True),

@@ -14,6 +14,7 @@ from onnx2c.kernels.isa.mve.assembly import add, depthwise, reduce
 from onnx2c.kernels.isa.mve.assembly import products as float_products
 from onnx2c.kernels.isa.mve.assembly.conv import kernels as conv_kernels
 from onnx2c.kernels.isa.mve.assembly.float_tiles import HeliumTiles
+from onnx2c.kernels.isa.mve.assembly.scaled_sums import HeliumSumLoop
 from onnx2c.kernels.isa.mve.code import Mve
 from onnx2c.kernels.isa.mve.intrinsics import FLOATS, INTEGERS, maps, softmax
 from onnx2c.kernels.isa.mve.intrinsics import products as integer_products
@@ -68,6 +69,9 @@ class Helium(VectorUnit):
 
     def float_lanes(self) -> ScalarLanes:
         return VectorLanes() if self.cpu.has(Feature.MVE_FLOAT) else ScalarLanes()
+
+    def sum_loop(self) -> type[HeliumSumLoop]:
+        return HeliumSumLoop
 
     def map_loop(self, index: Index, stores: Sequence[Store]) -> VectorLoop | None:
         return maps.vectorised(index, stores, takes_floats=self.has_floats)

@@ -2,12 +2,14 @@
 
 There is no multiply-add of two vectors, so products of int8 are summed in 16 bits for as long as they are proved to
 fit, and only then widened. The last block of channels overlaps the one before it, so it needs no mask.
+Under a window of one column, neighbouring pixels count as more channels, so that few channels still fill the vectors.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -22,11 +24,12 @@ from onnx2c.kernels.isa.scalar import Pointer
 from onnx2c.kernels.isa.thumb import LOW
 from onnx2c.kernels.kernel import Kernel
 from onnx2c.kernels.tiling import TileRun, cut
-from onnx2c.kernels.weights import Layout
+from onnx2c.kernels.weights import Layout, Weights
 from onnx2c.target.cpu import Cpu
 from onnx2c.target.timing import Timing
 
 _MOST_UNROLLED_TAPS = 400
+_MOST_JOINED_CHANNELS = 256  # Their weights are stored once for each pixel.
 
 
 @dataclass(frozen=True)
@@ -35,10 +38,15 @@ class _Tile:
     lanes: int
     widening: frozenset[int]  # the taps after which the 16-bit sums are widened, as one more product might not fit
     first_may_stray: bool  # whether the stored number of a block's first channel must be checked
+    pixels: int = 1  # that count as one
+
+    @property
+    def channels(self) -> int:
+        return self.pixels * self.shape.channels
 
     @property
     def blocks(self) -> list[range]:
-        return cut(self.shape.channels, self.lanes, "overlap")
+        return cut(self.channels, self.lanes, "overlap")
 
     @property
     def weight_type(self) -> DType:
@@ -61,7 +69,13 @@ def kernels(conv: FixedConv, cpu: Cpu) -> Iterator[Kernel]:
     widening = _taps_that_widen(conv) if shape.source == INT8 else frozenset()
     # Each block's first channel is stored among the weights, where a file may hold any word.
     may_stray = not conv.layer.parameter(np.int32(0)).is_within(0, shape.channels)
-    yield from those_that_fit(lambda lanes: _kernel(conv, cpu, _Tile(shape, lanes, widening, may_stray)), widths)
+    tiles = [_Tile(shape, lanes, widening, may_stray) for lanes in widths]
+    joined = _Tile(shape, 16 if is_in_bytes else 8, widening, may_stray)
+    joined = replace(joined, pixels=joined.lanes // math.gcd(joined.lanes, shape.channels))
+    is_one_run = shape.row.taps == shape.row.stride == 1 and shape.row.before == 0 and not shape.row.is_padded
+    if is_one_run and 1 < joined.pixels <= shape.row.out_width and joined.channels <= _MOST_JOINED_CHANNELS:
+        tiles.append(joined)
+    yield from those_that_fit(lambda tile: _kernel(conv, cpu, tile), tiles)
 
 
 def _taps_that_widen(conv: FixedConv) -> frozenset[int]:
@@ -76,19 +90,19 @@ def _taps_that_widen(conv: FixedConv) -> frozenset[int]:
 
 def _kernel(conv: FixedConv, cpu: Cpu, tile: _Tile) -> Kernel:
     def own(channels: Array) -> dict[str, Array]:
-        lanes = channels[:, np.minimum(np.arange(tile.lanes), channels.shape[1] - 1)]
+        lanes = channels[:, np.minimum(np.arange(tile.lanes), channels.shape[1] - 1)] % conv.shape.channels
         in_sum_order = lanes[:, np.arange(tile.lanes).reshape(4, 2, -1).transpose(2, 1, 0).ravel()]
         weights = conv.layer.weights.reshape(-1, conv.shape.taps)[lanes].swapaxes(1, 2)
         return conv.channel_fields(in_sum_order) | {"first": channels[:, 0], "weights": weights}
 
     return band_kernel(
-        f"helium depthwise {tile.lanes}",
+        f"helium depthwise {tile.lanes}" if tile.pixels == 1 else f"helium depthwise narrow {tile.pixels}",
         conv.layer,
         cpu,
         _function(tile, cpu.timing),
         requires=Mve.requires,
         code_key=tile,
-        weights=conv.packing(tile.blocks, lambda _: tile.layout, own),
+        weights=Weights(tile.blocks, lambda _: tile.layout, own),
     )
 
 
@@ -97,7 +111,7 @@ def _function(tile: _Tile, timing: Timing) -> Function:
     shape, row, layout = tile.shape, tile.shape.row, tile.layout
     code = Mve("depthwise", band_parameters(shape.source, shape.scaling.dtype), timing)
     rows, out_row, weights = code.arguments[0], code.arguments[1], Pointer(code, code.copy(code.arguments[2], LOW))
-    size, out_size, masked = shape.source.itemsize, shape.scaling.dtype.itemsize, shape.channels < tile.lanes
+    size, out_size, masked = shape.source.itemsize, shape.scaling.dtype.itemsize, tile.channels < tile.lanes
     if masked:
         code.keep_lanes(shape.channels, 128 // tile.lanes)
     code.keep_settings(weights.register, shape.settings)
@@ -110,17 +124,27 @@ def _function(tile: _Tile, timing: Timing) -> Function:
         out = code.copy(code.multiply(first, code.constant(out_size), plus=out_row), LOW)
         position = code.multiply(first, code.constant(size), plus=code.constant(-row.before * shape.pitch * size))
         weights.move_to(layout.offset("bias"))
-        for run in row.runs(1):
+        step = tile.pixels * shape.pitch
+        for run, overlap in _runs(tile):
+            code.add(position, -overlap * shape.pitch * size)
+            code.add(out, -overlap * shape.pitch * out_size)
             with code.repeat(run.tiles):
                 result = _finish(
                     code, tile, weights, _accumulate(code, tile, run, rows, position, weights, half), zero_point
                 )
-                with code.advancing(out, shape.pitch * out_size, out_size) as address:
+                with code.advancing(out, step * out_size, out_size) as address:
                     code.store_vector(result, address, out_size, 128 // tile.lanes, masked)
                 weights.move_to(layout.offset("bias"))
-                code.add(position, row.stride * shape.pitch * size)
+                code.add(position, row.stride * step * size)
         weights.restart_at(layout.size)
     return code.finish()
+
+
+def _runs(tile: _Tile) -> list[tuple[TileRun, int]]:
+    """Each with the pixels that it goes back by, since the last tile of several pixels overlaps the one before."""
+    if tile.pixels == 1:
+        return [(run, 0) for run in tile.shape.row.runs(1)]
+    return [(run, -run.first % tile.pixels) for run in tile.shape.row.runs(tile.pixels, "overlap")]
 
 
 def _accumulate(
@@ -136,7 +160,7 @@ def _accumulate(
             row = Pointer(code, code.compute("add", code.load_word(Address(rows, 4 * row_tap)), position, bank=LOW))
         if (column := column_tap * shape.row.dilation) in run.inside:
             inputs = code.load_vector(
-                row.at(column * shape.pitch * size, reach(size)), size, bits, shape.channels < tile.lanes
+                row.at(column * shape.pitch * size, reach(size)), size, bits, tile.channels < tile.lanes
             )
         else:
             inputs = code.vector(f"vdup.{bits}", code.shared_constant(shape.padding))

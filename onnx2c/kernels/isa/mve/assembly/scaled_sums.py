@@ -1,0 +1,93 @@
+"""The loop of a Map's scaled sums, in lanes of 32 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from onnx2c.emit.function import Function
+from onnx2c.emit.instruction import Address, Register
+from onnx2c.kernels.isa.mve.code import Mve
+from onnx2c.kernels.isa.scalar import Pointer
+from onnx2c.kernels.isa.thumb import LOW
+from onnx2c.kernels.maps.scaled_sums import ScaledSum, SumLoop, SumRun
+from onnx2c.kernels.scaling import Scaling
+from onnx2c.kernels.tiling import groups_of
+from onnx2c.target.timing import Timing
+
+_UNROLLED = 4  # vectors
+_TOP_BYTE = 24
+
+
+class HeliumSumLoop(SumLoop[Mve]):
+    lanes, requires = 4, Mve.requires
+
+    def __init__(self, code: Mve, run: SumRun) -> None:
+        super().__init__(code, run, [code.copy(pointer, LOW) for pointer in code.arguments[: 1 + run.sources]])
+        self._is_masked = False
+        self._vectors = set(run.tables)
+        for place in run.tables:
+            self.numbers[place] = code.load_vector(Address(self.numbers[place]), 4, 32)
+        self._bounds: dict[int, Register] = {}
+        for total in _sums(run.total):
+            if (first := total.factors[0]) not in self._vectors:
+                self.numbers[first] = code.vector("vdup.32", self.numbers[first])
+                self._vectors.add(first)
+            self._bounds |= {end: code.vector("vdup.32", code.constant(end)) for end, _ in total.scaling.bounds}
+
+    @classmethod
+    def written(cls, run: SumRun, timing: Timing, together: int) -> Function:
+        code = Mve("scaled_sums", run.parameters, timing)
+        loop = cls(code, run)
+        vectors, rest = (run.count, 0) if run.pitch else divmod(run.count, cls.lanes)
+        for count, trips in groups_of(_UNROLLED, vectors):
+            with code.repeat(trips):
+                loop.write_steps(count, together)
+                loop._move_on(count)
+        if rest:
+            code.keep_lanes(rest, 32)
+            loop._is_masked = True
+            loop.write_steps(1, 1)
+        return code.finish()
+
+    def _move_on(self, vectors: int) -> None:
+        for pointer in self.out, *self.sources:
+            pointer.restart_at(vectors * self._step)
+
+    @property
+    def _step(self) -> int:
+        return self.run.pitch or self.lanes
+
+    def load(self, source: Pointer, place: int) -> Register:
+        return self.code.load_vector(source.stepping(place * self._step, self._step), 1, 32, self._is_masked)
+
+    def store(self, value: Register, place: int) -> None:
+        self.code.store_vector(value, self.out.stepping(place * self._step, self._step), 1, 32, self._is_masked)
+
+    def first_product(self, term: Register, total: ScaledSum) -> Register:
+        factor, bias = self.numbers[total.factors[0]], self.numbers[total.bias]
+        if total.bias in self._vectors:
+            return self.code.vector("vadd.i32", self.code.vector("vmul.i32", term, factor), bias)
+        self.code("vmlas.s32", term, factor, bias)
+        return term
+
+    def add_product(self, partial: Register, term: Register, factor: Register) -> Register:
+        if any(factor is self.numbers[place] for place in self._vectors):
+            return self.code.vector("vadd.i32", partial, self.code.vector("vmul.i32", term, factor))
+        self.code("vmla.s32", partial, term, factor)
+        return partial
+
+    def narrowed(self, partial: Register, scaling: Scaling) -> Register:
+        """A saturating shift to the top byte takes the place of two comparisons."""
+        result = self.code.vector(
+            "vshr.s32", self.code.vector("vqshl.s32", partial, _TOP_BYTE - scaling.shift), _TOP_BYTE
+        )
+        for end, is_low in scaling.bounds:
+            result = self.code.vector("vmax.s32" if is_low else "vmin.s32", result, self._bounds[end])
+        return result
+
+
+def _sums(total: ScaledSum) -> Iterator[ScaledSum]:
+    yield total
+    for term in total.terms:
+        if isinstance(term, ScaledSum):
+            yield from _sums(term)
