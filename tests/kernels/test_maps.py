@@ -120,7 +120,7 @@ def test_a_sum_within_a_sum_is_not_repeated_for_each_term():
 
     node, unit = Map.of([8], spread, Origin()), TranslationUnit("net")
     map_rig.check("cortex-m55", [(node, {x: np.arange(256, dtype=FLOAT) % 7})])
-    node_function(unit, node, parse_cpu("cortex-m55"), is_disjoint=True, is_split=False)
+    node_function(unit, node, parse_cpu("cortex-m55"), None, is_disjoint=True, is_split=False)
     assert in_vectors(node)
     assert len(set(re.findall(r"^( +).*< 32;", c_source(unit), re.MULTILINE))) == 1, "the two loops are nested"
 
