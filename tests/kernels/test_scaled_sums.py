@@ -93,3 +93,10 @@ def test_a_sum_of_more_terms_than_there_are_registers_stays_in_c(cpu):
     wide = drawn.map([1024], lambda at: scaled([(x(at), 400_000 + k) for k, x in enumerate(sources)], 12345))
     assert not is_in_assembly(wide[0], cpu)
     map_rig.check(cpu, [wide])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cpu", ["cortex-m3", "cortex-m55"])
+@pytest.mark.parametrize(("compiler", "level"), [("clang", "-O2"), ("gcc", "-O0"), ("gcc", "-Os")])
+def test_other_builds(cpu, compiler, level):
+    map_rig.check(cpu, [residual_add(10, 103, (-7, 90)), norm(1, 1100, 12)], compiler=compiler, level=level)
