@@ -115,7 +115,7 @@ def _run(arguments: argparse.Namespace) -> None:
     warn(*source.warnings)
     outcome = quantize(source.model, request, options, Progress())
     write_files(Path(arguments.output).parent, {Path(arguments.output).name: outcome.model.SerializeToString()})
-    samples = f"{outcome.samples:,} sample{'s' * (outcome.samples > 1)}"
+    samples = f"{outcome.samples:,} sample{'s' if outcome.samples > 1 else ''}"
     print(f"Wrote {arguments.output}, calibrated on {samples}.", *outcome.report, sep="\n\n", flush=True)
     warn(*outcome.warnings)
     if arguments.html:
