@@ -34,7 +34,7 @@ def _expressions(node: Node) -> list[Expr]:
 
 
 def _operations(expr: Expr) -> int:
-    """For one value."""
+    """The operations that it takes to compute one value."""
     inner = [part for part in walk(expr) if isinstance(part, Reduce)]
     loops = (dims.upper(dims.product(i.extent for i in r.indices)) * _operations(r.body) for r in inner)
     return len(list(walk(expr))) + max(loops, default=0)
@@ -73,7 +73,7 @@ def cycles_of(node: Node, cpu: Cpu) -> float:
 
 @functools.lru_cache(maxsize=1 << 14)
 def _plain_cycles(node: Node) -> int:
-    """Of one element at a time, on no CPU in particular."""
+    """The cycles of loops that take one element at a time, on no CPU in particular."""
     if isinstance(node, Sort):
         rows, count, kept = (max(dims.upper(n), 1) for n in (*node.source.shape, node.result.shape[1]))
         # Every element is compared once. In a random order, only so many displace one that is kept.

@@ -38,7 +38,7 @@ def of_access(dtype: DType) -> int:
 
 
 def of_expression(expr: Expr) -> int:
-    """Without its operands."""
+    """The bytes of code for one operation, without those of its operands."""
     if isinstance(expr, Const):
         return _INSTRUCTION * _words(expr.dtype)
     if isinstance(expr, Load):

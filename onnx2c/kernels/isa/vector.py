@@ -58,11 +58,11 @@ class VectorUnit:
     # The inner loops of algorithms that are written once.
 
     def products(self, is_integer: bool) -> Family | None:
-        """For MatMul and Attention."""
+        """The unit's family of kernels for MatMul and Attention, if it has one."""
         return None
 
     def float_tiles(self) -> Engine | None:
-        """For float convolutions and dense layers."""
+        """The unit's engine for float convolutions and dense layers, if it has one."""
         return None
 
     def float_lanes(self) -> ScalarLanes:

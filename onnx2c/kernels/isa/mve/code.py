@@ -70,10 +70,10 @@ class Mve(Thumb2):
     def load_vector(self, address: Address, size: int, bits: int, masked: bool = False) -> Value:
         """Signed elements of `size` bytes, into lanes of `bits`. Those outside the mask are not read, and are zero."""
         mnemonic = f"vldr{_SIZES[size]}.{'u' if bits == 8 * size else 's'}{bits}"
-        return self.compute(mnemonic, address, bank=VECTORS, condition="t" * masked)
+        return self.compute(mnemonic, address, bank=VECTORS, condition="t" if masked else "")
 
     def store_vector(self, vector: Register, address: Address, size: int, bits: int, masked: bool = False) -> None:
-        self(f"vstr{_SIZES[size]}.{bits}", vector, address, condition="t" * masked)
+        self(f"vstr{_SIZES[size]}.{bits}", vector, address, condition="t" if masked else "")
 
     @contextmanager
     def advancing(self, pointer: Register, step: int, size: int) -> Iterator[Address]:
