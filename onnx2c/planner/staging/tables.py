@@ -25,7 +25,9 @@ def weights_room(kernel: Kernel) -> int:
 
 
 def takes_from_file(layer: Layer) -> bool:
-    return layer.is_replaceable or any(buffer.is_replaceable for buffer in reads(layer))
+    """A layer of the model itself may do so without being replaceable, as attention does for its products."""
+    reads_table = any(buffer.is_replaceable for buffer in reads(layer))
+    return not layer.origin.is_of_stage or layer.is_replaceable or reads_table
 
 
 def file_room(node: Node, kernel: Kernel | None, cpu: Cpu, string_bytes: int) -> int:

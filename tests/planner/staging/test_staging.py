@@ -10,6 +10,7 @@ from support import Built, compiled, oracle, parse
 
 from onnx2c.errors import BudgetError, UsageError
 from onnx2c.ir.evaluate import run_program
+from onnx2c.ir.layers import Attention, MatMul
 from onnx2c.options import Options
 from onnx2c.planner.checker import PlanError, check_plan
 from onnx2c.planner.plan import Fetch, Filling, Stream, stagings_of
@@ -167,6 +168,17 @@ def test_a_file_larger_than_the_ram_is_read_once_in_a_run(tmp_path, options):
     size = built.manifest["weights_file"]["bytes"]
     assert size > 2.5 * 14 * 1024 and 0.95 * size < built.executable.reads(0)[1] <= size
     assert "self_test" not in options or built.executable.has_passed_self_test()
+
+
+@pytest.mark.parametrize("options", [{}, {"cpu": "esp32s3", "cores": 2}])
+def test_the_numbers_of_the_products_in_attention_are_read_too(tmp_path, options):
+    net = Network()
+    queries, keys, values = net.input(1, 16, 12), net.input(1, 12, 16), net.input(1, 16, 12)
+    weighted = net.apply("Softmax", net.apply("MatMul", queries, keys))
+    built = Built(net.model(net.apply("MatMul", weighted, values)), tmp_path, read_weights=True, **options)
+    staged = [node for step in built.compilation.plan.steps for node in stagings_of(step)]
+    assert any(isinstance(node, Attention | MatMul) for node in staged)
+    assert_exact(built, net.data())
 
 
 def test_any_failed_read_ends_the_run_and_leaves_the_state(tmp_path):
