@@ -1,7 +1,7 @@
 """Keep what follows from a layer in float32, where the model would round each result to a 16-bit float.
 
 Layers work in float32, so those roundings would only cost time and accuracy, and keep a bias or a clamp out of its
-layer. A Cast still rounds, and so does whatever leaves the graph.
+layer. A Cast still rounds, and so do a comparison and whatever leaves the graph.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 
 from onnx2c.ir import algebra
-from onnx2c.ir.dtypes import FLOAT, is_float, is_half
+from onnx2c.ir.dtypes import BOOL, FLOAT, is_float, is_half
 from onnx2c.ir.layers import Layer
 from onnx2c.ir.nodes import Graph, Map, Node
 from onnx2c.ir.rewrite import Rewriter
@@ -36,7 +36,9 @@ def widen_halves(graph: Graph) -> Graph:
 
 def _must_round(node: Map) -> bool:
     is_asked_for = node.origin.operator in ("Cast", "CastLike") and is_half(node.result.dtype)
-    return is_asked_for or any(operands_of(part, "bitcast") for part in walk(node.body))
+    # A comparison may meet one value by two paths, of which only one has rounded it.
+    is_comparison = node.result.dtype == BOOL
+    return is_asked_for or is_comparison or any(operands_of(part, "bitcast") for part in walk(node.body))
 
 
 def _widened(node: Map, widened: dict[Buffer, Buffer]) -> list[Map]:
