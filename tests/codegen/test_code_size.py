@@ -55,8 +55,12 @@ def group_norms():
     return NETWORKS["group_norms_int8"].model()
 
 
+def scaled_sums():
+    return NETWORKS["bc_resnet_int8"].model()
+
+
 MODELS = (recurrent, library_calls, equal_blocks, integer_network, half_floats)
-MODELS += (half_weights, rounded_blocks, group_norms)
+MODELS += (half_weights, rounded_blocks, group_norms, scaled_sums)
 CPUS = ("cortex-m0plus", "cortex-m3", "cortex-m4", "cortex-m55", "rv32i", "rv32imc")
 QUICK = ((recurrent, "cortex-m0plus"), (library_calls, "cortex-m4"), (integer_network, "rv32imc"))
 

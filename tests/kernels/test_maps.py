@@ -10,7 +10,7 @@ from onnx2c.codegen.functions import node_function
 from onnx2c.codegen.source import c_source
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import algebra
-from onnx2c.ir.dtypes import FLOAT, INT8
+from onnx2c.ir.dtypes import FLOAT, INT8, INT32
 from onnx2c.ir.nodes import Map, Origin
 from onnx2c.ir.operations import OPERATIONS
 from onnx2c.ir.views import new_view
@@ -144,3 +144,15 @@ def test_a_conversion_in_a_scalar_choice_assembles_for_helium():
 
     arrays = np.array([True, False, True]), np.int8([1, 2, 3]), np.float32([4, 5, 6])
     map_rig.check("cortex-m55", [elementwise(chosen, *arrays)], level="-Os")
+
+
+def test_a_sum_of_levels_takes_off_its_zero_points_once():
+    def centred(*levels):
+        first, *others = (algebra.cast(level, INT32) - (7 * place - 63) for place, level in enumerate(levels))
+        return sum(others, first)
+
+    rows = np.random.default_rng(0).integers(-128, 128, (5, 22), INT8)
+    maps, unit = [elementwise(centred, *rows)], TranslationUnit("net")
+    map_rig.check("cortex-m55", maps)
+    node_function(unit, maps[0][0], parse_cpu("cortex-m55"), None, is_disjoint=True, is_split=False)
+    assert c_source(unit).count("vsubq") == 2, "one for the whole vectors, and one for the rest"

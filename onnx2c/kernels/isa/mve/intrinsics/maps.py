@@ -7,7 +7,9 @@ the scalar code.
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,7 +19,7 @@ from onnx2c.ir.c_types import value_type
 from onnx2c.ir.dims import Dim, Index
 from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT8, INT32, INT64, UINT8, DType, limits
 from onnx2c.ir.ranges import fits, value_range
-from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, operands_of, walk
+from onnx2c.ir.scalar import Apply, Computed, Const, Expr, Guard, Load, Reduce, Select, Size, chained, operands_of, walk
 from onnx2c.kernels.isa.mve.intrinsics import INTEGERS
 from onnx2c.kernels.maps.nest import Store
 from onnx2c.kernels.maps.steps import (
@@ -184,9 +186,19 @@ class _Lowering:
             _need(expr.operation in _ON_PREDICATES)
             template = f"(mve_pred16_t)({_ON_PREDICATES[expr.operation]})"
             return Step(self._type(BOOL), template, tuple(map(self.vector, expr.operands)), 4)
+        if expr.operation == "add" and expr.dtype == INT32 and self._lanes == 4 and (total := self._centred_once(expr)):
+            return total
         if expr.operation in _WITH_SCALAR:
             return self._arithmetic(expr)
         return self._on_floats(expr) if expr.dtype == FLOAT else self._on_integers(expr)
+
+    def _centred_once(self, total: Expr) -> Step | None:
+        """A sum of differences, as in a quantised mean, with all their zero points taken off in one step."""
+        pairs = [operands_of(term, "sub") for term in chained(total, "add", _MOST_STEPS)]
+        if not all(pair and self._varies(pair[0]) and not self._varies(pair[1]) for pair in pairs):
+            return None
+        levels, zero_points = (functools.reduce(operator.add, each) for each in zip(*pairs, strict=True))
+        return self._plus(self.vector(levels), zero_points, "vsubq")
 
     def _access(self, verb: str, dtype: DType, indexed: str) -> str:
         name = f"{verb}{'bhw'[dtype.itemsize // 2]}q"
