@@ -96,6 +96,15 @@ def test_a_gather_does_not_stop_within_a_residual_block(dtype):
     assert compilation.manifest["arena_bytes"] < 2 * 128 * 24 * np.dtype(dtype).itemsize
 
 
+@pytest.mark.parametrize(("first", "end", "head"), [(8, 24, 1), (15, 16, 3)])
+def test_a_crop_does_not_hold_wide_features_that_could_stream_into_a_narrow_head(first, end, head):
+    net = Network("int8")
+    features = net.conv(net.conv(net.input(1, 32, 32, 1), 16, [5, 5]), 16, [5, 5])
+    ends = (Value(net.constant(np.array(each)), 2) for each in ([first], [end], [2]))
+    model = net.model(net.apply("Slice", net.conv(features, 2, [head, head]), *ends))
+    assert compiled(model, optimize="ram").manifest["arena_bytes"] < 32 * 32 * 16
+
+
 def test_a_tensor_that_is_needed_whole_is_computed_once():
     model = parse(f"""(float[100,8] x, int64[3] rows) => (h, y) <{literal("w", normal(8, 16))}> {{
         h = MatMul(x, w)  y = Gather(h, rows) }}""")

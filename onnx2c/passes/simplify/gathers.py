@@ -27,8 +27,8 @@ from onnx2c.ir.views import Buffer, View, flatten, new_view, unflatten
 from onnx2c.limits import MOST_LAYER_EXTENT
 from onnx2c.passes.fuse.maps import fused_into_all
 from onnx2c.passes.patterns.elementwise import element_of
+from onnx2c.passes.simplify.gather_stops import bytes_of, wrongly_passed
 from onnx2c.passes.simplify.layout import copied_buffer
-from onnx2c.passes.simplify.residuals import join_of_cut_block
 
 _BY_PIXELS = Add, BlockedDense, Conv, Normalization, Softmax
 _MOST_PICKS = 4  # of one layer, as each gets a copy of it
@@ -52,8 +52,8 @@ class _Pick(NamedTuple):
 def gather_first(graph: Graph) -> Graph:
     whole: set[Node] = set()
     moved = _moved(graph, whole)
-    while join := join_of_cut_block(graph, moved):
-        whole.add(join)
+    while node := wrongly_passed(graph, moved):
+        whole.add(node)
         moved = _moved(graph, whole)
     return moved
 
@@ -204,19 +204,15 @@ def _holds_little(layer: Layer, uses: Uses) -> bool:
     A larger source will do if the gather can move on to a tensor far smaller than one that it does away with.
     """
     node: Node | None = layer
-    enough = _bytes(layer.result.buffer)
+    enough = bytes_of(layer.result.buffer)
     while isinstance(node, Map) or (isinstance(node, _BY_PIXELS) and _windows(node)[0].taps == 1):
         sources = [buffer for buffer in reads(node) if buffer.data is None]
-        if sum(map(_bytes, sources)) <= enough:
+        if sum(map(bytes_of, sources)) <= enough:
             return True
-        source = max(sources, key=_bytes)
-        enough = max(enough, _bytes(source) // 2)
+        source = max(sources, key=bytes_of)
+        enough = max(enough, bytes_of(source) // 2)
         node = uses.producer.get(source) if uses.sole_reader(source) else None
     return False
-
-
-def _bytes(buffer: Buffer) -> int:
-    return dims.upper(buffer.size) * buffer.dtype.itemsize
 
 
 def _stands_alone(pick: _Pick, result: Buffer) -> bool:
