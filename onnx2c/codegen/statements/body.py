@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from onnx2c.codegen.statements import sizes
 from onnx2c.codegen.statements.formulas import Grouped, bare, c_formula
 from onnx2c.codegen.statements.literals import literal, stored_form
-from onnx2c.codegen.statements.operations import c_operation, clipped_to_16_bits
+from onnx2c.codegen.statements.operations import c_operation, saturation
 from onnx2c.codegen.statements.sums import Span, levels_of
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir import algebra, dims
@@ -246,8 +246,9 @@ class Body:
             return self.dim(expr.dim, is_bare=False)
         if isinstance(expr, Load):
             return self._loaded(expr)
-        if (wide := clipped_to_16_bits(expr)) is not None:
-            return f"{self.unit.helper('saturate16')}({bare(self.value(wide))})"
+        if saturated := saturation(expr):
+            helper, wide = saturated
+            return f"{self.unit.helper(helper)}({bare(self.value(wide))})"
         if isinstance(expr, Apply):
             target = [self._text_space()] if expr.dtype == STRING else []
             return c_operation(expr, [*target, *map(self.value, expr.operands)], self.unit)

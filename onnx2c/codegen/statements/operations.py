@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from onnx2c.codegen.statements.formulas import Grouped, bare
 from onnx2c.codegen.unit import TranslationUnit
 from onnx2c.ir.c_types import type_suffix, value_type
-from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT16, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
+from onnx2c.ir.dtypes import BOOL, DOUBLE, FLOAT, INT32, STRING, DType, bits, is_float, is_narrow_float, limits
 from onnx2c.ir.ranges import value_range
 from onnx2c.ir.scalar import Apply, Const, Expr, Size, operands_of
 
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "eq": "==", "lt": "<", "le": "<="}
 _SYMBOLS |= {"and": "&", "or": "|", "xor": "^"}
+_SATURATED_BITS = 16, 23  # of int16, and of a hard-swish's ramp
 _LIBM_NAMES = {"abs": "fabs", "rem": "fmod"}
 
 
@@ -42,14 +43,16 @@ def c_operation(expr: Apply, operands: Sequence[str], unit: TranslationUnit) -> 
     return _on_floats(operation, source, operands, unit) if is_float(source) else _on_integers(expr, operands, unit)
 
 
-def clipped_to_16_bits(expr: Expr) -> Expr | None:
-    """The int32 that an expression only saturates, which many cores do in one instruction."""
-    for operation, limit in zip(("min", "max"), limits(INT16)[::-1], strict=True):
-        operands = operands_of(expr, operation)
-        if not operands or expr.dtype != INT32 or not isinstance(operands[1], Const) or operands[1].value != limit:
-            return None
-        expr = operands[0]
-    return expr
+def saturation(expr: Expr) -> tuple[str, Expr] | None:
+    """If an expression only saturates an int32, which many cores do in one instruction: the helper, and that int32."""
+    upper = operands_of(expr, "min") if expr.dtype == INT32 else ()
+    lower = operands_of(upper[0], "max") if upper else ()
+    if not lower or not isinstance(low := lower[1], Const) or not isinstance(high := upper[1], Const):
+        return None
+    widths = (
+        width for width in _SATURATED_BITS if (low.value, high.value) == (-(2 ** (width - 1)), 2 ** (width - 1) - 1)
+    )
+    return next(((f"saturate{width}", lower[0]) for width in widths), None)
 
 
 def _call(function: str, operands: Sequence[str]) -> str:

@@ -67,11 +67,12 @@ class _RampForms:
             return None
         ((term, scale),) = line.scales.items()
         unit = line.high / 2**_RAMP_BITS
-        slope, start = scale / unit, line.offset / unit
+        half = 2 ** (_RAMP_BITS - 1)  # it is clamped around its middle, which is one instruction on many cores
+        slope, start = scale / unit, line.offset / unit - half
         reach = abs(slope.value) * max(map(abs, sum_range(term))) + abs(start.value)
         if not Parameter.derived(0, slope, start).allows(np.all(reach < 2**31 - 256), self._origin, FAR_APART):
             return None
-        ramp = clip(term * self._whole(slope) + self._whole(start), 0, 2**_RAMP_BITS - 1)
+        ramp = clip(term * self._whole(slope) + self._whole(start), -half, half - 1) + half
         return Affine.of(ramp, Parameter.known(unit))
 
     def _whole(self, number: Parameter) -> Expr:
