@@ -6,7 +6,8 @@
 enum fault { NONE, FLIPPED_BIT, CUT_SHORT };
 
 static gauge_arena_t arena;
-static uint64_t slots[2][GAUGE_WEIGHTS_FILE_BYTES / 8]; /* aligned to 8; a product has them in flash */
+/* A product has these in flash. */
+static _Alignas(GAUGE_WEIGHTS_FILE_ALIGNMENT) uint64_t slots[2][(GAUGE_WEIGHTS_FILE_BYTES + 15) / 16 * 2];
 static const void *weights = gauge_linked_weights;
 
 /* Stands in for a radio, by reading a file of the host. Returns how many bytes arrived. */

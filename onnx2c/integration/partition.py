@@ -12,7 +12,7 @@ from onnx2c.integration import regions
 from onnx2c.integration.job import Built, Partition, Report
 from onnx2c.target.linker import MemoryMap, MemoryRegion
 
-_ALIGNMENT = 8  # that NAME_check_weights demands
+_ALIGNMENT = 16  # NAME_check_weights demands that on an ESP32-S3, and 8 elsewhere.
 _WORDS_PER_LINE = 8
 
 

@@ -49,7 +49,7 @@ def test_one_build_after_retraining_puts_the_new_weights_in_the_image(tmp_path, 
     ("places", "reason"),
     [
         (["0x100ff8"], "has room for 8"),
-        (["0x100004"], "a multiple of 8"),
+        (["0x100004"], "a multiple of 16"),
         (["QSPI"], "Its regions are: SLOT at 0x100000"),
         (["FLASH"], "where the firmware starts"),
         (["RAM"], "which is RAM"),
