@@ -90,9 +90,10 @@ def _compute_what_is_read(graph: Graph, has_vectors: bool) -> Graph:
 def _shape_for_kernels(graph: Graph, step: int | None, has_vectors: bool) -> Graph:
     """After it, each layer has the geometry and the channels that its kernel will see, and no node is unused."""
     graph = prune(_run(graph, lambda inner: form_products(inner, step)))
+    # Extremes get their lanes first, since two that share a pass are no longer recognised.
+    graph = _run(graph, split_extremes) if has_vectors else graph
     graph = _compute_what_is_read(graph, has_vectors)
     graph = _run(graph, lambda inner: share_tied_weights(inner, step, has_vectors=has_vectors))
-    graph = _run(graph, split_extremes) if has_vectors else graph
     graph = prune(_run(graph, cut_long_sums, restate_convolutions))
     return graph if step is None else _run(graph, lambda inner: cut_dense_layers(inner, step))
 
