@@ -19,6 +19,7 @@ from onnx2c.quantize.quantizer import Quantizer
 from onnx2c.report.facts import Inspection
 
 _FEW_BITS = [precision for precision in Precision if precision < Precision.INT8]
+_UNPACKED = {precision: Precision.INT4 if precision <= Precision.INT4 else Precision.INT8 for precision in _FEW_BITS}
 _AIM = 0.8  # of the loss that is allowed, so that a model that is fitted to it holds on other inputs
 _SLACK = 1 / 200  # of the flash, which is cheaper to give up than another plan is to make
 _NEAR_TIE = 10 ** (-1 / 10)  # a slower model must have less than this share of the noise of a faster one
@@ -155,10 +156,25 @@ class Chooser:
         rungs = self._narrowings(start, is_packed=not options.weights_file)  # a weights file is never packed
         while rungs:
             rung = next((rung for rung in rungs if rung.saved_bytes >= wanted + _SLACK * budget), rungs[-1])
-            if not (short := self.planned(rung.assignment, options).shortfall) or rung is rungs[-1]:
+            if not (short := self.planned(rung.assignment, options).shortfall):
+                return self._with_free_bits(rung.assignment, options)
+            if rung is rungs[-1]:
                 return rung.assignment
             wanted = rung.saved_bytes + max(short.needed - budget, 1)
         return start
+
+    def _with_free_bits(self, fitting: Assignment, options: Options) -> Assignment:
+        """Weights that are not packed, as when no RAM is left to unpack them in, take 4 or 8 bits whatever they use."""
+        quantizer = self._quantizer
+        filled = {choice: _UNPACKED.get(precision, precision) for choice, precision in fitting.items()}
+        least_bytes = sum(
+            quantizer.costs.elements(choice) * filled[choice] / 8
+            for choice in quantizer.choices.weights
+            if filled[choice] is not Precision.FLOAT
+        )
+        if least_bytes > (options.flash or 0) or self.planned(filled, options).shortfall:
+            return fitting
+        return filled if not self.is_goal_firm or self._meets_goal(filled, _AIM) else fitting
 
     def _with_spare_room(self, start: Assignment) -> Assignment:
         """`start` fits, and misses the bar. What is left of the budgets buys more bits."""

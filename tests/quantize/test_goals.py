@@ -68,6 +68,17 @@ def test_flash_is_taken_from_the_layers_that_count_least(quantize, tmp_path):
     assert f"{built.manifest['flash_bytes']:,}" in page
 
 
+def test_with_no_ram_to_unpack_in_weights_keep_the_bits_that_they_are_stored_in(quantize, save, tmp_path):
+    model = save(
+        "(float[1, 64] x) => (float[1, 96] y) { first = Gemm(x, u)  r = Relu(first)  y = Gemm(r, v) }",
+        u=normal(64, 96),
+        v=normal(96, 96, seed=1),
+    )
+    status, report, _ = quantize("--ram=900", "--flash=13K", model=model)
+    assert status == 0 and re.findall(r"int(\d) weights", report) == ["4"]
+    assert compiled(tmp_path / "q.onnx", cpu=CPU, ram=900, flash="13K")
+
+
 @pytest.mark.parametrize(
     "flags",
     [
