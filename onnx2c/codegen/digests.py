@@ -61,7 +61,7 @@ class DigestUnit(TranslationUnit):
         found, on_target = {}, set(self.on_target())
         for definition, branches in self.reached().items():
             label, size = definition.label, 0
-            symbol = f"{self.prefix}_shared_{label}"
+            symbol = self._shared(label)
             guard = [] if None in branches else sorted(filter(None, branches))
             digest: str | None = _digest((definition.name, guard))
             if isinstance(definition, FlashArray):
@@ -76,6 +76,14 @@ class DigestUnit(TranslationUnit):
                 continue
             found[label] = {"bytes": size, "symbol": symbol, "digest": digest}
         return found
+
+    def constant_entry(self, constant: FlashArray) -> dict[str, Any]:
+        """As `inventory` would give it, for a constant of another unit that is always compiled."""
+        meaning = constant.array.dtype.str, constant.array.tobytes(), constant.align
+        return {"bytes": constant.array.nbytes, "symbol": self._shared(constant.label), "digest": _digest(meaning)}
+
+    def _shared(self, label: str) -> str:
+        return f"{self.prefix}_shared_{label}"
 
 
 def _digest(meaning: object) -> str:

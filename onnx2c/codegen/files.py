@@ -78,7 +78,7 @@ class Files:
         found = digests.inventory()
         for definition in self.unit.definitions[len(labels) :]:
             if isinstance(definition, FlashArray):  # the table of the weights file's check
-                found[definition.label] = {"bytes": definition.array.nbytes, "symbol": "", "digest": None}
+                found[definition.label] = digests.constant_entry(definition)
         if self.unit.file and self.options.link_weights:  # no model's code may depend on its values, so none shares it
             found[linked_copy_label(self.interface.prefix)] = {
                 "bytes": self.unit.file.size,
