@@ -106,6 +106,8 @@ def is_near(got: Array, expected: Array, model: onnx.ModelProto) -> bool:
         return False
     is_quantized = any("Quantize" in node.op_type for node in model.graph.node)
     most_error = _MOST_ERROR_IF_QUANTIZED if is_quantized else _MOST_ERROR_IN_FLOAT
+    if expected.dtype == np.float16:  # Its last place is coarser than the error that float32 is allowed.
+        most_error = max(most_error, float(np.finfo(np.float16).eps))
     return bool(np.sqrt(np.mean(np.square(got.astype(float) - expected))) <= most_error * expected.std())
 
 

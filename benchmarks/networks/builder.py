@@ -244,12 +244,14 @@ class Builder:
         self.output(self.activation(self.node("Softmax", self.dense(x, classes)), classes, 2, levels))
 
 
-def noise_for(model: onnx.ModelProto, random: np.random.RandomState) -> dict[str, Array]:
+def noise_for(model: onnx.ModelProto, random: np.random.RandomState, sizes: Mapping[str, int] = {}) -> dict[str, Array]:
     """Inputs like those that the network was calibrated on: normal noise, which spans the range of an integer."""
     inputs = {}
     for value in model.graph.input:
         dtype = helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type)
-        noise = random.standard_normal([dim.dim_value for dim in value.type.tensor_type.shape.dim])
+        noise = random.standard_normal(
+            [sizes.get(dim.dim_param, dim.dim_value) for dim in value.type.tensor_type.shape.dim]
+        )
         if dtype.kind == "i":
             noise = np.rint(np.clip(noise / 4, -1, 1) * np.iinfo(dtype).max)
         inputs[value.name] = noise.astype(dtype)

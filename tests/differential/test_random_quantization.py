@@ -10,6 +10,7 @@ from differential.effort import examples
 from differential.random_models import cases
 from hypothesis import assume, given
 
+from onnx2c.cli.progress import Progress
 from onnx2c.errors import CompileError
 from onnx2c.options import Options
 from onnx2c.quantize.command import QuantizeRequest, quantize
@@ -29,7 +30,7 @@ def test_every_output_meets_the_bar(case):
             np.savez(Path(folder, f"{number}.npz"), **sample)
         request = QuantizeRequest([folder], None, None, "margin", 25, int8=False, exclude=[])
         try:
-            outcome = quantize(case.model, request, Options.parse(dim=case.options["dim"]), lambda _: None)
+            outcome = quantize(case.model, request, Options.parse(dim=case.options["dim"]), Progress())
         except CompileError as error:
             assume(not any(refusal in str(error) for refusal in REFUSALS))
             raise

@@ -18,12 +18,13 @@ WITH_WEIGHTS = [name for name in NETWORKS if name != "forest_f32"]  # The trees 
 def test_the_old_code_runs_the_new_weights(name, tmp_path):
     old = NETWORKS[name].model()
     new = retrained(old)
-    built, later = Built(old, tmp_path, weights_file=True), compiled(new, weights_file=True)
+    options = {"weights_file": True, "dim": "past=3" if name == "decoder_f32" else None}
+    built, later = Built(old, tmp_path, **options), compiled(new, **options)
     assert (later.files.source, later.files.header) == (built.compilation.files.source, built.compilation.files.header)
     weights = later.files.others["model.weights"]
     assert weights != built.compilation.files.others["model.weights"]
 
-    inputs = list(noise_for(new, np.random.RandomState(1)).values())
+    inputs = list(noise_for(new, np.random.RandomState(1), {"past": 3}).values())
     built.executable.use_weights(weights)
     for got, expected in zip(built.outputs(*inputs), oracle(new, inputs), strict=True):
         assert is_near(got, expected, new)

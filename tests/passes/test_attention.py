@@ -80,7 +80,8 @@ def test_float_attention_over_a_varying_number_of_tokens(cpu, tmp_path):
         s = MatMul(q, k)  t = Div(s, root)  p = Softmax(t)  m = MatMul(p, q)
         u = Transpose<perm = [0, 2, 1, 3]>(m)  y = Reshape(u, joined) }""")
     built = Built(model, tmp_path, dim={"n": (1, 100)}, cpu=cpu)
-    assert built.manifest["arena_bytes"] < 2 * 4 * 1600 + 5000
+    one_band = 2 * 4 * 8 * 4  # Four queries and their results pass through the scratch.
+    assert built.manifest["arena_bytes"] < 2 * 4 * 1600 + 5000 + one_band
     for tokens in 1, 3, 4, 13, 100:
         inputs = [np.random.default_rng(tokens).standard_normal((1, tokens, 16), np.float32)]
         np.testing.assert_allclose(built.outputs(*inputs)[0], oracle(model, inputs)[0], atol=1e-5)
