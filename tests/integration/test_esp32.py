@@ -34,7 +34,11 @@ def compiler(folder, name):
 def job(folder, name, system, flags=(), section=None, **options):
     toolchain = Toolchain.of([compiler(folder, name)], flags)
     return Job(
-        Model(Path("m.onnx"), {"name": "m", **options}, {}), toolchain, {"ram": Home("", section)}, folder, None, system
+        Model(Path("m.onnx"), {"name": "m", **options}, {}),
+        toolchain,
+        {"ram": Home("", section)},
+        folder,
+        system=system,
     )
 
 
