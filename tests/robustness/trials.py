@@ -31,7 +31,8 @@ from onnx2c.cli.main import main
 from onnx2c.frontend.load.model_file import load_model
 from onnx2c.frontend.load.onnx_graph import declared_shape, needed_nodes, subgraphs
 
-MOST_SECONDS, MOST_BYTES = 10, 10**9
+MOST_SECONDS = 10
+MOST_BYTES = 8 * 10**8  # With a fresh Python and its libraries, that makes 1 GB.
 EARLIER = dict.fromkeys(["m.c", "m.h", "m.json"], "earlier")
 
 
@@ -59,14 +60,19 @@ def trial(contents, folder, *flags):
     return f"{found} of signal {os.WTERMSIG(status)}" if found.endswith("died") else found
 
 
+def _peak_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def _judge(folder, flags, verdict):
+    inherited = _peak_bytes()  # A forked child starts with all that earlier tests left in its parent.
     resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
-    resource.setrlimit(resource.RLIMIT_DATA, (3 * MOST_BYTES, 3 * MOST_BYTES))
+    resource.setrlimit(resource.RLIMIT_DATA, (inherited + 4 * MOST_BYTES,) * 2)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("error")
     with contextlib.redirect_stdout(printed := io.StringIO()), contextlib.redirect_stderr(printed):
         status = main(["compile", str(folder / "m.onnx"), "-o", str(folder / "out"), "--default-max=5", *flags])
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = _peak_bytes() - inherited
     assert peak < MOST_BYTES, f"it took {peak:,} bytes"
     message, written = printed.getvalue(), {path.name: path.read_text() for path in (folder / "out").iterdir()}
     assert message.replace("\n", "").isprintable() and len(message) < 5000, "the message is not plain text"
