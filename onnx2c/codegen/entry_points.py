@@ -95,9 +95,7 @@ class EntryPoints:
         alignment, file = self._plan.alignment, self._unit.file
         if alignment == ALIGNED_AS_USUAL.scratch:
             return []
-        tests: dict[str, str] = {
-            name: "ONNX2C_MISALIGNED" for name in ("arena", "state", "fast") if name in self._interface.parameters()
-        }
+        tests = dict.fromkeys(self._interface.memories, "ONNX2C_MISALIGNED")
         if file and file.alignment == alignment:
             tests["weights"] = "ONNX2C_BAD_WEIGHTS"
         self._unit.declare_code(_TEST_BYTES * len(tests))

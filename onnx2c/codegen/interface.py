@@ -67,14 +67,19 @@ class Interface:
     def externals(self) -> list[Port]:
         return [port for port in (*self.inputs, *self.outputs) if port.offset is None]
 
-    def parameters(self) -> dict[str, str]:
-        """The parameters of `run` and `step`, as each name with its declaration."""
+    @property
+    def memories(self) -> list[str]:
+        """The parameters of `run` that are structs of ours."""
         kinds = ["arena"]
         if self.plan.boundary.has_state:
             kinds.append("state")
         if self.plan.has_fast:
             kinds.append("fast")
-        found = {kind: f"{self.prefix}_{kind}_t *{kind}" for kind in kinds}
+        return kinds
+
+    def parameters(self) -> dict[str, str]:
+        """The parameters of `run` and `step`, as each name with its declaration."""
+        found = {kind: f"{self.prefix}_{kind}_t *{kind}" for kind in self.memories}
         for port in self.externals:
             qualifier = "const " if port.kind == "input" else ""
             found[port.parameter] = f"{qualifier}{port.c_type} *{port.parameter}"

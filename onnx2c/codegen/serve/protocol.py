@@ -49,13 +49,9 @@ class RunMode(enum.IntEnum):
     SELF_TEST = 4
 
 
-def memory_names(interface: Interface) -> list[str]:
-    return [name for name in interface.parameters() if name in ("arena", "state", "fast")]
-
-
 def area_names(interface: Interface) -> list[str]:
     """All that a request can reach, by number. It can write only those between the memories and the outputs."""
     dims = ["dims"] if interface.fields else []
     row = ["row"] if interface.plan.program.row_feed else []
     ports = [port.parameter for port in (*interface.inputs, *interface.outputs)]
-    return ["identity", "report", *memory_names(interface), *dims, *row, *ports]
+    return ["identity", "report", *interface.memories, *dims, *row, *ports]
