@@ -18,8 +18,12 @@ _MOST_COLUMNS = 20  # a wider matrix would not fit a terminal
 _LISTED_MISTAKES = 10
 
 
+def accuracy_of(answers: Array, labels: Labels) -> float:
+    return float(np.mean(answers == labels.expected))
+
+
 def share_right(answers: Array, labels: Labels) -> str:
-    return f"{np.mean(answers == labels.expected):.1%}"
+    return f"{accuracy_of(answers, labels):.1%}"
 
 
 @dataclass(frozen=True)

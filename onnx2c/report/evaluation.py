@@ -11,7 +11,7 @@ from onnx2c.errors import printable
 from onnx2c.ir.dtypes import Array
 from onnx2c.report.boxes import Matching, survival_text
 from onnx2c.report.candidates import HEIGHT, WIDTH, TradeOff
-from onnx2c.report.confusion import Confusion, confusion_text, share_right
+from onnx2c.report.confusion import Confusion, accuracy_of, confusion_text, share_right
 from onnx2c.templates import environment_beside
 from onnx2c.verify.data.labels import Labels
 
@@ -28,7 +28,7 @@ class Classification:
 
     @property
     def accuracy(self) -> float:
-        return float((self.answers == self.labels.expected).mean())
+        return accuracy_of(self.answers, self.labels)
 
     @property
     def text(self) -> str:
